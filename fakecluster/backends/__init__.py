@@ -1,0 +1,1 @@
+"""Where a cluster runs: simulated or on real Ray, behind one protocol."""

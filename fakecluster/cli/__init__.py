@@ -1,0 +1,1 @@
+"""The `fakecluster` command: one module for each subcommand."""

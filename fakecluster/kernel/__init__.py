@@ -1,0 +1,1 @@
+"""The virtual clock, the strands that run on it, and seeded randomness."""

@@ -1,0 +1,88 @@
+"""Virtual time: a heap of timers that fire in order, ties by age."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections.abc import Callable
+
+NS_PER_S = 10**9
+_MIN_CANCELLED_TO_COMPACT = 1024
+
+
+def to_ns(seconds: float) -> int:
+    return round(seconds * NS_PER_S)
+
+
+class Timer:
+    """A callback that is due at `due_ns`, until it fires or is cancelled."""
+
+    __slots__ = ("_clock", "background", "callback", "due_ns")
+
+    def __init__(
+        self, clock: Clock, due_ns: int, callback: Callable[[], object], background: bool
+    ) -> None:
+        self._clock = clock
+        self.due_ns = due_ns
+        self.callback: Callable[[], object] | None = callback
+        self.background = background
+
+    def cancel(self) -> None:
+        if self.callback is not None:
+            self.callback = None
+            self._clock._retire(self)
+
+
+class Clock:
+    """Time in whole nanoseconds, so that a run is the same wherever on the clock it starts.
+
+    A background timer belongs to the cluster (a tick, a boot) rather than to the user's work.
+    """
+
+    def __init__(self) -> None:
+        self.now_ns = 0
+        self.foreground_timers = 0
+        self._live_timers = 0
+        self._heap: list[tuple[int, int, Timer]] = []
+        self._serial = itertools.count()
+
+    @property
+    def now(self) -> float:
+        return self.now_ns / NS_PER_S
+
+    def after(
+        self, delay_s: float, callback: Callable[[], object], *, background: bool = False
+    ) -> Timer:
+        return self.at_ns(self.now_ns + to_ns(delay_s), callback, background=background)
+
+    def at_ns(
+        self, due_ns: int, callback: Callable[[], object], *, background: bool = False
+    ) -> Timer:
+        timer = Timer(self, due_ns, callback, background)
+        heapq.heappush(self._heap, (due_ns, next(self._serial), timer))
+        self._live_timers += 1
+        self.foreground_timers += not background
+        return timer
+
+    def next_due_ns(self) -> int | None:
+        while self._heap and self._heap[0][2].callback is None:
+            heapq.heappop(self._heap)
+        return self._heap[0][0] if self._heap else None
+
+    def pop(self) -> Callable[[], object] | None:
+        """Move to the next timer and return its callback; None if there is no timer."""
+        while self._heap:
+            timer = heapq.heappop(self._heap)[2]
+            if (callback := timer.callback) is not None:
+                self.now_ns = max(self.now_ns, timer.due_ns)
+                timer.cancel()
+                return callback
+        return None
+
+    def _retire(self, timer: Timer) -> None:
+        self._live_timers -= 1
+        self.foreground_timers -= not timer.background
+        # Most timeouts are cancelled long before they are due, and would pile up.
+        if len(self._heap) - self._live_timers > max(_MIN_CANCELLED_TO_COMPACT, self._live_timers):
+            self._heap = [entry for entry in self._heap if entry[2].callback is not None]
+            heapq.heapify(self._heap)

@@ -1,0 +1,1 @@
+"""Immutable accounts of what happened: events, nodes and status."""

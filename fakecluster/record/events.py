@@ -1,0 +1,36 @@
+"""Things that happened to a cluster."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from fakecluster.spec.units import format_clock
+
+LAUNCH_REQUESTED = "launch_requested"  # one for each machine that the cloud hands out
+LAUNCH_FAILED = "launch_failed"
+LAUNCH_LOST = "launch_lost"
+NODE_ALIVE = "node_alive"
+NODE_DRAINING = "node_draining"
+NODE_DEAD = "node_dead"  # Ray's node has gone; the machine may still run
+NODE_TERMINATED = "node_terminated"  # the machine has gone
+TERMINATION_FAILED = "termination_failed"
+WORK_CANCELLED = "work_cancelled"
+FAULT_INJECTED = "fault_injected"
+FAULT_HEALED = "fault_healed"
+AUTOSCALER_SAID = "autoscaler_said"  # a reason in the autoscaler's own words
+AUTOSCALER_ERROR = "autoscaler_error"
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    """One thing that happened, `time_s` after the cluster started."""
+
+    time_s: float
+    kind: str
+    pool: str = ""
+    node: str = ""  # the node's name, such as "gpu-1"
+    detail: str = ""
+
+    def __str__(self) -> str:
+        subject = "  ".join(part for part in (self.node or self.pool, self.detail) if part)
+        return f"{format_clock(self.time_s)}  {self.kind.replace('_', ' '):<18}  {subject}".rstrip()

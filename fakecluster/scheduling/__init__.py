@@ -1,0 +1,1 @@
+"""Policies that decide which job runs next, and where."""

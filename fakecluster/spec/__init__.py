@@ -1,0 +1,1 @@
+"""What users describe: pools, faults and workloads. Plain data, with no Ray."""

@@ -1,0 +1,172 @@
+"""What can go wrong, as data. A backend gives each fault its effect.
+
+Where a fault takes a `pool`, None means every pool. A `node_id` is a node's id or its name,
+such as "gpu-1".
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from fakecluster.spec.pools import ClusterSpec, Pool
+from fakecluster.spec.units import is_amount
+
+
+@dataclass(frozen=True)
+class Fault:
+    """The base of all faults."""
+
+    def __post_init__(self) -> None:
+        for setting in dataclasses.fields(self):
+            value = getattr(self, setting.name)
+            numeric = str(setting.type).startswith(("int", "float"))
+            left_out = value is None and setting.default is None
+            if numeric and not left_out and not is_amount(value):
+                raise ValueError(
+                    f"{type(self).__name__}: {setting.name} must be a number of 0 or more, "
+                    f"not {value!r}."
+                )
+
+
+@dataclass(frozen=True)
+class Stockout(Fault):
+    """The cloud refuses every launch with Ray's NodeLaunchException."""
+
+    pool: str | None = None
+    reason: str = "InsufficientInstanceCapacity"
+
+
+@dataclass(frozen=True)
+class Quota(Fault):
+    """The cloud refuses launches beyond `max_nodes` running workers."""
+
+    pool: str | None
+    max_nodes: int
+
+
+@dataclass(frozen=True)
+class SlowLaunch(Fault):
+    """Nodes launched meanwhile take `extra_s` longer to boot."""
+
+    pool: str | None
+    extra_s: float
+
+
+@dataclass(frozen=True)
+class LostLaunch(Fault):
+    """The cloud accepts launches and then forgets them: no instance appears."""
+
+    pool: str | None = None
+
+
+@dataclass(frozen=True)
+class NeverJoins(Fault):
+    """Instances launched meanwhile run, but Ray never starts on them."""
+
+    pool: str | None = None
+
+
+@dataclass(frozen=True)
+class FailedTermination(Fault):
+    """The cloud keeps instances it is asked to end: with an error, or `silently`."""
+
+    pool: str | None = None
+    silently: bool = False
+
+
+@dataclass(frozen=True)
+class Crash(Fault):
+    """A node dies without warning. With `keep_instance`, only Ray dies and the machine stays."""
+
+    node_id: str
+    keep_instance: bool = False
+
+
+@dataclass(frozen=True)
+class Preempt(Fault):
+    """A node is drained for preemption, and the cloud takes it `notice_s` later."""
+
+    node_id: str
+    notice_s: float = 0
+
+
+@dataclass(frozen=True)
+class AutoscalerRestart(Fault):
+    """The autoscaler loses what it held in memory, and starts again after `down_s`."""
+
+    down_s: float = 0
+
+
+@dataclass(frozen=True)
+class StaleReports(Fault):
+    """The GCS tells the autoscaler what was true `lag_s` ago: everything, or `demand_only`."""
+
+    lag_s: float
+    demand_only: bool = False
+
+
+@dataclass(frozen=True)
+class ConfigChange(Fault):
+    """The autoscaler's configuration is edited while it runs. Healing reverts the edit.
+
+    `pools` maps a pool's name to new settings (`{"max_workers": 2}`), to a new Pool, or to None
+    to remove it.
+    """
+
+    pools: Mapping[str, Mapping[str, Any] | Pool | None] = field(default_factory=dict)
+    max_workers: int | None = None
+    idle_timeout_s: float | None = None
+    upscaling_speed: float | None = None
+
+    def applied_to(self, spec: ClusterSpec) -> ClusterSpec:
+        """The cluster as it is after the edit."""
+        pools = {pool.name: pool for pool in spec.pools}
+        for name, change in self.pools.items():
+            if isinstance(change, Pool):
+                pools[name] = dataclasses.replace(change, name=name)
+            elif change is None:
+                pools.pop(spec.pool(name).name, None)
+            else:
+                pools[name] = dataclasses.replace(spec.pool(name), **change)
+        settings: dict[str, Any] = {
+            name: getattr(self, name)
+            for name in ("max_workers", "idle_timeout_s", "upscaling_speed")
+            if getattr(self, name) is not None
+        }
+        return dataclasses.replace(spec, pools=tuple(pools.values()), **settings)
+
+
+@dataclass(frozen=True)
+class PreemptionRate(Fault):
+    """Workers are preempted at seeded random times, `per_node_hour` on average."""
+
+    pool: str | None
+    per_node_hour: float
+    notice_s: float = 0
+
+
+@dataclass(frozen=True)
+class BootJitter(Fault):
+    """Each launch takes a seeded random time longer, up to `max_extra_s`."""
+
+    pool: str | None
+    max_extra_s: float
+
+
+@dataclass(frozen=True)
+class SlowNode(Fault):
+    """Training ranks on the node compute `factor` times slower."""
+
+    node_id: str
+    factor: float = 2
+
+
+@dataclass(frozen=True)
+class SlowLink(Fault):
+    """Training ranks on the node exchange data with other nodes `factor` times slower."""
+
+    node_id: str
+    factor: float = 2

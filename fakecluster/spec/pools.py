@@ -1,0 +1,167 @@
+"""Node pools, and the cluster that they make up."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from fakecluster.errors import unknown_name
+from fakecluster.spec.units import is_amount, parse_bytes
+
+HEAD_POOL = "ray.head.default"
+AUTOSCALERS = ("v1", "v2")
+UNBOUNDED = 2**31 - 1  # KubeRay's default maxReplicas
+MAX_NODES = 10_000  # at once, in one simulated cluster
+
+
+@dataclass(frozen=True)
+class Pool:
+    """A kind of node, and how many of it the autoscaler may run.
+
+    `memory` is bytes, or text with a unit; without it the autoscaler does not know the pool's
+    memory, as in Ray. `resources` may also name CPU, GPU or memory, and then overrides them.
+    """
+
+    name: str
+    _: KW_ONLY
+    cpus: float = 1
+    gpus: float = 0
+    memory: int | str | None = None
+    resources: Mapping[str, float] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
+    min_workers: int = 0
+    max_workers: int = 10
+    boot_s: float = 0
+    idle_timeout_s: float | None = None  # only v2 reads a pool's own timeout
+    usd_per_hour: float | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name:
+            raise ValueError(f"A pool's name must be text, not {self.name!r}.")
+        if problems := self._problems():
+            raise ValueError(f'Pool "{self.name}": ' + "; ".join(problems) + ".")
+
+    def _problems(self) -> list[str]:
+        amounts: dict[str, object] = {"cpus": self.cpus, "gpus": self.gpus, "boot_s": self.boot_s}
+        amounts |= {f"resources[{name!r}]": amount for name, amount in self.resources.items()}
+        optional = {"idle_timeout_s": self.idle_timeout_s, "usd_per_hour": self.usd_per_hour}
+        amounts |= {name: amount for name, amount in optional.items() if amount is not None}
+        problems = _amount_problems(amounts)
+        counts = {"min_workers": self.min_workers, "max_workers": self.max_workers}
+        if bad_counts := _count_problems(counts):
+            problems += bad_counts
+        elif self.min_workers > self.max_workers:
+            problems.append(
+                f"min_workers is {self.min_workers}, but max_workers is {self.max_workers}"
+            )
+        problems += [
+            f"label {key!r}: {value!r} must be text on both sides"
+            for key, value in self.labels.items()
+            if not (isinstance(key, str) and isinstance(value, str))
+        ]
+        if self.memory is not None:
+            try:
+                parse_bytes(self.memory)
+            except ValueError as error:
+                problems.append(f"memory {error}")
+        return problems
+
+    @property
+    def ray_resources(self) -> dict[str, float]:
+        """The resources in Ray's spelling, as the autoscaler's configuration has them."""
+        named: dict[str, float] = {"CPU": self.cpus}
+        if self.gpus:
+            named["GPU"] = self.gpus
+        if self.memory is not None:
+            named["memory"] = parse_bytes(self.memory)
+        merged = {**named, **self.resources}
+        # Ray's schema wants integers.
+        return {name: int(amount) if amount % 1 == 0 else amount for name, amount in merged.items()}
+
+    @classmethod
+    def from_ray(cls, name: str, resources: Mapping[str, float], **settings: Any) -> Pool:
+        """A pool with exactly these resources, given in Ray's spelling."""
+        custom = dict(resources)
+        cpus, gpus, memory = custom.pop("CPU", 0), custom.pop("GPU", 0), custom.pop("memory", None)
+        memory_bytes = None if memory is None else int(memory)
+        return cls(name, cpus=cpus, gpus=gpus, memory=memory_bytes, resources=custom, **settings)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterSpec:
+    """All that a backend needs to start a cluster."""
+
+    pools: tuple[Pool, ...] = ()
+    # A launcher file may use one node type for the head and for workers: then `pools` has it too.
+    head: Pool = field(default_factory=lambda: Pool(HEAD_POOL, cpus=0, max_workers=0))
+    # None: nothing scales, and each pool keeps its min_workers.
+    autoscaler: str | None = "v2"
+    max_workers: int | None = None  # None: no limit beyond the pools' own
+    idle_timeout_s: float = 300
+    upscaling_speed: float = 1.0
+    update_interval_s: float = 5
+    system_config: Mapping[str, Any] = field(default_factory=dict)
+    # What Ray's autoscaler reads from its environment, such as AUTOSCALER_MAX_LAUNCH_BATCH.
+    autoscaler_env: Mapping[str, str | float] = field(default_factory=dict)
+    # A RayCluster with the CRD's defaults applied: run through Ray's KubeRay providers.
+    kuberay: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        problems = _amount_problems(
+            {"idle_timeout_s": self.idle_timeout_s, "upscaling_speed": self.upscaling_speed}
+        )
+        if not (is_amount(self.update_interval_s) and self.update_interval_s >= 0.001):
+            problems.append(f"update_interval_s must be above 0, not {self.update_interval_s!r}")
+        if self.max_workers is not None:
+            problems += _count_problems({"max_workers": self.max_workers})
+        if self.autoscaler not in (*AUTOSCALERS, None):
+            problems.append(f'autoscaler must be "v1", "v2" or None, not {self.autoscaler!r}')
+        if strangers := [pool for pool in self.pools if not isinstance(pool, Pool)]:
+            problems.append(f"pools must hold Pool objects, not {strangers[0]!r}")
+        else:
+            names = [pool.name for pool in self.pools]
+            repeated = sorted({name for name in names if names.count(name) > 1})
+            problems += [f'two pools are named "{name}"' for name in repeated]
+        if problems:
+            raise ValueError("; ".join(problems) + ".")
+
+    @property
+    def worker_limit(self) -> int:
+        """The cluster-wide maximum that the autoscaler is given."""
+        if self.max_workers is not None:
+            return self.max_workers
+        return min(UNBOUNDED, sum(pool.max_workers for pool in self.pools))
+
+    def pool(self, name: str) -> Pool:
+        """The worker pool, or else the head's, with this name."""
+        by_name = {pool.name: pool for pool in (self.head, *self.pools)}
+        if name not in by_name:
+            raise unknown_name("pool", name, by_name)
+        return by_name[name]
+
+    def with_pool(self, name: str, **changes: Any) -> ClusterSpec:
+        """A copy in which one pool has other settings."""
+        changed = dataclasses.replace(self.pool(name), **changes)
+        return dataclasses.replace(
+            self,
+            head=changed if self.head.name == name else self.head,
+            pools=tuple(changed if pool.name == name else pool for pool in self.pools),
+        )
+
+
+def _amount_problems(amounts: Mapping[str, object]) -> list[str]:
+    return [
+        f"{name} must be a number of 0 or more, not {amount!r}"
+        for name, amount in amounts.items()
+        if not is_amount(amount)
+    ]
+
+
+def _count_problems(counts: Mapping[str, object]) -> list[str]:
+    return [
+        f"{name} must be a whole number of 0 or more, not {count!r}"
+        for name, count in counts.items()
+        if not (is_amount(count) and isinstance(count, int))
+    ]

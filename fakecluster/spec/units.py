@@ -1,0 +1,62 @@
+"""Durations and sizes, as people write and read them."""
+
+from __future__ import annotations
+
+import math
+import re
+
+_NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
+_SECONDS_PER = {
+    spelling: seconds
+    for seconds, spellings in {
+        0.001: "ms",
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        86400: "d day days",
+    }.items()
+    for spelling in spellings.split()
+}
+_BYTES_PER = {"": 1, "b": 1} | {
+    prefix + binary + suffix: (1024 if binary else 1000) ** power
+    for power, prefix in enumerate("kmgtp", start=1)
+    for binary in ("", "i")
+    for suffix in ("", "b")
+}
+
+
+def is_amount(value: object) -> bool:
+    """Whether `value` is a finite number that is not negative."""
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf
+
+
+def parse_duration_s(value: object) -> float:
+    """Seconds from a number or from text such as `90`, `8m` or `1h30m`."""
+    text = str(value).strip().lower()
+    seconds = math.nan
+    if re.fullmatch(_NUMBER, text):
+        seconds = float(text)
+    else:
+        term = rf"({_NUMBER})\s*([a-z]+)\s*"
+        terms = re.findall(term, text)
+        if terms and not re.sub(term, "", text) and all(unit in _SECONDS_PER for _, unit in terms):
+            seconds = sum(float(number) * _SECONDS_PER[unit] for number, unit in terms)
+    if not is_amount(seconds):
+        raise ValueError(f"{value!r} is not a duration such as 90, 90s, 8m or 1h30m")
+    return seconds
+
+
+def parse_bytes(value: object) -> int:
+    """Bytes from a number or from text such as `1GB` (10^9) or `1GiB` (2^30)."""
+    match = re.fullmatch(rf"({_NUMBER})\s*([a-z]*)", str(value).strip().lower())
+    size = float(match[1]) * _BYTES_PER.get(match[2], math.nan) if match else math.nan
+    if not is_amount(size):
+        raise ValueError(f"{value!r} is not a size such as 1000000, 500MB or 8GiB")
+    return round(size)
+
+
+def format_clock(seconds: float) -> str:
+    """`01:02:03`, with as many hours as it takes."""
+    minutes, second = divmod(int(seconds), 60)
+    hour, minute = divmod(minutes, 60)
+    return f"{hour:02}:{minute:02}:{second:02}"
