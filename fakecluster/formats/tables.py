@@ -1,0 +1,207 @@
+"""CSV as people save it: any usual delimiter, title rows, letter case and blank rows."""
+
+from __future__ import annotations
+
+import csv
+import functools
+import io
+import itertools
+import math
+import re
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+from fakecluster.errors import InputError, Problem, nearest
+
+MAX_TITLE_LINES = 50
+MAX_PROBLEMS = 50
+_DELIMITERS = ",;\t|"
+_SPACES = "[ '\u00a0\u202f]"
+_GROUPED = {mark: rf"[+-]?[1-9]\d{{0,2}}(?:{re.escape(mark)}\d{{3}})+" for mark in ".,"}
+
+T = TypeVar("T")
+
+
+def column_key(name: str) -> str:
+    """What is left of a heading without case and punctuation: `Submit (s)` is `submit_s`."""
+    return re.sub(r"[\W_]+", "", name.casefold())
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """The cells of one record, which starts on `line`."""
+
+    line: int
+    cells: list[str]
+
+
+class Table:
+    """The rows under a header. Problems with cells pile up until `check` raises them together.
+
+    A problem's column counts cells, as a spreadsheet does.
+    """
+
+    def __init__(self, source: str, text: str, known: Collection[str]) -> None:
+        """The header is the first of the top lines that has the most `known` column names."""
+        self.source = source
+        self.problems: list[Problem] = []
+        self._text = text.lstrip("\ufeff")
+        self._delimiter, header = _find_header(self._text, known)
+        self.header_line = header.line
+        self.headings = header.cells
+        keys = [column_key(heading) for heading in header.cells]
+        self._keys = keys
+        self._index_of: dict[str, int | None] = {}
+        for name in known:
+            if keys.count(column_key(name)) > 1:
+                self._add(f'Two columns are named "{name}".', "Remove one.", header.line)
+
+    def has(self, column: str) -> bool:
+        return self._index(column) is not None
+
+    def require(self, *columns: str) -> None:
+        """Raise unless the header has all these columns."""
+        for column in columns:
+            if not self.has(column):
+                guess = nearest(column, self.headings)
+                needed = f"The table needs the columns {', '.join(columns)}."
+                remedy = f'Is it "{guess}"? {needed}' if guess else needed
+                self._add(f'There is no column "{column}".', remedy, self.header_line)
+        self.check()
+
+    def rows(self) -> Iterator[Row]:
+        """Each row of data. Blank rows, comments and repeats of the header are left out."""
+        width = max((i + 1 for i, heading in enumerate(self.headings) if heading), default=0)
+        for row in _records(self._text, self._delimiter, self.header_line, self._add):
+            cells = row.cells
+            is_comment = cells and cells[0].startswith("#") and not any(cells[1:])
+            if not any(cells) or is_comment or cells == self.headings:
+                continue
+            if any(cells[width:]):
+                self._add(
+                    f"This row has {len(cells)} cells, but the header has {width}.",
+                    f"Put quotes around a value that holds {self._delimiter!r}.",
+                    row.line,
+                )
+            else:
+                yield row
+
+    def text(self, row: Row, column: str) -> str:
+        """The cell without surrounding spaces; empty if the row or the table lacks it."""
+        index = self._index(column)
+        return row.cells[index] if index is not None and index < len(row.cells) else ""
+
+    def number(self, row: Row, column: str, default: float | None = None) -> float:
+        """The cell as a finite number. Without a default, an empty cell is a problem."""
+        return self.parsed(row, column, _finite, default) or 0.0
+
+    def parsed(
+        self, row: Row, column: str, parse: Callable[[str], T], default: T | None = None
+    ) -> T | None:
+        """The cell through `parse`, which gets numbers in Python's spelling.
+
+        A ValueError from `parse` is noted as a problem, and gives None.
+        """
+        text = self.text(row, column)
+        if not text:
+            if default is None:
+                cut_short = (self._index(column) or 0) >= len(row.cells)
+                remedy = "The row ends early: is the file cut short?" if cut_short else ""
+                self.complain(row, column, f"{column} is empty.", remedy or "Give it a value.")
+            return default
+        try:
+            return parse(text if text.isdigit() else self._respell(text))
+        except ValueError as error:
+            self.complain(row, column, f"{column}: {error}.", "Correct the cell.")
+            return None
+
+    def complain(self, row: Row, column: str, cause: str, remedy: str = "") -> None:
+        """Note a problem with one cell."""
+        index = self._index(column)
+        self._add(cause, remedy, row.line, None if index is None else index + 1)
+
+    def check(self) -> None:
+        """Raise the problems noted so far, if there are any."""
+        if self.problems:
+            raise InputError(*self.problems)
+
+    def _add(self, cause: str, remedy: str, line: int, column: int | None = None) -> None:
+        self.problems.append(Problem(self.source, cause, remedy, line, column))
+        if len(self.problems) >= MAX_PROBLEMS:
+            raise InputError(*self.problems, Problem(self.source, "There may be more problems."))
+
+    def _index(self, column: str) -> int | None:
+        if column not in self._index_of:
+            key = column_key(column)
+            self._index_of[column] = self._keys.index(key) if key in self._keys else None
+        return self._index_of[column]
+
+    def _respell(self, text: str) -> str:
+        """Drop digit grouping, and turn a decimal comma into a point."""
+        text = re.sub(rf"(?<=\d){_SPACES}(?=\d{{3}}(?!\d))", "", text)
+        mark = _decimal_mark(text)
+        if mark is None and re.fullmatch(r"[+-]?\d+[.,]\d{3}", text):
+            mark = self._usual_decimal_mark
+            if mark is None and "," in text:
+                raise ValueError(
+                    f"{text!r} could be {text.replace(',', '')} or {text.replace(',', '.')}"
+                )
+        if mark == ",":
+            return text.replace(".", "").replace(",", ".")
+        return text.replace(",", "") if mark == "." else text
+
+    @functools.cached_property
+    def _usual_decimal_mark(self) -> str | None:
+        """The mark that the table's unambiguous numbers agree on."""
+        rows = _records(self._text, self._delimiter, self.header_line, lambda *_: None)
+        marks = {_decimal_mark(cell) for row in rows for cell in row.cells if not cell.isdigit()}
+        marks.discard(None)
+        return marks.pop() if len(marks) == 1 else None
+
+
+def _decimal_mark(text: str) -> str | None:
+    """The decimal mark that this spelling of a number implies; None for `1,234` or a word."""
+    for mark, other in (".,", ",."):
+        if re.fullmatch(_GROUPED[mark], text):
+            return other if text.count(mark) > 1 else None
+        fraction = rf"{re.escape(mark)}\d+(?:[eE][+-]?\d+)?"
+        if re.fullmatch(rf"(?:{_GROUPED[other]}|[+-]?\d*){fraction}", text):
+            return mark
+    return None
+
+
+def _finite(text: str) -> float:
+    try:
+        number = float(text)
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise ValueError(f"{text!r} is not a number")
+    return number
+
+
+def _find_header(text: str, known: Collection[str]) -> tuple[str, Row]:
+    keys = set(map(column_key, known))
+    best = (0, 0), _DELIMITERS[0], Row(1, [])
+    lines = itertools.islice(io.StringIO(text, newline=None), MAX_TITLE_LINES + 1)
+    for (number, line), delimiter in itertools.product(enumerate(lines, start=1), _DELIMITERS):
+        for row in _records(line, delimiter, 0, lambda *_: None):
+            score = len(keys.intersection(map(column_key, row.cells))), sum(map(bool, row.cells))
+            if score[0] > best[0][0] or (not best[0][0] and score > best[0]):
+                best = score, delimiter, Row(number, row.cells)
+    return best[1], best[2]
+
+
+def _records(
+    text: str, delimiter: str, after_line: int, complain: Callable[[str, str, int], None]
+) -> Iterator[Row]:
+    lines = itertools.islice(io.StringIO(text, newline=None), after_line, None)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    line = after_line + 1
+    try:
+        for cells in reader:
+            yield Row(line, [cell.strip() for cell in cells])
+            line = after_line + reader.line_num + 1
+    except csv.Error as error:
+        complain(f"This is not CSV: {error}.", "Look for a quote that is never closed.", line)
