@@ -1,0 +1,272 @@
+"""YAML and JSON as Values that know their line and column. Nothing in a file is executed.
+
+    check = Checker()
+    root = parse_document(read_source(path))
+    check.mapping(root, known=("jobs",))
+    for job in check.items(check.required(root["jobs"])):
+        cpus = check.number(job["cpus"], default=1)
+    check.finish()
+
+Values are built straight from the parser's events: that needs no recursion, lets the limits
+stop a bad file early, and is several times quicker than PyYAML's own composer.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import yaml
+
+from fakecluster.errors import InputError, Problem
+from fakecluster.formats.source import Source
+from fakecluster.formats.values import Checker, Value, printable, quoted
+
+__all__ = ["Checker", "Value", "parse_document", "parse_documents", "resolve_scalar"]
+
+MAX_DEPTH = 100
+MAX_VALUES = 5_000_000  # with every alias written out
+
+_Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_WORDS: dict[str, bool | None] = {
+    spelling: meaning
+    for meaning, words in {True: "true yes on", False: "false no off", None: "null ~ "}.items()
+    for word in words.split(" ")
+    for spelling in (word, word.title(), word.upper())
+}
+_NUMBER = re.compile(
+    r"[-+]?(?:(?P<decimal>0|[1-9][0-9_]*)|(?P<octal>0[0-7]+)|(?P<hex>0x[0-9a-fA-F]+)"
+    r"|(?P<float>(?:[0-9][0-9_]*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?))"
+)
+_BASES = {"decimal": 10, "octal": 8, "hex": 16}
+_CORE_TAG = "tag:yaml.org,2002:"
+_TEXT_TAGS = {"!", *(_CORE_TAG + name for name in ("str", "binary", "timestamp"))}
+_TYPED_TAGS = {_CORE_TAG + name for name in ("int", "float", "bool", "null", "map", "seq")}
+_JSON_ESCAPE = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
+# YAML has no place for these, but text pasted from elsewhere has them in comments and strings.
+_UNPRINTABLE = re.compile("[\x7f-\x84\x86-\x9f\ufffe\uffff]")
+
+
+def parse_documents(source: Source, max_values: int = MAX_VALUES) -> list[Value]:
+    """Every document that is not empty, with aliases and merge keys resolved."""
+    builder = _Builder(source.name, max_values)
+    text = _as_yaml(source.text)
+    try:
+        with _collector_paused():
+            builder.build(_Parser(text))
+    except yaml.MarkedYAMLError as error:
+        builder.check.add(_syntax_problem(Source(source.name, text), error))
+    except (yaml.YAMLError, UnicodeError) as error:
+        cause = f"this is not valid YAML or JSON: {printable(str(error))}"
+        builder.check.add(Problem(source.name, cause, "Save the file as UTF-8 text."))
+    builder.check.finish()
+    return [document for document in builder.documents if not document.absent]
+
+
+def parse_document(source: Source, max_values: int = MAX_VALUES) -> Value:
+    """The only document of a file."""
+    documents = parse_documents(source, max_values)
+    if not documents:
+        raise InputError(Problem(source.name, "the file is empty.", "Check the path.", 1, 1))
+    if len(documents) > 1:
+        raise InputError(documents[1].problem("a second document starts here.", "Keep only one."))
+    return documents[0]
+
+
+def resolve_scalar(text: str) -> Any:
+    """What unquoted text means: a number, a truth value, None, or itself. Dates stay text."""
+    if text in _WORDS:
+        return _WORDS[text]
+    match = _NUMBER.fullmatch(text) if len(text) < 100 else None
+    if match is None:
+        return text
+    digits = text.replace("_", "")
+    return (
+        float(digits) if match.lastgroup == "float" else int(digits, _BASES[str(match.lastgroup)])
+    )
+
+
+class _Open:
+    """A mapping or list whose end is still to come."""
+
+    __slots__ = ("anchor", "count_before", "height", "key", "merges", "value")
+
+    def __init__(self, value: Value, anchor: str | None, count_before: int) -> None:
+        self.value, self.anchor, self.count_before = value, anchor, count_before
+        self.height = 1
+        self.key: tuple[str, tuple[int, int], bool] | None = None  # text, place, is it `<<`
+        self.merges: list[Value] = []
+
+
+class _Builder:
+    def __init__(self, name: str, max_values: int) -> None:
+        self.name, self.max_values = name, max_values
+        self.check = Checker()
+        self.documents: list[Value] = []
+        self._open: list[_Open] = []
+        self._anchors: dict[str, tuple[Value, int, int]] = {}  # value, count, height
+        self._count = 0
+
+    def build(self, parser: Any) -> None:
+        stack, name = self._open, self.name
+        scalars: dict[str, tuple[Any, str]] = {}  # most repeat: resolve and store each once
+        while (event := parser.get_event()) is not None:
+            kind = type(event)
+            if kind is yaml.ScalarEvent:
+                mark, raw = event.start_mark, event.value
+                known = scalars.get(raw)
+                if known is None:
+                    known = scalars[raw] = (resolve_scalar(raw), raw)
+                data, raw = known
+                top = stack[-1] if stack else None
+                if top and top.key is None and type(top.value.data) is dict and not event.anchor:
+                    top.key = (raw, (mark.line + 1, mark.column + 1), raw == "<<")
+                    continue
+                value = Value(
+                    raw if event.style else data, raw, name, mark.line + 1, mark.column + 1
+                )
+                if event.tag:
+                    value.data = raw if self._is_text_tag(event.tag, value) else data
+                if event.anchor:
+                    self._anchors[event.anchor] = (value, 1, 0)
+                self._place(value, 1)
+            elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
+                self._start(event, {} if kind is yaml.MappingStartEvent else [])
+            elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
+                self._end()
+            elif kind is yaml.AliasEvent:
+                self._alias(event)
+            elif kind is yaml.DocumentEndEvent:
+                self._anchors.clear()
+
+    def _start(self, event: Any, empty: object) -> None:
+        mark = event.start_mark
+        value = Value(empty, "", self.name, mark.line + 1, mark.column + 1)
+        if event.tag:
+            self._is_text_tag(event.tag, value)
+        self._limit_depth(value, 1)
+        self._anchors.pop(event.anchor, None)
+        self._open.append(_Open(value, event.anchor, self._count))
+
+    def _end(self) -> None:
+        closed = self._open.pop()
+        if closed.merges:
+            self._merge(closed)
+        if closed.anchor:
+            count = self._count - closed.count_before + 1
+            self._anchors[closed.anchor] = (closed.value, count, closed.height)
+        self._place(closed.value, 1, closed.height)
+
+    def _merge(self, closed: _Open) -> None:
+        """A mapping's own keys win, and then the earlier of the merged ones."""
+        for merged in closed.merges:
+            for part in merged.data if type(merged.data) is list else [merged]:
+                if type(part.data) is dict:
+                    for key, entry in part.data.items():
+                        closed.value.data.setdefault(key, entry)
+                else:
+                    cause = f'"<<" merges mappings, but this is {part.shown}.'
+                    self.check.add(part.problem(cause, "Write <<: *name of a mapping."))
+
+    def _alias(self, event: Any) -> None:
+        mark = event.start_mark
+        value = Value(None, "", self.name, mark.line + 1, mark.column + 1)
+        if event.anchor not in self._anchors:
+            name = printable(event.anchor)
+            cause = f"*{name} refers to no finished anchor."
+            self._stop(value.problem(cause, f"Define &{name} earlier, and not around this place."))
+        target, count, height = self._anchors[event.anchor]
+        value.data, value.raw = target.data, target.raw
+        self._limit_depth(value, height)
+        self._place(value, count, height)
+
+    def _place(self, value: Value, count: int, height: int = 0) -> None:
+        """Put a finished value into the mapping or list around it."""
+        self._count += count
+        if self._count > self.max_values:
+            cause = f"the file passes the limit of {self.max_values:,} values, aliases included."
+            self._stop(value.problem(cause, "Use fewer aliases of aliases, or a smaller file."))
+        if not self._open:
+            self.documents.append(value)
+            return
+        top = self._open[-1]
+        if height >= top.height:
+            top.height = height + 1
+        value.parent, siblings = top.value, top.value.data
+        if type(siblings) is list:
+            value.key = len(siblings)
+            siblings.append(value)
+        elif top.key is None:
+            if isinstance(value.data, dict | list):
+                remedy = "Keys are plain text. If this is a {{ template }}, render it first."
+                self._stop(value.problem(f"{value.shown} is used as a key.", remedy))
+            top.key = (value.raw, (value.line or 0, value.column or 0), False)
+        else:
+            (key, value.key_place, is_merge), top.key = top.key, None
+            value.key = key
+            if is_merge:
+                top.merges.append(value)
+            elif (first := siblings.setdefault(key, value)) is not value:
+                cause = f"duplicate key {quoted(key)}, first given on line {first.key_place[0]}."
+                self.check.add(value.key_problem(cause, "Remove one of the two."))
+
+    def _is_text_tag(self, tag: str, value: Value) -> bool:
+        if tag not in _TEXT_TAGS and tag not in _TYPED_TAGS:
+            cause = f"the tag {printable(tag.replace(_CORE_TAG, '!!'))} is not supported."
+            self.check.add(value.problem(cause, "Write a plain value: nothing here is executed."))
+        return tag not in _TYPED_TAGS
+
+    def _limit_depth(self, value: Value, height: int) -> None:
+        if len(self._open) + height > MAX_DEPTH:
+            cause = f"the nesting passes the limit of {MAX_DEPTH} levels."
+            self._stop(value.problem(cause, "Check that it is the right file, or flatten it."))
+
+    def _stop(self, problem: Problem) -> NoReturn:
+        raise InputError(*self.check.problems, problem)
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Millions of new objects, none of them garbage, would set off the collector over and over."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _as_yaml(text: str) -> str:
+    """Smooth over the few things that JSON allows and a YAML parser does not."""
+    text = _UNPRINTABLE.sub("\ufffd", text)
+    if not re.match(r'\s*(?:\[\s*)*\{\s*"', text):
+        return text
+    return _JSON_ESCAPE.sub(_join_surrogates, text.replace("\t", " "))
+
+
+def _join_surrogates(match: re.Match[str]) -> str:
+    if not match[1]:
+        return match[0]
+    character = json.loads(f'"{match[1].lower()}"')
+    return f"\\U{ord(character):08x}"
+
+
+def _syntax_problem(source: Source, error: yaml.MarkedYAMLError) -> Problem:
+    mark = error.problem_mark or error.context_mark
+    line, column = (mark.line + 1, mark.column + 1) if mark else (1, 1)
+    cause = f"this is not valid YAML or JSON: {error.problem}"
+    if error.context and error.context_mark:
+        cause += f" ({error.context} from line {error.context_mark.line + 1})"
+    text_of_line = "".join(source.text.split("\n", line)[line - 1 : line])
+    if "\t" in text_of_line:
+        remedy = "Use spaces here, not tabs."
+    elif "\xa0" in text_of_line:
+        remedy = "Replace the no-break spaces on this line with plain ones."
+    else:
+        remedy = "Check the indentation, quotes and brackets here and just above."
+    return Problem(source.name, cause + ".", remedy, line, column)
