@@ -55,7 +55,7 @@ class Table:
         self._index_of: dict[str, int | None] = {}
         for name in known:
             if keys.count(column_key(name)) > 1:
-                self._add(f'Two columns are named "{name}".', "Remove one.", header.line)
+                self._add(f'two columns are named "{name}".', "Remove one.", header.line)
 
     def has(self, column: str) -> bool:
         return self._index(column) is not None
@@ -67,7 +67,7 @@ class Table:
                 guess = nearest(column, self.headings)
                 needed = f"The table needs the columns {', '.join(columns)}."
                 remedy = f'Is it "{guess}"? {needed}' if guess else needed
-                self._add(f'There is no column "{column}".', remedy, self.header_line)
+                self._add(f'there is no column "{column}".', remedy, self.header_line)
         self.check()
 
     def rows(self) -> Iterator[Row]:
@@ -80,7 +80,7 @@ class Table:
                 continue
             if any(cells[width:]):
                 self._add(
-                    f"This row has {len(cells)} cells, but the header has {width}.",
+                    f"this row has {len(cells)} cells, but the header has {width}.",
                     f"Put quotes around a value that holds {self._delimiter!r}.",
                     row.line,
                 )
@@ -129,12 +129,12 @@ class Table:
     def _add(self, cause: str, remedy: str, line: int, column: int | None = None) -> None:
         self.problems.append(Problem(self.source, cause, remedy, line, column))
         if len(self.problems) >= MAX_PROBLEMS:
-            raise InputError(*self.problems, Problem(self.source, "There may be more problems."))
+            raise InputError(*self.problems, Problem(self.source, "there may be more problems."))
 
     def _index(self, column: str) -> int | None:
         if column not in self._index_of:
             key = column_key(column)
-            self._index_of[column] = self._keys.index(key) if key in self._keys else None
+            self._index_of[column] = self._keys.index(key) if key and key in self._keys else None
         return self._index_of[column]
 
     def _respell(self, text: str) -> str:
@@ -204,4 +204,4 @@ def _records(
             yield Row(line, [cell.strip() for cell in cells])
             line = after_line + reader.line_num + 1
     except csv.Error as error:
-        complain(f"This is not CSV: {error}.", "Look for a quote that is never closed.", line)
+        complain(f"this is not CSV: {error}.", "Look for a quote that is never closed.", line)

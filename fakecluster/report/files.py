@@ -20,15 +20,15 @@ def check_writable(path: str | Path, inputs: Iterable[str | Path] = ()) -> None:
     """Refuse, before any long work, a path that cannot be written or that is one of `inputs`."""
     target = Path(os.path.realpath(path))
     if target.is_dir():
-        problem = "This is a folder.", "Name a file."
+        problem = "this is a folder.", "Name a file."
     elif _is_stream(path):
         return
     elif not target.parent.is_dir():
-        problem = f"There is no folder {Path(path).parent}.", "Create it, or name another."
+        problem = f"there is no folder {Path(path).parent}.", "Create it, or name another."
     elif not os.access(target.parent, os.W_OK):
-        problem = "Its folder is read-only.", "Name a file elsewhere."
+        problem = "its folder is read-only.", "Name a file elsewhere."
     elif any(Path(os.path.realpath(other)) == target for other in inputs):
-        problem = "The command also uses this file for something else.", "Name another."
+        problem = "the command also uses this file for something else.", "Name another."
     else:
         return
     raise InputError(Problem(str(path), *problem))

@@ -2,8 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import graphlib
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
+
+from fakecluster.errors import nearest
+from fakecluster.spec.faults import Fault
+
+MAX_JOBS = 1_000_000
+MAX_DEPENDENCIES = 5_000_000
+MAX_TIME_S = 100 * 365 * 86400
+_MAX_NAMES_SHOWN = 12
 
 
 @dataclass(frozen=True)
@@ -20,6 +29,19 @@ class Job:
     memory_bytes: int = 0
     at_s: float = 0
     input_bytes: Mapping[str, int] = field(default_factory=dict)  # by the job that sends them
+    resources: Mapping[str, float] = field(default_factory=dict)  # custom ones
+    label_selector: Mapping[str, str] = field(default_factory=dict)
+    deadline_s: float | None = None  # since the start of the run
+    done: bool = False  # finished before the run
+
+
+@dataclass(frozen=True)
+class TimedFault:
+    """A fault that starts `at_s` into a run, and is healed `for_s` later, or never."""
+
+    fault: Fault
+    at_s: float = 0
+    for_s: float | None = None
 
 
 @dataclass(frozen=True)
@@ -28,3 +50,40 @@ class Workload:
 
     name: str
     jobs: tuple[Job, ...]
+    _: KW_ONLY
+    targets: tuple[str, ...] = ()  # empty: the jobs that nothing needs
+    cpus_per_task: Mapping[str, float] = field(default_factory=dict)
+    faults: tuple[TimedFault, ...] = ()
+    is_trace: bool = False  # recorded on other machines, so some of it may not fit ours
+    notes: tuple[str, ...] = ()  # what was left out or assumed, for the user
+
+    def request(self, job: Job) -> dict[str, float]:
+        """What the job asks of one node, in Ray's spelling."""
+        cpus = self.cpus_per_task.get(job.task or job.name, 1) if job.cpus is None else job.cpus
+        named = {"CPU": cpus, "GPU": job.gpus, "memory": job.memory_bytes, **job.resources}
+        return {name: amount for name, amount in named.items() if amount}
+
+
+def gpus_problem(gpus: float) -> str | None:
+    """Why Ray would refuse this many GPUs, if it would."""
+    return f"Ray gives whole GPUs or part of one, not {gpus:g}" if gpus > 1 and gpus % 1 else None
+
+
+def unknown_job_remedy(name: str, known: Iterable[str]) -> str:
+    candidates = [other for other, _ in zip(known, range(2000), strict=False)]  # difflib is slow
+    guess = nearest(name[:100], candidates)
+    return f'Did you mean "{guess}"?' if guess else "Add that job, or remove the name."
+
+
+def find_cycle(needs: Mapping[str, Iterable[str]]) -> list[str]:
+    """Names that each need the next, ending with the first again; empty if there is no cycle."""
+    try:
+        graphlib.TopologicalSorter(needs).prepare()
+    except graphlib.CycleError as error:
+        return list(reversed(error.args[1]))
+    return []
+
+
+def describe_cycle(cycle: list[str]) -> str:
+    names = cycle if len(cycle) <= _MAX_NAMES_SHOWN else [*cycle[:_MAX_NAMES_SHOWN], "..."]
+    return f"these jobs need each other in a cycle: {' -> '.join(names)}."

@@ -1,0 +1,89 @@
+"""Conditions on a run's summary, such as `makespan<45m`."""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from fakecluster.analysis.summary import Summary
+from fakecluster.errors import InputError, Problem, unknown_name
+from fakecluster.spec.units import is_amount, parse_duration_s
+
+_COMPARISONS: dict[str, Callable[[float, float], bool]] = {
+    "<=": operator.le,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    ">": operator.gt,
+    "=": operator.eq,
+}
+_FIGURES = (
+    *("makespan_s", "cost_usd", "wait_s.p50", "wait_s.p95", "wait_s.max", "end_s"),
+    *("peak_workers", "final_workers", "launches", "restarts", "missed_deadlines"),
+    *("finished_jobs", "unfinished_jobs"),
+)
+_PER_POOL = "node_seconds."
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """`path` leads to a figure in the summary."""
+
+    text: str
+    path: tuple[str, ...]
+    comparison: str
+    limit: float
+
+    def complaint(self, summary: Summary) -> str | None:
+        """What to tell the user, unless the expectation is met."""
+        figure: Any = summary
+        for key in self.path:
+            figure = figure.get(key, 0)
+        if _COMPARISONS[self.comparison](figure, self.limit):
+            return None
+        return f"Expected {self.text}, but {'.'.join(self.path)} is {figure:.10g}."
+
+
+def parse_expectation(text: str, pools: Collection[str]) -> Expectation:
+    """A figure may drop its unit (`cost`, `wait.p95`), and a time may have one (`45m`)."""
+    match = re.fullmatch(r"(.+?)(<=|>=|==|!=|<|>|=)([^<>=]+)", text)
+    try:
+        if match is None:
+            raise ValueError("it is not a comparison")
+        path = _path(match[1].strip(), pools)
+        is_time = path[0].endswith(("_s", "_seconds"))
+        limit = parse_duration_s(match[3]) if is_time else _number(match[3])
+    except ValueError as error:
+        remedy = "Write, in quotes, something like 'makespan<45m', 'cost<=12' or 'wait.p95<2m'."
+        cause = f"{text!r}: {str(error).rstrip('.')}."
+        raise InputError(Problem("--expect", cause, remedy)) from None
+    return Expectation(text, path, match[2], limit)
+
+
+def _path(name: str, pools: Collection[str]) -> tuple[str, ...]:
+    if name.startswith(_PER_POOL):
+        if (pool := name.removeprefix(_PER_POOL)) not in pools:
+            raise unknown_name("pool", pool, pools)
+        return ("node_seconds", pool)
+    for figure in _FIGURES:
+        if _words(name) == _words(figure):
+            return tuple(figure.split("."))
+    raise unknown_name("figure", name, [*_FIGURES, f"{_PER_POOL}POOL"])
+
+
+def _words(name: str) -> set[str]:
+    return set(re.split(r"[._ -]", name.lower())) - {"s", "usd"}
+
+
+def _number(text: str) -> float:
+    try:
+        number = float(text.strip().removeprefix("$"))
+    except ValueError:
+        number = -1
+    if not is_amount(number):
+        raise ValueError(f"{text.strip()!r} is not a number of 0 or more")
+    return number

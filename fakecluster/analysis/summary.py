@@ -1,0 +1,63 @@
+"""A run in a few figures, and the spread of those figures over several runs."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fakecluster.analysis.cost import cost_by_pool, machine_counts, node_seconds
+from fakecluster.record.run import JobRecord, RunRecord
+
+Summary = dict[str, Any]
+
+_DIGITS = 9  # the clock counts nanoseconds
+
+
+def summarize(record: RunRecord) -> Summary:
+    """The figures that the simulation determines: the same on every machine, and valid as JSON."""
+    workers = machine_counts(machine for machine in record.machines if not machine.is_head)
+    waits_s = sorted(job.wait_s for job in record.jobs if job.ready_s is not None)
+    finishes_s = [job.finish_s for job in record.jobs if job.finish_s is not None]
+    return {
+        "makespan_s": max(finishes_s, default=0.0),
+        "cost_usd": round(sum(cost_by_pool(record).values()), _DIGITS),
+        "node_seconds": {pool: round(s, _DIGITS) for pool, s in node_seconds(record).items()},
+        "wait_s": {
+            name: round(percentile(waits_s, percent), _DIGITS)
+            for name, percent in (("p50", 50), ("p95", 95), ("max", 100))
+        },
+        "peak_workers": max(count for _, count in workers),
+        "final_workers": workers[-1][1],
+        "launches": sum(not machine.is_head for machine in record.machines),
+        "finished_jobs": len(finishes_s),
+        "unfinished_jobs": len(record.jobs) - len(finishes_s),
+        "restarts": sum(max(job.attempts - 1, 0) for job in record.jobs),
+        "missed_deadlines": sum(map(missed_deadline, record.jobs)),
+        "end_s": record.end_s,
+    }
+
+
+def missed_deadline(job: JobRecord) -> bool:
+    return job.deadline_s is not None and (job.finish_s is None or job.finish_s > job.deadline_s)
+
+
+def percentile(ordered: Sequence[float], percent: float) -> float:
+    """By nearest rank, so it is always a value that occurred; 0 if there is none."""
+    return ordered[max(math.ceil(len(ordered) * percent / 100) - 1, 0)] if ordered else 0.0
+
+
+def mean_and_spread(summaries: Sequence[Mapping[str, Any]]) -> tuple[Summary, Summary]:
+    """Each figure's mean, and its `min`, `max` and `stdev`, both shaped like a summary."""
+    means: Summary = {}
+    spreads: Summary = {}
+    for key, first in summaries[0].items():
+        values = [summary.get(key, 0) for summary in summaries]
+        if isinstance(first, Mapping):
+            means[key], spreads[key] = mean_and_spread(values)
+        else:
+            means[key] = round(statistics.mean(values), _DIGITS)
+            stdev = round(statistics.stdev(values), _DIGITS) if len(values) > 1 else 0.0
+            spreads[key] = {"min": min(values), "max": max(values), "stdev": stdev}
+    return means, spreads

@@ -1,0 +1,94 @@
+"""Saved runs: a RunRecord as JSON, with the format's name and version."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import json
+import os
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any
+
+from fakecluster.errors import InputError, Problem
+from fakecluster.formats.source import Source, read_source
+from fakecluster.record.run import VERSION, RunRecord
+
+FORMAT = "fakecluster-run"
+MAX_BYTES = 2**30
+_REMEDY = "Save the run again with `fakecluster run --save`."
+
+
+def run_file_text(record: RunRecord) -> str:
+    document = {"format": FORMAT, "version": VERSION, **_fields_of(record)}
+    return json.dumps(document, default=_fields_of, separators=(",", ":"), allow_nan=False) + "\n"
+
+
+def read_run(path: str | os.PathLike[str]) -> RunRecord:
+    """The run in a file that this release, or an earlier one, has saved."""
+    return parse_run(read_source(path, MAX_BYTES))
+
+
+def parse_run(source: Source) -> RunRecord:
+    try:
+        document = json.loads(source.text)
+    except json.JSONDecodeError as error:
+        cause = f"this is not a whole saved run: {error.msg}."
+        raise InputError(source.problem_at(error.pos, cause, _REMEDY)) from None
+    except (RecursionError, ValueError):
+        document = None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise InputError(Problem(source.name, "this is not a saved run.", _REMEDY))
+    try:
+        if (version := _decode(int, document.get("version"), "version")) > VERSION:
+            cause = f"the file has version {version}, and this release reads up to {VERSION}."
+            raise InputError(Problem(source.name, cause, "Upgrade fakecluster."))
+        record: RunRecord = _decode(RunRecord, document, "run")
+        known = range(len(record.statuses.paragraphs))
+        for change in record.statuses.changes:
+            if not all(number in known for number in (*change.text, *change.verbose_text)):
+                raise _Damaged("run.statuses")
+    except _Damaged as place:
+        cause = f"the saved run is damaged at {place}."
+        raise InputError(Problem(source.name, cause, _REMEDY)) from None
+    return record
+
+
+class _Damaged(Exception):
+    """Its argument is the path of the value that is missing or of the wrong type."""
+
+
+def _fields_of(record: Any) -> dict[str, Any]:
+    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
+
+
+_field_types = functools.cache(typing.get_type_hints)
+
+
+def _decode(kind: Any, data: Any, path: str) -> Any:
+    """`data` as the annotated type. Keys that this release does not know are passed over."""
+    if kind is float and type(data) in (int, float) and abs(data) < 1e300:
+        return data
+    if kind in (str, int, bool) and type(data) is kind:
+        return data
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin is types.UnionType:
+        return None if data is None else _decode(arguments[0], data, path)
+    if origin is Mapping and type(data) is dict:
+        return {key: _decode(arguments[1], value, path) for key, value in data.items()}
+    if origin is tuple and type(data) is list:
+        kinds = arguments[:1] * len(data) if arguments[-1] is ... else arguments
+        if len(kinds) == len(data):
+            return tuple(_decode(kinds[i], item, f"{path}[{i}]") for i, item in enumerate(data))
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and type(data) is dict:
+        values = {
+            name: _decode(field_type, data[name], f"{path}.{name}")
+            for name, field_type in _field_types(kind).items()
+            if name in data
+        }
+        try:
+            return kind(**values)
+        except TypeError:
+            raise _Damaged(path) from None
+    raise _Damaged(path)

@@ -1,0 +1,116 @@
+"""Job tables: CSV with a row for each job."""
+
+from __future__ import annotations
+
+from fakecluster.errors import InputError, Problem
+from fakecluster.formats.faults import parse_run_time_s
+from fakecluster.formats.tables import Row, Table, column_key
+from fakecluster.formats.values import printable, quoted
+from fakecluster.spec.units import parse_bytes
+from fakecluster.spec.workload import (
+    MAX_JOBS,
+    Job,
+    Workload,
+    describe_cycle,
+    find_cycle,
+    gpus_problem,
+    unknown_job_remedy,
+)
+
+# Each column, and the other headings that it goes by.
+_SPELLINGS = {
+    "name": ("job", "job_name"),
+    "submit_s": ("submit", "at", "at_s"),
+    "duration_s": ("duration",),
+    "cpus": ("cpu", "num_cpus"),
+    "gpus": ("gpu", "num_gpus"),
+    "memory": ("memory_bytes",),
+    "task": (),
+    "needs": (),
+    "deadline_s": ("deadline",),
+}
+COLUMNS = tuple(heading for name, others in _SPELLINGS.items() for heading in (name, *others))
+
+
+def read_job_table(table: Table, name: str) -> Workload:
+    """Only the name and the duration are required."""
+    columns = {
+        column: next(filter(table.has, (column, *others)), column)
+        for column, others in _SPELLINGS.items()
+    }
+    table.require(columns["name"], columns["duration_s"])
+    width = max(n + 1 for n, heading in enumerate(table.headings) if heading)
+    jobs: dict[str, Job] = {}
+    rows_with_needs: dict[str, Row] = {}
+    for row in table.rows():
+        if len(row.cells) < width:  # or its missing cells would pass for defaults
+            cause = f"this row has {len(row.cells)} of the {width} cells."
+            table.complain(row, "", cause, "Add the empty cells. Is the file cut short?")
+            continue
+        job = _job(table, row, columns)
+        if job.name and job.name in jobs:
+            cause = f"two jobs are named {quoted(job.name)}."
+            table.complain(row, columns["name"], cause, "Rename one of them.")
+        jobs[job.name] = job
+        if job.needs:
+            rows_with_needs[job.name] = row
+        check_job_count(table, row, len(jobs))
+    _check_needs(table, jobs, rows_with_needs)
+    table.check()
+    if not jobs:
+        raise InputError(Problem(table.source, "there are no jobs.", "Add a row for each job."))
+    used = set(map(column_key, columns.values()))
+    unused = [quoted(h) for h in table.headings if h and column_key(h) not in used]
+    notes = (f"Columns that are ignored: {', '.join(unused)}.",) if unused else ()
+    return Workload(name, tuple(jobs.values()), notes=notes)
+
+
+def check_job_count(table: Table, row: Row, count: int) -> None:
+    if count > MAX_JOBS:
+        cause = f"the table passes the limit of {MAX_JOBS:,} jobs."
+        raise InputError(Problem(table.source, cause, "Split the file.", row.line))
+
+
+def parse_amount(text: str) -> float:
+    try:
+        amount = float(text)
+    except ValueError:
+        amount = -1
+    if not 0 <= amount < 1e18:
+        raise ValueError(f"{printable(text)!r} is not a number of 0 or more")
+    return amount
+
+
+def _job(table: Table, row: Row, columns: dict[str, str]) -> Job:
+    name = table.text(row, columns["name"])
+    if not name:
+        table.complain(row, columns["name"], "the name is empty.", "Give each job a name.")
+    gpus = table.parsed(row, columns["gpus"], parse_amount, 0.0) or 0
+    if problem := gpus_problem(gpus):
+        table.complain(row, columns["gpus"], f"{problem}.", "Round it up.")
+    cpus, deadline = columns["cpus"], columns["deadline_s"]
+    needs = (need.strip() for need in table.text(row, "needs").split("|"))
+    return Job(
+        name,
+        at_s=table.parsed(row, columns["submit_s"], parse_run_time_s, 0.0) or 0,
+        duration_s=table.parsed(row, columns["duration_s"], parse_run_time_s) or 0,
+        cpus=table.parsed(row, cpus, parse_amount) if table.text(row, cpus) else None,
+        gpus=gpus,
+        memory_bytes=table.parsed(row, columns["memory"], parse_bytes, 0) or 0,
+        task=table.text(row, "task") or None,
+        needs=tuple(dict.fromkeys(filter(None, needs))),
+        deadline_s=(
+            table.parsed(row, deadline, parse_run_time_s) if table.text(row, deadline) else None
+        ),
+    )
+
+
+def _check_needs(table: Table, jobs: dict[str, Job], rows: dict[str, Row]) -> None:
+    for name, row in rows.items():
+        for need in jobs[name].needs:
+            if need not in jobs:
+                remedy = f"{unknown_job_remedy(need, jobs)} Separate several names with |."
+                table.complain(row, "needs", f"there is no job {quoted(need)}.", remedy)
+    if cycle := find_cycle({name: jobs[name].needs for name in rows}):
+        cause = describe_cycle([printable(name) for name in cycle])
+        table.complain(rows[cycle[0]], "needs", cause, "Remove one of these needs.")

@@ -1,0 +1,93 @@
+"""Everything that is kept of one run. Times are seconds since its cluster started.
+
+The fields are the keys of a saved run file, which every later release must open: add a field only
+with a default, and never rename one or change its meaning without a new VERSION.
+"""
+
+from __future__ import annotations
+
+import bisect
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from fakecluster.record.events import Event
+from fakecluster.record.status import Status
+
+VERSION = 1
+PARAGRAPH_BREAK = "\n\n"
+
+
+@dataclass(frozen=True, slots=True)
+class MachineRecord:
+    """One machine from launch to termination. None stands for what had not happened by the end."""
+
+    name: str
+    pool: str
+    launched_s: float
+    joined_s: float | None = None
+    left_s: float | None = None  # when Ray's node ended; the machine may outlive it
+    terminated_s: float | None = None
+    is_head: bool = False
+    busy: tuple[tuple[float, float], ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class JobRecord:
+    """A declared job, or a script's task or actor. Start and node are its last attempt's."""
+
+    name: str
+    ready_s: float | None = None
+    start_s: float | None = None
+    finish_s: float | None = None
+    wait_s: float = 0  # ready but not running, over all attempts
+    pool: str | None = None
+    node: str | None = None
+    attempts: int = 0
+    deadline_s: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class StatusChange:
+    """The status from `time_s` on. Its texts are numbers of paragraphs, since most repeat."""
+
+    time_s: float
+    text: tuple[int, ...]
+    verbose_text: tuple[int, ...]
+    data: Status  # without its text
+
+
+@dataclass(frozen=True)
+class StatusHistory:
+    """What `ray status` said, each time that it changed."""
+
+    paragraphs: tuple[str, ...] = ()
+    changes: tuple[StatusChange, ...] = ()
+
+    def at(self, time_s: float, verbose: bool) -> Status:
+        """The last status up to this moment, or else the first. There must be one."""
+        later = bisect.bisect_right(self.changes, time_s, key=lambda change: change.time_s)
+        change = self.changes[max(later - 1, 0)]
+        numbers = change.verbose_text if verbose else change.text
+        text = PARAGRAPH_BREAK.join(self.paragraphs[number] for number in numbers)
+        return dataclasses.replace(change.data, text=text)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRecord:
+    """What happened, from which every figure and picture is derived."""
+
+    workload: str
+    cluster: str
+    end_s: float
+    usd_per_hour: Mapping[str, float | None]  # for every pool, the head's included
+    settings: Mapping[str, str] = field(default_factory=dict)
+    machines: tuple[MachineRecord, ...] = ()
+    jobs: tuple[JobRecord, ...] = ()
+    pending: tuple[tuple[float, int], ...] = ()  # from each time on, how many requests wait
+    events: tuple[Event, ...] = ()
+    statuses: StatusHistory = StatusHistory()
+    decisions: int = 0  # ticks of the autoscaler that really ran
+    decision_cpu_s: float = 0
+    notes: tuple[str, ...] = ()
+    failure: str | None = None  # why the work did not finish

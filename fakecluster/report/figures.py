@@ -1,0 +1,66 @@
+"""A run's figures in words, the same on the terminal and on a page."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from fakecluster.analysis.cost import cost_by_pool, node_seconds, unpriced_pools
+from fakecluster.analysis.summary import Summary
+from fakecluster.record.run import RunRecord
+
+POOL_HEADINGS = ("Pool", "Nodes", "Node-hours", "Price an hour", "Cost")
+
+
+def format_duration(seconds: float) -> str:
+    """The two largest units, such as `1h 05m`, or seconds alone for under a minute."""
+    if seconds < 59.95:
+        return f"{round(seconds, 1 if seconds >= 1 else 3):g}s"
+    for small_s, small, large, per_large in ((1, "s", "m", 60), (60, "m", "h", 60)):
+        whole, part = divmod(round(seconds / small_s), per_large)
+        if whole < (60 if large == "m" else 48):
+            return f"{whole}{large} {part:02}{small}"
+    days, hours = divmod(round(seconds / 3600), 24)
+    return f"{days}d {hours:02}h"
+
+
+def format_usd(usd: float) -> str:
+    return f"${usd:.4f}" if 0 < usd < 0.1 else f"${usd:,.2f}"
+
+
+def headline(summary: Summary, record: RunRecord) -> dict[str, str]:
+    """The main figures, by caption."""
+    waits = (format_duration(seconds) for seconds in summary["wait_s"].values())
+    figures = {
+        "Jobs finished": f"{summary['finished_jobs']:,} of {len(record.jobs):,}",
+        "Makespan": format_duration(summary["makespan_s"]),
+        "Cost": format_usd(summary["cost_usd"]),
+        "Wait p50 / p95 / max": " / ".join(waits),
+        "Workers peak / final": f"{summary['peak_workers']:,} / {summary['final_workers']:,}",
+    }
+    if summary["restarts"]:
+        figures["Restarts"] = f"{summary['restarts']:,}"
+    if any(job.deadline_s is not None for job in record.jobs):
+        figures["Missed deadlines"] = f"{summary['missed_deadlines']:,}"
+    return figures
+
+
+def pool_rows(record: RunRecord) -> list[tuple[str, ...]]:
+    """Rows under POOL_HEADINGS."""
+    costs, launches = cost_by_pool(record), Counter(machine.pool for machine in record.machines)
+    return [
+        (
+            pool,
+            f"{launches[pool]:,}",
+            f"{seconds / 3600:,.2f}",
+            "none" if (price := record.usd_per_hour.get(pool)) is None else format_usd(price),
+            format_usd(costs[pool]),
+        )
+        for pool, seconds in node_seconds(record).items()
+    ]
+
+
+def run_notes(record: RunRecord) -> list[str]:
+    """What a reader must know to judge the figures."""
+    unpriced = ", ".join(unpriced_pools(record))
+    note = f"No price for {unpriced}: counted as costing nothing."
+    return [*record.notes, *([note] if unpriced else [])]

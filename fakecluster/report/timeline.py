@@ -1,0 +1,201 @@
+"""The picture of a run: machines, pending demand, a lane for each node and cost, on one axis."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import plotly.graph_objects as go
+from plotly.subplots import make_subplots
+
+from fakecluster.analysis.cost import billed_until_s, cost_over_time, machine_counts
+from fakecluster.record import events
+from fakecluster.record.run import MachineRecord, RunRecord
+from fakecluster.report.page import COLOURS, label
+
+MAX_OWN_LANES = 60  # with more nodes, a lane is used again once its node has gone
+MAX_MARKS = 20_000  # of each kind: browsers crawl beyond it
+_STATE_COLOURS = {"booting": "#f2c879", "busy": "#1f4e79", "idle": "#c5d0dc", "dead": "#d55e00"}
+_FAULT_COLOUR = "#d55e00"
+_MAX_FAULT_BANDS = 50
+_UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
+_NODES_ROW, _PENDING_ROW, _LANES_ROW, _COST_ROW = 1, 2, 3, 4
+
+
+def timeline_figure(record: RunRecord) -> Any:
+    return _Timeline(record).figure
+
+
+def node_states(machine: MachineRecord, record: RunRecord) -> Iterator[tuple[str, float, float]]:
+    """The state, start and end of each stretch of the machine's life."""
+    gone_s = billed_until_s(machine, record)
+    joined_s = gone_s if machine.joined_s is None else machine.joined_s
+    left_s = gone_s if machine.left_s is None else min(machine.left_s, gone_s)
+    ends = [("booting", joined_s)]
+    for start_s, end_s in machine.busy:
+        ends += [("idle", start_s), ("busy", end_s)]
+    start_s = machine.launched_s
+    for state, end_s in [*ends, ("idle", left_s), ("dead", gone_s)]:
+        if end_s > start_s:
+            yield state, start_s, end_s
+            start_s = end_s
+
+
+class _Timeline:
+    def __init__(self, record: RunRecord) -> None:
+        self._record = record
+        unit, self._unit_s = next((u for u in _UNITS if record.end_s >= 4 * u[1]), _UNITS[-1])
+        lanes = _lanes(record)
+        heights = [130, 90, min(max(18 * len(lanes), 60), 800), 90]
+        titles = ("Workers per pool", "Pending demand", "Nodes", "Cost so far (USD)")
+        gaps_px, margins = 3 * 44, {"t": 36, "b": 50, "l": 60, "r": 20}
+        self.figure = make_subplots(
+            rows=len(titles),
+            shared_xaxes=True,
+            row_heights=heights,
+            vertical_spacing=gaps_px / 3 / (sum(heights) + gaps_px),
+            subplot_titles=titles,
+        )
+        self.figure.update_annotations(x=0, xanchor="left", font_size=14)
+        self._draw_counts()
+        self._draw_lanes(lanes)
+        self._draw_line(cost_over_time(record), "cost", _COST_ROW, "#555555", shape="linear")
+        self._draw_marks((events.AUTOSCALER_SAID,), "autoscaler's reason", "diamond", "#555555")
+        faults = (events.FAULT_INJECTED, events.FAULT_HEALED)
+        self._draw_marks(faults, "fault", "x", _FAULT_COLOUR)
+        self._draw_fault_bands()
+        end = max(record.end_s, 1) / self._unit_s
+        self.figure.update_xaxes(range=[-0.01 * end, 1.01 * end])
+        self.figure.update_xaxes(title_text=f"{unit} of virtual time", row=_COST_ROW)
+        for row in (_NODES_ROW, _PENDING_ROW, _COST_ROW):
+            self.figure.update_yaxes(rangemode="tozero", row=row)
+        self.figure.update_layout(
+            height=sum(heights) + gaps_px + margins["t"] + margins["b"],
+            margin=margins,
+            barmode="overlay",
+            showlegend=True,
+        )
+
+    def _draw_counts(self) -> None:
+        by_pool = defaultdict(list)
+        for machine in self._record.machines:
+            if not machine.is_head:
+                by_pool[machine.pool].append(machine)
+        for (pool, machines), colour in zip(by_pool.items(), itertools.cycle(COLOURS)):
+            self._draw_line(machine_counts(machines), pool, _NODES_ROW, colour)
+        self._draw_line([(0, 0), *self._record.pending], "pending", _PENDING_ROW, "#7b4ea3")
+
+    def _draw_line(
+        self,
+        points: Sequence[tuple[float, float]],
+        name: str,
+        row: int,
+        colour: str,
+        shape: str = "hv",
+    ) -> None:
+        points = [*points, (self._record.end_s, points[-1][1])]
+        line = go.Scatter(
+            x=[time_s / self._unit_s for time_s, _ in points],
+            y=[value for _, value in points],
+            name=label(name),
+            mode="lines",
+            line={"shape": shape, "color": colour},
+            fill=None if row == _NODES_ROW else "tozeroy",
+            showlegend=row == _NODES_ROW,
+        )
+        self.figure.add_trace(line, row=row, col=1)
+
+    def _draw_lanes(self, lanes: list[list[MachineRecord]]) -> None:
+        stretches = defaultdict(list)
+        for lane, machines in enumerate(lanes):
+            for machine in machines:
+                for state, start_s, end_s in node_states(machine, self._record):
+                    stretches[state].append((start_s, end_s, lane, machine.name))
+        for state, colour in _STATE_COLOURS.items():
+            longest = heapq.nlargest(MAX_MARKS, stretches[state], key=lambda s: s[1] - s[0])
+            if longest:
+                bars = go.Bar(
+                    base=[start_s / self._unit_s for start_s, *_ in longest],
+                    x=[(end_s - start_s) / self._unit_s for start_s, end_s, *_ in longest],
+                    y=[lane for _, _, lane, _ in longest],
+                    hovertext=[label(name) for *_, name in longest],
+                    hoverinfo="text+name",
+                    name=state,
+                    orientation="h",
+                    width=0.75,
+                    marker={"color": colour, "line_width": 0},
+                )
+                self.figure.add_trace(bars, row=_LANES_ROW, col=1)
+        shared = len(self._record.machines) > MAX_OWN_LANES
+        names = [machines[0].pool if shared else machines[0].name for machines in lanes]
+        labelled = [n for n, name in enumerate(names) if not n or name != names[n - 1]]
+        self.figure.update_yaxes(
+            tickvals=labelled,
+            ticktext=[label(names[lane]) for lane in labelled],
+            range=[len(lanes) - 0.4, -0.6],
+            showgrid=False,
+            zeroline=False,
+            row=_LANES_ROW,
+        )
+
+    def _draw_marks(self, kinds: tuple[str, ...], name: str, symbol: str, colour: str) -> None:
+        marked = [event for event in self._record.events if event.kind in kinds][:MAX_MARKS]
+        if marked:
+            marks = go.Scatter(
+                x=[event.time_s / self._unit_s for event in marked],
+                y=[0] * len(marked),
+                hovertext=[label(event) for event in marked],
+                hoverinfo="text",
+                name=name,
+                mode="markers",
+                marker={"symbol": symbol, "color": colour, "size": 7 if len(marked) < 100 else 4},
+                cliponaxis=False,
+            )
+            self.figure.add_trace(marks, row=_NODES_ROW, col=1)
+
+    def _draw_fault_bands(self) -> None:
+        """Shade the time in which a healed fault was active; mark the start of any other."""
+        bands: list[list[float]] = []
+        unhealed: dict[str, list[list[float]]] = defaultdict(list)
+        for event in self._record.events:
+            if event.kind == events.FAULT_INJECTED:
+                bands.append([event.time_s, event.time_s])
+                unhealed[event.detail].append(bands[-1])
+            elif event.kind == events.FAULT_HEALED and unhealed[event.detail]:
+                unhealed[event.detail].pop(0)[1] = event.time_s
+        for start_s, end_s in bands[:_MAX_FAULT_BANDS]:
+            self.figure.add_shape(
+                type="rect",
+                x0=start_s / self._unit_s,
+                x1=end_s / self._unit_s,
+                y0=0,
+                y1=1,
+                xref=f"x{_COST_ROW}",
+                yref="paper",
+                fillcolor="rgba(213, 94, 0, 0.08)",
+                line={"color": _FAULT_COLOUR, "width": 1, "dash": "dot"},
+            )
+
+
+def _lanes(record: RunRecord) -> list[list[MachineRecord]]:
+    """The machines of each lane: the head first, and then pool by pool in order of launch."""
+    ordered = sorted(record.machines, key=lambda m: (not m.is_head, m.pool, m.launched_s))
+    if len(ordered) <= MAX_OWN_LANES:
+        return [[machine] for machine in ordered]
+    lanes: list[list[MachineRecord]] = []
+    for _, machines in itertools.groupby(ordered, key=lambda machine: machine.pool):
+        free: list[int] = []
+        taken_until: list[tuple[float, int]] = []
+        for machine in machines:
+            while taken_until and taken_until[0][0] < machine.launched_s:
+                heapq.heappush(free, heapq.heappop(taken_until)[1])
+            if not free:
+                free.append(len(lanes))
+                lanes.append([])
+            lane = heapq.heappop(free)
+            lanes[lane].append(machine)
+            heapq.heappush(taken_until, (billed_until_s(machine, record), lane))
+    return lanes
