@@ -36,6 +36,7 @@ class Pool:
     boot_s: float = 0
     idle_timeout_s: float | None = None  # only v2 reads a pool's own timeout
     usd_per_hour: float | None = None
+    initial_workers: int | None = None  # KubeRay's replicas, in nodes; None: min_workers
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name:
@@ -50,6 +51,8 @@ class Pool:
         amounts |= {name: amount for name, amount in optional.items() if amount is not None}
         problems = _amount_problems(amounts)
         counts = {"min_workers": self.min_workers, "max_workers": self.max_workers}
+        if self.initial_workers is not None:
+            counts["initial_workers"] = self.initial_workers
         if bad_counts := _count_problems(counts):
             problems += bad_counts
         elif self.min_workers > self.max_workers:
@@ -67,6 +70,11 @@ class Pool:
             except ValueError as error:
                 problems.append(f"memory {error}")
         return problems
+
+    @property
+    def fixed_workers(self) -> int:
+        """How many nodes the pool has when there is no autoscaler."""
+        return self.min_workers if self.initial_workers is None else self.initial_workers
 
     @property
     def ray_resources(self) -> dict[str, float]:
@@ -96,7 +104,7 @@ class ClusterSpec:
     pools: tuple[Pool, ...] = ()
     # A launcher file may use one node type for the head and for workers: then `pools` has it too.
     head: Pool = field(default_factory=lambda: Pool(HEAD_POOL, cpus=0, max_workers=0))
-    # None: nothing scales, and each pool keeps its min_workers.
+    # None: nothing scales, and each pool keeps its fixed_workers.
     autoscaler: str | None = "v2"
     max_workers: int | None = None  # None: no limit beyond the pools' own
     idle_timeout_s: float = 300
