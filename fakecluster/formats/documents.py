@@ -31,6 +31,10 @@ __all__ = ["Checker", "Value", "parse_document", "parse_documents", "resolve_sca
 MAX_DEPTH = 100
 MAX_VALUES = 5_000_000  # with every alias written out
 
+_TOO_DEEP = (
+    f"the nesting passes the limit of {MAX_DEPTH} levels.",
+    "Check that it is the right file, or flatten it.",
+)
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _WORDS: dict[str, bool | None] = {
     spelling: meaning
@@ -40,7 +44,7 @@ _WORDS: dict[str, bool | None] = {
 }
 _NUMBER = re.compile(
     r"[-+]?(?:(?P<decimal>0|[1-9][0-9_]*)|(?P<octal>0[0-7]+)|(?P<hex>0x[0-9a-fA-F]+)"
-    r"|(?P<float>(?:[0-9][0-9_]*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?))"
+    r"|(?P<float>(?=.*[.eE])(?:[0-9][0-9_]*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?))"
 )
 _BASES = {"decimal": 10, "octal": 8, "hex": 16}
 _CORE_TAG = "tag:yaml.org,2002:"
@@ -222,8 +226,7 @@ class _Builder:
 
     def _limit_depth(self, value: Value, height: int) -> None:
         if len(self._open) + height > MAX_DEPTH:
-            cause = f"the nesting passes the limit of {MAX_DEPTH} levels."
-            self._stop(value.problem(cause, "Check that it is the right file, or flatten it."))
+            self._stop(value.problem(*_TOO_DEEP))
 
     def _stop(self, problem: Problem) -> NoReturn:
         raise InputError(*self.check.problems, problem)
@@ -259,6 +262,8 @@ def _join_surrogates(match: re.Match[str]) -> str:
 def _syntax_problem(source: Source, error: yaml.MarkedYAMLError) -> Problem:
     mark = error.problem_mark or error.context_mark
     line, column = (mark.line + 1, mark.column + 1) if mark else (1, 1)
+    if "nesting depth" in str(error.problem):  # libyaml reads ahead, and may get there first
+        return Problem(source.name, *_TOO_DEEP, line, column)
     cause = f"this is not valid YAML or JSON: {error.problem}"
     if error.context and error.context_mark:
         cause += f" ({error.context} from line {error.context_mark.line + 1})"

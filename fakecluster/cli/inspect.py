@@ -1,0 +1,38 @@
+"""`fakecluster inspect`."""
+
+from __future__ import annotations
+
+import json
+
+import click
+
+from fakecluster.analysis.sizing import CLOUDS
+from fakecluster.cli.options import ClusterOptions, file_options, load_cluster, print_warning
+
+
+@click.command("inspect")
+@click.argument("file")
+@file_options
+@click.option(
+    "--cloud",
+    type=click.Choice(CLOUDS),
+    help="Whose concurrency groups to use.  [default: gce for GCP machines, else aws]",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+def command(file: str, options: ClusterOptions, cloud: str | None, as_json: bool) -> None:
+    """Show a cluster file's pools and size.
+
+    FILE is a KubeRay manifest, values for the ray-cluster Helm chart, a launcher file or an
+    Anyscale compute config, in YAML or JSON; - is standard input. The size is that of the
+    machines: the head plus each pool at its maximum.
+    """
+    from fakecluster.report import cluster_file as report
+
+    cluster = load_cluster(file, options)
+    sizing = cluster.sizing(cloud)
+    for warning in report.sizing_warnings(cluster, sizing):
+        print_warning(warning)
+    if as_json:
+        click.echo(json.dumps(report.as_json(cluster, sizing), indent=2))
+    else:
+        click.echo(report.as_text(cluster, sizing))

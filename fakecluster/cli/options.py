@@ -1,0 +1,158 @@
+"""Options for every command that takes a cluster file.
+
+@click.command()
+@click.argument("file")
+@run_options
+def command(file: str, options: ClusterOptions) -> None:
+    spec = load_cluster(file, options).spec
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fakecluster.errors import InputError, Problem, UnknownName
+from fakecluster.formats.values import printable
+from fakecluster.spec.pools import AUTOSCALERS
+from fakecluster.spec.units import parse_duration_s
+
+if TYPE_CHECKING:
+    from fakecluster.formats.clusters import ClusterFile
+    from fakecluster.formats.source import Source
+
+Command = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class ClusterOptions:
+    """What the options said. `boot_s` is by pool, with None for all pools."""
+
+    variables: Mapping[str, str] = field(default_factory=dict)
+    overrides: Mapping[str, str] = field(default_factory=dict)
+    cluster: str | None = None
+    autoscaler: str | None = None
+    boot_s: Mapping[str | None, float] = field(default_factory=dict)
+    seed: int = 0
+
+
+def _pairs(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    pairs = {}
+    for text in given:
+        name, equals, value = text.partition("=")
+        if not (name.strip() and equals):
+            raise click.BadParameter(f"write {option.metavar}, not {text!r}.")
+        pairs[name.strip()] = value
+    return pairs
+
+
+def _boot_times(
+    _: click.Context, option: click.Parameter, given: tuple[str, ...]
+) -> dict[str | None, float]:
+    try:
+        parts = (text.rpartition("=") for text in given)
+        return {pool or None: parse_duration_s(duration) for pool, _, duration in parts}
+    except ValueError as error:
+        raise click.BadParameter(f"{error}.") from None
+
+
+_FILE_OPTIONS = [
+    click.option(
+        "--var",
+        "variables",
+        multiple=True,
+        metavar="NAME=VALUE",
+        callback=_pairs,
+        help="Fill a placeholder, such as $NAME or {{ NAME }}. Repeatable.",
+    ),
+    click.option(
+        "--set",
+        "overrides",
+        multiple=True,
+        metavar="KEY=VALUE",
+        callback=_pairs,
+        help="Override max_workers, idle_timeout_minutes, upscaling_speed, POOL.min_workers, "
+        "POOL.max_workers, or one of the file's own keys by its dotted path. Repeatable.",
+    ),
+    click.option("--cluster", metavar="NAME", help="Which cluster, if the file has several."),
+]
+_RUN_OPTIONS = [
+    click.option(
+        "--autoscaler",
+        type=click.Choice(AUTOSCALERS),
+        help="Run this autoscaler, even if the file has autoscaling off.  [default: the file's]",
+    ),
+    click.option(
+        "--boot",
+        "boot_s",
+        multiple=True,
+        metavar="[POOL=]TIME",
+        callback=_boot_times,
+        help="How long nodes take to start, such as 90s or gpu=8m. Repeatable.  [default: 60s]",
+    ),
+    click.option(
+        "--seed",
+        type=click.IntRange(min=0),
+        metavar="N",
+        default=0,
+        help="The same seed gives the same run.  [default: 0]",
+    ),
+]
+
+
+def file_options(command: Command) -> Command:
+    """Add --var, --set and --cluster, which reach the command as `options`."""
+    return _bundled(command, _FILE_OPTIONS, ("variables", "overrides", "cluster"))
+
+
+def run_options(command: Command) -> Command:
+    """Add the file options and --autoscaler, --boot and --seed, likewise."""
+    names = tuple(each.name for each in dataclasses.fields(ClusterOptions))
+    return _bundled(command, _FILE_OPTIONS + _RUN_OPTIONS, names)
+
+
+def _bundled(
+    command: Command, decorators: list[Callable[[Command], Command]], names: tuple[str, ...]
+) -> Command:
+    @functools.wraps(command)
+    def with_options(*args: Any, **kwargs: Any) -> Any:
+        options = ClusterOptions(**{name: kwargs.pop(name) for name in names})
+        return command(*args, options=options, **kwargs)
+
+    decorated: Command = with_options
+    for decorator in reversed(decorators):
+        decorated = decorator(decorated)
+    return decorated
+
+
+def load_cluster(
+    path: str | Source, options: ClusterOptions, *, quiet: bool = False
+) -> ClusterFile:
+    """Read a cluster file as the options say, and print its notes and warnings to stderr."""
+    from fakecluster.formats.clusters import read_cluster
+
+    file = read_cluster(path, options.variables, options.overrides, cluster=options.cluster)
+    if options.autoscaler:
+        file = file.with_autoscaler(options.autoscaler)
+    # A pool's own time wins, in whatever order they were given.
+    for pool in sorted(options.boot_s, key=lambda pool: pool is not None):
+        try:
+            file = file.with_boot(options.boot_s[pool], pool)
+        except UnknownName as error:
+            raise InputError(Problem("--boot", printable(str(error), 1000))) from None
+    if not quiet:
+        for note in file.notes:
+            click.echo(f"note: {file.name}: {note}", err=True)
+        for warning in file.warnings:
+            print_warning(warning)
+    return file
+
+
+def print_warning(problem: Problem) -> None:
+    """Print to stderr something that does not stop the command."""
+    click.echo(f"warning: {problem}", err=True)

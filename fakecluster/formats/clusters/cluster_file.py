@@ -1,0 +1,90 @@
+"""A cluster as read from a file: the spec, and what the spec does not keep."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fakecluster.analysis.sizing import MachineCount, Sizing, size_cluster
+from fakecluster.errors import Problem
+from fakecluster.formats.clusters.instance_types import Machine
+from fakecluster.formats.clusters.trees import is_given
+from fakecluster.formats.values import Value, printable
+from fakecluster.spec.pools import ClusterSpec
+
+DEFAULT_BOOT_S = 60
+
+
+@dataclass(frozen=True)
+class NodeDetails:
+    """One kind of node. `machine` is None when its size is not known."""
+
+    resources: Mapping[str, float]  # without zeros, CPU aside, and without CPU if none is declared
+    machine: Machine | None
+    instance_type: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterFile:
+    """What `read_cluster` returns."""
+
+    name: str  # of the file, as messages call it
+    format: str  # kuberay, helm, launcher, anyscale or anyscale-legacy
+    spec: ClusterSpec
+    cloud: str  # whose concurrency groups apply: aws or gce
+    nodes: Mapping[str, NodeDetails]  # by pool, the head's included
+    # Where each setting stands: max_workers, idle_timeout_minutes, upscaling_speed, autoscaler,
+    # POOL (the pool itself), POOL.min_workers and POOL.max_workers.
+    places: Mapping[str, Value]
+    assumptions: tuple[str, ...] = ()
+    warnings: tuple[Problem, ...] = ()
+    other_clusters: tuple[str, ...] = ()  # in the same file; read one with `cluster=NAME`
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a user should know about how the file was read."""
+        if self.spec.autoscaler is not None or not self.spec.pools:
+            return self.assumptions
+        counts = ", ".join(f"{printable(p.name)}: {p.fixed_workers}" for p in self.spec.pools)
+        fixed = f"autoscaling is off, so the cluster stays at its replicas ({counts})."
+        return (fixed, *self.assumptions)
+
+    def problem(self, setting: str, cause: str, remedy: str = "") -> Problem:
+        """A problem at one of `places`, or at the file if it has no such setting."""
+        place = self.places.get(setting)
+        return Problem(self.name, cause, remedy) if place is None else place.problem(cause, remedy)
+
+    def is_default(self, setting: str) -> bool:
+        """Whether neither the file nor an override gives this one of `places`."""
+        return setting not in self.places or not is_given(self.places[setting])
+
+    def sizing(self, cloud: str | None = None) -> Sizing:
+        """The head plus every pool at its maximum, by machine size."""
+        counts = [(self.spec.head.name, 1), *((p.name, p.max_workers) for p in self.spec.pools)]
+        return size_cluster(
+            (
+                MachineCount(name, count, machine.cpus, machine.gpus)
+                if (machine := self.nodes[name].machine)
+                else MachineCount(name, count, None)
+                for name, count in counts
+            ),
+            cloud or self.cloud,
+        )
+
+    def with_autoscaler(self, version: str) -> ClusterFile:
+        """A copy that this autoscaler runs, even if the file has autoscaling off."""
+        kuberay = copy.deepcopy(self.spec.kuberay)
+        if kuberay is not None:
+            kuberay["spec"]["enableInTreeAutoscaling"] = True
+            kuberay["spec"]["autoscalerOptions"]["version"] = version
+        spec = dataclasses.replace(self.spec, autoscaler=version, kuberay=kuberay)
+        return dataclasses.replace(self, spec=spec)
+
+    def with_boot(self, boot_s: float, pool: str | None = None) -> ClusterFile:
+        """A copy in which one pool's nodes, or every pool's, take this long to start."""
+        spec = self.spec
+        for name in [each.name for each in spec.pools] if pool is None else [pool]:
+            spec = spec.with_pool(name, boot_s=boot_s)
+        return dataclasses.replace(self, spec=spec)

@@ -1,0 +1,102 @@
+"""Values for KubeRay's `ray-cluster` chart, read as the chart would render them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fakecluster.formats.clusters.detect import Found
+from fakecluster.formats.clusters.kuberay import read_ray_cluster
+from fakecluster.formats.clusters.kuberay_groups import HEAD_GROUP, Group
+from fakecluster.formats.clusters.reading import Reading
+from fakecluster.formats.clusters.trees import fill_defaults, first_present, nothing_at, put
+from fakecluster.formats.values import Value
+from fakecluster.spec.pools import ClusterSpec
+
+_GROUP_KEYS = "resources rayStartParams nodeSelector"
+_WORKER_KEYS = "disabled groupName replicas minReplicas maxReplicas numOfHosts"
+_POD_KEYS = "resourceClaims containerEnv containerName initArgs labels image"
+_RETIRED_KEYS = {"miniReplicas": "minReplicas", "maxiReplicas": "maxReplicas"}
+
+
+def _pod(memory: str) -> dict[str, Any]:
+    return {"resources": {part: {"cpu": "1", "memory": memory} for part in ("limits", "requests")}}
+
+
+# Those of the chart that comes with Ray 2.52.
+_CHART_DEFAULTS = {
+    "image": {"repository": "rayproject/ray", "tag": "2.52.0"},
+    "head": _pod("5Gi"),
+    "worker": {"groupName": "workergroup", "replicas": 1, "minReplicas": 1, "maxReplicas": 5}
+    | _pod("1Gi"),
+    "additionalWorkerGroups": {
+        "smallGroup": {"disabled": True, "replicas": 0, "minReplicas": 0, "maxReplicas": 5}
+        | _pod("1Gi")
+    },
+}
+
+
+def add_defaults(values: Value) -> None:
+    fill_defaults(values, _CHART_DEFAULTS, deep=True)
+
+
+def read_values(reading: Reading, found: Found) -> ClusterSpec | None:
+    values = reading.section(found.body, "head worker additionalWorkerGroups", "workers")
+    head = reading.section(
+        values["head"],
+        f"{_GROUP_KEYS} enableInTreeAutoscaling autoscalerOptions rayVersion",
+        _POD_KEYS,
+    )
+    named = sorted(reading.entries(values["additionalWorkerGroups"]).items())
+    named.append((reading.text(values["worker"]["groupName"], ""), values["worker"]))
+    workers = [
+        _worker_group(reading, name, group)
+        for name, group in named
+        if not group.absent and not reading.flag(group["disabled"], False)
+    ]
+    image = first_present(head["image"], values["image"])
+    return read_ray_cluster(
+        reading,
+        found,
+        options_holder=head,
+        head=_group(HEAD_GROUP, head),
+        workers=workers,
+        head_env=[values["common"]["containerEnv"], head["containerEnv"]],
+        head_image=f"{image['repository'].raw}:{reading.text(image['tag'], '')}",
+    )
+
+
+def _worker_group(reading: Reading, name: str, group: Value) -> Group:
+    reading.section(group, f"{_GROUP_KEYS} {_WORKER_KEYS}", " ".join([_POD_KEYS, *_RETIRED_KEYS]))
+    for retired, current in _RETIRED_KEYS.items():
+        if retired in group:
+            cause = f"the chart no longer reads {retired}."
+            reading.warn(group[retired].key_problem(cause, f'Did you mean "{current}"?'))
+    if (maximum := group["maxReplicas"]).data == 0:
+        cause = "the chart takes a maxReplicas of 0 for unset, so this group has no maximum."
+        reading.warn(maximum.problem(cause, "To have no workers, set disabled: true."))
+        del group.data["maxReplicas"]
+        reading.used.add(maximum)
+    if isinstance(group.data, dict):
+        group.data.pop("priority", None)  # here it is the pod's, not the autoscaler's
+    return _group(name, group)
+
+
+def _group(name: str, group: Value) -> Group:
+    start_params = group["rayStartParams"]
+    if isinstance(old_params := group["initArgs"].data, dict):  # the chart's earlier name for them
+        if start_params.absent:
+            start_params = group["initArgs"]
+        elif isinstance(start_params.data, dict):
+            for key, value in old_params.items():
+                put(start_params, key, value)
+    # The chart's labels and resources are the pod's and the container's, never Ray's.
+    nothing = nothing_at(group)
+    return Group(
+        name=name,
+        spec=group,
+        start_params=start_params,
+        container_resources=group["resources"],
+        node_selector=group["nodeSelector"],
+        ray_resources=nothing,
+        ray_labels=nothing,
+    )

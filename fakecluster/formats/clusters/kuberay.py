@@ -1,0 +1,195 @@
+"""KubeRay manifests: RayCluster, RayJob, RayService and RayCronJob."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from fakecluster.formats.clusters.detect import Found
+from fakecluster.formats.clusters.kuberay_groups import HEAD_GROUP, Group, read_group
+from fakecluster.formats.clusters.reading import (
+    Reading,
+    environment_settings,
+    version_from_environment,
+)
+from fakecluster.formats.clusters.trees import nothing_at
+from fakecluster.formats.values import Value
+from fakecluster.spec.pools import AUTOSCALERS, ClusterSpec
+
+_IDLE_TIMEOUT_S = 60
+_SPEED_BY_MODE = {"Default": 1000, "Aggressive": 1000, "Conservative": 1}
+_FIRST_RAY_WITH_V2_BY_DEFAULT = (2, 48)  # ray-project/ray#54518
+_KUBERNETES_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
+
+
+def read_manifest(reading: Reading, found: Found) -> ClusterSpec | None:
+    spec = found.body
+    if spec.absent:
+        _refuse_without_spec(reading, found)
+        return None
+    reading.section(
+        spec,
+        "headGroupSpec workerGroupSpecs enableInTreeAutoscaling autoscalerOptions rayVersion",
+        "suspend managedBy headServiceAnnotations gcsFaultToleranceOptions authOptions "
+        "upgradeStrategy",
+    )
+    head = spec["headGroupSpec"]
+    if head.absent:
+        if not reading.problems:
+            reading.required(head, "Add it. If this file is a patch, give the patched manifest.")
+        return None
+    reading.section(
+        head,
+        "template rayStartParams resources labels",
+        "serviceType headService enableIngress replicas groupName",
+    )
+    workers = []
+    for worker in reading.items(spec["workerGroupSpecs"]):
+        reading.section(
+            worker,
+            "groupName replicas minReplicas maxReplicas numOfHosts idleTimeoutSeconds priority "
+            "suspend template rayStartParams resources labels",
+            "scaleStrategy",
+            closed=True,
+        )
+        if isinstance(worker.data, dict):
+            workers.append(_group(reading, reading.text(worker["groupName"], ""), worker))
+    head_container = _ray_container(head)
+    return read_ray_cluster(
+        reading,
+        found,
+        options_holder=spec,
+        head=_group(reading, HEAD_GROUP, head),
+        workers=workers,
+        head_env=[head_container["env"]],
+        head_image=head_container["image"].raw,
+    )
+
+
+def read_ray_cluster(
+    reading: Reading,
+    found: Found,
+    *,
+    options_holder: Value,
+    head: Group,
+    workers: list[Group],
+    head_env: list[Value],
+    head_image: str,
+) -> ClusterSpec | None:
+    """The cluster that these groups make up, whether a manifest or the chart gave them."""
+    head_pool, head_spec = read_group(reading, head, is_head=True)
+    groups = [read_group(reading, group, is_head=False) for group in workers]
+
+    options = reading.section(
+        options_holder["autoscalerOptions"],
+        "idleTimeoutSeconds upscalingMode version env",
+        "resources image imagePullPolicy securityContext envFrom volumeMounts command args",
+        closed=True,
+    )
+    mode = reading.choice(options["upscalingMode"], _SPEED_BY_MODE) or "Default"
+    idle_timeout_s = reading.count(options["idleTimeoutSeconds"], _IDLE_TIMEOUT_S)
+    # The CRD has none of the common keys, so only an override can give one.
+    settings = reading.cluster_settings(
+        nothing_at(found.body), idle_timeout_s, _SPEED_BY_MODE[mode]
+    )
+    own_keys = {"idle_timeout_minutes": "idleTimeoutSeconds", "upscaling_speed": "upscalingMode"}
+    for name, key in own_keys.items():
+        reading.setting(name, options[key])
+    settings |= environment_settings(_environment(reading, [options["env"]]))
+
+    switch = reading.places["autoscaler"] = options_holder["enableInTreeAutoscaling"]
+    is_scaling = reading.flag(switch, False)
+    version = (
+        reading.choice(options["version"], AUTOSCALERS)
+        or version_from_environment(_environment(reading, head_env))
+        or _default_version(head_image, reading.text(options_holder["rayVersion"], ""))
+    )
+    if reading.problems:
+        return None
+    idle_s = settings["idle_timeout_s"]
+    is_conservative = settings["upscaling_speed"] <= _SPEED_BY_MODE["Conservative"]
+    metadata = found.owner["metadata"]
+    ray_cluster: dict[str, Any] = {
+        "apiVersion": "ray.io/v1",
+        "kind": "RayCluster",
+        "metadata": {
+            "name": _kubernetes_name(metadata["name"], "raycluster"),
+            "namespace": _kubernetes_name(metadata["namespace"], "default"),
+        },
+        "spec": {
+            "enableInTreeAutoscaling": is_scaling,
+            "autoscalerOptions": {
+                "version": version,
+                "idleTimeoutSeconds": int(idle_s) if idle_s % 1 == 0 else idle_s,
+                "upscalingMode": "Conservative" if is_conservative else "Default",
+            },
+            "headGroupSpec": head_spec,
+            "workerGroupSpecs": [group_spec for _, group_spec in groups],
+        },
+    }
+    return ClusterSpec(
+        head=head_pool,
+        pools=tuple(pool for pool, _ in groups),
+        autoscaler=version if is_scaling else None,
+        kuberay=ray_cluster,
+        **settings,
+    )
+
+
+def _refuse_without_spec(reading: Reading, found: Found) -> None:
+    selector = found.owner["spec"]["clusterSelector"]
+    if not selector.absent:
+        cause = (
+            "this job only selects an existing cluster (clusterSelector) and describes no nodes."
+        )
+        reading.add(selector.key_problem(cause, "Give that RayCluster's manifest."))
+        return
+    if found.body.parent is not None:
+        reading.section(found.body.parent, str(found.body.key))
+    if not reading.problems:
+        reading.required(found.body, "Add the cluster's headGroupSpec and workerGroupSpecs there.")
+
+
+def _ray_container(group: Value) -> Value:
+    containers = group["template"]["spec"]["containers"]
+    return next(iter(containers), containers)
+
+
+def _group(reading: Reading, name: str, group: Value) -> Group:
+    pod = reading.section(group["template"], "spec", "metadata")["spec"]
+    reading.section(pod, "containers nodeSelector", "initContainers ephemeralContainers")
+    reading.items(pod["containers"])
+    container = reading.section(_ray_container(group), "resources", "resizePolicy resourceClaims")
+    return Group(
+        name=name,
+        spec=group,
+        start_params=group["rayStartParams"],
+        container_resources=container["resources"],
+        node_selector=pod["nodeSelector"],
+        ray_resources=group["resources"],
+        ray_labels=group["labels"],
+    )
+
+
+def _environment(reading: Reading, lists: list[Value]) -> dict[str, str]:
+    """The variables that steer the autoscaler."""
+    return {
+        entry["name"].raw: reading.text(entry["value"], "")
+        for entries in lists
+        for entry in entries
+        if entry["name"].raw.startswith(("AUTOSCALER_", "RAY_enable_autoscaler_v2"))
+    }
+
+
+def _default_version(image: str, ray_version: str) -> str:
+    """The Ray in the head's image decides; only the tag of a Ray image tells which it is."""
+    match = re.search(r"(?:^|/)ray(?:-ml|-llm)?:([12])\.(\d{1,3})\.", image[-200:]) or re.match(
+        r"([12])\.(\d{1,3})\b", ray_version
+    )
+    is_older = match and (int(match[1]), int(match[2])) < _FIRST_RAY_WITH_V2_BY_DEFAULT
+    return "v1" if is_older else "v2"
+
+
+def _kubernetes_name(value: Value, default: str) -> str:
+    """Names end up in API paths, where an unfilled placeholder would not do."""
+    return value.raw if _KUBERNETES_NAME.fullmatch(value.raw) else default

@@ -1,0 +1,163 @@
+"""From a path to a ClusterFile: parse, detect the format, apply overrides, read."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+
+from fakecluster.errors import InputError, Problem, nearest
+from fakecluster.formats.clusters import anyscale, helm, kuberay, launcher
+from fakecluster.formats.clusters.cluster_file import ClusterFile
+from fakecluster.formats.clusters.detect import Found, find_clusters
+from fakecluster.formats.clusters.overrides import (
+    CLUSTER_SETTINGS,
+    POOL_SETTINGS,
+    is_common_setting,
+    override_value,
+    set_path,
+)
+from fakecluster.formats.clusters.placeholders import Template
+from fakecluster.formats.clusters.reading import Reading
+from fakecluster.formats.source import Source, read_source
+from fakecluster.formats.values import Value, printable, quoted
+from fakecluster.spec.pools import ClusterSpec
+
+MAX_BYTES = 4 * 2**20
+MAX_VALUES = 200_000
+
+_READERS: dict[str, Callable[[Reading, Found], ClusterSpec | None]] = {
+    "kuberay": kuberay.read_manifest,
+    "helm": helm.read_values,
+    "launcher": launcher.read_launcher,
+    "anyscale": anyscale.read_compute_config,
+    "anyscale-legacy": anyscale.read_compute_config,
+}
+_DEFAULTS = {"helm": helm.add_defaults, "launcher": launcher.add_defaults}
+
+
+def read_cluster(
+    path: str | os.PathLike[str] | Source,
+    variables: Mapping[str, object] | None = None,
+    overrides: Mapping[str, object] | None = None,
+    *,
+    cluster: str | None = None,
+) -> ClusterFile:
+    """Read a cluster file of any format, or raise an InputError with all its problems.
+
+    `variables` fill placeholders, `overrides` replace settings, and `cluster` names one of
+    several clusters in the file. To read standard input more than once, pass `cluster_source("-")`.
+    """
+    source = path if isinstance(path, Source) else cluster_source(path)
+    template = Template(source, {name: str(value) for name, value in (variables or {}).items()})
+    clusters = _by_name(find_clusters(source.name, template.documents(MAX_VALUES)))
+    chosen = _choose(source, clusters, cluster)
+    found = clusters.pop(chosen)
+
+    values = {key: override_value(key, given) for key, given in (overrides or {}).items()}
+    reading = Reading({key: value for key, value in values.items() if is_common_setting(key)})
+    if clusters and cluster is None:
+        cause = f"the file has {len(clusters) + 1} clusters; this is the first, {quoted(chosen)}."
+        remedy = f"Choose another with --cluster: {printable(', '.join(clusters), 300)}."
+        reading.warn(found.owner.problem(cause, remedy))
+    if found.format in _DEFAULTS:
+        _DEFAULTS[found.format](found.body)
+    new_keys = _set_paths(reading, found.body, values)
+    spec = _READERS[found.format](reading, found)
+    if spec is not None:
+        _check_overrides(reading, values, new_keys)
+    reading.finish()
+    assert spec is not None, "a reader gives up only after noting a problem"
+    _remark_on_variables(reading, template)
+    return ClusterFile(
+        name=source.name,
+        format=found.format,
+        spec=spec,
+        cloud=reading.cloud,
+        nodes=reading.nodes,
+        places=reading.places,
+        assumptions=tuple(dict.fromkeys(reading.notes)),
+        warnings=tuple(reading.warnings),
+        other_clusters=tuple(clusters),
+    )
+
+
+def cluster_source(path: str | os.PathLike[str]) -> Source:
+    """A cluster file's text, within the size limit for such files."""
+    return read_source(path, MAX_BYTES)
+
+
+def _by_name(clusters: list[Found]) -> dict[str, Found]:
+    named: dict[str, Found] = {}
+    for number, found in enumerate(clusters, start=1):
+        named[f"{found.name}#{number}" if found.name in named else found.name] = found
+    return named
+
+
+def _choose(source: Source, clusters: Mapping[str, Found], name: str | None) -> str:
+    if name is None or name in clusters:
+        return next(iter(clusters)) if name is None else name
+    remedy = f"It has: {printable(', '.join(clusters), 300)}."
+    raise InputError(Problem(source.name, f"no cluster is named {quoted(name)}.", remedy))
+
+
+def _set_paths(reading: Reading, body: Value, values: Mapping[str, Value]) -> set[str]:
+    """Apply the overrides of the file's own keys, and return the keys that it did not have."""
+    new_keys = set()
+    for key, value in values.items():
+        try:
+            if key not in reading.settings and not set_path(body, key, value):
+                new_keys.add(key)
+        except InputError as error:
+            reading.add(error.problems[0])
+    return new_keys
+
+
+def _check_overrides(reading: Reading, values: Mapping[str, Value], new_keys: set[str]) -> None:
+    """An override that nothing read would leave the user testing the wrong cluster."""
+    settings = [
+        *CLUSTER_SETTINGS,
+        *(name for name in reading.places if name.rpartition(".")[2] in POOL_SETTINGS),
+    ]
+    reported = {problem.source for problem in reading.problems}
+    for key, value in values.items():
+        is_read = key in reading.places or not reading.used.isdisjoint(_within(value))
+        if is_read or value.source in reported:
+            continue
+        reading.warnings = [each for each in reading.warnings if each.source != value.source]
+        if key in new_keys or key in reading.settings:
+            guess = nearest(key[:200], [*settings, *_neighbours(key, value)])
+            remedy = f"Give one of the file's own keys, or: {printable(', '.join(settings), 300)}."
+            hint = f"Did you mean {quoted(guess)}?" if guess else remedy
+            reading.add(value.problem("there is no such setting.", hint))
+        elif isinstance(value.data, str | int | float):
+            reading.warn(value.problem("this key has no effect on the simulation."))
+
+
+def _within(value: Value) -> Iterator[Value]:
+    yield value
+    for child in value:
+        yield from _within(child)
+
+
+def _neighbours(key: str, value: Value) -> list[str]:
+    """The key as it would be with its first new step replaced by each that the file has there."""
+    first_new = value
+    while first_new.parent is not None and first_new.parent.source == value.source:
+        first_new = first_new.parent
+    siblings = first_new.parent or ()
+    before, _, after = key.rpartition(str(first_new.key))
+    return [f"{before}{each.key}{after}" for each in siblings if each.source != value.source]
+
+
+def _remark_on_variables(reading: Reading, template: Template) -> None:
+    for value, placeholder in template.defaults_taken.items():
+        if value in reading.used:
+            name, default = printable(placeholder.name), printable(str(placeholder.default))
+            note = f"{name} takes its default, {default}. Change it with --var {name}=VALUE."
+            reading.notes.append(note)
+    for name in template.variables:
+        if name not in template.names:
+            guess = nearest(name[:100], sorted(template.names)[:1000])
+            cause = f"{template.source.name} has no such placeholder."
+            remedy = f"Did you mean {quoted(guess)}?" if guess else ""
+            reading.warn(Problem(f"--var {printable(name)}", cause, remedy))

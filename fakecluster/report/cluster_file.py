@@ -1,0 +1,119 @@
+"""A cluster file's pools and size, as a table and as JSON."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from fakecluster.analysis.sizing import Sizing
+from fakecluster.errors import Problem
+from fakecluster.formats.clusters import ClusterFile
+from fakecluster.formats.values import printable, quoted
+from fakecluster.spec.pools import UNBOUNDED, Pool
+
+_OWN_COLUMNS = ("CPU", "GPU", "memory")
+_NO_WRAPPING = 10_000  # columns; a pipe or a CI log must get whole names
+
+
+def as_json(file: ClusterFile, sizing: Sizing) -> dict[str, Any]:
+    return {
+        "format": file.format,
+        "head": {"resources": file.nodes[file.spec.head.name].resources},
+        "pools": {
+            pool.name: {
+                "resources": file.nodes[pool.name].resources,
+                "min": pool.min_workers,
+                "max": pool.max_workers,
+            }
+            for pool in file.spec.pools
+        },
+        "totals": {"cpus": sizing.cpus, "gpus": sizing.gpus},
+        "concurrency_group": {"name": sizing.group.name, "limit": sizing.group.limit},
+    }
+
+
+def as_text(file: ClusterFile, sizing: Sizing) -> str:
+    spec = file.spec
+    facts = [file.format, "autoscaling off"]
+    if spec.autoscaler is not None:
+        facts[1:] = [f"autoscaler {spec.autoscaler}", f"idle timeout {spec.idle_timeout_s:g}s"]
+        if spec.max_workers is not None:
+            facts.append(f"max_workers {spec.max_workers}")
+    totals = "unknown"
+    if sizing.cpus is not None and sizing.gpus is not None:
+        totals = f"{_amount(sizing.cpus)} CPU, {_amount(sizing.gpus)} GPU"
+    return "\n".join(
+        [
+            f"{printable(file.name, 500)}: {', '.join(facts)}",
+            "",
+            *_table_lines(file),
+            "",
+            f"Machines at most:   {totals}",
+            f"Concurrency group:  {sizing.group.name} (limit {sizing.group.limit})",
+        ]
+    )
+
+
+def sizing_warnings(file: ClusterFile, sizing: Sizing) -> list[Problem]:
+    """Why there are no totals."""
+    outcome = "so there are no totals and the concurrency group is the fallback."
+    warnings = [
+        file.problem(
+            f"{pool}.max_workers",
+            f"pool {quoted(pool)} is unbounded, {outcome}",
+            f"Give it a maximum, or try one with --set {printable(pool)}.max_workers=N.",
+        )
+        for pool in sizing.unbounded
+    ]
+    for pool in sizing.unknown:
+        instance_type = file.nodes[pool].instance_type
+        reason = f"instance type {quoted(instance_type)}" if instance_type else "no CPU count"
+        cause = f"the machine size of pool {quoted(pool)} is unknown ({reason}), {outcome}"
+        warnings.append(file.problem(pool, cause))
+    return warnings
+
+
+def _table_lines(file: ClusterFile) -> list[str]:
+    rows = [_row(file, file.spec.head, is_head=True)]
+    rows += [_row(file, pool, is_head=False) for pool in file.spec.pools]
+    columns = [column for column in rows[0] if any(row[column] for row in rows)]
+    table = Table(box=None, pad_edge=False)
+    for column in columns:
+        is_number = column in ("Min", "Max", "CPU", "GPU", "Memory")
+        table.add_column(column, justify="right" if is_number else "left")
+    for row in rows:
+        table.add_row(*(Text(printable(row[column], 400)) for column in columns))
+    console = Console(width=_NO_WRAPPING, color_system=None)
+    with console.capture() as captured:
+        console.print(table)
+    return [line.rstrip() for line in captured.get().splitlines()]
+
+
+def _row(file: ClusterFile, pool: Pool, *, is_head: bool) -> dict[str, str]:
+    node = file.nodes[pool.name]
+    least, most = (1, 1) if is_head else (pool.min_workers, pool.max_workers)
+    memory = node.resources.get("memory")
+    others = {name: amount for name, amount in node.resources.items() if name not in _OWN_COLUMNS}
+    return {
+        "Pool": f"{pool.name} (head)" if is_head else pool.name,
+        "Min": str(least),
+        "Max": "unbounded" if most >= UNBOUNDED else str(most),
+        "CPU": _amount(node.resources.get("CPU", 0)),
+        "GPU": _amount(node.resources.get("GPU", 0)),
+        "Memory": f"{memory / 2**30:,.1f} GiB" if memory else "",
+        "Instance type": node.instance_type or "",
+        "Other resources": _listed({name: _amount(amount) for name, amount in others.items()}),
+        "Labels": _listed(pool.labels),
+    }
+
+
+def _listed(pairs: Mapping[str, str]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in pairs.items())
+
+
+def _amount(amount: float) -> str:
+    return str(int(amount)) if amount % 1 == 0 else f"{amount:g}"
