@@ -36,6 +36,7 @@ class Pool:
     boot_s: float = 0
     idle_timeout_s: float | None = None  # only v2 reads a pool's own timeout
     usd_per_hour: float | None = None
+    priority: int = 0  # v2 prefers the higher of two pools that fit equally well
     initial_workers: int | None = None  # KubeRay's replicas, in nodes; None: min_workers
 
     def __post_init__(self) -> None:
