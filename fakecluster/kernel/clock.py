@@ -42,7 +42,7 @@ class Clock:
     def __init__(self) -> None:
         self.now_ns = 0
         self.foreground_timers = 0
-        self._live_timers = 0
+        self.live_timers = 0
         self._heap: list[tuple[int, int, Timer]] = []
         self._serial = itertools.count()
 
@@ -60,7 +60,7 @@ class Clock:
     ) -> Timer:
         timer = Timer(self, due_ns, callback, background)
         heapq.heappush(self._heap, (due_ns, next(self._serial), timer))
-        self._live_timers += 1
+        self.live_timers += 1
         self.foreground_timers += not background
         return timer
 
@@ -80,9 +80,9 @@ class Clock:
         return None
 
     def _retire(self, timer: Timer) -> None:
-        self._live_timers -= 1
+        self.live_timers -= 1
         self.foreground_timers -= not timer.background
         # Most timeouts are cancelled long before they are due, and would pile up.
-        if len(self._heap) - self._live_timers > max(_MIN_CANCELLED_TO_COMPACT, self._live_timers):
+        if len(self._heap) - self.live_timers > max(_MIN_CANCELLED_TO_COMPACT, self.live_timers):
             self._heap = [entry for entry in self._heap if entry[2].callback is not None]
             heapq.heapify(self._heap)

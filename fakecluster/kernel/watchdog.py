@@ -1,0 +1,43 @@
+"""Notices a strand that holds the baton while it blocks on something real."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+import traceback
+from time import monotonic, process_time
+
+from fakecluster.kernel.strand import Killed
+
+DEFAULT_PATIENCE_S = 15.0
+_BUSY_CPU_SHARE = 0.05
+_DEBUGGERS = ("pdb", "bdb", "_pydevd", "pydevd", "debugpy")
+
+
+class Watchdog:
+    """Asked now and then while the driver waits. Computing and debugging are not blocking."""
+
+    def __init__(self, patience_s: float) -> None:
+        self._patience_s = patience_s
+        self._turn = -1
+        self._since_s = self._cpu_s = 0.0
+
+    def blocked_stack(self, turn: int, thread_id: int | None) -> str | None:
+        """Where the thread is, if it has been idle all through one long turn."""
+        waited_s = monotonic() - self._since_s
+        if turn != self._turn or process_time() - self._cpu_s > _BUSY_CPU_SHARE * self._patience_s:
+            self._turn, self._since_s, self._cpu_s = turn, monotonic(), process_time()
+            return None
+        frame = sys._current_frames().get(thread_id or 0)
+        if frame is None or waited_s < self._patience_s:
+            return None
+        modules = [str(f.f_globals.get("__name__")) for f, _ in traceback.walk_stack(frame)]
+        if any(module.startswith(_DEBUGGERS) for module in modules):
+            self._turn = -1
+            return None
+        return "".join(traceback.format_stack(frame, limit=3))
+
+
+def kill_thread(thread_id: int) -> None:
+    """Raise Killed in a thread as soon as it next runs Python code."""
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread_id), ctypes.py_object(Killed))

@@ -1,0 +1,39 @@
+"""A simulated process's own environment variables."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+# Encoded as os.environ stores them, so that two can be compared at the speed of C.
+Variables = dict[Any, Any]
+
+
+def current() -> Variables:
+    return dict(_live())
+
+
+def extended(base: Variables, extra: Mapping[str, str]) -> Variables:
+    encode_key, encode_value = os.environ.encodekey, os.environ.encodevalue
+    return {**base, **{encode_key(name): encode_value(value) for name, value in extra.items()}}
+
+
+def exchange(outgoing: Variables, incoming: Variables) -> Variables:
+    """Put `incoming` in force. Returns what was in force: `outgoing`, unless it was edited."""
+    live = _live()
+    if live != outgoing:
+        outgoing = dict(live)
+    if live != incoming:
+        for name in live.keys() - incoming.keys():
+            os.unsetenv(name)
+            del live[name]
+        for name, value in incoming.items() - live.items():
+            os.putenv(name, value)
+            live[name] = value
+    return outgoing
+
+
+def _live() -> Variables:
+    variables: Variables = vars(os.environ)["_data"]
+    return variables

@@ -1,0 +1,79 @@
+"""Puts this process on a kernel, and takes it off again."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from fakecluster.kernel.kernel import Kernel
+from fakecluster.patching import callers, clocks, locks, loops, threads
+from fakecluster.patching.undo import Patches
+
+_RealRLock = type(_thread.RLock())
+
+
+def install(kernel: Kernel, patches: Patches, other_fakes: Iterable[tuple[Any, str, Any]]) -> None:
+    """`other_fakes` are more (module, name, fake) to patch, also where imported by name."""
+    fakes = [*other_fakes]
+    pairs = [(getattr(module, name), fake) for module, name, fake in (*fakes, *locks.FAKES)]
+    pairs += [(getattr(time, name), fake) for name, fake in clocks.FAKES.items()]
+    for module, name, fake in fakes:
+        patches.attribute(module, name, fake)
+    for part in (clocks, locks, threads, loops):
+        part.install(patches)
+
+    # `from time import sleep` made copies. Modules imported meanwhile copy the fakes instead.
+    to_fake = {id(real): fake for real, fake in pairs}
+    to_real = {id(fake): real for real, fake in pairs}
+    patches.callback(_rebind, lambda value: to_real.get(id(value)) or _unwrapped_lock(value))
+    _rebind(lambda value: to_fake.get(id(value)) or _wrapped_lock(value))
+    patches.attribute(callers, "active", kernel)
+
+
+def _wrapped_lock(value: object) -> object | None:
+    """A user's module-level lock is older than the simulation, and would block for real."""
+    if type(value) is _thread.LockType:
+        return locks.VirtualLock(value)
+    if type(value) is _RealRLock and "unlocked" in repr(value):
+        return locks.VirtualRLock()
+    return None
+
+
+def _unwrapped_lock(value: object) -> object | None:
+    if type(value) is locks.VirtualRLock and "unlocked" in repr(value):
+        return _thread.RLock()
+    return value.real if type(value) is locks.VirtualLock else None
+
+
+def _rebind(replacement_for: Callable[[object], object | None]) -> None:
+    for namespace in _user_namespaces():
+        for name, value in list(namespace.items()):
+            if (replacement := replacement_for(value)) is not None:
+                namespace[name] = replacement
+
+
+def _user_namespaces() -> Iterator[dict[str, Any]]:
+    for name, module in list(sys.modules.items()):
+        namespace = getattr(module, "__dict__", None) if name not in _libraries else None
+        if namespace is not None:
+            path = namespace.get("__file__")
+            if isinstance(path, str) and callers.is_user_code(name, path):
+                yield namespace
+            elif name != "__main__":
+                _libraries.add(name)
+
+
+_libraries: set[str] = set()  # most modules, remembered so that each sweep is short
+
+
+def _leave_simulation_in_child() -> None:
+    if callers.active is not None:
+        callers.active.forget_threads()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_simulation_in_child)

@@ -1,0 +1,165 @@
+"""Machines: launched on request, booted in time, and subject to faults."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from fakecluster.errors import NotSimulated
+from fakecluster.kernel.clock import Timer
+from fakecluster.kernel.streams import stream
+from fakecluster.record import events
+from fakecluster.spec import faults
+from fakecluster.spec.pools import MAX_NODES
+from fakecluster.world.nodes import HEAD_RESOURCE, Departure, Exit, Node
+
+if TYPE_CHECKING:
+    from fakecluster.world.world import World
+
+HEAD_IP = "127.0.0.1"
+TERMINATED = Departure(Exit.EXPECTED_TERMINATION, "received SIGTERM")
+
+
+class CloudRefusal(Exception):
+    """What an injected fault makes the cloud answer."""
+
+    def __init__(self, category: str, description: str) -> None:
+        super().__init__(f"{category}: {description}")
+        self.category = category
+        self.description = description
+
+
+@dataclass(eq=False)
+class Machine:
+    """It has its `node` from the start, but the node is alive only once Ray has joined."""
+
+    node: Node
+    tags: dict[str, str]
+    launched_ns: int
+    boot: Timer | None = None
+    joined: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+
+class Cloud:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._node_ids = stream(world.seed, "nodes")
+        self._jitter = stream(world.seed, "boot jitter")
+        self._launched: Counter[str] = Counter()
+        self.machines: dict[str, Machine] = {}  # those not terminated, by name
+
+    def start_head(
+        self, pool: str, resources: Mapping[str, float], labels: Mapping[str, str]
+    ) -> Machine:
+        """The head's machine, on which Ray has not joined yet."""
+        return self._create("head", pool, HEAD_IP, {**resources, HEAD_RESOURCE: 1}, labels, {})
+
+    def add(self, pool: str, resources: Mapping[str, float], labels: Mapping[str, str]) -> Machine:
+        """A worker that joins at once, whatever the faults."""
+        machine = self._create_worker(pool, resources, labels, {})
+        self.join(machine)
+        return machine
+
+    def launch(
+        self,
+        pool: str,
+        resources: Mapping[str, float],
+        labels: Mapping[str, str],
+        tags: Mapping[str, str],
+    ) -> Machine | None:
+        """One machine, which joins after its boot time. None if the launch is lost."""
+        world = self._world
+        if refusal := self._refusal(pool):
+            world.record(events.LAUNCH_FAILED, pool=pool, detail=str(refusal))
+            raise refusal
+        if world.faults_on(faults.LostLaunch, pool):
+            world.record(events.LAUNCH_LOST, pool=pool)
+            return None
+        machine = self._create_worker(pool, resources, labels, tags)
+        if not world.faults_on(faults.NeverJoins, pool):
+            machine.boot = world.kernel.clock.after(
+                self._boot_s(pool), lambda: self.join(machine), background=True
+            )
+        return machine
+
+    def join(self, machine: Machine) -> None:
+        machine.boot, machine.joined = None, True
+        self._world.join(machine.node)
+
+    def terminate(self, name: str) -> None:
+        """End a machine at the autoscaler's request."""
+        machine = self.machines.get(name)
+        if machine is None:
+            return
+        failures = self._world.faults_on(faults.FailedTermination, machine.node.pool)
+        if not failures:
+            self.destroy(machine, TERMINATED)
+            return
+        self._world.record(events.TERMINATION_FAILED, machine.node)
+        if not all(failure.silently for failure in failures):
+            raise CloudRefusal("TerminationFailed", f"the cloud could not terminate {name}")
+
+    def destroy(self, machine: Machine, departure: Departure) -> None:
+        if self.machines.pop(machine.name, None) is None:
+            return
+        if machine.boot is not None:
+            machine.boot.cancel()
+        self._world.remove(machine.node, departure)
+        self._world.record(events.NODE_TERMINATED, machine.node)
+        self._world.changed()
+
+    def _refusal(self, pool: str) -> CloudRefusal | None:
+        for stockout in self._world.faults_on(faults.Stockout, pool):
+            return CloudRefusal(stockout.reason, f'no capacity for pool "{pool}" (stockout)')
+        for quota in self._world.faults_on(faults.Quota, pool):
+            nodes = [machine.node for machine in self.machines.values()]
+            if (
+                sum(not n.is_head and quota.pool in (None, n.pool) for n in nodes)
+                >= quota.max_nodes
+            ):
+                return CloudRefusal("QuotaExceeded", f"the quota of {quota.max_nodes} is used up")
+        return None
+
+    def _boot_s(self, pool: str) -> float:
+        world = self._world
+        usual = next((each.boot_s for each in world.spec.pools if each.name == pool), 0)
+        slow = sum(fault.extra_s for fault in world.faults_on(faults.SlowLaunch, pool))
+        jitters = world.faults_on(faults.BootJitter, pool)
+        return usual + slow + sum(self._jitter.uniform(0, j.max_extra_s) for j in jitters)
+
+    def _create_worker(
+        self,
+        pool: str,
+        resources: Mapping[str, float],
+        labels: Mapping[str, str],
+        tags: Mapping[str, str],
+    ) -> Machine:
+        if len(self.machines) > MAX_NODES:
+            raise NotSimulated(f"A simulated cluster has at most {MAX_NODES:,} workers at once.")
+        self._launched[pool] += 1
+        # Loopback addresses, so that user code which dials a node never leaves this machine.
+        rest, last = divmod(self._launched.total() - 1, 254)
+        ip = f"127.{1 + rest // 256 % 254}.{rest % 256}.{last + 1}"
+        return self._create(f"{pool}-{self._launched[pool]}", pool, ip, resources, labels, tags)
+
+    def _create(
+        self,
+        name: str,
+        pool: str,
+        ip: str,
+        resources: Mapping[str, float],
+        labels: Mapping[str, str],
+        tags: Mapping[str, str],
+    ) -> Machine:
+        node = Node(self._node_ids.randbytes(28).hex(), name, pool, ip, resources, labels)
+        machine = self.machines[name] = Machine(node, dict(tags), self._world.kernel.clock.now_ns)
+        if not node.is_head:
+            self._world.record(events.LAUNCH_REQUESTED, node)
+        self._world.changed()
+        return machine

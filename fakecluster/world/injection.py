@@ -1,0 +1,171 @@
+"""Gives each fault its effect, and takes it away again."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable
+
+from fakecluster.errors import NotSimulated, unknown_name
+from fakecluster.kernel.clock import Timer
+from fakecluster.kernel.streams import stream
+from fakecluster.record import events
+from fakecluster.spec import faults
+from fakecluster.spec.faults import Fault
+from fakecluster.spec.pools import ClusterSpec
+from fakecluster.world.cloud import TERMINATED
+from fakecluster.world.nodes import Departure, Exit, Node
+from fakecluster.world.world import World
+
+_CRASHED = Departure(
+    Exit.UNEXPECTED_TERMINATION, "health check failed due to missing too many heartbeats"
+)
+_PREEMPTED = Departure(Exit.AUTOSCALER_DRAIN_PREEMPTED, "preempted by the cloud")
+# These happen once; there is nothing to heal.
+_ONE_OFF = (faults.Crash, faults.Preempt, faults.AutoscalerRestart)
+
+
+class Injector:
+    """Lasting faults stand in `world.faults`, where the cloud and the GCS look them up."""
+
+    def __init__(self, world: World, restart_autoscaler: Callable[[float], None]) -> None:
+        self._world = world
+        self._restart_autoscaler = restart_autoscaler
+        self._first_spec = world.spec
+        self._timers: set[Timer] = set()
+        self._doom: dict[tuple[int, Node], Timer] = {}  # by the rate's id: when it strikes a node
+        self._dice: random.Random = stream(world.seed, "preemptions")
+        world.on_event.append(self._on_event)
+
+    def inject(self, fault: Fault, after_s: float) -> Callable[[], None]:
+        self._check(fault, now=after_s == 0)
+        timer = None
+        if after_s == 0:
+            self._start(fault)
+        else:
+            timer = self.after(after_s, lambda: self._start(fault))
+
+        def heal() -> None:
+            if timer is not None:
+                self._cancel(timer)
+            self._heal(fault)
+
+        return heal
+
+    def after(
+        self, delay_s: float, action: Callable[[], object], background: bool = False
+    ) -> Timer:
+        """A timer that ends with the cluster."""
+
+        def fire() -> None:
+            self._timers.discard(timer)
+            action()
+
+        timer = self._world.kernel.clock.after(delay_s, fire, background=background)
+        self._timers.add(timer)
+        return timer
+
+    def stop(self) -> None:
+        for timer in self._timers:
+            timer.cancel()
+
+    def _cancel(self, timer: Timer) -> None:
+        timer.cancel()
+        self._timers.discard(timer)
+
+    def _check(self, fault: Fault, now: bool) -> None:
+        """Refuse misuse at the call, where the user can see it."""
+        world = self._world
+        pools = {pool.name for pool in (*self._first_spec.pools, *world.spec.pools)}
+        if (pool := getattr(fault, "pool", None)) is not None and pool not in pools:
+            raise unknown_name("pool", pool, pools)
+        if now and (node_id := getattr(fault, "node_id", None)) is not None:
+            world.find_node(node_id)
+        if isinstance(fault, faults.Crash | faults.Preempt):
+            if fault.node_id in (world.head.id, world.head.name):
+                raise NotSimulated("The loss of the head node is not simulated.")
+        elif isinstance(fault, faults.ConfigChange) and now:
+            fault.applied_to(world.spec)
+
+    def _start(self, fault: Fault) -> None:
+        world = self._world
+        node = world.find_node(fault.node_id) if hasattr(fault, "node_id") else None
+        world.record(events.FAULT_INJECTED, node, getattr(fault, "pool", "") or "", repr(fault))
+        if not isinstance(fault, _ONE_OFF):
+            world.faults.append(fault)
+            self._apply_lasting_faults()
+        if isinstance(fault, faults.PreemptionRate):
+            for alive in world.nodes.values():
+                self._roll(fault, alive)
+        elif isinstance(fault, faults.AutoscalerRestart):
+            self._restart_autoscaler(fault.down_s)
+        elif isinstance(fault, faults.Preempt) and node:
+            self._preempt(node, fault.notice_s)
+        elif isinstance(fault, faults.Crash) and node:
+            world.remove(node, _CRASHED)
+            if not fault.keep_instance:
+                self._destroy(node)
+
+    def _heal(self, fault: Fault) -> None:
+        world = self._world
+        position = next((i for i, active in enumerate(world.faults) if active is fault), None)
+        if position is None or world.stopped:
+            return
+        del world.faults[position]
+        for key in [key for key in self._doom if key[0] == id(fault)]:
+            self._cancel(self._doom.pop(key))
+        world.record(events.FAULT_HEALED, pool=getattr(fault, "pool", "") or "", detail=repr(fault))
+        self._apply_lasting_faults()
+
+    def _apply_lasting_faults(self) -> None:
+        world = self._world
+        spec: ClusterSpec = self._first_spec
+        for change in world.faults_on(faults.ConfigChange):
+            spec = change.applied_to(spec)
+        if spec != world.spec:
+            world.spec = spec
+        for machine in world.cloud.machines.values():
+            self._set_slowdowns(machine.node)
+        world.changed()
+
+    def _set_slowdowns(self, node: Node) -> None:
+        compute = link = 1.0
+        for fault in self._world.faults:
+            if isinstance(fault, faults.SlowNode) and fault.node_id in (node.id, node.name):
+                compute *= fault.factor
+            elif isinstance(fault, faults.SlowLink) and fault.node_id in (node.id, node.name):
+                link *= fault.factor
+        node.compute_slowdown, node.link_slowdown = compute, link
+
+    def _on_event(self, event: events.Event) -> None:
+        if event.kind == events.NODE_ALIVE:
+            node = self._world.cloud.machines[event.node].node
+            for rate in self._world.faults_on(faults.PreemptionRate, node.pool):
+                self._roll(rate, node)
+        elif event.kind == events.NODE_DEAD:
+            for key in [key for key in self._doom if key[1].name == event.node]:
+                self._cancel(self._doom.pop(key))
+
+    def _roll(self, rate: faults.PreemptionRate, node: Node) -> None:
+        if node.is_head or rate.pool not in (None, node.pool) or not rate.per_node_hour:
+            return
+
+        def strike() -> None:
+            del self._doom[id(rate), node]
+            fault = faults.Preempt(node.name, rate.notice_s)
+            self._world.record(events.FAULT_INJECTED, node, detail=repr(fault))
+            self._preempt(node, rate.notice_s)
+
+        lifetime_s = self._dice.expovariate(rate.per_node_hour / 3600)
+        if (id(rate), node) not in self._doom:
+            self._doom[id(rate), node] = self.after(lifetime_s, strike, background=True)
+
+    def _preempt(self, node: Node, notice_s: float) -> None:
+        self._world.drain(node, _PREEMPTED)
+        if notice_s == 0:
+            self._destroy(node)
+        else:
+            self.after(notice_s, lambda: self._destroy(node), background=True)
+
+    def _destroy(self, node: Node) -> None:
+        if machine := self._world.cloud.machines.get(node.name):
+            self._world.cloud.destroy(machine, TERMINATED)

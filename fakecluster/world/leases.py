@@ -1,0 +1,110 @@
+"""Requests for resources, and the leases that answer them."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from fakecluster.spec.labels import Selector, parse_selector
+from fakecluster.world.resources import Amounts, Capacity, DeviceShares, to_amounts
+
+if TYPE_CHECKING:
+    from fakecluster.world.groups import Bundle, Group
+    from fakecluster.world.nodes import Node
+
+
+class Affinity(NamedTuple):
+    node_id: str
+    soft: bool
+    spill_on_unavailable: bool = False
+    fail_on_unavailable: bool = False
+
+
+class Request(NamedTuple):
+    """What is asked for, and where. Leases with equal requests share a queue.
+
+    A node must have `need`, and the lease then takes `hold`. They differ for a default actor,
+    which needs a node with a CPU but holds none.
+    """
+
+    need: Amounts
+    hold: Amounts
+    selectors: tuple[Selector, ...] = ((),)  # the first, then its fallbacks
+    spread: bool = False
+    affinity: Affinity | None = None
+    group: Group | None = None
+    bundle_index: int = -1
+    is_actor: bool = False
+
+    @classmethod
+    def of(
+        cls, resources: Mapping[str, float], selector: Mapping[str, str] | None = None, **rest: Any
+    ) -> Request:
+        amounts = to_amounts(resources)
+        return cls(amounts, amounts, (parse_selector(selector),), **rest)
+
+
+class Cause(enum.Enum):
+    NODE_DIED = enum.auto()
+    UNSCHEDULABLE = enum.auto()
+    GROUP_REMOVED = enum.auto()
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Why a lease ended against its holder's will. `node` is None if it was never granted."""
+
+    cause: Cause
+    message: str
+    node: Node | None = None
+    preempted: bool = False
+
+
+class Lease:
+    """One request, from its queue to its release. A retry is a new lease.
+
+    `near` is the node that the scheduler prefers. A `manual` lease counts as demand, but waits
+    until its owner calls `Scheduler.try_place`: that lets the owner choose the order.
+    """
+
+    __slots__ = (
+        "bundle",
+        "devices",
+        "lent_cpu",
+        "manual",
+        "name",
+        "near",
+        "node",
+        "on_fail",
+        "on_grant",
+        "request",
+    )
+
+    def __init__(
+        self,
+        name: str,
+        request: Request,
+        on_grant: Callable[[Lease], object],
+        on_fail: Callable[[Loss], object],
+        *,
+        near: Node | None = None,
+        manual: bool = False,
+    ) -> None:
+        self.name = name
+        self.request = request
+        self.on_grant = on_grant
+        self.on_fail = on_fail
+        self.near = near
+        self.manual = manual
+        self.node: Node | None = None  # set while it is held
+        self.bundle: Bundle | None = None
+        self.devices: DeviceShares = {}
+        self.lent_cpu = 0
+
+    @property
+    def capacity(self) -> Capacity:
+        """What it draws from while it is held."""
+        assert self.node is not None
+        return self.bundle.capacity if self.bundle else self.node.capacity

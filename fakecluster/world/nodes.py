@@ -1,0 +1,115 @@
+"""A Ray node: a raylet with its resources and what it holds."""
+
+from __future__ import annotations
+
+import enum
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from fakecluster.record.status import NodeInfo
+from fakecluster.spec.labels import NODE_ID_LABEL
+from fakecluster.world.resources import UNIT, Capacity, to_amounts, to_floats
+
+if TYPE_CHECKING:
+    from fakecluster.world.groups import Bundle
+    from fakecluster.world.leases import Lease
+
+HEAD_RESOURCE = "node:__internal_head__"
+OBJECT_STORE = "object_store_memory"
+# A real node always reports both kinds of memory, and Ray's scoring of pools depends on that.
+_DEFAULT_MEMORY_BYTES = 16 * 2**30
+_OBJECT_STORE_SHARE = 0.3
+
+
+class Exit(enum.Enum):
+    """Why a node leaves, in the words of Ray's NodeDeathInfo."""
+
+    EXPECTED_TERMINATION = "terminated"
+    UNEXPECTED_TERMINATION = "died"
+    AUTOSCALER_DRAIN_PREEMPTED = "preempted"
+    AUTOSCALER_DRAIN_IDLE = "idle"
+
+
+@dataclass(frozen=True)
+class Departure:
+    reason: Exit
+    message: str
+    deadline_ms: int = 0
+
+
+class Node:
+    """`version` rises with every change, so that others can cache what they derive."""
+
+    def __init__(
+        self,
+        node_id: str,
+        name: str,
+        pool: str,
+        ip: str,
+        resources: Mapping[str, float],
+        labels: Mapping[str, str],
+    ) -> None:
+        self.id = node_id
+        self.name = name
+        self.pool = pool
+        self.ip = ip
+        self.is_head = HEAD_RESOURCE in resources
+        memory = resources.get("memory", _DEFAULT_MEMORY_BYTES)
+        implied = {
+            "memory": memory,
+            OBJECT_STORE: int(memory * _OBJECT_STORE_SHARE),
+            f"node:{ip}": 1,
+        }
+        self.capacity = Capacity(to_amounts({**implied, **resources}))
+        self.labels = {**labels, NODE_ID_LABEL: node_id}
+        self.serial = 0  # its place in the order of joining
+        self.alive = False
+        self.drain: Departure | None = None
+        self.death: Departure | None = None
+        self.joined_ns = self.died_ns = self.idle_since_ns = 0
+        self.version = 0
+        self.leases: dict[Lease, None] = {}
+        self.bundles: dict[Bundle, None] = {}
+        self.object_count = self.object_bytes = 0  # primary copies only
+        self.compute_slowdown = self.link_slowdown = 1.0
+
+    def __repr__(self) -> str:
+        return f"<Node {self.name}>"
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.leases or self.bundles or self.object_count)
+
+    @property
+    def schedulable(self) -> bool:
+        return self.alive and self.drain is None
+
+    def total_resources(self) -> dict[str, float]:
+        """As Ray reports them, with the resources that bundles add."""
+        amounts = Counter(self.capacity.total)
+        for bundle in self.bundles:
+            amounts.update(bundle.reported_total())
+        return to_floats(amounts.items())
+
+    def available_resources(self) -> dict[str, float]:
+        amounts = Counter(self.capacity.free)
+        amounts[OBJECT_STORE] -= self.object_bytes * UNIT
+        for bundle in self.bundles:
+            amounts.update(bundle.reported_free())
+        return to_floats(amounts.items())
+
+    def info(self) -> NodeInfo:
+        return NodeInfo(
+            id=self.id,
+            name=self.name,
+            pool=self.pool,
+            ip=self.ip,
+            is_head=self.is_head,
+            resources=self.total_resources(),
+            available=self.available_resources(),
+            labels=dict(self.labels),
+            idle=not self.busy,
+            draining=self.drain is not None,
+        )

@@ -1,0 +1,57 @@
+"""Which node gets a task or an actor: Ray's scheduling policies (src/ray/raylet/scheduling)."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fakecluster.world.leases import Lease
+from fakecluster.world.nodes import OBJECT_STORE, Node
+from fakecluster.world.resources import UNIT
+
+
+class Policies:
+    """Real Ray breaks ties by a hash of the node id; we take the order of joining."""
+
+    def __init__(self, system_config: Mapping[str, Any], rng: random.Random) -> None:
+        self._spread_threshold = system_config.get("scheduler_spread_threshold", 0.5)
+        self._top_k_fraction = system_config.get("scheduler_top_k_fraction", 0.2)
+        self._top_k_absolute = system_config.get("scheduler_top_k_absolute", 1)
+        self._avoid_gpu_nodes = system_config.get("scheduler_avoid_gpu_nodes", True)
+        self._rng = rng
+        self._last_spread = -1
+
+    def choose(self, lease: Lease, candidates: Sequence[Node], cluster_size: int) -> Node:
+        """One of `candidates`, which are in the order of joining and can all take the lease."""
+        request = lease.request
+        if request.spread:
+            return self._round_robin(candidates)
+        if len(candidates) == 1:
+            return candidates[0]
+        if request.is_actor and not request.need:
+            return self._rng.choice(candidates)
+        return self._hybrid(lease, candidates, cluster_size)
+
+    def _round_robin(self, candidates: Sequence[Node]) -> Node:
+        node = next((n for n in candidates if n.serial > self._last_spread), candidates[0])
+        self._last_spread = node.serial
+        return node
+
+    def _hybrid(self, lease: Lease, candidates: Sequence[Node], cluster_size: int) -> Node:
+        """Pack up to the threshold, then spread (HybridSchedulingPolicy::Schedule)."""
+        if self._avoid_gpu_nodes and all(name != "GPU" for name, _ in lease.request.need):
+            candidates = [n for n in candidates if "GPU" not in n.capacity.total] or candidates
+        top_k = max(self._top_k_absolute, int(cluster_size * self._top_k_fraction))
+        ranked = sorted(candidates, key=self._score)
+        if lease.near in candidates and self._score(lease.near) <= self._score(ranked[0]):
+            return lease.near
+        return ranked[0] if top_k == 1 else self._rng.choice(ranked[:top_k])
+
+    def _score(self, node: Node) -> float:
+        total, free = node.capacity.total, node.capacity.free
+        used = node.object_bytes * UNIT / total.get(OBJECT_STORE, UNIT)
+        for name in ("CPU", "memory"):
+            if name in total:
+                used = max(used, 1 - free[name] / total[name])
+        return used if used >= self._spread_threshold else 0.0

@@ -1,0 +1,197 @@
+"""Queues leases and grants them, as the raylets would together."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
+from typing import TYPE_CHECKING
+
+from fakecluster.kernel.streams import stream
+from fakecluster.spec import labels
+from fakecluster.world.groups import Bundle
+from fakecluster.world.leases import Cause, Lease, Loss, Request
+from fakecluster.world.nodes import Node
+from fakecluster.world.policies import Policies
+
+if TYPE_CHECKING:
+    from fakecluster.world.world import World
+
+_AFFINITY_LOST = (
+    "The node specified via NodeAffinitySchedulingStrategy doesn't exist any more or is "
+    "infeasible, and soft=False was specified."
+)
+Queue = OrderedDict[Lease, None]
+
+
+class Scheduler:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._policies = Policies(world.spec.system_config, stream(world.seed, "scheduler"))
+        self._queues: dict[Request, Queue] = {}
+        self._manual: dict[Request, Queue] = {}
+        # A queue that found no room need only look again at the nodes that have gained some.
+        self._blocked: set[Request] = set()
+        self._gained: dict[Node, None] = {}
+
+    def waiting(self) -> Iterator[tuple[Request, Queue]]:
+        """Each distinct request that waits, with its leases, oldest first."""
+        yield from self._queues.items()
+        yield from self._manual.items()
+
+    def request(self, lease: Lease) -> None:
+        queues = self._manual if lease.manual else self._queues
+        queue = queues.get(lease.request)
+        if queue is None:
+            queue = queues[lease.request] = OrderedDict()
+        queue[lease] = None
+        self._world.changed()
+
+    def release(self, lease: Lease) -> None:
+        """Give back a lease, or withdraw it if it still waits. A second call does nothing."""
+        node = lease.node
+        if node is None:
+            self._dequeue(lease)
+            self._world.changed()
+            return
+        self.reclaim_cpu(lease)
+        lease.capacity.give_back(lease.request.hold, lease.devices)
+        del node.leases[lease]
+        if lease.bundle is not None:
+            lease.bundle.lease_count -= 1
+        lease.node = lease.bundle = None
+        self._world.touch(node, gained=True)
+
+    def fail(self, lease: Lease, loss: Loss) -> None:
+        self.release(lease)
+        lease.on_fail(loss)
+
+    def fail_waiting(self, loss_for: Callable[[Request], Loss | None]) -> list[Lease]:
+        """Fail the waiting leases of every request for which `loss_for` has a loss."""
+        doomed = [
+            (lease, loss)
+            for request, queue in self.waiting()
+            if (loss := loss_for(request)) is not None
+            for lease in queue
+        ]
+        for lease, loss in doomed:
+            if self._is_waiting(lease):  # an earlier failure may have withdrawn it
+                self.fail(lease, loss)
+        return [lease for lease, _ in doomed]
+
+    def lend_cpu(self, lease: Lease) -> None:
+        """A task that blocks in ray.get gives back its CPU, and nothing else."""
+        if lease.node is not None and not lease.lent_cpu:
+            lease.lent_cpu = dict(lease.request.hold).get("CPU", 0)
+            if lease.lent_cpu:
+                lease.capacity.free["CPU"] += lease.lent_cpu
+                self._world.touch(lease.node, gained=True)
+
+    def reclaim_cpu(self, lease: Lease) -> None:
+        """It resumes even if the CPU has been taken, which overdraws the node."""
+        if lease.node is not None and lease.lent_cpu:
+            lease.capacity.free["CPU"] -= lease.lent_cpu
+            lease.lent_cpu = 0
+            self._world.touch(lease.node)
+
+    def could_hold(self, request: Request) -> bool:
+        """Whether some live node is large enough, however busy it is."""
+        return any(self._is_feasible(request, node) for node in self._world.nodes.values())
+
+    def try_place(self, lease: Lease) -> bool:
+        """Grant a manual lease now, if there is room."""
+        return self._place(lease, self._world.nodes.values()) is not None
+
+    def note_gain(self, node: Node) -> None:
+        self._gained[node] = None
+
+    def dispatch(self) -> None:
+        gained = sorted(self._gained, key=attrgetter("serial"))
+        self._gained.clear()
+        for request, queue in list(self._queues.items()):
+            # Affinity also reacts to the loss of its node.
+            narrow = request in self._blocked and request.affinity is None
+            nodes: Iterable[Node] | None = gained if narrow else self._world.nodes.values()
+            while queue and nodes is not None:
+                nodes = self._place(next(iter(queue)), nodes)
+            if queue:
+                self._blocked.add(request)
+
+    def _place(self, lease: Lease, nodes: Iterable[Node]) -> list[Node] | None:
+        """Grant or fail the lease. Returns the nodes that may suit its like, or None if it waits."""
+        request = lease.request
+        if request.group is not None:
+            return [] if self._place_in_group(lease) else None
+        if request.affinity is not None:
+            target = self._world.nodes.get(request.affinity.node_id)
+            if target is not None and target.schedulable and self._is_feasible(request, target):
+                if target.capacity.fits(request.hold):
+                    self._grant(lease, target)
+                    return list(nodes)
+                if not (
+                    request.affinity.spill_on_unavailable or request.affinity.fail_on_unavailable
+                ):
+                    return None
+            if not request.affinity.soft:
+                self.fail(lease, Loss(Cause.UNSCHEDULABLE, _AFFINITY_LOST))
+                return list(nodes)
+        roomy = [node for node in nodes if node.capacity.fits(request.hold) and node.schedulable]
+        for selector in request.selectors:
+            suitable = (
+                [n for n in roomy if labels.matches(selector, n.labels)] if selector else roomy
+            )
+            if request.need != request.hold:
+                feasible = [node for node in suitable if node.capacity.could_hold(request.need)]
+                suitable = [n for n in feasible if n.capacity.fits(request.need)] or feasible
+            if suitable:
+                self._grant(lease, self._policies.choose(lease, suitable, len(self._world.nodes)))
+                return roomy
+        return None
+
+    def _place_in_group(self, lease: Lease) -> bool:
+        request = lease.request
+        assert request.group is not None
+        bundles, index = request.group.bundles, request.bundle_index
+        usable = [
+            bundle
+            for bundle in (bundles if index < 0 else bundles[index : index + 1])
+            # A draining node still runs the work of the bundles that it has.
+            if bundle.node is not None
+            and bundle.capacity.fits(request.hold)
+            and bundle.capacity.could_hold(request.need)
+            and any(labels.matches(selector, bundle.node.labels) for selector in request.selectors)
+        ]
+        if usable:
+            bundle = next((b for b in usable if b.capacity.fits(request.need)), usable[0])
+            assert bundle.node is not None
+            self._grant(lease, bundle.node, bundle)
+        return bool(usable)
+
+    def _grant(self, lease: Lease, node: Node, bundle: Bundle | None = None) -> None:
+        self._dequeue(lease)
+        lease.node, lease.bundle = node, bundle
+        lease.devices = lease.capacity.take(lease.request.hold)
+        node.leases[lease] = None
+        if bundle is not None:
+            bundle.lease_count += 1
+        self._world.grants += 1
+        self._world.touch(node)
+        lease.on_grant(lease)
+
+    def _is_waiting(self, lease: Lease) -> bool:
+        return lease in (self._manual if lease.manual else self._queues).get(lease.request, ())
+
+    def _dequeue(self, lease: Lease) -> None:
+        queues = self._manual if lease.manual else self._queues
+        queue = queues.get(lease.request)
+        if queue is not None:
+            queue.pop(lease, None)
+            if not queue:
+                del queues[lease.request]
+                self._blocked.discard(lease.request)
+
+    @staticmethod
+    def _is_feasible(request: Request, node: Node) -> bool:
+        return node.capacity.could_hold(request.need) and any(
+            labels.matches(selector, node.labels) for selector in request.selectors
+        )
