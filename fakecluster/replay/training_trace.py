@@ -16,7 +16,7 @@ from fakecluster.record.steps import (
 )
 from fakecluster.replay.training_progress import Stretch, TrainingProgress
 
-MAX_RECORDS = 50_000  # of one rank in one step
+MAX_RECORDS = 20_000  # of one rank in one step
 
 
 def step_trace(progress: TrainingProgress, max_records: int = MAX_RECORDS) -> StepTrace:

@@ -136,7 +136,7 @@ def _map(values: Values, is_rate: bool) -> Any:
         colorscale=[[0, "#eef2f6"], [1, _ALERT]],
         reversescale=is_rate,
         colorbar={"title": unit},
-        ygap=1 if len(ranks) <= 64 else 0,
+        ygap=1 if len(ranks) <= 16 else 0,
         hovertemplate=f"step %{{x}}, rank %{{y}}: %{{z:,.2f}} {unit}<extra></extra>",
     )
     axis = {"type": "category", "nticks": 17, "showgrid": False}
