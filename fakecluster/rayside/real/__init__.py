@@ -1,0 +1,1 @@
+"""Real Ray processes on this machine, kept apart from every other Ray on it."""

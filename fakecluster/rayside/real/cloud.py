@@ -1,0 +1,133 @@
+"""The cloud that Ray's autoscaler launches from, with the faults that are in force."""
+
+from __future__ import annotations
+
+import json
+import re
+import secrets
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from ray.autoscaler import tags as ray_tags
+
+from fakecluster.errors import AutoscalerError
+from fakecluster.rayside.real import loopback
+from fakecluster.rayside.real.host import Host
+from fakecluster.rayside.real.machines import Machine, Machines
+from fakecluster.rayside.real.timeline import Timeline
+from fakecluster.record import events
+from fakecluster.spec import faults
+from fakecluster.spec.pools import ClusterSpec
+
+_F = TypeVar("_F", bound=faults.Fault)
+
+
+def new_node_id() -> str:
+    return secrets.token_hex(28)
+
+
+class Cloud:
+    """Answers the provider's requests. `spec` is a function, because a fault may edit it."""
+
+    def __init__(
+        self, spec: Callable[[], ClusterSpec], machines: Machines, host: Host, timeline: Timeline
+    ) -> None:
+        self._spec = spec
+        self._machines = machines
+        self._host = host
+        self._timeline = timeline
+        self._lock = threading.Lock()
+        self.faults: list[faults.Fault] = []
+        self.expected_errors: list[str] = []
+        self.polled = threading.Event()
+
+    def answer(self, path: str, body: bytes) -> loopback.Reply:
+        verbs: dict[str, Callable[..., object]] = {
+            "/list": self._list,
+            "/launch": self.launch,
+            "/terminate": self._terminate,
+            "/error": self._error,
+        }
+        if path not in verbs:
+            return loopback.Reply(404)
+        with self._lock:
+            return loopback.Reply(body=json.dumps(verbs[path](**json.loads(body))).encode())
+
+    def launch(
+        self,
+        tags: Mapping[str, str],
+        count: int,
+        resources: Mapping[str, float],
+        labels: Mapping[str, str],
+    ) -> dict[str, str] | None:
+        """Start machines. The result says why the cloud refused some, if it did."""
+        pool = tags[ray_tags.TAG_RAY_USER_NODE_TYPE]
+        for _ in range(count):
+            if refusal := self._refusal(pool):
+                self._timeline.record(events.LAUNCH_FAILED, pool, detail=refusal["category"])
+                return refusal
+            if self._in_force(faults.LostLaunch, pool):
+                self._timeline.record(events.LAUNCH_LOST, pool)
+                continue
+            machine = self._machines.add(Machine(new_node_id(), pool, tags=tags))
+            self._machines.record(events.LAUNCH_REQUESTED, machine)
+            self._boot_later(machine, resources, labels)
+        return None
+
+    def _refusal(self, pool: str) -> dict[str, str] | None:
+        for stockout in self._in_force(faults.Stockout, pool):
+            return {"category": stockout.reason, "description": f'No capacity for pool "{pool}".'}
+        workers = [machine for machine in self._machines.running() if not machine.is_head]
+        for quota in self._in_force(faults.Quota, pool):
+            if sum(quota.pool in (None, worker.pool) for worker in workers) >= quota.max_nodes:
+                return {
+                    "category": "QuotaExceeded",
+                    "description": f"The quota is {quota.max_nodes} nodes.",
+                }
+        return None
+
+    def _boot_later(
+        self, machine: Machine, resources: Mapping[str, float], labels: Mapping[str, str]
+    ) -> None:
+        # The autoscaler may be a tick behind an edit that removed the pool.
+        boot_s = sum(pool.boot_s for pool in self._spec().pools if pool.name == machine.pool)
+        boot_s += sum(slow.extra_s for slow in self._in_force(faults.SlowLaunch, machine.pool))
+        joins = not self._in_force(faults.NeverJoins, machine.pool)
+
+        def boot() -> None:
+            if joins:
+                self._host.start_worker(machine, resources, labels)
+            machine.booted = True
+
+        self._timeline.after(boot_s, boot)
+
+    def _list(self) -> dict[str, dict[str, str]]:
+        self.polled.set()
+        status = {True: ray_tags.STATUS_UP_TO_DATE, False: ray_tags.STATUS_UNINITIALIZED}
+        return {
+            machine.id: {**machine.tags, ray_tags.TAG_RAY_NODE_STATUS: status[machine.booted]}
+            for machine in self._machines.running()
+        }
+
+    def _terminate(self, ids: list[str]) -> str | None:
+        refused = []
+        for machine in self._machines.running():
+            if machine.id not in ids:
+                continue
+            if failures := self._in_force(faults.FailedTermination, machine.pool):
+                self._timeline.record(events.TERMINATION_FAILED, machine.pool, machine.name)
+                if not all(failure.silently for failure in failures):
+                    refused.append(machine.name)
+            else:
+                self._host.terminate(machine)
+        return f"The cloud failed to terminate {', '.join(refused)}." if refused else None
+
+    def _error(self, summary: str, trace: str) -> None:
+        self._timeline.record(events.AUTOSCALER_ERROR, detail=summary)
+        if not any(re.search(pattern, trace) for pattern in self.expected_errors):
+            self._timeline.report(AutoscalerError(f"{summary}\n\n{trace}"))
+
+    def _in_force(self, kind: type[_F], pool: str) -> list[_F]:
+        found: list[Any] = [fault for fault in list(self.faults) if isinstance(fault, kind)]
+        return [fault for fault in found if fault.pool in (None, pool)]
