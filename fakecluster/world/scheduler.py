@@ -45,10 +45,14 @@ class Scheduler:
         if queue is None:
             queue = queues[lease.request] = OrderedDict()
         queue[lease] = None
+        for observer in self._world.on_lease_request:
+            observer(lease)
         self._world.changed()
 
     def release(self, lease: Lease) -> None:
         """Give back a lease, or withdraw it if it still waits. A second call does nothing."""
+        for observer in self._world.on_lease_release:
+            observer(lease)
         node = lease.node
         if node is None:
             self._dequeue(lease)
@@ -176,6 +180,8 @@ class Scheduler:
             bundle.lease_count += 1
         self._world.grants += 1
         self._world.touch(node)
+        for observer in self._world.on_lease_grant:
+            observer(lease)
         lease.on_grant(lease)
 
     def _is_waiting(self, lease: Lease) -> bool:

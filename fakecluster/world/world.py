@@ -15,7 +15,7 @@ from fakecluster.spec.faults import Fault
 from fakecluster.spec.pools import ClusterSpec
 from fakecluster.world.cloud import Cloud
 from fakecluster.world.groups import Groups
-from fakecluster.world.leases import Cause, Loss, Request
+from fakecluster.world.leases import Cause, Lease, Loss, Request
 from fakecluster.world.nodes import Departure, Exit, Node
 from fakecluster.world.scheduler import Scheduler
 
@@ -44,6 +44,9 @@ class World:
         self.on_event: list[Callable[[Event], object]] = []
         self.on_node_change: list[Callable[[Node], object]] = []  # joined, or its holdings changed
         self.on_node_death: list[Callable[[Node], object]] = []
+        self.on_lease_request: list[Callable[[Lease], object]] = []
+        self.on_lease_grant: list[Callable[[Lease], object]] = []
+        self.on_lease_release: list[Callable[[Lease], object]] = []  # also if it only waited
         self.on_room: list[Callable[[], object]] = []  # the moment to place manual leases
         self.on_settled: list[Callable[[], object]] = []
 
