@@ -9,21 +9,27 @@ The layout is told from the keys rather than from `schemaVersion`, which files g
 
 from __future__ import annotations
 
-import graphlib
 import os
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from fakecluster.errors import InputError, nearest
+from fakecluster.errors import InputError
 from fakecluster.formats.documents import parse_document
 from fakecluster.formats.source import read_source
 from fakecluster.formats.values import Checker, Value, printable, quoted
-from fakecluster.spec.workload import Job, Workload
+from fakecluster.spec.workload import (
+    MAX_TIME_S,
+    Job,
+    Workload,
+    describe_cycle,
+    find_cycle,
+    unknown_job_remedy,
+)
 
 _BYTES_PER_KB = 1000
-_MAX_NAMES_TO_SUGGEST_FROM = 2000  # the search for a near spelling is slow
+_MAX_BYTES = 10**18
 
 
 @dataclass
@@ -80,7 +86,7 @@ def _inline_tasks(check: Checker, listed: Value) -> dict[str, _Task]:
             check.mapping(file)
             file_name = check.text(check.required(_either(file, "name", "id")), "")
             # The old schemas say that `size` is in KB, but the published files hold bytes.
-            size = round(check.number(_either(file, "sizeInBytes", "size"), 0))
+            size = _size(check, _either(file, "sizeInBytes", "size"))
             link = check.text(file["link"], "").lower()
             if link == "input":
                 reads.add(file_name)
@@ -95,7 +101,7 @@ def _inline_tasks(check: Checker, listed: Value) -> dict[str, _Task]:
 def _specified_tasks(check: Checker, workflow: Value) -> dict[str, _Task]:
     specification = workflow["specification"]
     sizes = {
-        name: round(check.number(check.required(file["sizeInBytes"]), 0))
+        name: _size(check, check.required(file["sizeInBytes"]))
         for name, file in _by_key(check, specification["files"], "id").items()
     }
     executed = check.required(workflow["execution"]["tasks"], "Add it: it holds the runtimes.")
@@ -148,9 +154,7 @@ def _parents(check: Checker, tasks: dict[str, _Task]) -> dict[str, list[str]]:
             if text in name_of:
                 found.append(name_of[text])
             else:
-                few = len(tasks) <= _MAX_NAMES_TO_SUGGEST_FROM
-                guess = nearest(text[:200], tasks) if few else None
-                remedy = f"Did you mean {quoted(guess)}?" if guess else "Add that task."
+                remedy = printable(unknown_job_remedy(text, tasks), 200)
                 cause = f"{reference.path} is {reference.shown}, but there is no such task."
                 check.add(reference.problem(cause, remedy))
         return found
@@ -163,11 +167,8 @@ def _parents(check: Checker, tasks: dict[str, _Task]) -> dict[str, list[str]]:
 
 
 def _refuse_cycle(check: Checker, tasks: dict[str, _Task], parents: dict[str, list[str]]) -> None:
-    try:
-        graphlib.TopologicalSorter(parents).prepare()
-    except graphlib.CycleError as error:
-        cycle = error.args[1]
-        cause = f"these tasks form a cycle: {printable(' -> '.join(cycle), 400)}."
+    if cycle := find_cycle(parents):
+        cause = printable(describe_cycle(cycle), 1000)
         check.add(tasks[cycle[0]].graph["parents"].problem(cause, "Remove one of its edges."))
 
 
@@ -177,17 +178,19 @@ def _job(check: Checker, name: str, tasks: dict[str, _Task], parents: list[str])
     runtime = _either(run, "runtimeInSeconds", "runtime")
     if not run.absent:
         check.required(runtime)
+    if (duration_s := check.number(runtime, 0)) > MAX_TIME_S:
+        check.reject(runtime, f"at most {MAX_TIME_S:,} seconds")
     if run["memoryInBytes"].absent:
-        memory_bytes = check.number(run["memory"], 0) * _BYTES_PER_KB
+        memory_bytes = _size(check, run["memory"]) * _BYTES_PER_KB
     else:
-        memory_bytes = check.number(run["memoryInBytes"], 0)
+        memory_bytes = _size(check, run["memoryInBytes"])
     return Job(
         name,
-        duration_s=check.number(runtime, 0),
+        duration_s=duration_s,
         needs=tuple(parents),
         task=_kind(task),
         cpus=check.number(_either(run, "coreCount", "cores"), None) or None,
-        memory_bytes=round(memory_bytes),
+        memory_bytes=memory_bytes,
         input_bytes={parent: _bytes_sent(tasks[parent], task) for parent in parents},
     )
 
@@ -208,6 +211,12 @@ def _kind(task: _Task) -> str | None:
         or re.sub(r"_(?:ID)?\d+$", "", task.graph["name"].raw)
         or None
     )
+
+
+def _size(check: Checker, value: Value) -> int:
+    if (size := check.number(value, 0)) > _MAX_BYTES:
+        check.reject(value, f"a size of at most {_MAX_BYTES:.0e}")
+    return round(size)
 
 
 def _either(mapping: Value, key: str, older_key: str) -> Value:

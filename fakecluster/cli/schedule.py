@@ -1,0 +1,179 @@
+"""fakecluster schedule: compare deadline- and price-aware workflow policies."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fakecluster.errors import InputError, Problem
+from fakecluster.spec.centres import Vm
+from fakecluster.spec.units import parse_duration_s
+
+if TYPE_CHECKING:
+    from fakecluster.scheduling.workflows.policies import Policy
+    from fakecluster.scheduling.workflows.study import Study
+
+MAX_SEEDS = 10_000
+
+
+class _Parsed(click.ParamType):  # type: ignore[type-arg, unused-ignore]
+    """An option's value through a function that raises ValueError."""
+
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        self.name, self._parse = name, parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value)
+        except InputError as error:
+            self.fail(" ".join(f"{p.cause} {p.remedy}" for p in error.problems), param, ctx)
+        except ValueError as error:
+            self.fail(f"{error}.", param, ctx)
+
+
+def _numbers(text: str, separator: str, example: str) -> tuple[float, ...]:
+    try:
+        numbers = tuple(map(float, text.split(separator)))
+    except ValueError:
+        numbers = ()
+    if len(numbers) != len(example.split(separator)):
+        raise ValueError(f"{text!r} is not of the form {example}")
+    return numbers
+
+
+_DURATION = _Parsed("TIME", parse_duration_s)
+_VM = _Parsed("SPEED:KW", lambda text: Vm(*_numbers(text, ":", "2:0.5")))
+_ALPHAS = _Parsed("A,B,C", lambda text: _numbers(text, ",", "0.2,0.5,0.3"))
+
+
+@click.command("schedule")
+@click.argument("workflows", nargs=-1, metavar="[WORKFLOW]...")
+@click.option(
+    "--policy",
+    "policies",
+    multiple=True,
+    metavar="NAME",
+    help="random, earliest-finish, heft, cheapest-on-time or learned. Repeatable; default all.",
+)
+@click.option("--weights", metavar="FILE", help="Your own weights for the learned policy.")
+@click.option("--seed", default=0, show_default=True, help="The first seed.")
+@click.option(
+    "--seeds",
+    type=click.IntRange(1, MAX_SEEDS),
+    default=5,
+    show_default=True,
+    metavar="N",
+    help="How many seeds to average over.",
+)
+@click.option("--prices", metavar="FILE", help="A CSV of hour and each centre's USD per kWh.")
+@click.option("--vm", "vms", type=_VM, multiple=True, help="A VM for every centre. Repeatable.")
+@click.option(
+    "--recipe",
+    "recipes",
+    multiple=True,
+    metavar="NAME",
+    help="montage, epigenomics or genome, from the wfcommons extra. Repeatable.",
+)
+@click.option("--max-tasks", type=int, help="In a generated workflow: 30, or 60 for recipes.")
+@click.option("--arrivals-per-hour", type=float, help="The mean rate of workflows; default 3.")
+@click.option("--duration", "duration_s", type=_DURATION, help="Of the arrivals; default 24h.")
+@click.option("--slot", "slot_s", type=_DURATION, help="Between two batches; default 10m.")
+@click.option("--rho", type=float, help="A deadline's slack, as a share of the workflow's span.")
+@click.option("--alphas", type=_ALPHAS, help="The weights of slack, work and contention.")
+@click.option("--beta", type=float, help="The weight of a bottleneck layer.")
+@click.option("--task-order", metavar="NAME", help="upward-rank, earliest-start or sub-deadline.")
+@click.option("--json", "as_json", is_flag=True, help="Print every run as JSON.")
+@click.option("--report", metavar="FILE", help="Draw the comparison in one offline HTML page.")
+def command(
+    policies: tuple[str, ...],
+    weights: str | None,
+    seed: int,
+    seeds: int,
+    prices: str | None,
+    vms: tuple[Vm, ...],
+    as_json: bool,
+    report: str | None,
+    **settings: Any,
+) -> None:
+    """Compare deadline- and price-aware workflow policies, on cost and missed deadlines.
+
+    Each WORKFLOW is a WfFormat file. With none, and no --recipe, workflows are generated.
+    --rho, --alphas, --beta and --task-order are drawn from the seed unless they are given.
+    """
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from fakecluster.report import schedule as words
+    from fakecluster.report.files import check_writable
+    from fakecluster.scheduling.workflows.comparison import compare
+    from fakecluster.scheduling.workflows.policies import BUILT_IN
+
+    if report is not None:
+        check_writable(report, filter(None, (*settings["workflows"], prices, weights)))
+    names = [name.strip().lower() for given in policies for name in given.split(",")]
+    progress = Progress(
+        console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
+    )
+    try:
+        study, own = _read_inputs(prices, vms, weights, settings)
+        with progress:
+            bar = progress.add_task("Seeds", total=seeds)
+            comparison = compare(
+                study,
+                names or BUILT_IN,
+                range(seed, seed + seeds),
+                own=own,
+                on_seed=lambda: progress.advance(bar),
+            )
+    except InputError as error:
+        raise InputError(*map(_at_option, error.problems)) from None
+    for note in words.comparison_notes(comparison):
+        click.echo(f"Note: {note}", err=True)
+    if report is not None:
+        words.write_comparison_page(report, comparison, study.system)
+        click.echo(f"Wrote {report}.", err=True)
+    click.echo(json.dumps(comparison) if as_json else words.comparison_text(comparison))
+
+
+def _read_inputs(
+    prices: str | None, vms: tuple[Vm, ...], weights: str | None, settings: dict[str, Any]
+) -> tuple[Study, dict[str, Policy]]:
+    """The study and the policies read from files, or else the problems of them all."""
+    from fakecluster.scheduling.workflows.defaults import VMS, default_system
+    from fakecluster.scheduling.workflows.learned import read_policy
+    from fakecluster.scheduling.workflows.study import Study
+
+    problems: list[Problem] = []
+
+    @contextlib.contextmanager
+    def collecting() -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            problems.extend(error.problems)
+
+    given = {name: value for name, value in settings.items() if value is not None}
+    with collecting():
+        given["system"] = default_system(prices, vms or VMS)
+    with collecting():
+        study = Study(**given)
+    with collecting():
+        own: dict[str, Policy] = {} if weights is None else {"learned": read_policy(weights)}
+    if problems:
+        raise InputError(*problems)
+    return study, own
+
+
+def _at_option(problem: Problem) -> Problem:
+    """A study's problems name its settings, which the user knows as options."""
+    options = {parameter.name: parameter.opts[0] for parameter in command.params}
+    if os.path.lexists(problem.source):  # a file that happens to be named like a setting
+        return problem
+    return dataclasses.replace(problem, source=options.get(problem.source, problem.source))

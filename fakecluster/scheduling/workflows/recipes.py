@@ -1,0 +1,54 @@
+"""Workflows from the recipes of wfcommons, which is an extra."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import random
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from fakecluster.errors import InputError, Problem
+from fakecluster.formats.wfformat import read_wfformat
+from fakecluster.kernel.streams import stream
+from fakecluster.spec.workload import Workload
+
+RECIPES = {"montage": "MontageRecipe", "epigenomics": "EpigenomicsRecipe", "genome": "GenomeRecipe"}
+MIN_TASKS = 60  # the size of the smallest Montage that wfcommons builds on
+VARIANTS = 8  # building one takes far longer than scheduling it, so episodes share them
+
+
+@functools.lru_cache(maxsize=len(RECIPES) * VARIANTS)
+def from_recipe(recipe: str, max_tasks: int, variant: int) -> Workload:
+    """The same workflow for the same arguments, in every process."""
+    try:
+        import wfcommons
+    except ImportError as error:
+        remedy = "Install it: pip install 'fakecluster[wfcommons]'"
+        raise InputError(Problem("recipes", f"these need wfcommons ({error}).", remedy)) from None
+    with _global_generators_seeded(stream(variant, f"recipe/{recipe}").getrandbits(32)):
+        made = getattr(wfcommons, RECIPES[recipe]).from_num_tasks(max_tasks)
+        try:
+            workflow = wfcommons.WorkflowGenerator(made).build_workflow(recipe)
+        except ValueError as error:
+            cause = f"wfcommons cannot make a {recipe} of that size: {error}."
+            raise InputError(Problem("max_tasks", cause, "Try a larger number.")) from None
+    with tempfile.TemporaryDirectory() as folder:  # a file is what every release can write
+        workflow.write_json(Path(folder, "workflow.json"))
+        return read_wfformat(Path(folder, "workflow.json"))
+
+
+@contextlib.contextmanager
+def _global_generators_seeded(seed: int) -> Iterator[None]:
+    """wfcommons takes no seed: it draws from Python's and NumPy's global generators."""
+    import numpy
+
+    python_state, numpy_state = random.getstate(), numpy.random.get_state()
+    random.seed(seed)
+    numpy.random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        numpy.random.set_state(numpy_state)
