@@ -71,9 +71,11 @@ class Study:
     _given: list[Estimate] = field(default_factory=list, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
-        for name in ("workflows", "recipes"):
-            if isinstance(only := getattr(self, name), str | os.PathLike | Workload):
-                object.__setattr__(self, name, (only,))
+        for name in ("workflows", "recipes", "arrivals", "alphas"):
+            if isinstance(value := getattr(self, name), str | os.PathLike | Workload | Arrival):
+                object.__setattr__(self, name, (value,))
+            elif value is not None:  # a glob or a generator can be read only once
+                object.__setattr__(self, name, tuple(value))
         problems = list(self._problems())
         for given in self.workflows:
             try:
@@ -126,7 +128,7 @@ class Study:
 
     @property
     def _max_tasks(self) -> int:
-        return self.max_tasks or (recipes.MIN_TASKS if self.recipes else _DEFAULT_MAX_TASKS)
+        return int(self.max_tasks or (recipes.MIN_TASKS if self.recipes else _DEFAULT_MAX_TASKS))
 
     def _problems(self) -> Iterator[Problem]:
         ranges: list[tuple[str, object, float, float]] = [
