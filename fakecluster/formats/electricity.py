@@ -7,7 +7,7 @@ import re
 
 from fakecluster.errors import InputError, Problem
 from fakecluster.formats.source import Source, read_source
-from fakecluster.formats.tables import Table, column_key
+from fakecluster.formats.tables import Row, Table, column_key
 from fakecluster.formats.values import quoted
 from fakecluster.spec.centres import MAX_USD_PER_KWH, MAX_VMS
 
@@ -24,9 +24,10 @@ def parse_electricity_prices(source: Source) -> dict[str, list[float]]:
     """Rows may come in any order, but must cover whole days, so that a cut file is noticed."""
     table = Table(source.name, source.text, ["hour"])
     table.require("hour")
-    centres = _centre_columns(table)
+    rows = list(table.rows())
+    centres = _centre_columns(table, rows)
     prices_by_hour: dict[int, list[float]] = {}
-    for row in table.rows():
+    for row in rows:
         hour = table.parsed(row, "hour", _hour)
         prices = [table.parsed(row, centre, _price) or 0.0 for centre in centres]
         if hour in prices_by_hour:
@@ -45,7 +46,7 @@ def parse_electricity_prices(source: Source) -> dict[str, list[float]]:
     }
 
 
-def _centre_columns(table: Table) -> list[str]:
+def _centre_columns(table: Table, rows: list[Row]) -> list[str]:
     centres: dict[str, str] = {}
     problems = []
     if len(table.headings) > MAX_VMS:
@@ -57,7 +58,7 @@ def _centre_columns(table: Table) -> list[str]:
             cause = f"the centre {quoted(heading)} has no name of its own."
             remedy = "Make the names differ in their letters or digits."
             problems.append(Problem(table.source, cause, remedy, table.header_line, column))
-        elif key not in ("", "hour"):
+        elif key not in ("", "hour") and not _is_remarks(table, rows, heading):
             centres[key] = heading
     if not centres and not problems:
         remedy = "Add a column of prices for each centre, headed by its name."
@@ -65,6 +66,12 @@ def _centre_columns(table: Table) -> list[str]:
     if problems:
         raise InputError(*problems)
     return list(centres.values())
+
+
+def _is_remarks(table: Table, rows: list[Row], column: str) -> bool:
+    """Whether a column has words but not one digit, and so cannot be meant as prices."""
+    text = "".join(table.text(row, column) for row in rows)
+    return bool(text) and not re.search(r"\d", text)
 
 
 def _hour(text: str) -> int:

@@ -204,7 +204,7 @@ def _bytes_sent(parent: _Task, child: _Task) -> int:
 
 def _kind(task: _Task) -> str | None:
     """The task's category, else its program unless that is a script, else its bare name."""
-    program = task.run["command"]["program"].raw
+    program = task.run["command"]["program"].raw.strip()
     return (
         task.graph["category"].raw
         or (program if re.fullmatch(r"\S+", program) else "")

@@ -24,8 +24,9 @@ def parse(text):
         "\n".join(["hour,east,west", *reversed(ROWS)]),
         "\n".join(["hour,east,west", *(row.replace(",", ":00,$", 1) for row in ROWS)]),
         "\n".join([",hour,east,west", *(f"7,{row}" for row in ROWS)]),
+        CLEAN.replace("west", "west,notes").replace("-0.05", "-0.05,windy", 1),
     ],
-    ids=["clean", "decimal-commas", "title", "reversed", "formatted", "index-column"],
+    ids=["clean", "decimal-commas", "title", "reversed", "formatted", "index-column", "notes"],
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(text):
     assert parse(text) == PRICES
