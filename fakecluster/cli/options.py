@@ -61,7 +61,7 @@ def _boot_times(
         raise click.BadParameter(f"{error}.") from None
 
 
-_FILE_OPTIONS = [
+_FILE_OPTIONS: list[Callable[[Command], Command]] = [
     click.option(
         "--var",
         "variables",
@@ -81,7 +81,7 @@ _FILE_OPTIONS = [
     ),
     click.option("--cluster", metavar="NAME", help="Which cluster, if the file has several."),
 ]
-_RUN_OPTIONS = [
+_RUN_OPTIONS: list[Callable[[Command], Command]] = [
     click.option(
         "--autoscaler",
         type=click.Choice(AUTOSCALERS),

@@ -55,19 +55,29 @@ _JSON_ESCAPE = re.compile(r"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", r
 _UNPRINTABLE = re.compile("[\x7f-\x84\x86-\x9f\ufffe\uffff]")
 
 
-def parse_documents(source: Source, max_values: int = MAX_VALUES) -> list[Value]:
-    """Every document that is not empty, with aliases and merge keys resolved."""
+def parse_documents(
+    source: Source, max_values: int = MAX_VALUES, check: Checker | None = None
+) -> list[Value]:
+    """Every document that is not empty, with aliases and merge keys resolved.
+
+    Problems that leave the file readable, such as a duplicate key, go to `check` if one is given,
+    to be raised along with the reader's own.
+    """
     builder = _Builder(source.name, max_values)
     text = _as_yaml(source.text)
     try:
         with _collector_paused():
             builder.build(_Parser(text))
     except yaml.MarkedYAMLError as error:
-        builder.check.add(_syntax_problem(Source(source.name, text), error))
+        problem = _syntax_problem(Source(source.name, text), error)
+        raise InputError(*builder.check.problems, problem) from None
     except (yaml.YAMLError, UnicodeError) as error:
         cause = f"this is not valid YAML or JSON: {printable(str(error))}"
-        builder.check.add(Problem(source.name, cause, "Save the file as UTF-8 text."))
-    builder.check.finish()
+        raise InputError(Problem(source.name, cause, "Save the file as UTF-8 text.")) from None
+    if check is None:
+        builder.check.finish()
+    else:
+        check.problems += builder.check.problems
     return [document for document in builder.documents if not document.absent]
 
 
@@ -128,7 +138,8 @@ class _Builder:
                 data, raw = known
                 top = stack[-1] if stack else None
                 if top and top.key is None and type(top.value.data) is dict and not event.anchor:
-                    top.key = (raw, (mark.line + 1, mark.column + 1), raw == "<<")
+                    is_merge = raw == "<<" and not event.style
+                    top.key = (raw, (mark.line + 1, mark.column + 1), is_merge)
                     continue
                 value = Value(
                     raw if event.style else data, raw, name, mark.line + 1, mark.column + 1

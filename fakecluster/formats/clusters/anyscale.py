@@ -116,11 +116,9 @@ def _pool(
     instance_type = reading.text(node["instance_type"], None)
     machine = find_machine(instance_type) if instance_type else _required_machine(reading, node)
     if machine is not None:
-        if declared.get("GPU") == 0:
-            machine_seen = dataclasses.replace(machine, gpus=0)  # no accelerator type either
-        else:
-            machine_seen = machine
-        declared = machine_seen.ray_resources(is_head=is_head) | declared
+        # A node that hides its GPUs has no accelerator type either.
+        seen = dataclasses.replace(machine, gpus=0) if declared.get("GPU") == 0 else machine
+        declared = seen.ray_resources(is_head=is_head) | declared
     elif "CPU" not in declared and instance_type:
         reading.refuse_instance_type(node["instance_type"], _GIVE_RESOURCES)
     elif "CPU" not in declared:

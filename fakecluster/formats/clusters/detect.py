@@ -26,6 +26,8 @@ _CHART_GROUP_KEYS = (
     "replicas",
     "minReplicas",
     "maxReplicas",
+    "numOfHosts",
+    "rayVersion",
     "rayStartParams",
     "enableInTreeAutoscaling",
     "autoscalerOptions",

@@ -76,8 +76,12 @@ def _worker_group(reading: Reading, name: str, group: Value) -> Group:
         reading.warn(maximum.problem(cause, "To have no workers, set disabled: true."))
         del group.data["maxReplicas"]
         reading.used.add(maximum)
-    if isinstance(group.data, dict):
-        group.data.pop("priority", None)  # here it is the pod's, not the autoscaler's
+    for key in ("idleTimeoutSeconds", "suspend"):
+        if key in group:
+            cause = f"the chart does not pass a group's {key} on to the RayCluster."
+            reading.warn(group.data.pop(key).key_problem(cause))
+    if "priority" in group:
+        del group.data["priority"]  # here it is the pod's, not the autoscaler's
     return _group(name, group)
 
 

@@ -99,11 +99,10 @@ def read_ray_cluster(
 
     switch = reading.places["autoscaler"] = options_holder["enableInTreeAutoscaling"]
     is_scaling = reading.flag(switch, False)
-    version = (
-        reading.choice(options["version"], AUTOSCALERS)
-        or version_from_environment(_environment(reading, head_env))
-        or _default_version(head_image, reading.text(options_holder["rayVersion"], ""))
+    chosen = reading.choice(options["version"], AUTOSCALERS) or version_from_environment(
+        _environment(reading, head_env)
     )
+    version = chosen or _default_version(head_image, reading.text(options_holder["rayVersion"], ""))
     if reading.problems:
         return None
     idle_s = settings["idle_timeout_s"]

@@ -42,14 +42,13 @@ _GIVE_RESOURCES = "Give the node type its resources, such as resources: {CPU: 4}
 
 
 def add_defaults(config: Value) -> None:
-    """Fill in the provider's defaults, and turn head_node and worker_nodes into node types."""
     provider = config["provider"]["type"].raw
-    if provider not in PROVIDERS_WITH_DEFAULTS:
-        return
-    is_legacy = "available_node_types" not in config and any(key in config for key in _LEGACY_NAMES)
-    fill_defaults(config, _provider_defaults(provider), deep=False)
-    if not is_legacy:
-        return
+    if provider in PROVIDERS_WITH_DEFAULTS:
+        fill_defaults(config, _provider_defaults(provider), deep=False)
+
+
+def _convert_legacy_nodes(config: Value) -> None:
+    """Files from before Ray 2 have head_node and worker_nodes in place of node types."""
     defaults = config["available_node_types"]
     node_types = put(config, "available_node_types", Value({}, "", config.source))
     for (key, name), node_type in zip(_LEGACY_NAMES.items(), defaults, strict=False):
@@ -73,6 +72,9 @@ def read_launcher(reading: Reading, found: Found) -> ClusterSpec | None:
     config = reading.section(found.body, _KEYS, _IGNORED_KEYS)
     provider = reading.text(reading.section(config["provider"], "type")["type"], "")
     settings = reading.cluster_settings(config, idle_timeout_s=300, upscaling_speed=1.0)
+    has_default_types = isinstance(config["available_node_types"], DefaultValue)
+    if has_default_types and any(key in config for key in _LEGACY_NAMES):
+        _convert_legacy_nodes(config)
     node_types = reading.entries(config["available_node_types"])
     if not node_types:
         _refuse_without_node_types(reading, config, provider)

@@ -15,10 +15,10 @@ from fakecluster.errors import InputError, Problem
 from fakecluster.formats.clusters.trees import put
 from fakecluster.formats.documents import parse_documents, resolve_scalar
 from fakecluster.formats.source import Source
-from fakecluster.formats.values import MAX_PROBLEMS, Value, printable
+from fakecluster.formats.values import MAX_PROBLEMS, Checker, Value, printable
 
 _PLACEHOLDER = re.compile(
-    r"[\\$]?\{\{(?P<jinja>[^{}\n]{1,300})\}\}"
+    r"(?:\$|(?<!\\)\\)?\{\{(?P<jinja>[^{}\n]{1,300})\}\}"
     r"|\$\{(?P<braced>[^{}\n]{1,300})\}"
     r"|\$(?P<bare>[A-Za-z_]\w{0,99})"
     r"|\bPLACEHOLDER_(?P<word>\w{1,100})"
@@ -29,7 +29,8 @@ _JINJA = re.compile(
     r"""(?:env\[\s*["'](?P<indexed>\w+)["']\s*\]"""
     rf"""|env\.get\(\s*["'](?P<got>\w+)["']\s*(?:,\s*(?P<fallback>{_LITERAL})\s*)?\)"""
     r"|(?:env\.|\.Values\.|\.)?(?P<plain>[\w./-]+))"
-    rf"(?:\s*\|\s*(?:default[( ]\s*(?P<default>{_LITERAL})(?:,\s*\w+)?\s*\)?|int|float|string|quote))*"
+    r"(?:\s*\|\s*(?:int|float|string|quote"
+    rf"|default[( ]\s*(?P<default>{_LITERAL})(?:,\s*\w+)?\s*\)?))*"
 )
 _SHELL = re.compile(r"(?P<name>\w+)(?::?[-=](?P<default>.*)|:?\?.*)?")
 _TERRAFORM = re.compile(r"(?:\w+\((?:\d+, *)?)*(?:var\.)?(?P<name>[\w.]+)\)*")
@@ -85,25 +86,25 @@ class Template:
         self._defaulted: dict[str, Placeholder] = {}
         self._unmasked: dict[str, tuple[str, Placeholder | None]] = {}
 
-    def documents(self, max_values: int) -> list[Value]:
+    def documents(self, max_values: int, check: Checker) -> list[Value]:
         """The documents, with aliases written out so that changing one place changes no other."""
         masked = _PLACEHOLDER.sub(self._mask, _JINJA_COMMENT.sub("", self.source.text))
         try:
-            documents = parse_documents(Source(self.source.name, masked), max_values)
+            documents = parse_documents(Source(self.source.name, masked), max_values, check)
         except InputError as error:
-            documents = self._parse_with_blocks(masked, max_values, error)
+            documents = parse_documents(self._with_blocks_as_keys(masked, error), max_values, check)
         return [self._unmask(document) for document in documents]
 
-    def _parse_with_blocks(self, masked: str, max_values: int, error: InputError) -> list[Value]:
+    def _with_blocks_as_keys(self, masked: str, error: InputError) -> Source:
         """A placeholder alone on its line may stand for entries: try it as a key."""
-        as_keys, count = _MASK_ALONE.subn(self._as_key, masked)
         if statements := self._statement_problems():
             lines = {problem.line for problem in error.problems}
-            if count or lines & {problem.line for problem in statements}:
-                raise InputError(*statements[:MAX_PROBLEMS]) from None
+            is_logic = lines & {problem.line for problem in statements}
+            raise InputError(*statements, *(() if is_logic else error.problems)) from None
+        as_keys, count = _MASK_ALONE.subn(self._as_key, masked)
         if not count:
             raise error
-        return parse_documents(Source(self.source.name, as_keys), max_values)
+        return Source(self.source.name, as_keys)
 
     def _as_key(self, match: re.Match[str]) -> str:
         is_filled = find_placeholder(self._fillings.get(ord(match[2][0]), "")) is None

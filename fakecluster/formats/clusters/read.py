@@ -49,12 +49,15 @@ def read_cluster(
     """
     source = path if isinstance(path, Source) else cluster_source(path)
     template = Template(source, {name: str(value) for name, value in (variables or {}).items()})
-    clusters = _by_name(find_clusters(source.name, template.documents(MAX_VALUES)))
-    chosen = _choose(source, clusters, cluster)
-    found = clusters.pop(chosen)
-
     values = {key: override_value(key, given) for key, given in (overrides or {}).items()}
     reading = Reading({key: value for key, value in values.items() if is_common_setting(key)})
+    documents = template.documents(MAX_VALUES, reading)
+    try:
+        clusters = _by_name(find_clusters(source.name, documents))
+    except InputError as error:
+        raise InputError(*reading.problems or error.problems) from None
+    chosen = _choose(source, clusters, cluster)
+    found = clusters.pop(chosen)
     if clusters and cluster is None:
         cause = f"the file has {len(clusters) + 1} clusters; this is the first, {quoted(chosen)}."
         remedy = f"Choose another with --cluster: {printable(', '.join(clusters), 300)}."
@@ -63,7 +66,7 @@ def read_cluster(
         _DEFAULTS[found.format](found.body)
     new_keys = _set_paths(reading, found.body, values)
     spec = _READERS[found.format](reading, found)
-    if spec is not None:
+    if reading.nodes:  # or else the reader gave up before it came to the overrides
         _check_overrides(reading, values, new_keys)
     reading.finish()
     assert spec is not None, "a reader gives up only after noting a problem"
@@ -105,7 +108,9 @@ def _set_paths(reading: Reading, body: Value, values: Mapping[str, Value]) -> se
     new_keys = set()
     for key, value in values.items():
         try:
-            if key not in reading.settings and not set_path(body, key, value):
+            if key in reading.settings:
+                reading.required(value, "Give a number.")
+            elif not set_path(body, key, value):
                 new_keys.add(key)
         except InputError as error:
             reading.add(error.problems[0])
@@ -120,12 +125,13 @@ def _check_overrides(reading: Reading, values: Mapping[str, Value], new_keys: se
     ]
     reported = {problem.source for problem in reading.problems}
     for key, value in values.items():
-        is_read = key in reading.places or not reading.used.isdisjoint(_within(value))
+        is_read = key in settings or not reading.used.isdisjoint(_within(value))
         if is_read or value.source in reported:
             continue
         reading.warnings = [each for each in reading.warnings if each.source != value.source]
         if key in new_keys or key in reading.settings:
-            guess = nearest(key[:200], [*settings, *_neighbours(key, value)])
+            neighbours = _neighbours(key, value) if key in new_keys else []
+            guess = nearest(key[:200], [*settings, *neighbours])
             remedy = f"Give one of the file's own keys, or: {printable(', '.join(settings), 300)}."
             hint = f"Did you mean {quoted(guess)}?" if guess else remedy
             reading.add(value.problem("there is no such setting.", hint))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from fakecluster.errors import Problem, nearest
 from fakecluster.formats.clusters.cluster_file import DEFAULT_BOOT_S, NodeDetails
@@ -28,6 +28,7 @@ _AUTOSCALER_VARIABLES = (
     "AUTOSCALER_MAX_LAUNCH_BATCH",
     "AUTOSCALER_MAX_NUM_FAILURES",
 )
+Number = TypeVar("Number", int, float)
 
 
 class Reading(Checker):
@@ -74,7 +75,7 @@ class Reading(Checker):
     def count(self, value: Value, default: Default, minimum: int = 0) -> int | Default:
         return self._bounded(value, super().count(value, None, minimum), default)
 
-    def _bounded(self, value: Value, number: Any, default: Default) -> Any:
+    def _bounded(self, value: Value, number: Number | None, default: Default) -> Number | Default:
         self.used.add(value)
         if number is not None and number >= _MAX_AMOUNT:
             self.reject(value, "a smaller number")
@@ -193,6 +194,9 @@ class Reading(Checker):
             cause = f"the file passes the limit of {MAX_POOLS:,} pools."
             self.add(place.problem(cause, "Remove some."))
             self.finish()
+        if any(amount >= _MAX_AMOUNT for amount in resources.values()):
+            cause = f"pool {quoted(name)} has more of a resource than Ray can count."
+            self.add(place.problem(cause, "Check the units."))
         kept = {key: amount for key, amount in resources.items() if amount or key == "CPU"}
         self.nodes[name], self.places[name] = NodeDetails(kept, machine, instance_type), place
         boot_s = DEFAULT_BOOT_S if "min_workers" in settings else 0  # a head is there at once
