@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from typing import TYPE_CHECKING
 
@@ -10,6 +9,7 @@ from fakecluster.backends import real_environment
 from fakecluster.backends.metrics_port import metrics_port
 from fakecluster.backends.protocol import RunningCluster
 from fakecluster.errors import FakeClusterError, NotOnRealRay
+from fakecluster.patching.undo import Patches
 from fakecluster.rayside.real import command
 from fakecluster.rayside.real.keeper import Keeper
 from fakecluster.spec.pools import ClusterSpec
@@ -26,13 +26,13 @@ class RealBackend:
     def __init__(self, seed: int = 0) -> None:
         self.seed = seed
         self._guard: Guard | None = None
-        self._undo = contextlib.ExitStack()
+        self._undo = Patches()
         self._errors: list[Exception] = []
 
     def open(self) -> None:
         if os.name != "posix":
             raise NotOnRealRay("The real backend needs Linux or macOS.")
-        with contextlib.ExitStack() as undo:
+        with Patches() as undo:
             undo.callback(real_environment.prepare())
             keeper = Keeper()
             undo.callback(keeper.close)

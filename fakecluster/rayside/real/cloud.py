@@ -65,7 +65,7 @@ class Cloud:
         pool = tags[ray_tags.TAG_RAY_USER_NODE_TYPE]
         for _ in range(count):
             if refusal := self._refusal(pool):
-                self._timeline.record(events.LAUNCH_FAILED, pool, detail=refusal["category"])
+                self._timeline.record(events.LAUNCH_FAILED, pool, "", ": ".join(refusal.values()))
                 return refusal
             if self._in_force(faults.LostLaunch, pool):
                 self._timeline.record(events.LAUNCH_LOST, pool)
@@ -77,13 +77,16 @@ class Cloud:
 
     def _refusal(self, pool: str) -> dict[str, str] | None:
         for stockout in self._in_force(faults.Stockout, pool):
-            return {"category": stockout.reason, "description": f'No capacity for pool "{pool}".'}
+            return {
+                "category": stockout.reason,
+                "description": f'no capacity for pool "{pool}" (stockout)',
+            }
         workers = [machine for machine in self._machines.running() if not machine.is_head]
         for quota in self._in_force(faults.Quota, pool):
             if sum(quota.pool in (None, worker.pool) for worker in workers) >= quota.max_nodes:
                 return {
                     "category": "QuotaExceeded",
-                    "description": f"The quota is {quota.max_nodes} nodes.",
+                    "description": f"the quota of {quota.max_nodes} is used up",
                 }
         return None
 

@@ -66,17 +66,15 @@ class Effects:
         def begin() -> None:
             with self._lock:
                 if not called_off.is_set():
-                    if isinstance(fault, _OF_A_NODE):
-                        self._worker(fault.node_id)  # a refused fault leaves no event
-                    self._timeline.record(events.FAULT_INJECTED, detail=repr(fault))
-                    undo.append(self._apply(fault))
+                    self._record(events.FAULT_INJECTED, fault)
+                    undo.extend(filter(None, [self._apply(fault)]))
 
         def heal() -> None:
             with self._lock:
                 called_off.set()
                 if undo and not self._timeline.stopped.is_set():
                     undo.pop()()
-                    self._timeline.record(events.FAULT_HEALED, detail=repr(fault))
+                    self._record(events.FAULT_HEALED, fault)
 
         if after_s:
             self._timeline.after(after_s, begin)
@@ -98,7 +96,14 @@ class Effects:
         if isinstance(fault, faults.ConfigChange):
             nodes.check_spec(fault.applied_to(spec))
 
-    def _apply(self, fault: faults.Fault) -> Heal:
+    def _record(self, kind: str, fault: faults.Fault) -> None:
+        pool, node = getattr(fault, "pool", None) or "", ""
+        if isinstance(fault, _OF_A_NODE):
+            machine = self._worker(fault.node_id)
+            pool, node = machine.pool, machine.name
+        self._timeline.record(kind, pool, node, repr(fault))
+
+    def _apply(self, fault: faults.Fault) -> Heal | None:
         match fault:
             case faults.Crash(keep_instance=True):
                 self._host.kill_ray(self._worker(fault.node_id))
@@ -115,7 +120,7 @@ class Effects:
             case _:
                 self._cloud.faults.append(fault)
                 return lambda: self._cloud.faults.remove(fault)
-        return lambda: None  # what happens once cannot be taken back
+        return None  # what happens once cannot be taken back
 
     def _worker(self, id_or_name: str) -> Machine:
         machine = self._machines.find(id_or_name)

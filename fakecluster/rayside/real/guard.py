@@ -11,7 +11,6 @@ import os
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
-from unittest import mock
 
 import ray
 from ray import cluster_utils
@@ -22,6 +21,7 @@ from ray.autoscaler._private import constants as autoscaler_constants
 from ray.dashboard import utils as dashboard_utils
 
 from fakecluster.errors import NotOnRealRay
+from fakecluster.patching.undo import Patches
 from fakecluster.rayside import versions
 from fakecluster.rayside.config import spec_of_autoscaling_cluster
 from fakecluster.rayside.real import bytecode, loopback, nodes
@@ -48,11 +48,9 @@ class Guard:
         self._adopted: weakref.WeakKeyDictionary[Any, tuple[RealCluster, Machine]]
         self._adopted = weakref.WeakKeyDictionary()
 
-    def install(self, undo: contextlib.ExitStack) -> None:
-        def patch(owner: object, name: str, value: object) -> None:
-            undo.enter_context(mock.patch.object(owner, name, value))
-
+    def install(self, undo: Patches) -> None:
         versions.check_supported()
+        patch = undo.attribute
         patch(autoscaler_constants, "AUTOSCALER_METRIC_PORT", self._site.metrics_port)
         patch(services, "ConsolePopen", self._site.spawner.popen)
         patch(services, "find_gcs_addresses", _finder(self.clusters))

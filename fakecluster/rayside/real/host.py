@@ -134,7 +134,6 @@ class Host:
             "RAY_CLOUD_INSTANCE_ID": machine.id,
             "RAY_NODE_TYPE_NAME": machine.pool,
         }
-        labels = {ray._raylet.RAY_NODE_GROUP_KEY: machine.pool, **labels}
         params = nodes.node_params(machine.id, resources, labels, self._folder) | dict(settings)
         with self._spawner.collecting(machine.daemons):
             return nodes.PoolNode(params, after_raylet=wait_for_raylet, **options)

@@ -18,6 +18,12 @@ from fakecluster.record.status import NodeInfo
 
 GCS_TIMEOUT_S = 10
 _STATUS = autoscaler_pb2.NodeStatus
+_CAUSES_OF_DEATH = {
+    "EXPECTED_TERMINATION": "terminated",
+    "UNEXPECTED_TERMINATION": "died",
+    "AUTOSCALER_DRAIN_PREEMPTED": "preempted",
+    "AUTOSCALER_DRAIN_IDLE": "idle",
+}
 
 
 @dataclass(eq=False)
@@ -64,11 +70,11 @@ class Machines:
         return [machine for machine in self.all() if not machine.gone]
 
     def find(self, id_or_name: str) -> Machine:
-        running = self.running()
-        for machine in running:
+        known = self.all()
+        for machine in known:
             if id_or_name in (machine.id, machine.name):
                 return machine
-        raise unknown_name("node", id_or_name, (machine.name for machine in running))
+        raise unknown_name("node", id_or_name, (machine.name for machine in known))
 
     def record(self, kind: str, machine: Machine, detail: str = "") -> None:
         """Note that the machine has reached a stage, unless that is known."""
@@ -105,7 +111,7 @@ def _cause_of_death(gcs: Any, machine: Machine) -> str:
     for node in gcs.get_all_node_info(timeout=GCS_TIMEOUT_S).values():
         if node.node_id.hex() == machine.id:
             reason = common_pb2.NodeDeathInfo.Reason.Name(node.death_info.reason)
-            return str(reason).lower().replace("_", " ")
+            return _CAUSES_OF_DEATH.get(reason, "")
     return ""
 
 

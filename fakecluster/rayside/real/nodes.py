@@ -16,6 +16,7 @@ from fakecluster.errors import NotOnRealRay
 from fakecluster.rayside.real import loopback
 from fakecluster.spec.pools import ClusterSpec
 
+_MEMORY_BYTES = 16 * 2**30  # only a number: the same as a simulated node has, on any host
 _OBJECT_STORE_BYTES = 150 * 2**20  # as ray.cluster_utils.Cluster has it
 _start_api_server = Node.start_api_server  # the guard turns the method off
 
@@ -48,7 +49,7 @@ def node_params(
     return {
         "num_cpus": custom.pop("CPU", 0),
         "num_gpus": custom.pop("GPU", 0),
-        "memory": custom.pop("memory", None),
+        "memory": custom.pop("memory", _MEMORY_BYTES),
         "object_store_memory": max(
             custom.pop("object_store_memory", _OBJECT_STORE_BYTES),
             ray_constants.OBJECT_STORE_MINIMUM_MEMORY_BYTES,
