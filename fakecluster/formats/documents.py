@@ -278,11 +278,14 @@ def _syntax_problem(source: Source, error: yaml.MarkedYAMLError) -> Problem:
     cause = f"this is not valid YAML or JSON: {error.problem}"
     if error.context and error.context_mark:
         cause += f" ({error.context} from line {error.context_mark.line + 1})"
-    text_of_line = "".join(source.text.split("\n", line)[line - 1 : line])
-    if "\t" in text_of_line:
+    # The parser often notices a fault one line late.
+    nearby = "\n".join(source.text.split("\n", line)[max(0, line - 2) : line])
+    if source.text.lstrip().startswith("```"):
+        remedy = "Remove the Markdown code fence (```) around the file."
+    elif "\t" in nearby:
         remedy = "Use spaces here, not tabs."
-    elif "\xa0" in text_of_line:
-        remedy = "Replace the no-break spaces on this line with plain ones."
+    elif "\xa0" in nearby:
+        remedy = "Replace the no-break spaces here or just above with plain ones."
     else:
         remedy = "Check the indentation, quotes and brackets here and just above."
     return Problem(source.name, cause + ".", remedy, line, column)

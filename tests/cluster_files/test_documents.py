@@ -102,6 +102,8 @@ ALIAS_CHAIN = "a0: &a0 []\n" + "".join(f"a{n}: &a{n} [*a{n - 1}]\n" for n in ran
         ("a: &a [*a]", "no finished anchor"),
         ("a: !!python/object/apply:os.getcwd []", "nothing here is executed"),
         ("a:\n\tb: 1", "not tabs"),
+        ("a: 1\nb:\xa02\nc: 3", "no-break spaces"),
+        ("```yaml\na: 1\n```", "code fence"),
         ("a: 1\n---\na: 2", "f:3:1: a second document"),
         ("# nothing\n", "empty"),
     ],

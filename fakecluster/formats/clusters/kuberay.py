@@ -18,7 +18,7 @@ from fakecluster.spec.pools import AUTOSCALERS, ClusterSpec
 
 _IDLE_TIMEOUT_S = 60
 _SPEED_BY_MODE = {"Default": 1000, "Aggressive": 1000, "Conservative": 1}
-_FIRST_RAY_WITH_V2_BY_DEFAULT = (2, 48)  # ray-project/ray#54518
+_FIRST_RAY_WITH_V2_BY_DEFAULT = (2, 48)
 _KUBERNETES_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 
 

@@ -119,10 +119,8 @@ def _set_paths(reading: Reading, body: Value, values: Mapping[str, Value]) -> se
 
 def _check_overrides(reading: Reading, values: Mapping[str, Value], new_keys: set[str]) -> None:
     """An override that nothing read would leave the user testing the wrong cluster."""
-    settings = [
-        *CLUSTER_SETTINGS,
-        *(name for name in reading.places if name.rpartition(".")[2] in POOL_SETTINGS),
-    ]
+    of_pools = [f"{pool}.{setting}" for pool in reading.nodes for setting in POOL_SETTINGS]
+    settings = [*CLUSTER_SETTINGS, *(name for name in of_pools if name in reading.places)]
     reported = {problem.source for problem in reading.problems}
     for key, value in values.items():
         is_read = key in settings or not reading.used.isdisjoint(_within(value))
