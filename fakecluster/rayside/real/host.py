@@ -73,10 +73,10 @@ class Host:
         with self._boot_slots:
             self._wait_for_memory(_ROOM_FOR_WORKER_BYTES, f"node {machine.name}")
             try:
-                if not (machine.gone or self._timeline.stopped.is_set()):
+                if machine.may_run_ray and not self._timeline.stopped.is_set():
                     self._start(machine, resources, labels, {}, head_node=self.head_node)
             finally:
-                if machine.gone:  # it was taken away while it booted
+                if not machine.may_run_ray:  # it was struck while it booted
                     self._spawner.kill(machine.daemons)
 
     def terminate(self, machine: Machine) -> None:
@@ -113,12 +113,12 @@ class Host:
         **options: Any,
     ) -> nodes.PoolNode:
         def registered(node: nodes.PoolNode) -> bool:
-            if machine.gone or machine.ray_was_killed:
+            if not machine.may_run_ray:
                 raise Stopped
             known = node.get_gcs_client().get_all_node_info(timeout=GCS_TIMEOUT_S)
             if ray.NodeID.from_hex(machine.id) in known:
                 return True
-            if nodes.daemon_pid(node, "raylet") is None and not machine.gone:
+            if nodes.daemon_pid(node, "raylet") is None and machine.may_run_ray:
                 nodes.require_daemon(node, "raylet")
             return False
 

@@ -41,6 +41,10 @@ class Machine:
     gone: bool = False
     reached: set[str] = field(default_factory=set)  # the kinds of event recorded so far
 
+    @property
+    def may_run_ray(self) -> bool:
+        return not (self.gone or self.ray_was_killed)
+
 
 class Machines:
     """Every machine that the cluster ever had. Nodes' events come from comparing with the GCS."""

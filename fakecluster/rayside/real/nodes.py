@@ -107,12 +107,12 @@ class PoolNode(Node):  # type: ignore[misc]
         if self._resource_and_label_spec is None:
             params = self._ray_params
             self._resource_and_label_spec = _DeclaredResources(
-                params.num_cpus,
-                params.num_gpus,
-                params.memory,
-                params.object_store_memory,
-                params.resources,
-                params.labels,
+                num_cpus=params.num_cpus,
+                num_gpus=params.num_gpus,
+                memory=params.memory,
+                object_store_memory=params.object_store_memory,
+                resources=params.resources,
+                labels=params.labels,
             ).resolve(is_head=self.head, node_ip_address=loopback.HOST)
         return self._resource_and_label_spec
 
