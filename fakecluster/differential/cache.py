@@ -1,0 +1,68 @@
+"""Keeps what real Ray did, so that a later comparison only has to run the simulator."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+from importlib.metadata import version
+from pathlib import Path
+
+from fakecluster.differential import scenarios
+from fakecluster.differential.steps import NodeView, Observation, Transcript
+from fakecluster.errors import InputError, Problem
+from fakecluster.report.files import check_writable, write_atomically
+
+_LARGEST_BYTES = 2**20
+
+
+class Cache:
+    """A file for each seed and Ray release. One that is damaged or out of date counts as absent."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    @classmethod
+    def create(cls, folder: Path) -> Cache:
+        """Make the folder, and refuse it now if it could not be written to later."""
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(
+                Problem(str(folder), f"{error.strerror}.", "Name another folder for the cache.")
+            ) from None
+        cache = cls(folder)
+        check_writable(cache.path(0))
+        return cache
+
+    def forget(self, seed: int) -> None:
+        self.path(seed).unlink(missing_ok=True)
+
+    def save(self, seed: int, transcript: Transcript) -> None:
+        seen = [dataclasses.asdict(each) for each in transcript.seen]
+        content = {"fingerprint": _fingerprint(seed, transcript), "seen": seen}
+        write_atomically(self.path(seed), json.dumps(content))
+
+    def load(self, seed: int) -> Transcript | None:
+        try:
+            with self.path(seed).open("rb") as file:
+                content = json.loads(file.read(_LARGEST_BYTES))
+            transcript = Transcript()
+            for fields in content["seen"]:
+                nodes = [NodeView(**node) for node in fields["nodes"]]
+                transcript.seen.append(Observation(**{**fields, "nodes": nodes}))
+                # The steps follow from the seed and from what was seen.
+                if step := scenarios.draw_step(seed, transcript.steps, transcript.seen[-1]):
+                    transcript.steps.append(step)
+            return transcript if content["fingerprint"] == _fingerprint(seed, transcript) else None
+        except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            return None
+
+    def path(self, seed: int) -> Path:
+        return self._folder / f"ray-{version('ray')}-seed-{seed}.json"
+
+
+def _fingerprint(seed: int, transcript: Transcript) -> str:
+    spec = scenarios.draw_cluster(seed)
+    story = [scenarios.describe(spec), *map(str, transcript.steps), repr(transcript.seen)]
+    return hashlib.sha256("\n".join(story).encode()).hexdigest()
