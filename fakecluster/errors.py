@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import ClassVar
 
 
 class FakeClusterError(Exception):
@@ -14,8 +15,16 @@ class FakeClusterError(Exception):
 class NotSimulated(FakeClusterError, NotImplementedError):
     """The program used a part of Ray that the simulation refuses to imitate.
 
-    It is no AttributeError, because Ray's own code swallows those.
+    It is no AttributeError, because Ray's own code swallows those. Loops such as Ray's
+    `wait_for_condition` swallow anything, so an open simulation also keeps a note of each.
     """
+
+    observers: ClassVar[list[Callable[[Exception], None]]] = []
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*args)
+        for observer in self.observers:
+            observer(self)
 
 
 class NotOnRealRay(FakeClusterError):

@@ -21,6 +21,9 @@ class RunningCluster(Protocol):
     def address(self) -> str: ...
 
     @property
+    def seed(self) -> int: ...
+
+    @property
     def now(self) -> float: ...
 
     @property

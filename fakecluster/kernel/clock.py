@@ -41,10 +41,11 @@ class Clock:
 
     def __init__(self) -> None:
         self.now_ns = 0
+        self.reached_ns = 0  # when the last timer was due; reading the clock moves now_ns past it
         self.foreground_timers = 0
         self.live_timers = 0
         self._heap: list[tuple[int, int, Timer]] = []
-        self._serial = itertools.count()
+        self._serial = itertools.count(1)
 
     @property
     def now(self) -> float:
@@ -56,10 +57,17 @@ class Clock:
         return self.at_ns(self.now_ns + to_ns(delay_s), callback, background=background)
 
     def at_ns(
-        self, due_ns: int, callback: Callable[[], object], *, background: bool = False
+        self,
+        due_ns: int,
+        callback: Callable[[], object],
+        *,
+        background: bool = False,
+        first: bool = False,
     ) -> Timer:
+        """A `first` timer fires before the others of its instant, whenever it was set."""
         timer = Timer(self, due_ns, callback, background)
-        heapq.heappush(self._heap, (due_ns, next(self._serial), timer))
+        serial = next(self._serial)
+        heapq.heappush(self._heap, (due_ns, -serial if first else serial, timer))
         self.live_timers += 1
         self.foreground_timers += not background
         return timer
@@ -75,6 +83,7 @@ class Clock:
             timer = heapq.heappop(self._heap)[2]
             if (callback := timer.callback) is not None:
                 self.now_ns = max(self.now_ns, timer.due_ns)
+                self.reached_ns = max(self.reached_ns, timer.due_ns)
                 timer.cancel()
                 return callback
         return None

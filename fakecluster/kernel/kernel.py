@@ -50,6 +50,7 @@ class Kernel:
         self.spare_timer: Timer | None = None  # a timer that is known to change nothing
         self.outsiders: list[threading.Thread] = []  # real threads that may yet wake a strand
         self._ready: deque[Strand | Callable[[], object]] = deque()
+        self._owned: dict[Any, dict[Strand, None]] = {}
         self._holder: int | None = get_ident()
         self._visitor: int | None = None
         self._in_callbacks = False
@@ -71,13 +72,18 @@ class Kernel:
 
     @contextlib.contextmanager
     def visit(self) -> Iterator[None]:
-        """Keep callbacks from running, so that the caller can look at the world from any thread."""
+        """Act like a callback, from any thread: no other callback runs, and no time passes."""
         with self._callback_lock:
             previous, self._visitor = self._visitor, get_ident()
+            was_on_strand = self.on_strand()
+            if was_on_strand:
+                self._in_callbacks = True
             try:
                 yield
             finally:
                 self._visitor = previous
+                if was_on_strand:
+                    self._in_callbacks = False
 
     def soon(self, callback: Callable[[], object]) -> None:
         """Call back before time moves on. Safe in any thread, and in the garbage collector."""
@@ -86,6 +92,7 @@ class Kernel:
     def spawn(self, body: Callable[[], object], name: str, owner: Any) -> Strand:
         strand = Strand(name, owner, body)
         self.strands[strand] = None
+        self._owned.setdefault(owner, {})[strand] = None
         self._ready.append(strand)
         return strand
 
@@ -116,6 +123,10 @@ class Kernel:
             strand.thrown = error
             self.wake(strand)
 
+    def kill_strands(self, owner: Any) -> None:
+        for strand in self._owned.get(owner, ()):
+            self.throw(strand, Killed())
+
     def wait(self, ready: Callable[[], object], why: str, timeout_s: float | None = None) -> bool:
         """Wait until `ready()`, which is checked whenever the strand is woken. False on timeout."""
         deadline_ns = None if timeout_s is None else self.clock.now_ns + to_ns(timeout_s)
@@ -139,14 +150,14 @@ class Kernel:
     def poll(self) -> None:
         """Note a look at the clock or the world. A strand that only looks is made to wait."""
         self._polls += 1
-        if self._polls > _FREE_POLLS and self.on_strand() and self._visitor is None:
+        if self._polls > _FREE_POLLS and self.on_strand():
             polls = self._polls
             self.sleep(min(1.0, polls * 1e-6), "a polling loop")
             self._polls = polls
 
     def round_trip(self, seconds: float) -> None:
         """The time that a call to another process takes; none for callbacks and visitors."""
-        if self.on_strand() and self._visitor != get_ident():
+        if self.on_strand():
             self.sleep(seconds, "a remote call")
 
     def note_progress(self) -> None:
@@ -346,11 +357,14 @@ class Kernel:
         """Give up on a strand whose thread does not come back."""
         if strand.gate is not None:
             self._carriers.pop(strand.gate, None)
-        self._finish(strand)
+        if not strand.done:
+            self._finish(strand)
 
     def _finish(self, strand: Strand) -> None:
         strand.done, strand.body, strand.thrown = True, None, None
-        self.strands.pop(strand, None)
+        del self.strands[strand], self._owned[strand.owner][strand]
+        if not self._owned[strand.owner]:
+            del self._owned[strand.owner]
         for joiner in strand.joiners:
             self.wake(joiner)
 

@@ -15,7 +15,8 @@ from types import FrameType
 from fakecluster.kernel.kernel import Kernel
 
 _TAKE_AFTER_CALLER = frozenset(
-    "asyncio backoff concurrent contextlib queue retrying sched tenacity threading timeit".split()
+    {"asyncio", "concurrent", "contextlib", "queue", "sched", "threading", "timeit"}
+    | {"backoff", "retrying", "tenacity"}
 )
 # Ray's log record factory stamps every record in the process.
 _ALWAYS_REAL = ("ray._private.log", "fakecluster.backends", "fakecluster.rayside")

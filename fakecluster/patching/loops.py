@@ -20,6 +20,7 @@ class _ParkingSelector(_Selector):  # type: ignore[misc]
         super().__init__()
         self._waiter: Strand | None = None
         self._woken = False
+        self.waiting_for = "an asyncio event"
 
     def select(self, timeout: float | None = None) -> Any:
         kernel = callers.active
@@ -39,8 +40,6 @@ class _ParkingSelector(_Selector):  # type: ignore[misc]
         finally:
             self._waiter, self._woken = None, False
         return []
-
-    waiting_for = "an asyncio event"
 
     def wake(self) -> None:
         self._woken = True
@@ -64,7 +63,11 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         kernel = callers.active
         return kernel.clock.now if kernel is not None and kernel.inside() else monotonic()
 
-    def add_signal_handler(self, sig: int, callback: Any, *args: Any) -> None:
+    def name_idle_wait(self, what: str) -> None:
+        """What a deadlock report says that the idle loop waits for; empty leaves it out."""
+        self._parking.waiting_for = what
+
+    def add_signal_handler(self, *args: Any, **kwargs: Any) -> None:
         raise NotImplementedError("A simulated event loop takes no signal handlers.")
 
     def _write_to_self(self) -> None:

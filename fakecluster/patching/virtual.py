@@ -6,7 +6,7 @@ import _thread
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from fakecluster.kernel.kernel import Kernel
@@ -16,10 +16,17 @@ from fakecluster.patching.undo import Patches
 _RealRLock = type(_thread.RLock())
 
 
-def install(kernel: Kernel, patches: Patches, other_fakes: Iterable[tuple[Any, str, Any]]) -> None:
-    """`other_fakes` are more (module, name, fake) to patch, also where imported by name."""
-    fakes = [*other_fakes]
+def install(
+    kernel: Kernel,
+    patches: Patches,
+    fakes: Sequence[tuple[Any, str, Any]],
+    other_copies: Sequence[tuple[Any, Any]],
+) -> None:
+    """`fakes` are more (module, name, fake) to patch; `other_copies` are (real, fake) pairs that
+    are patched already. Both are also replaced where user modules have imported them by name.
+    """
     pairs = [(getattr(module, name), fake) for module, name, fake in (*fakes, *locks.FAKES)]
+    pairs += other_copies
     pairs += [(getattr(time, name), fake) for name, fake in clocks.FAKES.items()]
     for module, name, fake in fakes:
         patches.attribute(module, name, fake)
@@ -50,13 +57,13 @@ def _unwrapped_lock(value: object) -> object | None:
 
 
 def _rebind(replacement_for: Callable[[object], object | None]) -> None:
-    for namespace in _user_namespaces():
+    for namespace in user_namespaces():
         for name, value in list(namespace.items()):
             if (replacement := replacement_for(value)) is not None:
                 namespace[name] = replacement
 
 
-def _user_namespaces() -> Iterator[dict[str, Any]]:
+def user_namespaces() -> Iterator[dict[str, Any]]:
     for name, module in list(sys.modules.items()):
         namespace = getattr(module, "__dict__", None) if name not in _libraries else None
         if namespace is not None:

@@ -62,3 +62,10 @@ def auth_hooks() -> list[tuple[Any, str]]:
         (getattr(cluster_utils, "_TestClusterAuthMode", None), "apply"),
     ]
     return [(owner, name) for owner, name in candidates if hasattr(owner, name)]
+
+
+def set_pending_groups(state: Any, rows: list[Any]) -> None:
+    """v1 finds pending groups in ClusterResourceState from Ray 2.61, in a second call before."""
+    if hasattr(state, "placement_group_load"):
+        state.ClearField("placement_group_load")
+        state.placement_group_load.placement_group_data.extend(rows)

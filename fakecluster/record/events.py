@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fakecluster.spec.units import format_clock
@@ -19,6 +20,8 @@ FAULT_INJECTED = "fault_injected"
 FAULT_HEALED = "fault_healed"
 AUTOSCALER_SAID = "autoscaler_said"  # a reason in the autoscaler's own words
 AUTOSCALER_ERROR = "autoscaler_error"
+KINDS = tuple(kind for name, kind in dict(globals()).items() if name.isupper())
+_EVENTS_SHOWN = 12
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,3 +37,10 @@ class Event:
     def __str__(self) -> str:
         subject = "  ".join(part for part in (self.node or self.pool, self.detail) if part)
         return f"{format_clock(self.time_s)}  {self.kind.replace('_', ' '):<18}  {subject}".rstrip()
+
+
+def last_events(events: Sequence[Event]) -> str:
+    lines = [f"  {event}" for event in events[-_EVENTS_SHOWN:]]
+    if len(events) > _EVENTS_SHOWN:
+        lines.insert(0, f"  ({len(events) - _EVENTS_SHOWN} earlier)")
+    return "\n".join(["Events", *lines]) if lines else ""

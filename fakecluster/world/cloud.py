@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 HEAD_IP = "127.0.0.1"
 TERMINATED = Departure(Exit.EXPECTED_TERMINATION, "received SIGTERM")
+CRASHED = Departure(
+    Exit.UNEXPECTED_TERMINATION, "health check failed due to missing too many heartbeats"
+)
 
 
 class CloudRefusal(Exception):
@@ -66,13 +69,7 @@ class Cloud:
         self.join(machine)
         return machine
 
-    def launch(
-        self,
-        pool: str,
-        resources: Mapping[str, float],
-        labels: Mapping[str, str],
-        tags: Mapping[str, str],
-    ) -> Machine | None:
+    def launch(self, pool: str, tags: Mapping[str, str]) -> Machine | None:
         """One machine, which joins after its boot time. None if the launch is lost."""
         world = self._world
         if refusal := self._refusal(pool):
@@ -81,7 +78,8 @@ class Cloud:
         if world.faults_on(faults.LostLaunch, pool):
             world.record(events.LAUNCH_LOST, pool=pool)
             return None
-        machine = self._create_worker(pool, resources, labels, tags)
+        kind = world.spec.pool(pool)
+        machine = self._create_worker(pool, kind.ray_resources, kind.labels, tags)
         if not world.faults_on(faults.NeverJoins, pool):
             machine.boot = world.kernel.clock.after(
                 self._boot_s(pool), lambda: self.join(machine), background=True
@@ -128,7 +126,7 @@ class Cloud:
 
     def _boot_s(self, pool: str) -> float:
         world = self._world
-        usual = next((each.boot_s for each in world.spec.pools if each.name == pool), 0)
+        usual = world.spec.pool(pool).boot_s
         slow = sum(fault.extra_s for fault in world.faults_on(faults.SlowLaunch, pool))
         jitters = world.faults_on(faults.BootJitter, pool)
         return usual + slow + sum(self._jitter.uniform(0, j.max_extra_s) for j in jitters)

@@ -12,13 +12,10 @@ from fakecluster.record import events
 from fakecluster.spec import faults
 from fakecluster.spec.faults import Fault
 from fakecluster.spec.pools import ClusterSpec
-from fakecluster.world.cloud import TERMINATED
+from fakecluster.world.cloud import CRASHED, TERMINATED
 from fakecluster.world.nodes import Departure, Exit, Node
 from fakecluster.world.world import World
 
-_CRASHED = Departure(
-    Exit.UNEXPECTED_TERMINATION, "health check failed due to missing too many heartbeats"
-)
 _PREEMPTED = Departure(Exit.AUTOSCALER_DRAIN_PREEMPTED, "preempted by the cloud")
 # These happen once; there is nothing to heal.
 _ONE_OFF = (faults.Crash, faults.Preempt, faults.AutoscalerRestart)
@@ -101,7 +98,7 @@ class Injector:
         elif isinstance(fault, faults.Preempt) and node:
             self._preempt(node, fault.notice_s)
         elif isinstance(fault, faults.Crash) and node:
-            world.remove(node, _CRASHED)
+            world.remove(node, CRASHED)
             if not fault.keep_instance:
                 self._destroy(node)
 

@@ -86,6 +86,9 @@ class Node:
     def schedulable(self) -> bool:
         return self.alive and self.drain is None
 
+    def registered_resources(self) -> dict[str, float]:
+        return to_floats(self.capacity.total.items())
+
     def total_resources(self) -> dict[str, float]:
         """As Ray reports them, with the resources that bundles add."""
         amounts = Counter(self.capacity.total)

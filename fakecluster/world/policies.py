@@ -44,8 +44,9 @@ class Policies:
             candidates = [n for n in candidates if "GPU" not in n.capacity.total] or candidates
         top_k = max(self._top_k_absolute, int(cluster_size * self._top_k_fraction))
         ranked = sorted(candidates, key=self._score)
-        if lease.near in candidates and self._score(lease.near) <= self._score(ranked[0]):
-            return lease.near
+        near = lease.near
+        if near is not None and near in candidates and self._score(near) <= self._score(ranked[0]):
+            return near
         return ranked[0] if top_k == 1 else self._rng.choice(ranked[:top_k])
 
     def _score(self, node: Node) -> float:

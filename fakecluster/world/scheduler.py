@@ -122,7 +122,7 @@ class Scheduler:
                 self._blocked.add(request)
 
     def _place(self, lease: Lease, nodes: Iterable[Node]) -> list[Node] | None:
-        """Grant or fail the lease. Returns the nodes that may suit its like, or None if it waits."""
+        """Grant or fail the lease. Returns the nodes that may suit its like; None if it waits."""
         request = lease.request
         if request.group is not None:
             return [] if self._place_in_group(lease) else None

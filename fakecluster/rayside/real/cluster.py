@@ -48,6 +48,8 @@ class Site:
 class RealCluster:
     """Call `start` to run a spec, or `adopt` to look after a head that Ray has started."""
 
+    seed = 0  # nothing on real Ray is seeded
+
     def __init__(self, spec: ClusterSpec, site: Site) -> None:
         self._site = site
         self._timeline = Timeline(site.report)

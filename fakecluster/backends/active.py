@@ -1,0 +1,66 @@
+"""The one backend that has taken over this process, shared by all who need it."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from fakecluster.backends.protocol import Backend
+from fakecluster.errors import FakeClusterError, unknown_name
+from fakecluster.patching.undo import Patches
+
+BACKENDS = ("simulated", "real")
+_open: Backend | None = None
+
+
+def open_backend() -> Backend | None:
+    return _open
+
+
+@contextlib.contextmanager
+def using_backend(name: str | None = None, **simulation_options: Any) -> Iterator[Backend]:
+    """The backend that is open, or else a new one (simulated, by default) for the block."""
+    global _open
+    if name not in (None, *BACKENDS):
+        raise unknown_name("backend", str(name), BACKENDS)
+    if _open is not None:
+        if name not in (None, _open.name):
+            raise FakeClusterError(f"The {name} backend cannot run inside the {_open.name} one.")
+        with _ticking_exactly(_open, simulation_options.get("exact", False)):
+            yield _open
+        return
+    with contextlib.ExitStack() as stack:
+        backend = _create(name, stack, simulation_options)
+        backend.open()
+        stack.callback(backend.close)
+        _open = backend
+        try:
+            yield backend
+        finally:
+            _open = None
+
+
+@contextlib.contextmanager
+def _ticking_exactly(backend: Backend, wanted: bool) -> Iterator[None]:
+    with Patches() as patches:
+        if wanted:
+            patches.attribute(backend, "exact", True)
+        yield
+
+
+def _create(name: str | None, stack: contextlib.ExitStack, options: dict[str, Any]) -> Backend:
+    """Ray reads some settings once, so they are made before the import that brings it in."""
+    if name == "real":
+        from fakecluster.backends.real_environment import prepare
+
+        stack.callback(prepare())
+        from fakecluster.backends.real import RealBackend
+
+        return RealBackend()
+    from fakecluster.backends.metrics_port import announce_metrics_port
+
+    stack.callback(announce_metrics_port())
+    from fakecluster.backends.simulated import SimulatedBackend
+
+    return SimulatedBackend(**options)

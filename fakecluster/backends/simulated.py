@@ -1,0 +1,143 @@
+"""The simulated backend: Ray's autoscaler and Python on simulated nodes and a virtual clock."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from fakecluster.backends.metrics_port import metrics_port
+from fakecluster.backends.swallowed import SwallowedErrors
+from fakecluster.kernel.watchdog import DEFAULT_PATIENCE_S
+from fakecluster.patching.undo import Patches
+from fakecluster.rayside.host import Host
+from fakecluster.rayside.session import Session
+from fakecluster.rayside.status import read_status
+from fakecluster.record.events import Event
+from fakecluster.record.status import NodeInfo, Status
+from fakecluster.report.trouble import describe_pending
+from fakecluster.spec.faults import Fault
+from fakecluster.spec.pools import ClusterSpec
+
+
+class SimulatedCluster:
+    """A RunningCluster. Reading it costs no virtual time, but first lets due work happen."""
+
+    def __init__(self, host: Host, session: Session) -> None:
+        self._host = host
+        self.session = session
+        self.world = session.world
+        self.kernel = host.kernel
+        self.address = session.address
+        self.seed = session.world.seed
+        self.metrics_url = f"http://127.0.0.1:{metrics_port()}/metrics"
+
+    @property
+    def spec(self) -> ClusterSpec:
+        return self.world.spec
+
+    @property
+    def now(self) -> float:
+        self.kernel.poll()
+        return self.world.now
+
+    def advance(self, seconds: float) -> None:
+        __tracebackhide__ = True
+        self.session.check_running()
+        self.kernel.sleep(seconds)
+        self.kernel.settle()
+
+    def nodes(self) -> list[NodeInfo]:
+        self._settle()
+        return [node.info() for node in self.world.nodes.values()]
+
+    def status(self, verbose: bool) -> Status:
+        self._settle()
+        self.session.check_running()
+        with self.kernel.visit():
+            status = read_status(self.address, verbose)
+        if self.spec.autoscaler is None:  # Ray's read-only monitor makes a pool of each node
+            by_pool = Counter(node.pool for node in self.world.nodes.values())
+            return dataclasses.replace(status, active_nodes=dict(by_pool))
+        return status
+
+    def metrics_text(self) -> str:
+        self._settle()
+        self.session.check_running()
+        self.session.refresh_status()
+        return self._host.metrics().decode()
+
+    def events(self) -> Sequence[Event]:
+        self._settle()
+        return self.world.events
+
+    def inject(self, fault: Fault, after_s: float) -> Callable[[], None]:
+        self.session.check_running()
+        self._settle()
+        return self.session.injector.inject(fault, after_s)
+
+    def expect_autoscaler_error(self, pattern: str) -> None:
+        self.session.expected_errors.append(pattern)
+
+    def describe(self) -> str:
+        """What a deadlock error adds about the cluster."""
+        return describe_pending(self.world)
+
+    def stop(self) -> None:
+        self._host.stop(self.session)
+
+    def _settle(self) -> None:
+        if self.kernel.on_strand() and not self.world.stopped:
+            self.kernel.poll()
+            self.kernel.settle()
+
+
+class SimulatedBackend:
+    """`exact` runs every autoscaler tick, even those that cannot change anything."""
+
+    name = "simulated"
+
+    def __init__(
+        self, exact: bool = False, real_block_timeout_s: float = DEFAULT_PATIENCE_S
+    ) -> None:
+        self.exact = exact
+        self._real_block_timeout_s = real_block_timeout_s
+        self._patches = Patches()
+        self._errors = SwallowedErrors()
+        self._host: Host | None = None
+        self._cluster: SimulatedCluster | None = None
+        self.seed = 0
+
+    def open(self) -> None:
+        patches = self._patches
+        try:
+            self._errors.watch_refusals(patches)
+            host = Host(patches, metrics_port(), self._errors.add, self)
+            host.kernel.real_block_patience_s = self._real_block_timeout_s
+            host.kernel.describe_world = lambda: self._cluster.describe() if self._cluster else ""
+            host.on_start = lambda session: self._on_start(host, session)
+        except BaseException:
+            patches.close()
+            raise
+        self._host = host
+
+    def close(self) -> None:
+        try:
+            self._patches.close()
+        finally:
+            self._host = self._cluster = None
+
+    def start(self, spec: ClusterSpec, seed: int) -> SimulatedCluster:
+        assert self._host is not None, "the backend is not open"
+        self._host.start(spec, seed)
+        assert self._cluster is not None
+        return self._cluster
+
+    def current(self) -> SimulatedCluster | None:
+        return None if self._cluster is None or self._cluster.world.stopped else self._cluster
+
+    def take_errors(self) -> list[Exception]:
+        return self._errors.take()
+
+    def _on_start(self, host: Host, session: Session) -> None:
+        self._cluster = SimulatedCluster(host, session)

@@ -1,0 +1,256 @@
+"""FakeCluster, the one facade over both backends."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import inspect
+import logging
+import os
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from types import TracebackType
+from typing import Any, TypeVar
+
+from fakecluster.backends.active import using_backend
+from fakecluster.backends.protocol import Backend, RunningCluster
+from fakecluster.errors import FakeClusterError, WaitTimeout, unknown_name
+from fakecluster.record import events
+from fakecluster.record.events import Event
+from fakecluster.record.status import NodeInfo, Status
+from fakecluster.spec.faults import Fault
+from fakecluster.spec.pools import HEAD_POOL, ClusterSpec, Pool
+from fakecluster.spec.units import is_amount
+
+T = TypeVar("T")
+_DEFAULT: Any = object()
+
+
+class Injection:
+    """A fault that has been injected. Leaving a `with` block heals it."""
+
+    def __init__(self, heal: Callable[[], None]) -> None:
+        self._heal = heal
+
+    def heal(self) -> None:
+        """End the fault, or call it off if it is not yet due. A dead node stays dead."""
+        self._heal()
+
+    def __enter__(self) -> Injection:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.heal()
+
+
+class FakeCluster:
+    """An autoscaling cluster with Ray connected to it, for the length of a `with` block.
+
+    Give `pools`, or a cluster file as `config`; other settings then override the file's.
+    `autoscaler` is "v1", "v2" (the default, without a file) or None for a fixed cluster.
+    """
+
+    def __init__(
+        self,
+        pools: Iterable[Pool] | None = None,
+        *,
+        config: str | os.PathLike[str] | None = None,
+        autoscaler: str | None = _DEFAULT,
+        head_resources: Mapping[str, float] | None = None,
+        max_workers: int | None = None,
+        idle_timeout_s: float | None = None,
+        upscaling_speed: float | None = None,
+        update_interval_s: float | None = None,
+        system_config: Mapping[str, Any] | None = None,
+        autoscaler_env: Mapping[str, str | float] | None = None,
+        seed: int | None = None,
+        backend: str | None = None,
+        exact: bool = False,
+    ) -> None:
+        if config is None:
+            spec = ClusterSpec(pools=tuple(pools or ()))
+        elif pools is None:
+            spec = _read(config, idle_timeout_s, autoscaler)
+        else:
+            raise ValueError("Give either pools or config, not both.")
+        settings: dict[str, Any] = {
+            "max_workers": max_workers,
+            "idle_timeout_s": idle_timeout_s,
+            "upscaling_speed": upscaling_speed,
+            "update_interval_s": update_interval_s,
+            "system_config": system_config,
+            "autoscaler_env": autoscaler_env,
+        }
+        changes = {name: value for name, value in settings.items() if value is not None}
+        if autoscaler is not _DEFAULT:
+            changes["autoscaler"] = autoscaler
+        if head_resources is not None:
+            name = spec.head.name if config else HEAD_POOL
+            changes["head"] = Pool.from_ray(name, head_resources, max_workers=0)
+        self._spec = dataclasses.replace(spec, **changes)
+        self._seed = seed
+        self._exact = exact
+        self._backend_name = backend
+        self._cleanup = contextlib.ExitStack()
+        self._backend: Backend | None = None
+        self._started: RunningCluster | None = None
+
+    def __enter__(self) -> FakeCluster:
+        with contextlib.ExitStack() as stack:
+            backend = stack.enter_context(using_backend(self._backend_name, exact=self._exact))
+            import ray  # only now: the backend has settings to make first
+
+            if ray.is_initialized():
+                raise FakeClusterError(
+                    "Ray is connected to another cluster, and a process has only one connection. "
+                    "Leave that cluster, or call ray.shutdown(), first."
+                )
+            seed = backend.seed if self._seed is None else self._seed
+            cluster = backend.start(self._spec, seed)
+            stack.callback(cluster.stop)
+            stack.callback(ray.shutdown)
+            _connect_quietly(ray.init, cluster.address)
+            self._backend, self._started, self._cleanup = backend, cluster, stack.pop_all()
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        __tracebackhide__ = True
+        assert self._backend is not None
+        self._cleanup.close()
+        swallowed = self._backend.take_errors()
+        if swallowed and error is None:
+            raise swallowed[0]
+
+    @classmethod
+    def _attached_to(cls, cluster: RunningCluster) -> FakeCluster:
+        """A view of a cluster that something else has started, and will stop."""
+        view = cls()
+        view._started = cluster
+        return view
+
+    @property
+    def _cluster(self) -> RunningCluster:
+        if self._started is None:
+            raise FakeClusterError("The cluster has not started. Use `with FakeCluster(...)`.")
+        return self._started
+
+    @property
+    def now(self) -> float:
+        """Seconds since the cluster started: virtual ones, except on the real backend."""
+        return self._cluster.now
+
+    @property
+    def autoscaler(self) -> str | None:
+        """The version that runs: "v1", "v2", or None on a fixed cluster."""
+        return (self._started.spec if self._started else self._spec).autoscaler
+
+    @property
+    def address(self) -> str:
+        """The GCS address, for the Ray functions that ask for one."""
+        return self._cluster.address
+
+    @property
+    def metrics_url(self) -> str:
+        return self._cluster.metrics_url
+
+    def advance(self, seconds: float) -> None:
+        """Run the cluster for `seconds`, including all that is due at their last instant."""
+        __tracebackhide__ = True
+        self._cluster.advance(_duration("seconds", seconds))
+
+    def wait_until(
+        self, condition: Callable[[], T], timeout_s: float = 3600, poll_s: float = 1
+    ) -> T:
+        """Run the cluster until `condition()` is true, and return its value."""
+        __tracebackhide__ = True
+        deadline_s = self.now + _duration("timeout_s", timeout_s)
+        if not _duration("poll_s", poll_s):
+            raise ValueError("poll_s must be above 0.")
+        while not (value := condition()):
+            if (left_s := deadline_s - self.now) <= 1e-9:
+                raise WaitTimeout(
+                    f"{_source_of(condition)} was still {value!r} after {timeout_s:g} s."
+                )
+            self.advance(min(poll_s, left_s))
+        return value
+
+    def nodes(self, pool: str | None = None) -> list[NodeInfo]:
+        """The live nodes of a pool, oldest first. Without a pool, all live workers."""
+        alive, spec = self._cluster.nodes(), self._cluster.spec
+        known = {each.name for each in (spec.head, *spec.pools, *self._spec.pools)}
+        known |= {node.pool for node in alive}
+        if pool is not None and pool not in known:
+            raise unknown_name("pool", pool, known)
+        only_head = pool == spec.head.name and spec.head not in spec.pools
+        return [n for n in alive if n.is_head == only_head and pool in (None, n.pool)]
+
+    @property
+    def head(self) -> NodeInfo:
+        return self._cluster.nodes()[0]
+
+    def status(self, verbose: bool = False) -> Status:
+        """What `ray status` says now: its `.text`, and the same as data."""
+        return self._cluster.status(verbose)
+
+    def metric(self, name: str, **labels: str) -> float:
+        """An `autoscaler_*` metric, summed over the series that have these labels."""
+        from fakecluster.analysis.metrics import metric_value
+
+        return metric_value(self._cluster.metrics_text(), name, labels, self._cluster.spec)
+
+    def events(self, kind: str | None = None) -> list[Event]:
+        """What has happened so far, in order: all of it, or one kind."""
+        if kind is not None and kind not in events.KINDS:
+            raise unknown_name("kind of event", kind, events.KINDS)
+        return [event for event in self._cluster.events() if kind in (None, event.kind)]
+
+    def inject(self, fault: Fault, after_s: float = 0) -> Injection:
+        """Apply a fault from `fakecluster.faults`, at once or `after_s` from now."""
+        if not isinstance(fault, Fault):
+            raise TypeError(f"{fault!r} is not a fault from fakecluster.faults.")
+        return Injection(self._cluster.inject(fault, _duration("after_s", after_s)))
+
+    def expect_autoscaler_error(self, match: str = "") -> None:
+        """From now on, allow swallowed exceptions whose traceback matches this pattern."""
+        self._cluster.expect_autoscaler_error(match)
+
+
+def _read(
+    config: str | os.PathLike[str], idle_timeout_s: float | None, autoscaler: str | None
+) -> ClusterSpec:
+    from fakecluster.formats.clusters import read_cluster
+
+    # Through the reader, so that a KubeRay manifest gets the setting too.
+    overrides = {} if idle_timeout_s is None else {"idle_timeout_minutes": str(idle_timeout_s / 60)}
+    file = read_cluster(os.fspath(config), overrides=overrides)
+    for warning in file.warnings:
+        warnings.warn(str(warning), stacklevel=3)
+    return (file if autoscaler in (_DEFAULT, None) else file.with_autoscaler(autoscaler)).spec
+
+
+def _connect_quietly(init: Callable[..., object], address: str) -> None:
+    log = logging.getLogger("ray._private.worker")
+    was_disabled, log.disabled = log.disabled, True
+    try:
+        init(address=address)
+    finally:
+        log.disabled = was_disabled
+
+
+def _duration(name: str, seconds: float) -> float:
+    if not is_amount(seconds):
+        raise ValueError(f"{name} must be a number of 0 or more, not {seconds!r}.")
+    return seconds
+
+
+def _source_of(condition: Callable[[], object]) -> str:
+    name = getattr(condition, "__name__", "the condition")
+    if name == "<lambda>":
+        with contextlib.suppress(OSError):
+            return f"The condition in `{inspect.getsource(condition).strip().splitlines()[0]}`"
+    return f"{name}()"

@@ -1,0 +1,54 @@
+"""From pytest's options and our marker to a backend and a cluster's arguments."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import pytest
+
+from fakecluster.backends.active import using_backend
+from fakecluster.backends.protocol import Backend
+
+VERSION_FIXTURE = "fakecluster_autoscaler"
+_V2_FLAGS = ("enable_v2", "autoscaler_v2")  # what Ray's own tests call the parameter
+
+
+def option(config: pytest.Config, name: str) -> Any:
+    """Also works before pytest has finished parsing the command line."""
+    early = getattr(config.known_args_namespace, name, None)
+    return getattr(config.option, name, early)
+
+
+@contextlib.contextmanager
+def backend_for(config: pytest.Config) -> Iterator[Backend]:
+    options: dict[str, Any] = {"exact": bool(option(config, "fakecluster_exact"))}
+    if patience_s := config.getini("fakecluster_real_block_timeout"):
+        options["real_block_timeout_s"] = float(patience_s)
+    with using_backend(option(config, "fakecluster_backend"), **options) as backend:
+        backend.seed = option(config, "fakecluster_seed") or 0
+        yield backend
+
+
+def marker_arguments(item: pytest.Item | pytest.Collector) -> dict[str, Any] | None:
+    """The arguments of all the test's markers, the closest winning; None if it has none."""
+    markers = list(item.iter_markers("fakecluster"))
+    arguments: dict[str, Any] = {}
+    for marker in reversed(markers):
+        if len(marker.args) > 1:
+            raise TypeError("The fakecluster marker takes only its pools by position.")
+        arguments |= dict(zip(["pools"], marker.args, strict=False), **marker.kwargs)
+    return arguments if markers else None
+
+
+def version_of(item: pytest.Item) -> str | None:
+    """The autoscaler that a test has chosen, by the value and not the id of its parameter."""
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    if VERSION_FIXTURE in parameters:
+        return parameters[VERSION_FIXTURE]  # type: ignore[no-any-return]
+    for flag in _V2_FLAGS:
+        if flag in parameters:
+            return "v2" if parameters[flag] else "v1"
+    chosen = (marker_arguments(item) or {}).get("autoscaler")
+    return chosen if isinstance(chosen, str) else None

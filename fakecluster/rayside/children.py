@@ -1,0 +1,51 @@
+"""Child processes of a simulation: they find our `ray` command, and cannot start real Ray."""
+
+from __future__ import annotations
+
+import os
+import pathlib
+import subprocess
+import sys
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from fakecluster.patching.undo import Patches
+from fakecluster.rayside.scripts import ScriptProcess
+
+if TYPE_CHECKING:
+    from fakecluster.rayside.host import Host
+
+_GUARD = str(pathlib.Path(__file__).with_name("guard"))
+_DRIVER_HELPERS = ("ray._private.test_utils", "ray._common.test_utils")
+
+
+def install(host: Host, patches: Patches) -> None:
+    def guarded(env: Mapping[str, str]) -> dict[str, str]:
+        return {
+            "PATH": _put_first(host.folder, env.get("PATH", os.defpath), os.pathsep),
+            "PYTHONPATH": _put_first(_GUARD, env.get("PYTHONPATH", ""), os.pathsep),
+            "no_proxy": _put_first("127.0.0.1", env.get("no_proxy", env.get("NO_PROXY", "")), ","),
+            "FAKECLUSTER_RAY_COMMAND": os.path.join(host.folder, "ray"),
+        }
+
+    for name, value in guarded(os.environ).items():
+        patches.item(os.environ, name, value)
+    real_init = subprocess.Popen.__init__
+
+    def init(child: Any, args: Any, *more: Any, **options: Any) -> None:
+        caller = sys._getframe(1)
+        from_helper = caller.f_globals.get("__name__") in _DRIVER_HELPERS
+        if from_helper and caller.f_code.co_name.startswith("run_string_as_driver"):
+            child.__class__ = ScriptProcess
+            child.simulate(host, args, options.get("env"), options.get("stderr"))
+            return
+        env = options.get("env")
+        if env is not None and all(isinstance(name, str) for name in env):
+            options["env"] = {**env, **guarded(env)}
+        real_init(child, args, *more, **options)
+
+    patches.attribute(subprocess.Popen, "__init__", init)
+
+
+def _put_first(entry: str, listed: str, separator: str) -> str:
+    return separator.join([entry, *(e for e in listed.split(separator) if e and e != entry)])

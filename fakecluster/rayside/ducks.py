@@ -1,0 +1,22 @@
+"""The base of our stand-ins for Ray's compiled classes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fakecluster.errors import NotSimulated
+
+USE_REAL_RAY = "Run this test with --fakecluster-backend=real."
+
+
+def refusal(what: str, why: str = "is not simulated") -> NotSimulated:
+    return NotSimulated(f"{what} {why}.\n  {USE_REAL_RAY}")
+
+
+class Duck:
+    """Refuses by name whatever it does not implement."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise refusal(f"Ray's {type(self).__name__}.{name}")

@@ -1,0 +1,194 @@
+"""Every way to start or reach Ray, turned towards the simulation or refused.
+
+Ray's own `init`, `shutdown` and `Cluster` run unchanged on top of these.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import sys
+import uuid
+from collections.abc import Callable
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import ray
+import ray.cluster_utils
+from ray._private import services, state, worker
+from ray.experimental import internal_kv
+
+from fakecluster.patching.imports import when_imported
+from fakecluster.patching.undo import Patches
+from fakecluster.rayside import state_api, submissions, versions
+from fakecluster.rayside.config import spec_of_autoscaling_cluster
+from fakecluster.rayside.core_worker import CoreWorker
+from fakecluster.rayside.ducks import refusal
+from fakecluster.rayside.gcs import GcsClient
+from fakecluster.rayside.global_state import GlobalStateAccessor
+from fakecluster.rayside.node import Node, start_node
+from fakecluster.runtime.processes import Process
+
+if TYPE_CHECKING:
+    from fakecluster.rayside.host import Host
+
+_TEST_CLUSTER_BOOT_S = 1.0  # about what a node of Ray's own fake cluster takes
+# Modules whose use cannot work here: (module, attribute path, what to call it).
+_REFUSED = [
+    ("ray._private.services", "start_ray_process", "Starting a real Ray process"),
+    ("ray.client_builder", "ClientBuilder.connect", "Ray Client (ray://)"),
+    ("ray.util.client_connect", "connect", "Ray Client (ray://)"),
+    ("ray.dag.dag_node", "DAGNode.experimental_compile", "A compiled graph"),
+    ("ray.dashboard.modules.job.sdk", "JobSubmissionClient.__init__", "The Jobs API"),
+    ("ray.serve._private.api", "_start_controller", "Ray Serve"),
+]
+
+
+def install(host: Host, patches: Patches) -> None:
+    _start_and_connect(host, patches)
+    _replace_gcs_client(host, patches)
+    _simulate_autoscaling_cluster(host, patches)
+    _remember_actor_handles(host, patches)
+    _keep_off_the_machine(patches)
+    patches.callback(
+        when_imported(
+            "ray.util.state.api", lambda api: state_api.install(api, patches, host.running_session)
+        )
+    )
+
+
+def attach(host: Host, process: Process, mode: int) -> None:
+    """Connect the running process, whose job and node are set, as Ray's `connect` would."""
+    assert host.session is not None and process.node is not None
+    ray_worker = worker.global_worker
+    if mode == worker.WORKER_MODE:
+        ray_worker.node = worker._global_node = Node(host, host.session, process.node, owned=False)
+    ray_worker.gcs_client = GcsClient(host.session)
+    ray_worker.core_worker = CoreWorker(host.session, process)
+    ray_worker.set_mode(mode)
+    internal_kv._initialize_internal_kv(ray_worker.gcs_client)
+    state.state._initialize_global_state(host.session.address)
+    ray_worker.set_is_connected(True)
+
+
+def _start_and_connect(host: Host, patches: Patches) -> None:
+    def new_node(ray_params: Any, head: bool = False, connect_only: bool = False, **_: Any) -> Node:
+        return start_node(host, ray_params, head, connect_only)
+
+    def connect(node: Node, _: str, *, namespace: str | None, job_config: Any, **__: Any) -> None:
+        process = host.switch.current
+        if namespace is not None:
+            ray._private.utils.validate_namespace(namespace)
+            job_config.set_ray_namespace(namespace)
+        try:
+            env_vars = submissions.env_vars_of(job_config.runtime_env or {})
+        except Exception:
+            node.kill_all_processes()
+            raise
+        config = job_config._get_proto_job_config()
+        config.ray_namespace = config.ray_namespace or str(uuid.uuid4())
+        host.running_session().runtime.start_job(process, config.ray_namespace, env_vars, config)
+        worker.global_worker.node = node
+        attach(host, process, worker.SCRIPT_MODE)
+
+    def resolve(address: str | None, temp_dir: str | None = None) -> str | None:
+        if address == "local" or (address is None and host.session is None):
+            return None
+        if host.session is None:
+            raise ConnectionError("Could not find any running Ray instance in this simulation.")
+        if address not in (None, "auto", host.session.address):
+            raise refusal(f"Connecting to a cluster at {address}")
+        return host.session.address
+
+    patches.attribute(ray._private.node, "Node", new_node)
+    patches.attribute(worker, "connect", connect)
+    patches.attribute(services, "canonicalize_bootstrap_address", resolve)
+    patches.attribute(services, "wait_for_node", _do_nothing)
+    patches.attribute(
+        state, "GlobalStateAccessor", lambda _: GlobalStateAccessor(host.running_session())
+    )
+    if "RAY_ADDRESS" in os.environ:  # it names a real cluster
+        patches.callback(os.environ.__setitem__, "RAY_ADDRESS", os.environ.pop("RAY_ADDRESS"))
+
+
+def _replace_gcs_client(host: Host, patches: Patches) -> None:
+    class SimulatedGcsClient(GcsClient):
+        def __init__(self, *_: object, **__: object) -> None:
+            super().__init__(host.running_session())
+
+    def rebind(old: object, new: object) -> None:
+        for name, module in list(sys.modules.items()):
+            if name.startswith("ray.") and vars(module).get("GcsClient") is old:
+                vars(module)["GcsClient"] = new
+
+    # Some 50 modules import it by name; those imported meanwhile will hold ours.
+    real = ray._raylet.GcsClient
+    host.other_copies.append((real, SimulatedGcsClient))
+    patches.callback(rebind, SimulatedGcsClient, real)
+    rebind(real, SimulatedGcsClient)
+
+
+def _simulate_autoscaling_cluster(host: Host, patches: Patches) -> None:
+    """Ray's own reads a file that the wheel lacks, and runs `ray stop --force`."""
+
+    def configure(_: Any, head: Any, pools: Any, autoscaler_v2: bool = False, **config: Any) -> Any:
+        return {**config, "available_node_types": pools}
+
+    def start(cluster: Any, _system_config: Any = None, override_env: Any = None) -> None:
+        config = cluster._config
+        spec = spec_of_autoscaling_cluster(
+            cluster._head_resources,
+            config["available_node_types"],
+            cluster._autoscaler_v2,
+            config,
+            _system_config,
+            override_env,
+        )
+        pools = tuple(dataclasses.replace(p, boot_s=_TEST_CLUSTER_BOOT_S) for p in spec.pools)
+        host.stop(host.session)
+        host.start(dataclasses.replace(spec, pools=pools), host.settings.seed, override_env)
+
+    owner = ray.cluster_utils.AutoscalingCluster
+    patches.attribute(owner, "_generate_config", configure)
+    patches.attribute(owner, "start", start)
+    patches.attribute(owner, "shutdown", lambda _: host.stop(host.session))
+
+
+def _remember_actor_handles(host: Host, patches: Patches) -> None:
+    """Ray rebuilds a handle in Cython. We copy the first one, which Ray's Python makes."""
+    construct = ray.actor.ActorHandle.__init__
+
+    def construct_and_remember(handle: Any, *args: Any, **kwargs: Any) -> None:
+        construct(handle, *args, **kwargs)
+        host.running_session().actor(handle._ray_actor_id).handle_state = dict(vars(handle))
+
+    patches.attribute(ray.actor.ActorHandle, "__init__", construct_and_remember)
+
+
+def _keep_off_the_machine(patches: Patches) -> None:
+    patches.item(os.environ, "RAY_USAGE_STATS_ENABLED", "0")
+    silenced = [
+        (ray._private.utils, "set_sigterm_handler"),
+        (ray._private.utils, "write_ray_address"),
+        (ray._common.utils, "reset_ray_address"),
+        *versions.auth_hooks(),
+    ]
+    for owner, name in silenced:
+        patches.attribute(owner, name, _do_nothing)
+    for module, path, what in _REFUSED:
+        patches.callback(when_imported(module, _refuser(patches, path, what)))
+
+
+def _refuser(patches: Patches, path: str, what: str) -> Callable[[ModuleType], None]:
+    def refuse(*_: object, **__: object) -> None:
+        raise refusal(what)
+
+    def patch(module: ModuleType) -> None:
+        class_name, _, name = path.rpartition(".")
+        patches.attribute(getattr(module, class_name) if class_name else module, name, refuse)
+
+    return patch
+
+
+def _do_nothing(*_: object, **__: object) -> None:
+    pass

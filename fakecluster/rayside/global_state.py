@@ -1,0 +1,155 @@
+"""Stands in for Ray's GlobalStateAccessor: behind `ray.nodes()` and the other tables."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any
+
+from ray.core.generated import common_pb2, gcs_pb2
+
+from fakecluster.patching.clocks import EPOCH_S
+from fakecluster.rayside import reports
+from fakecluster.rayside.codec import death_cause
+from fakecluster.rayside.ducks import Duck
+from fakecluster.rayside.gcs import RPC_S, GcsClient
+from fakecluster.runtime.actors import Actor
+from fakecluster.world.nodes import Node
+
+if TYPE_CHECKING:
+    from fakecluster.rayside.session import Session
+
+
+def timestamp_ms(clock_ns: int | None) -> int:
+    return 0 if clock_ns is None else EPOCH_S * 1000 + clock_ns // 10**6
+
+
+class GlobalStateAccessor(Duck):
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._world = session.world
+
+    def _call(self) -> None:
+        self._session.check_running()
+        self._world.kernel.round_trip(RPC_S)
+
+    def connect(self) -> bool:
+        return True
+
+    def get_system_config(self) -> str:
+        return json.dumps(dict(self._world.spec.system_config))
+
+    def get_internal_kv(self, namespace: bytes, key: bytes) -> bytes | None:
+        return self._session.kv.get((namespace, key))
+
+    def get_draining_nodes(self) -> dict[str, int]:
+        return GcsClient(self._session).get_draining_nodes()
+
+    def get_node_table(self) -> list[dict[str, Any]]:
+        self._call()
+        nodes = [*self._world.nodes.values(), *self._world.dead_nodes]
+        return [_node_entry(node) for node in sorted(nodes, key=lambda node: node.serial)]
+
+    def get_all_total_resources(self) -> list[bytes]:
+        self._call()
+        return [
+            gcs_pb2.TotalResources(
+                node_id=bytes.fromhex(node.id), resources_total=node.total_resources()
+            ).SerializeToString()
+            for node in self._world.nodes.values()
+        ]
+
+    def get_all_available_resources(self) -> list[bytes]:
+        self._call()
+        return [
+            gcs_pb2.AvailableResources(
+                node_id=bytes.fromhex(node.id), resources_available=node.available_resources()
+            ).SerializeToString()
+            for node in self._world.nodes.values()
+        ]
+
+    def get_placement_group_table(self) -> list[bytes]:
+        self._call()
+        return [reports.group_row(g).SerializeToString() for g in self._world.groups.all.values()]
+
+    def get_placement_group_info(self, group_id: Any) -> bytes | None:
+        self._call()
+        group = self._world.groups.all.get(group_id.hex())
+        return reports.group_row(group).SerializeToString() if group else None
+
+    def get_placement_group_by_name(self, name: str, namespace: str) -> bytes | None:
+        self._call()
+        group = self._session.named_group(name, namespace)
+        return reports.group_row(group).SerializeToString() if group else None
+
+    def get_actor_table(self, job_id: Any = None, state: str | None = None) -> list[bytes]:
+        self._call()
+        return [
+            _actor_row(actor)
+            for actor in self._session.runtime.actors.by_id.values()
+            if state in (None, actor.state)
+            and (job_id is None or job_id.hex() == actor.creation.job.id)
+        ]
+
+    def get_actor_info(self, actor_id: Any) -> bytes | None:
+        self._call()
+        actor = self._session.runtime.actors.by_id.get(actor_id.binary())
+        return _actor_row(actor) if actor else None
+
+    def get_job_table(self, **_: object) -> list[bytes]:
+        self._call()
+        return [
+            gcs_pb2.JobTableData(
+                job_id=bytes.fromhex(job.id),
+                is_dead=job.ended_ns is not None,
+                driver_pid=job.driver.pid,
+                driver_address=common_pb2.Address(ip_address=self._world.head.ip),
+                start_time=timestamp_ms(job.started_ns),
+                end_time=timestamp_ms(job.ended_ns),
+                config=job.config,
+            ).SerializeToString()
+            for job in self._session.runtime.jobs
+        ]
+
+
+def _node_entry(node: Node) -> dict[str, Any]:
+    reason = node.death.reason.name if node.death else "UNSPECIFIED"
+    return {
+        "NodeID": node.id,
+        "Alive": node.alive,
+        "alive": node.alive,
+        "NodeManagerAddress": node.ip,
+        "NodeManagerHostname": node.name,
+        "NodeName": node.ip,
+        "NodeManagerPort": 0,
+        "ObjectManagerPort": 0,
+        "ObjectStoreSocketName": f"plasma-{node.name}",
+        "RayletSocketName": f"raylet-{node.name}",
+        "MetricsExportPort": 0,
+        "MetricsAgentPort": 0,
+        "DashboardAgentListenPort": 0,
+        "RuntimeEnvAgentPort": 0,
+        "DeathReason": common_pb2.NodeDeathInfo.Reason.Value(reason),
+        "DeathReasonMessage": node.death.message if node.death else "",
+        "Resources": node.registered_resources() if node.alive else {},
+        "Labels": dict(node.labels),
+    }
+
+
+def _actor_row(actor: Actor) -> bytes:
+    row = gcs_pb2.ActorTableData(
+        actor_id=actor.id,
+        job_id=bytes.fromhex(actor.creation.job.id),
+        class_name=actor.class_name,
+        name=actor.name,
+        ray_namespace=actor.namespace,
+        state=actor.state,
+        is_detached=actor.detached,
+        num_restarts=actor.restarts,
+        max_restarts=actor.max_restarts,
+    )
+    if actor.process is not None and actor.process.node is not None:
+        row.pid, row.node_id = actor.process.pid, bytes.fromhex(actor.process.node.id)
+        row.address.node_id, row.address.ip_address = row.node_id, actor.process.node.ip
+    if actor.death is not None:
+        row.death_cause.CopyFrom(death_cause(actor.death))
+    return bytes(row.SerializeToString())

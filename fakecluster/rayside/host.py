@@ -1,0 +1,162 @@
+"""A simulation: this process with Ray patched, able to run one cluster at a time."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Any, Protocol
+
+import ray
+from ray._private import worker
+
+from fakecluster.errors import FakeClusterError
+from fakecluster.kernel.clock import NS_PER_S
+from fakecluster.kernel.kernel import Kernel
+from fakecluster.patching import environment, virtual
+from fakecluster.patching.imports import when_imported
+from fakecluster.patching.undo import Patches
+from fakecluster.rayside import children, codec, entry_points, os_calls, servers, shell, versions
+from fakecluster.rayside.ducks import refusal
+from fakecluster.rayside.process_globals import ProcessSwitch
+from fakecluster.rayside.session import Session
+from fakecluster.rayside.status import forget_autoscaler_version
+from fakecluster.runtime.processes import Death, Process
+from fakecluster.spec.pools import ClusterSpec
+
+_LONGEST_TEMP_ROOT = 70  # a Unix socket's path ends at about 100 bytes
+
+
+class Settings(Protocol):
+    """Read whenever a cluster starts."""
+
+    seed: int  # for clusters that Ray's own entry points start
+    exact: bool
+
+
+class Host:
+    """Everything that it patches is undone by closing `patches`."""
+
+    def __init__(
+        self,
+        patches: Patches,
+        metrics_port: int,
+        on_error: Callable[[Exception], None],
+        settings: Settings,
+    ) -> None:
+        versions.check_supported()
+        if ray.is_initialized():
+            raise FakeClusterError("This process is connected to Ray. Call ray.shutdown() first.")
+        self.on_error = on_error
+        self.settings = settings
+        self.session: Session | None = None
+        self.on_start: Callable[[Session], object] = lambda session: None
+        self.drivers: dict[int, Process] = {}  # besides the main one
+        self.other_copies: list[tuple[Any, Any]] = []  # real and fake, where users import them
+        self.kernel = Kernel()
+        self.main = self.kernel.main.owner = Process(environment.current())
+        self.switch = ProcessSwitch(self.main)
+        self.kernel.on_switch = self._on_switch
+
+        root = None if len(tempfile.gettempdir()) <= _LONGEST_TEMP_ROOT else "/tmp"
+        self.folder = patches.enter_context(
+            tempfile.TemporaryDirectory(prefix="fakecluster-", dir=root)
+        )
+        listening = [
+            patches.enter_context(shell.server(self)),
+            patches.enter_context(servers.metrics_server(metrics_port, self.metrics)),
+        ]
+        patches.enter_context(servers.serving(listening))
+        _point_at_port(metrics_port, patches)
+        codec.install(patches)
+        children.install(self, patches)
+        entry_points.install(self, patches)
+        virtual.install(self.kernel, patches, os_calls.fakes(self), self.other_copies)
+        patches.callback(self.kernel.close)
+        patches.callback(self._stop_everything)
+
+    def start(
+        self, spec: ClusterSpec, seed: int, node_env: Mapping[str, str] | None = None
+    ) -> Session:
+        self.kernel.check_caller()
+        if self.session is not None:
+            if any(job.ended_ns is None for job in self.session.runtime.jobs):
+                raise refusal("A second cluster, while a driver is connected to the first,")
+            self.stop(self.session)
+        # Start on a whole second, so that Ray's float stamps are the same for every cluster.
+        self.kernel.sleep(-self.kernel.clock.now_ns % NS_PER_S / NS_PER_S)
+        with Patches() as patches:
+            for name, value in (node_env or {}).items():
+                patches.item(os.environ, name, value)
+            session = self.session = Session(self.kernel, self.switch, spec, seed, self.on_error)
+        try:
+            self.on_start(session)
+            session.start(self.settings.exact)
+        except BaseException:
+            self.stop(session)
+            raise
+        return session
+
+    def stop(self, session: Session | None) -> None:
+        if session is None or session is not self.session:
+            return
+        for driver in list(self.drivers.values()):
+            if driver is not self.switch.current and driver.job is not None:
+                self.kill(driver, Death("Its cluster was stopped."))
+        try:
+            session.stop()
+        finally:
+            self.session = None
+            forget_autoscaler_version()
+
+    def running_session(self) -> Session:
+        if self.session is None:
+            raise ConnectionError("Could not find any running Ray instance in this simulation.")
+        return self.session
+
+    def metrics(self) -> bytes:
+        """The autoscaler's registry in Prometheus's text format. Safe in any thread."""
+        from prometheus_client import generate_latest
+
+        autoscaler = self.session.autoscaler if self.session else None
+        monitor = autoscaler.monitor if autoscaler else None
+        return generate_latest(monitor.registry) if monitor else b""
+
+    def process(self, pid: int) -> Process | None:
+        workers = self.session.runtime.workers.by_pid if self.session else {}
+        return self.drivers.get(pid) or workers.get(pid)
+
+    def kill(self, process: Process, death: Death) -> None:
+        if process.is_worker:
+            self.running_session().runtime.workers.kill(process, death)
+        elif self.drivers.pop(process.pid, None):
+            process.alive = False
+            self.kernel.kill_strands(process)
+            if self.session is not None and process.job is not None:
+                self.session.runtime.end_job(process.job)
+            if process.on_death is not None:
+                process.on_death(death)
+
+    def _on_switch(self, process: Process) -> None:
+        is_new_worker = process.ray_globals is None and process.is_worker
+        self.switch.to(process)
+        if is_new_worker and process.alive:
+            entry_points.attach(self, process, worker.WORKER_MODE)
+
+    def _stop_everything(self) -> None:
+        ray.shutdown()
+        self.stop(self.session)
+
+
+def _point_at_port(port: int, patches: Patches) -> None:
+    """Ray may have read the port already, and a test module may have copied it."""
+    name = "AUTOSCALER_METRIC_PORT"
+
+    def overwrite(constants: ModuleType) -> None:
+        patches.attribute(constants, name, port)
+
+    patches.callback(when_imported("ray.autoscaler._private.constants", overwrite))
+    for namespace in virtual.user_namespaces():
+        if name in namespace:
+            patches.item(namespace, name, port)

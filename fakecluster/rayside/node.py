@@ -1,0 +1,100 @@
+"""Stands in for `ray._private.node.Node`, which `ray.init()` and `Cluster.add_node()` start."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from fakecluster.rayside.ducks import Duck
+from fakecluster.rayside.gcs import GcsClient
+from fakecluster.rayside.reports import SESSION_NAME
+from fakecluster.spec.pools import HEAD_POOL, ClusterSpec, Pool
+from fakecluster.world import nodes
+from fakecluster.world.cloud import CRASHED, TERMINATED
+
+if TYPE_CHECKING:
+    from fakecluster.rayside.host import Host
+    from fakecluster.rayside.session import Session
+
+
+def start_node(host: Host, params: Any, head: bool, connect_only: bool) -> Node:
+    if connect_only:
+        session = host.running_session()
+        return Node(host, session, session.world.head, owned=False)
+    asked = {
+        "CPU": os.cpu_count() if params.num_cpus is None else params.num_cpus,
+        "GPU": params.num_gpus,
+        "memory": params.memory,
+        nodes.OBJECT_STORE: params.object_store_memory,
+        **(params.resources or {}),
+    }
+    resources = {name: amount for name, amount in asked.items() if amount is not None}
+    labels = params.labels or {}
+    if not head:
+        session = host.running_session()
+        machine = session.world.cloud.add("worker", resources, labels)
+        return Node(host, session, machine.node, owned=True)
+    pool = Pool.from_ray(HEAD_POOL, resources, labels=labels, max_workers=0)
+    spec = ClusterSpec(head=pool, autoscaler=None, system_config=params._system_config or {})
+    session = host.start(spec, host.settings.seed)
+    return Node(host, session, session.world.head, owned=True)
+
+
+class Node(Duck):
+    """`owned`: killing its processes ends the node, rather than only a driver's view of it."""
+
+    webui_url = redis_address = None
+    session_name = SESSION_NAME
+
+    def __init__(self, host: Host, session: Session, node: nodes.Node, owned: bool) -> None:
+        self._host = host
+        self._session = session
+        self._node = node
+        self._owned = owned
+        self.node_id = self.unique_id = node.id
+        self.node_ip_address = node.ip
+        self.node_labels = node.labels
+        self.address = self.gcs_address = session.address
+        self.cluster_id = session.cluster_id
+        self.temp_dir = host.folder
+        self.raylet_socket_name = self._raylet_socket_name = f"raylet-{node.name}"
+        self.plasma_store_socket_name = f"plasma-{node.name}"
+
+    @property
+    def address_info(self) -> dict[str, Any]:
+        return {
+            "node_ip_address": self.node_ip_address,
+            "address": self.address,
+            "gcs_address": self.address,
+            "redis_address": None,
+            "webui_url": None,
+            "session_dir": self.temp_dir,
+            "object_store_address": self.plasma_store_socket_name,
+            "raylet_socket_name": self.raylet_socket_name,
+        }
+
+    def get_gcs_client(self) -> GcsClient:
+        return GcsClient(self._session)
+
+    def is_head(self) -> bool:
+        return self._owned and self._node.is_head
+
+    def any_processes_alive(self) -> bool:
+        return self._node.alive and not self._session.world.stopped
+
+    remaining_processes_alive = any_processes_alive
+
+    def destroy_external_storage(self) -> None:
+        """Nothing is ever spilled."""
+
+    def kill_all_processes(self, allow_graceful: bool = False, **_: object) -> None:
+        world = self._session.world
+        if not self._owned or world.stopped:
+            return
+        if self._node.is_head:
+            self._host.stop(self._session)
+        elif machine := world.cloud.machines.get(self._node.name):
+            world.cloud.destroy(machine, TERMINATED if allow_graceful else CRASHED)
+
+    def kill_raylet(self, check_alive: bool = True) -> None:
+        self.kill_all_processes()

@@ -1,0 +1,83 @@
+"""Gives each simulated process its own copy of the globals that a real one has to itself."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import weakref
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import ray
+from ray._private import state, worker
+from ray._private.function_manager import FunctionActorManager
+from ray.cloudpickle import cloudpickle
+from ray.experimental import internal_kv
+
+from fakecluster.patching import environment
+from fakecluster.runtime.processes import Process
+
+
+@dataclass
+class _RayGlobals:
+    worker: dict[str, Any]
+    state: dict[str, Any]
+    # cloudpickle rebuilds a class only once in a process, and hands out that copy ever after.
+    classes: Any = field(default_factory=weakref.WeakValueDictionary)
+    node: Any = None
+    kv: tuple[Any, bool] = (None, False)
+
+
+class ProcessSwitch:
+    """Swaps the globals whenever the baton passes to a strand of another process."""
+
+    def __init__(self, main: Process) -> None:
+        self.current = main
+        self._unconnected_worker = dict(vars(worker.global_worker))
+        self._ambient_streams = (sys.stdout, sys.stderr)
+        main.ray_globals = _RayGlobals(
+            vars(worker.global_worker), vars(state.state), cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID
+        )
+
+    def to(self, process: Process) -> None:
+        outgoing = self.current
+        if process is outgoing:
+            return
+        saved = outgoing.ray_globals
+        saved.node = worker._global_node
+        saved.kv = (internal_kv.global_gcs_client, internal_kv._initialized)
+        outgoing.variables = environment.exchange(outgoing.variables, process.variables)
+        if outgoing.streams or process.streams:
+            if not outgoing.streams:
+                self._ambient_streams = (sys.stdout, sys.stderr)
+            sys.stdout, sys.stderr = process.streams or self._ambient_streams
+
+        if process.ray_globals is None:
+            process.ray_globals = self._fresh_globals()
+        own = process.ray_globals
+        worker.global_worker.__dict__ = own.worker
+        state.state.__dict__ = own.state
+        cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID = own.classes
+        worker._global_node = own.node
+        internal_kv.global_gcs_client, internal_kv._initialized = own.kv
+        self.current = process
+
+    @contextlib.contextmanager
+    def acting_as(self, process: Process) -> Iterator[None]:
+        previous = self.current
+        self.to(process)
+        try:
+            yield
+        finally:
+            self.to(previous)
+
+    def _fresh_globals(self) -> _RayGlobals:
+        worker_fields = {
+            **self._unconnected_worker,
+            "function_actor_manager": FunctionActorManager(ray._private.worker.global_worker),
+            "serialization_context_map": {},
+            "original_visible_accelerator_ids": {},
+            "_rdt_manager": None,
+        }
+        return _RayGlobals(worker_fields, vars(state.GlobalState()))

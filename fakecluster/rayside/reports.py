@@ -1,0 +1,174 @@
+"""The world in the messages of Ray's GCS (gcs_autoscaler_state_manager.cc)."""
+
+from __future__ import annotations
+
+import weakref
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from ray.core.generated import autoscaler_pb2, gcs_pb2, gcs_service_pb2
+
+from fakecluster.rayside import versions
+from fakecluster.spec import labels
+from fakecluster.spec.labels import Selector
+from fakecluster.world.groups import Group
+from fakecluster.world.leases import Request
+from fakecluster.world.nodes import Node
+from fakecluster.world.resources import Amounts, to_floats
+from fakecluster.world.world import World
+
+SESSION_NAME = "session_fakecluster"
+Shape = tuple[Amounts, tuple[Selector, ...]]
+
+
+class Report(NamedTuple):
+    state: Any  # ClusterResourceState
+    pending_groups: list[Any]  # PlacementGroupTableData
+
+
+def demand_shapes(world: World) -> Counter[Shape]:
+    """Waiting work by shape. Work with an affinity is left out: a new node could not run it."""
+    counts: Counter[Shape] = Counter()
+    for request, queue in world.scheduler.waiting():
+        if request.affinity is None:
+            counts[shape_of(request)] += len(queue)
+    return counts
+
+
+def shape_of(request: Request) -> Shape:
+    if request.group is None:
+        return request.need, request.selectors
+    renamed = request.group.demand_of(request.need, request.bundle_index)
+    return tuple(renamed.items()), request.selectors
+
+
+def resource_request(amounts: Amounts, selectors: Iterable[Selector] = ()) -> Any:
+    message = autoscaler_pb2.ResourceRequest(resources_bundle=to_floats(amounts))
+    for selector in selectors:
+        constraints = message.label_selectors.add().label_constraints
+        for key, values, negated in selector:
+            operator = "LABEL_OPERATOR_NOT_IN" if negated else "LABEL_OPERATOR_IN"
+            constraints.add(label_key=key, label_values=values, operator=operator)
+    return message
+
+
+def group_row(group: Group, waiting_bundles_only: bool = False) -> Any:
+    group_id = bytes.fromhex(group.id)
+    row = gcs_pb2.PlacementGroupTableData(
+        placement_group_id=group_id,
+        name=group.name,
+        state=group.state,
+        strategy=group.strategy,
+        creator_job_id=group_id[-4:],
+    )
+    for bundle in group.bundles:
+        if bundle.node is None or not waiting_bundles_only:
+            entry = row.bundles.add(
+                unit_resources=to_floats(bundle.amounts),
+                node_id=bytes.fromhex(bundle.node.id) if bundle.node else b"",
+                label_selector=labels.as_expressions(bundle.selector),
+            )
+            entry.bundle_id.placement_group_id = group_id
+            entry.bundle_id.bundle_index = bundle.index
+    row.stats.scheduling_state = {"CREATED": "FINISHED", "REMOVED": "REMOVED"}.get(
+        group.state, "NO_RESOURCES"
+    )
+    return row
+
+
+class Reporter:
+    """Builds ClusterResourceState, and rebuilds a node's row only when the node has changed."""
+
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._rows: weakref.WeakKeyDictionary[Node, tuple[int, Any]] = weakref.WeakKeyDictionary()
+        self.reports_requests = False  # only v2 is told of request_resources this way
+
+    def report(self) -> Report:
+        world = self._world
+        state = autoscaler_pb2.ClusterResourceState(
+            cluster_resource_state_version=world.revision, cluster_session_name=SESSION_NAME
+        )
+        state.node_states.extend(map(self._node_row, (*world.nodes.values(), *world.dead_nodes)))
+        for (amounts, selectors), count in demand_shapes(world).items():
+            request = resource_request(amounts, selectors)
+            state.pending_resource_requests.add(request=request, count=count)
+        for group in world.groups.waiting:
+            _fill_gang(state.pending_gang_resource_requests.add(), group)
+        if self.reports_requests and world.requested:
+            constraint = state.cluster_resource_constraints.add()
+            for wish, count in world.requested:
+                request = resource_request(wish.need, filter(None, wish.selectors))
+                constraint.resource_requests.add(request=request, count=count)
+        pending_groups = [group_row(group, True) for group in world.groups.waiting]
+        versions.set_pending_groups(state, pending_groups)
+        return Report(state, pending_groups)
+
+    def _node_row(self, node: Node) -> Any:
+        version, row = self._rows.get(node, (-1, None))
+        if version != node.version:
+            row = _new_node_row(node)
+            self._rows[node] = node.version, row
+        if node.schedulable and not node.busy:
+            # A raylet reports at least 1 ms, since 0 means busy.
+            idle_ns = self._world.kernel.clock.reached_ns - node.idle_since_ns
+            row.idle_duration_ms = max(1, idle_ns // 10**6)
+        return row
+
+
+def _new_node_row(node: Node) -> Any:
+    row = autoscaler_pb2.NodeState(
+        node_id=bytes.fromhex(node.id),
+        instance_id=node.name,
+        ray_node_type_name=node.pool,
+        node_ip_address=node.ip,
+        node_state_version=node.version,
+        status="DEAD",
+    )
+    if not node.alive:
+        return row
+    total, available = node.total_resources(), node.available_resources()
+    row.total_resources.update(total)
+    row.available_resources.update(available)
+    row.labels.update(node.labels)
+    row.dynamic_labels.update({_group_label(bundle.group): "" for bundle in node.bundles})
+    row.status = "DRAINING" if node.drain else "RUNNING" if node.busy else "IDLE"
+    if node.busy:
+        row.node_activity.extend(_activity(node, total, available))
+    return row
+
+
+def _activity(node: Node, total: Mapping[str, float], available: Mapping[str, float]) -> list[str]:
+    in_use = [name for name, amount in total.items() if available.get(name, 0) < amount]
+    activity = [f"Resource: {name} currently in use." for name in in_use]
+    return [*activity, "Busy workers on node."] if node.leases else activity
+
+
+def _group_label(group: Group) -> str:
+    return f"_PG_{group.id}"
+
+
+def _fill_gang(gang: Any, group: Group) -> None:
+    gang.details = f"{group.id}:{group.strategy}|{group.state}"
+    for bundle in group.bundles:
+        if bundle.node is None:
+            request = resource_request(bundle.amounts, filter(None, [bundle.selector]))
+            if group.strategy.startswith("STRICT"):
+                rule = request.placement_constraints.add()
+                side = rule.affinity if group.strategy == "STRICT_PACK" else rule.anti_affinity
+                side.label_name = _group_label(group)
+            gang.requests.append(request)
+    gang.bundle_selectors.add().resource_requests.extend(gang.requests)
+
+
+def resource_usage(report: Report) -> Any:
+    """The same demand as GetAllResourceUsage gives it."""
+    reply = gcs_service_pb2.GetAllResourceUsageReply()
+    usage = reply.resource_usage_data
+    usage.placement_group_load.placement_group_data.extend(report.pending_groups)
+    for entry in report.state.pending_resource_requests:
+        usage.resource_load_by_shape.resource_demands.add(
+            shape=entry.request.resources_bundle, num_ready_requests_queued=entry.count
+        )
+    return reply

@@ -1,0 +1,165 @@
+"""One simulated cluster, as Ray's Python sees it."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import re
+import traceback
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import ray
+from ray._private import ray_constants
+from ray.exceptions import ActorHandleNotFoundError
+
+from fakecluster.errors import AutoscalerError, NotSimulated
+from fakecluster.kernel.clock import NS_PER_S
+from fakecluster.kernel.kernel import Kernel
+from fakecluster.patching import environment
+from fakecluster.patching.clocks import EPOCH_S
+from fakecluster.patching.undo import Patches
+from fakecluster.rayside import reports
+from fakecluster.rayside.codec import RayCodec
+from fakecluster.rayside.process_globals import ProcessSwitch
+from fakecluster.rayside.staleness import LaggingReports
+from fakecluster.record import events
+from fakecluster.runtime.actors import Actor
+from fakecluster.runtime.objects import StoredObject
+from fakecluster.runtime.runtime import Runtime
+from fakecluster.spec.pools import MAX_NODES, ClusterSpec
+from fakecluster.world import groups
+from fakecluster.world.cloud import HEAD_IP, CloudRefusal
+from fakecluster.world.injection import Injector
+from fakecluster.world.world import World
+
+if TYPE_CHECKING:
+    from fakecluster.rayside.scaling.autoscaler import Autoscaler
+
+_V1_STATUS = (b"", ray_constants.DEBUG_AUTOSCALING_STATUS.encode())
+_cluster_serials = itertools.count(1)
+
+
+class Session:
+    # Nothing listens there, so code that dials it by mistake meets no real Ray.
+    address = f"{HEAD_IP}:1"
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        switch: ProcessSwitch,
+        spec: ClusterSpec,
+        seed: int,
+        on_error: Callable[[Exception], None],
+    ) -> None:
+        self.switch = switch
+        self.world = World(kernel, spec, seed)
+        self.codec = RayCodec(self)
+        self.runtime = Runtime(self.world, self.codec, environment.current())
+        self.injector = Injector(self.world, self._restart_autoscaler)
+        # Ray exports a function again only if the cluster's id has changed.
+        self.cluster_id = ray.ClusterID(next(_cluster_serials).to_bytes(28, "little"))
+        self.autoscaling_state: Any = None
+        self.expected_errors: list[str] = []
+        is_v2 = spec.autoscaler == "v2"
+        self.kv: dict[tuple[bytes, bytes], bytes] = {
+            (ray_constants.KV_NAMESPACE_SESSION, b"session_name"): reports.SESSION_NAME.encode(),
+            (b"__autoscaler", b"__autoscaler_v2_enabled"): b"1" if is_v2 else b"0",
+        }
+        reporter = reports.Reporter(self.world)
+        reporter.reports_requests = is_v2
+        self.lagging = LaggingReports(self.world, reporter)
+        self.autoscaler: Autoscaler | None = None
+        self._on_error = on_error
+        self._errors_seen: set[str] = set()
+        self._patches = Patches()
+
+    def start(self, exact: bool) -> None:
+        world, spec = self.world, self.world.spec
+        fixed = spec.autoscaler is None
+        if sum(p.fixed_workers if fixed else p.min_workers for p in spec.pools) > MAX_NODES:
+            raise NotSimulated(f"A simulated cluster has at most {MAX_NODES:,} workers at once.")
+        with world.kernel.visit():
+            autoscaler = None if fixed else self._create_autoscaler(exact)
+            # As on a real head, v2 looks once before the raylet registers. Only that creates
+            # the metric autoscaler_pending_resources.
+            if autoscaler and spec.autoscaler == "v2":
+                autoscaler.tick_now()
+            world.cloud.join(world.cloud.machines[world.head.name])
+            if autoscaler:
+                autoscaler.tick_now()
+            for pool in spec.pools if fixed else ():
+                for _ in range(pool.fixed_workers):
+                    world.cloud.add(pool.name, pool.ray_resources, pool.labels)
+
+    def stop(self) -> None:
+        with self._patches:
+            self.runtime.stop()
+            self.injector.stop()
+            self.world.stop()
+            if self.autoscaler is not None:
+                self.autoscaler.stop()
+
+    def check_running(self) -> None:
+        if self.world.stopped:
+            raise ConnectionError("The simulated cluster has been stopped.")
+
+    def refresh_status(self) -> None:
+        """Bring v1's report up to what a tick would have made of it by now."""
+        if self.world.spec.autoscaler is None:
+            with self.world.kernel.visit():
+                (self.autoscaler or self._create_autoscaler(exact=False)).tick_now()
+        elif self.autoscaler is not None and _V1_STATUS in self.kv:
+            report = json.loads(self.kv[_V1_STATUS])
+            report["time"] = EPOCH_S + self.autoscaler.latest_grid_ns / NS_PER_S
+            self.kv[_V1_STATUS] = json.dumps(report).encode()
+
+    def stored(self, ref: Any) -> StoredObject:
+        stored = self.runtime.store.by_key.get(ref.binary())
+        if stored is None:
+            raise ValueError(f"The owner of {ref} is unknown. It may be from an earlier cluster.")
+        return stored
+
+    def actor(self, actor_id: Any) -> Actor:
+        actor = self.runtime.actors.by_id.get(actor_id.binary())
+        if actor is None:
+            raise ActorHandleNotFoundError(f"Can't find actor {actor_id.hex()} in this cluster.")
+        return actor
+
+    def named_group(self, name: str, namespace: str) -> groups.Group | None:
+        for group, owner in self.runtime.group_owners.items():
+            if (group.name, owner.job.namespace) == (
+                name,
+                namespace,
+            ) and group.state != groups.REMOVED:
+                return group
+        return None
+
+    def note_autoscaler_error(self, error: Exception) -> None:
+        """An exception that Ray's loop swallowed. It counts unless it was injected or expected."""
+        summary = f"{type(error).__name__}: {error}"
+        self.world.record(events.AUTOSCALER_ERROR, detail=summary)
+        details = "".join(traceback.format_exception(error))
+        if _is_injected(error) or any(re.search(p, details) for p in self.expected_errors):
+            return
+        place = repr(traceback.extract_tb(error.__traceback__)[-1:])
+        if place not in self._errors_seen:
+            self._errors_seen.add(place)
+            when = f"Ray's autoscaler swallowed an exception at {self.world.now:g} s"
+            self._on_error(AutoscalerError(f"{when}: {summary}\n\n{details}"))
+
+    def _create_autoscaler(self, exact: bool) -> Autoscaler:
+        from fakecluster.rayside.scaling.autoscaler import Autoscaler  # a plain cluster needs none
+
+        self.autoscaler = Autoscaler(self, self._patches, exact)
+        return self.autoscaler
+
+    def _restart_autoscaler(self, down_s: float) -> None:
+        if self.autoscaler is not None and self.autoscaler.platform is not None:
+            self.autoscaler.restart(down_s)
+
+
+def _is_injected(error: BaseException | None) -> bool:
+    while error is not None and not isinstance(error, CloudRefusal):
+        error = error.__cause__
+    return error is not None

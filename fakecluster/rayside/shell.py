@@ -1,0 +1,116 @@
+"""The `ray` command of a simulation: a small program that asks over a private socket.
+
+Ray's own command takes a second to import, and would look for a real cluster.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import shlex
+import socketserver
+import sys
+from typing import TYPE_CHECKING, NoReturn
+
+from ray.core.generated.autoscaler_pb2 import DrainNodeReason
+
+from fakecluster.errors import FakeClusterError
+from fakecluster.patching.clocks import wall_time_s
+from fakecluster.rayside.ducks import refusal
+from fakecluster.rayside.gcs import GcsClient
+from fakecluster.rayside.status import status_text
+
+if TYPE_CHECKING:
+    from fakecluster.rayside.host import Host
+
+_CLIENT = """
+import _socket, os, sys
+line = _socket.socket(_socket.AF_UNIX)
+line.connect(sys.argv[1])
+line.sendall(b"\\0".join(map(os.fsencode, sys.argv[2:])))
+line.shutdown(_socket.SHUT_WR)
+answer = b"".join(iter(lambda: line.recv(65536), b""))
+(sys.stderr if answer[0] else sys.stdout).buffer.write(answer[1:])
+sys.exit(answer[0])
+"""
+
+
+class _UsageError(Exception):
+    pass
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise _UsageError(message)
+
+
+def server(host: Host) -> socketserver.BaseServer:
+    """Write the command into the host's private folder, and make the server that answers it."""
+    socket_path, command = (os.path.join(host.folder, name) for name in ("socket", "ray"))
+    client = shlex.join([sys.executable, "-ISc", _CLIENT, socket_path])
+    with open(os.open(command, os.O_CREAT | os.O_WRONLY, 0o700), "w", encoding="utf-8") as file:
+        file.write(f'#!/bin/sh\nexec {client} "$@"\n')
+
+    class Handler(socketserver.StreamRequestHandler):
+        def handle(self) -> None:
+            arguments = [os.fsdecode(part) for part in self.rfile.read().split(b"\0")]
+            # The strand that ran the command holds the baton, and waits for this answer.
+            with host.kernel.visit():
+                code, text = _answer(host, arguments)
+            self.wfile.write(bytes([code]) + text.encode(errors="backslashreplace"))
+
+    return socketserver.UnixStreamServer(socket_path, Handler)
+
+
+def _answer(host: Host, arguments: list[str]) -> tuple[int, str]:
+    commands = {"status": _status, "drain-node": _drain_node, "stop": _stop}
+    try:
+        if arguments[0] not in commands:
+            raise refusal(f"The command `ray {arguments[0]}`")
+        return commands[arguments[0]](host, arguments[1:])
+    except _UsageError as error:
+        return 2, f"Error: {error}\n"
+    except (FakeClusterError, ConnectionError) as error:
+        return 1, f"{type(error).__name__}: {error}\n"
+    except Exception as error:
+        host.on_error(error)
+        return 1, f"{error!r}\n"
+
+
+def _parser() -> _Parser:
+    parser = _Parser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--address")
+    return parser
+
+
+def _status(host: Host, arguments: list[str]) -> tuple[int, str]:
+    parser = _parser()
+    parser.add_argument("-v", "--verbose", action="store_true")
+    verbose = parser.parse_args(arguments).verbose
+    return 0, status_text(host.running_session().address, verbose)
+
+
+def _drain_node(host: Host, arguments: list[str]) -> tuple[int, str]:
+    parser = _parser()
+    parser.add_argument("--node-id", required=True)
+    parser.add_argument("--reason", required=True, choices=DrainNodeReason.keys()[1:])
+    parser.add_argument("--reason-message", required=True)
+    parser.add_argument("--deadline-remaining-seconds", type=int)
+    asked = parser.parse_args(arguments)
+    remaining_s, deadline_ms = asked.deadline_remaining_seconds, 0
+    if remaining_s is not None:
+        if remaining_s < 0:
+            parser.error(f"--deadline-remaining-seconds cannot be negative, got {remaining_s}")
+        deadline_ms = int((wall_time_s(host.kernel) + remaining_s) * 1000)
+    if len(asked.node_id) != len(host.running_session().world.head.id):
+        parser.error(f"Invalid hex ID of a Ray node, got {asked.node_id}")
+    accepted, objection = GcsClient(host.running_session()).drain_node(
+        asked.node_id, DrainNodeReason.Value(asked.reason), asked.reason_message, deadline_ms
+    )
+    return (0, "") if accepted else (1, f"Error: The drain request is not accepted: {objection}\n")
+
+
+def _stop(host: Host, arguments: list[str]) -> tuple[int, str]:
+    """Fixtures often run this to clean up. It ends the simulated cluster and nothing else."""
+    host.stop(host.session)
+    return 0, ""

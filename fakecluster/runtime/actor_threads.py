@@ -1,0 +1,210 @@
+"""Inside one actor process: its constructor, and the threads or event loops that take calls."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from fakecluster.kernel.strand import Killed, Strand
+from fakecluster.patching.loops import VirtualLoop
+from fakecluster.runtime import tasks
+from fakecluster.runtime.execution import Exited, Outcome
+from fakecluster.runtime.processes import Death, Process
+from fakecluster.runtime.tasks import Task
+
+if TYPE_CHECKING:
+    from fakecluster.runtime.actors import Actor
+    from fakecluster.runtime.runtime import Runtime
+
+
+class _Lane:
+    """One concurrency group: at most `width` of its calls run at once."""
+
+    def __init__(self, width: int) -> None:
+        self.width = width
+        self.queue: deque[Task] = deque()
+        self.running = 0  # threads started, or coroutines under way
+        self.idle: list[Strand] = []
+        self.loop: VirtualLoop | None = None
+
+
+class Incarnation:
+    """One life of an actor, from its constructor to the death of its process."""
+
+    def __init__(self, runtime: Runtime, actor: Actor, process: Process) -> None:
+        self._runtime = runtime
+        self._kernel = runtime.world.kernel
+        self._actor = actor
+        self._process = process
+        self._instance: Any = None
+        widths = {"": actor.max_concurrency, **actor.concurrency_groups}
+        self._lanes = {name: _Lane(width) for name, width in widths.items()}
+        self._coroutines: set[asyncio.Task[None]] = set()
+
+    def start(self) -> None:
+        if self._process.alive:
+            self._spawn(self._main)
+
+    def deliver(self, task: Task) -> None:
+        if not self._process.alive or task.done:
+            return
+        lane = self._lanes[task.concurrency_group]
+        lane.queue.append(task)
+        if self._actor.is_async:
+            if lane.loop is None:
+                lane.loop = VirtualLoop()
+                self._spawn(lambda: self._run_loop(lane))
+            lane.loop.call_soon_threadsafe(self._start_coroutines, lane)
+        elif lane.idle:
+            self._kernel.wake(lane.idle.pop())
+        elif lane.running < lane.width:
+            self._spawn(lambda: self._serve(lane))
+            lane.running += 1
+
+    def shut_down(self, then: Callable[[], object]) -> None:
+        """A graceful end runs the actor's `__ray_shutdown__` first."""
+        hook = getattr(self._instance, "__ray_shutdown__", None)
+        if hook is None:
+            then()
+            return
+
+        def run_hook() -> None:
+            with contextlib.suppress(Exception):  # Ray only logs it
+                hook()
+            then()
+
+        self._spawn(run_hook)
+
+    def _spawn(self, body: Callable[[], object]) -> None:
+        def guarded() -> None:
+            try:
+                body()
+            except Killed:
+                self._instance = None  # here, so that its refs are dropped by a connected process
+                self._runtime.workers.kill(self._process, Death("The worker was interrupted."))
+
+        self._kernel.spawn(guarded, f"actor {self._actor.class_name}", self._process)
+
+    def _main(self) -> None:
+        lane = self._lanes[""]
+        if self._actor.is_async:
+            lane.loop = VirtualLoop()
+            lane.loop.call_soon(self._construct)
+            self._run_loop(lane)
+        else:
+            lane.running += 1
+            self._construct()
+            self._serve(lane)
+
+    def _construct(self) -> None:
+        runtime, creation = self._runtime, self._actor.creation
+        runtime.ledger.mark_running(creation, self._process)
+        tasks.running.set(creation)
+        try:
+            cls: Any = runtime.codec.actor_class(creation)
+            args, kwargs = runtime.executor.arguments(creation, self._process)
+            self._instance = cls.__new__(cls)
+            constructed = self._instance.__init__(*args, **kwargs)
+            if asyncio.iscoroutine(constructed):
+                self._track(asyncio.ensure_future(self._finish_constructing(constructed)))
+                return
+        except Killed:
+            pass  # raised again at this strand's next wait
+        except BaseException as error:
+            self._report_construction(error)
+        else:
+            self._report_construction(None)
+        finally:
+            tasks.running.set(None)
+
+    async def _finish_constructing(self, constructor: Any) -> None:
+        try:
+            await constructor
+        except Exception as error:
+            self._report_construction(error)
+        else:
+            self._report_construction(None)
+
+    def _report_construction(self, error: BaseException | None) -> None:
+        runtime, actor = self._runtime, self._actor
+        if not self._process.alive:
+            return
+        if error is None:
+            runtime.actors.on_constructed(actor)
+        elif runtime.codec.is_exit(error):
+            runtime.actors.on_exit(actor)
+        else:
+            dumped = runtime.codec.dump_creation_error(actor.creation, self._process, error)
+            runtime.actors.on_constructor_error(actor, dumped)
+
+    def _serve(self, lane: _Lane) -> None:
+        strand = self._kernel.current
+        while True:
+            self._kernel.check_caller()
+            if lane.queue:
+                self._call(lane.queue.popleft())
+            else:
+                lane.idle.append(strand)
+                self._kernel.wait(lambda: strand not in lane.idle, "")
+
+    def _call(self, task: Task) -> None:
+        if task.done:
+            return
+        self._runtime.ledger.mark_running(task, self._process)
+        task.interrupt = lambda: None  # a thread cannot be interrupted; it may ask is_canceled()
+        outcome = self._runtime.executor.run(task, self._process, lambda: self._method(task))
+        self._report(task, outcome)
+
+    def _run_loop(self, lane: _Lane) -> None:
+        loop = lane.loop
+        assert loop is not None
+        loop.name_idle_wait("")
+        asyncio.set_event_loop(loop)
+        try:
+            loop.run_forever()
+        finally:
+            # Left to the garbage collector, their finally blocks would run in another process.
+            for coroutine in asyncio.all_tasks(loop):
+                coroutine._log_destroy_pending = False  # type: ignore[attr-defined]
+                with contextlib.suppress(BaseException):
+                    coroutine.get_coro().close()
+            asyncio.set_event_loop(None)
+            loop.close()
+
+    def _start_coroutines(self, lane: _Lane) -> None:
+        while lane.queue and lane.running < lane.width:
+            lane.running += 1
+            self._track(asyncio.ensure_future(self._call_async(lane, lane.queue.popleft())))
+
+    def _track(self, coroutine: asyncio.Task[None]) -> None:
+        self._coroutines.add(coroutine)  # asyncio itself keeps only a weak reference
+        coroutine.add_done_callback(self._coroutines.discard)
+
+    async def _call_async(self, lane: _Lane, task: Task) -> None:
+        coroutine, loop = asyncio.current_task(), lane.loop
+        assert coroutine is not None and loop is not None
+        if not task.done and self._process.alive:
+            self._runtime.ledger.mark_running(task, self._process)
+            task.interrupt = lambda: loop.call_soon_threadsafe(coroutine.cancel)
+            with contextlib.suppress(Killed):  # the loop's next wait raises it again
+                executor = self._runtime.executor
+                self._report(
+                    task, await executor.run_async(task, self._process, self._method(task))
+                )
+        lane.running -= 1
+        self._start_coroutines(lane)
+
+    def _method(self, task: Task) -> Callable[..., Any]:
+        method: Callable[..., Any] = getattr(self._instance, task.method_name)
+        return method
+
+    def _report(self, task: Task, outcome: Outcome) -> None:
+        if not self._process.alive:
+            return
+        if isinstance(outcome, Exited) or self._actor.should_exit:
+            self._runtime.actors.on_exit(self._actor)
+        else:
+            self._runtime.calls.on_outcome(task, outcome)

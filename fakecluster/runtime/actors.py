@@ -1,0 +1,217 @@
+"""The life of actors, as the GCS manages it: creation, restart and death."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from fakecluster.runtime.actor_threads import Incarnation
+from fakecluster.runtime.objects import StoredObject
+from fakecluster.runtime.processes import Death, Process
+from fakecluster.runtime.tasks import CALL_LATENCY_S, Task
+from fakecluster.runtime.values import Failure, Payload
+from fakecluster.world.leases import Cause, Lease, Loss
+
+if TYPE_CHECKING:
+    from fakecluster.runtime.runtime import Runtime
+
+ALIVE, RESTARTING, DEAD = "ALIVE", "RESTARTING", "DEAD"
+_DEAD_ACTORS_LISTED = 100_000  # the GCS's maximum_gcs_destroyed_actor_cached_count
+
+# The GCS's words, which tests match on.
+_KILLED = "The actor is dead because it was killed by `ray.kill`."
+_OUT_OF_SCOPE = "The actor is dead because all references to the actor were removed."
+_OWNER_DIED = "The actor is dead because its owner has died."
+_WORKER_DIED = "The actor is dead because its worker process has died."
+_NODE_DIED = "The actor died because its node has died."
+
+
+@dataclass(eq=False, kw_only=True)
+class Actor:
+    id: bytes
+    class_name: str
+    creation: Task
+    name: str
+    namespace: str
+    detached: bool
+    max_restarts: int
+    max_task_retries: int
+    max_pending_calls: int
+    max_concurrency: int
+    concurrency_groups: Mapping[str, int]
+    group_of_method: Mapping[str, str]
+    is_async: bool
+    in_order: bool
+
+    handle: StoredObject = field(init=False)  # counts the handles that keep the actor alive
+    handle_state: dict[str, Any] | None = None  # what rayside needs to make another handle
+    state: str = "DEPENDENCIES_UNREADY"
+    restarts: int = 0
+    restarts_after_preemption: int = 0
+    restart_pins: list[StoredObject] = field(default_factory=list)  # the constructor's arguments
+    should_exit: bool = False
+    lease: Lease | None = None
+    process: Process | None = None  # the latest, even if dead
+    incarnation: Incarnation | None = None
+    death: Failure | None = None
+    unsent: dict[Process, deque[Task]] = field(default_factory=dict)  # by caller
+    in_flight: dict[Task, None] = field(default_factory=dict)
+
+
+class Actors:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._scheduler = runtime.world.scheduler
+        self._dead: deque[bytes] = deque()
+        self.by_id: dict[bytes, Actor] = {}
+        self.by_name: dict[tuple[str, str], Actor] = {}
+
+    def create(self, actor: Actor) -> None:
+        runtime, creation = self._runtime, actor.creation
+        self.by_id[actor.id] = creation.actor = actor
+        if actor.name:
+            self.by_name[actor.namespace, actor.name] = actor
+        actor.handle = runtime.store.create(creation.object_key(1), creation.owner)
+        runtime.store.resolve(actor.handle, Payload(b"", b""))
+        runtime.store.retain([actor.handle])  # for the handle that Ray is about to make
+        runtime.ledger.open(creation)
+        if not actor.detached:
+            creation.owner.owned_actors[actor] = None
+            actor.handle.on_free = lambda: self._end_gracefully(
+                actor, _OUT_OF_SCOPE, "OUT_OF_SCOPE"
+            )
+
+        def schedule() -> None:
+            actor.state = "PENDING_CREATION"
+            self._ask(actor)
+
+        runtime.ledger.when_arguments_ready(creation, schedule)
+
+    def kill(self, actor: Actor, no_restart: bool) -> None:
+        if no_restart:
+            self._die(actor, Failure("ACTOR_DIED", _KILLED, actor, "RAY_KILL"))
+        elif actor.process is not None:
+            self._runtime.workers.kill(actor.process, Death("It was killed by `ray.kill`."))
+
+    def kill_orphan(self, actor: Actor) -> None:
+        self._die(actor, Failure("ACTOR_DIED", _OWNER_DIED, actor, "OWNER_DIED"))
+
+    def on_constructed(self, actor: Actor) -> None:
+        creation = actor.creation
+        if actor.max_restarts and not actor.restart_pins:
+            actor.restart_pins = list(creation.pins)
+            self._runtime.store.retain(actor.restart_pins)
+        self._runtime.ledger.succeed(creation, [])
+        actor.state = ALIVE
+        self._runtime.calls.send_all(actor)
+
+    def on_constructor_error(self, actor: Actor, error: bytes) -> None:
+        message = "The actor died because of an error raised in its creation task."
+        self._die(actor, Failure("ACTOR_DIED", message, actor, creation_error=error))
+
+    def on_exit(self, actor: Actor) -> None:
+        """An exit on purpose is never followed by a restart."""
+        message = (
+            f"{_WORKER_DIED} Worker exit type: INTENDED_USER_EXIT "
+            "Worker exit detail: Worker exits by a user request: exit_actor() is called."
+        )
+        self._end_gracefully(actor, message, "WORKER_DIED")
+
+    def _end_gracefully(self, actor: Actor, message: str, reason: str) -> None:
+        failure = Failure("ACTOR_DIED", message, actor, reason)
+        if actor.state == ALIVE and actor.incarnation is not None:
+            actor.incarnation.shut_down(lambda: self._die(actor, failure))
+        else:
+            self._die(actor, failure)
+
+    def _ask(self, actor: Actor) -> None:
+        creation = actor.creation
+        assert creation.request is not None
+        actor.lease = Lease(
+            actor.class_name,
+            creation.request,
+            lambda lease: self._on_grant(actor, lease),
+            lambda loss: self._on_loss(actor, loss),
+            near=creation.owner.node,
+        )
+        self._scheduler.request(actor.lease)
+
+    def _on_grant(self, actor: Actor, lease: Lease) -> None:
+        process = actor.process = self._runtime.workers.start(actor.creation, lease)
+        process.actor = actor
+        process.on_death = lambda death: self._on_process_death(actor, death)
+        actor.incarnation = Incarnation(self._runtime, actor, process)
+        self._runtime.world.kernel.clock.after(CALL_LATENCY_S, actor.incarnation.start)
+
+    def _on_loss(self, actor: Actor, loss: Loss) -> None:
+        if loss.cause is Cause.NODE_DIED:
+            if actor.process is not None:
+                self._runtime.workers.kill(actor.process, Death(loss.message, loss))
+        elif loss.cause is Cause.UNSCHEDULABLE:
+            self._die(actor, Failure("ACTOR_UNSCHEDULABLE_ERROR", loss.message, actor))
+        elif loss.node is None:
+            message = f"Required placement group for this actor is removed. {loss.message}"
+            self._die(actor, Failure("ACTOR_UNSCHEDULABLE_ERROR", message, actor))
+        else:
+            message = (
+                f"{_WORKER_DIED} Worker exit type: INTENDED_SYSTEM_EXIT Worker exit detail: "
+                f"Destroying worker since its placement group was removed. {loss.message}"
+            )
+            self._die(actor, Failure("ACTOR_DIED", message, actor, "WORKER_DIED"))
+
+    def _on_process_death(self, actor: Actor, death: Death) -> None:
+        loss = death.loss
+        preempted = loss is not None and loss.preempted
+        if loss is not None and loss.node is not None:
+            message = f"{_NODE_DIED} Node Id: {loss.node.id}\n\t{loss.message}"
+            failure = Failure("ACTOR_DIED", message, actor, "NODE_DIED", preempted)
+        else:
+            message = f"{_WORKER_DIED} Worker exit type: SYSTEM_ERROR Detail: {death.message}"
+            failure = Failure("ACTOR_DIED", message, actor, "WORKER_DIED")
+        used = actor.restarts - actor.restarts_after_preemption
+        if not (
+            actor.max_restarts < 0
+            or used < actor.max_restarts
+            or (preempted and actor.max_restarts)
+        ):
+            self._die(actor, failure)
+            return
+        self._release(actor)
+        creation, ledger = actor.creation, self._runtime.ledger
+        if creation.done:
+            ledger.open(creation)
+        else:
+            ledger.retry(creation, failure.reason)
+        actor.restarts += 1
+        actor.restarts_after_preemption += preempted
+        actor.state, actor.should_exit = RESTARTING, False
+        self._runtime.calls.on_restart(actor, failure)
+        self._ask(actor)
+
+    def _die(self, actor: Actor, failure: Failure) -> None:
+        if actor.state == DEAD:
+            return
+        runtime, creation = self._runtime, actor.creation
+        actor.state, actor.death = DEAD, failure
+        if self.by_name.get((actor.namespace, actor.name)) is actor:
+            del self.by_name[actor.namespace, actor.name]
+        creation.owner.owned_actors.pop(actor, None)
+        self._release(actor)
+        if actor.process is not None:
+            actor.process.on_death = None
+            runtime.workers.kill(actor.process, Death(failure.message))
+        runtime.ledger.fail(creation, failure)
+        runtime.store.release(actor.restart_pins)
+        actor.restart_pins, creation.arguments = [], ()
+        runtime.calls.on_death(actor, failure)
+        runtime.remove_orphaned_groups()
+        self._dead.append(actor.id)
+        if len(self._dead) > _DEAD_ACTORS_LISTED:
+            del self.by_id[self._dead.popleft()]
+
+    def _release(self, actor: Actor) -> None:
+        if actor.lease is not None:
+            self._scheduler.release(actor.lease)
+        actor.lease = actor.incarnation = None

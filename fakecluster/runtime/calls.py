@@ -1,0 +1,131 @@
+"""Calls to actors, as their callers see them: ordering, retries and failure."""
+
+from __future__ import annotations
+
+import functools
+from collections import deque
+from typing import TYPE_CHECKING
+
+from fakecluster.runtime.actors import ALIVE, RESTARTING, Actor
+from fakecluster.runtime.execution import CANCELLED, Raised
+from fakecluster.runtime.processes import Process
+from fakecluster.runtime.tasks import CALL_LATENCY_S, Task
+from fakecluster.runtime.values import Failure, Payload, Value
+
+if TYPE_CHECKING:
+    from fakecluster.runtime.runtime import Runtime
+
+# A caller waits this long to hear whether the actor is dead (timeout_ms_task_wait_for_death_info).
+_DEATH_INFO_WAIT_S = 1.0
+
+
+class Calls:
+    def __init__(self, runtime: Runtime) -> None:
+        self._clock = runtime.world.kernel.clock
+        self._ledger = runtime.ledger
+
+    def submit(self, task: Task) -> None:
+        actor = _actor_of(task)
+        task.pins.append(actor.handle)  # an actor outlives its last handle until its calls end
+        self._ledger.open(task)
+        if actor.death is not None:
+            self._ledger.fail(task, actor.death)
+            return
+        if actor.in_order:
+            actor.unsent.setdefault(task.owner, deque()).append(task)
+        self._ledger.when_arguments_ready(task, lambda: self._on_ready(actor, task))
+
+    def cancel(self, task: Task) -> None:
+        task.cancelled = True
+        if task.interrupt is not None:
+            task.interrupt()
+        else:
+            self._fail(task, CANCELLED)
+            self._send(_actor_of(task), task.owner)
+
+    def abandon(self, task: Task) -> None:
+        """Its caller has died. What the actor already has still runs."""
+        if task not in _actor_of(task).in_flight:
+            self._ledger.fail(task, Failure("OWNER_DIED"))
+
+    def on_outcome(self, task: Task, outcome: list[Payload] | Raised) -> None:
+        actor = _actor_of(task)
+        actor.in_flight.pop(task, None)
+        if task.cancelled:
+            self._ledger.fail(task, CANCELLED)
+        elif not isinstance(outcome, Raised):
+            self._ledger.succeed(task, outcome)
+        elif outcome.retryable and task.spend_retry():
+            self._ledger.retry(task, "TASK_EXECUTION_EXCEPTION")
+            actor.unsent.setdefault(task.owner, deque()).appendleft(task)
+            self._send(actor, task.owner)
+        else:
+            self._ledger.fail(task, outcome.error)
+
+    def on_restart(self, actor: Actor, cause: Failure) -> None:
+        interrupted, actor.in_flight = actor.in_flight, {}
+        for task in reversed(interrupted):
+            if (cause.preempted and task.max_retries != 0) or task.spend_retry():
+                self._ledger.retry(task, "ACTOR_UNAVAILABLE")
+                actor.unsent.setdefault(task.owner, deque()).appendleft(task)
+            else:
+                task.interrupt = None
+                error = cause if cause.preempted else _unavailable(actor, cause.message)
+                self._clock.after(_DEATH_INFO_WAIT_S, functools.partial(self._fail, task, error))
+        self.send_all(actor)
+
+    def on_death(self, actor: Actor, failure: Failure) -> None:
+        doomed = [*actor.in_flight, *(task for queue in actor.unsent.values() for task in queue)]
+        actor.unsent.clear()
+        for task in doomed:
+            self._fail(task, failure)
+
+    def send_all(self, actor: Actor) -> None:
+        for caller in list(actor.unsent):
+            self._send(actor, caller)
+
+    def _on_ready(self, actor: Actor, task: Task) -> None:
+        if actor.death is not None:
+            self._fail(task, actor.death)
+            return
+        if not actor.in_order:
+            actor.unsent.setdefault(task.owner, deque()).append(task)
+        self._send(actor, task.owner)
+
+    def _send(self, actor: Actor, caller: Process) -> None:
+        """Send a caller's calls in order, up to the first that waits for an argument."""
+        queue = actor.unsent.get(caller)
+        unreachable = actor.state == RESTARTING and actor.max_task_retries == 0
+        while queue and (queue[0].done or not queue[0].missing_arguments):
+            task = queue[0]
+            if task.done:
+                queue.popleft()
+            elif actor.state == ALIVE and actor.incarnation is not None:
+                actor.in_flight[queue.popleft()] = None
+                task.attempt.state = "SUBMITTED_TO_WORKER"
+                self._clock.after(
+                    CALL_LATENCY_S, functools.partial(actor.incarnation.deliver, task)
+                )
+            elif unreachable and task.max_retries == 0:
+                error = _unavailable(actor, "The actor is restarting.")
+                self._clock.after(
+                    CALL_LATENCY_S, functools.partial(self._fail, queue.popleft(), error)
+                )
+            else:
+                break
+        if not queue:
+            actor.unsent.pop(caller, None)
+
+    def _fail(self, task: Task, error: Value) -> None:
+        actor = _actor_of(task)
+        actor.in_flight.pop(task, None)
+        self._ledger.fail(task, error if error is CANCELLED else actor.death or error)
+
+
+def _actor_of(task: Task) -> Actor:
+    assert task.actor is not None
+    return task.actor
+
+
+def _unavailable(actor: Actor, why: str) -> Failure:
+    return Failure("ACTOR_UNAVAILABLE", f"The actor is temporarily unavailable: {why}", actor)

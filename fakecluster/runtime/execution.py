@@ -1,0 +1,163 @@
+"""Runs the body of a task, and turns what it returns or raises into an outcome."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterator, Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from fakecluster.kernel.kernel import Kernel
+from fakecluster.kernel.strand import Killed
+from fakecluster.runtime import tasks
+from fakecluster.runtime.objects import ObjectStore, StoredObject
+from fakecluster.runtime.processes import Process
+from fakecluster.runtime.tasks import Task
+from fakecluster.runtime.values import Codec, Failure, Payload, Value
+
+CANCELLED = Failure("TASK_CANCELLED")
+
+
+@dataclass(frozen=True)
+class Raised:
+    error: Value
+    retryable: bool = False
+
+
+class Exited:
+    """The task asked its worker to exit."""
+
+
+Outcome = list[Payload] | Raised | Exited
+
+
+class Executor:
+    def __init__(self, kernel: Kernel, store: ObjectStore, codec: Codec) -> None:
+        self._kernel = kernel
+        self._store = store
+        self._codec = codec
+
+    def arguments(self, task: Task, worker: Process) -> tuple[list[Any], dict[str, Any]]:
+        if not task.arguments:
+            return [], {}
+        objects = [argument for _, argument in task.arguments if isinstance(argument, StoredObject)]
+        while any(stored.value is None for stored in objects):  # lost since the task was placed
+            self._store.wait(objects, len(objects), "a lost argument")
+        for stored in objects:
+            self._store.fetch(stored, worker.node)
+        return self._codec.arguments(task)
+
+    def run(self, task: Task, worker: Process, find: Callable[[], Callable[..., Any]]) -> Outcome:
+        """Call what `find` returns, on the running strand."""
+        tasks.running.set(task)
+        try:
+            function = find()
+            args, kwargs = self.arguments(task, worker)
+            result = function(*args, **kwargs)
+            if task.stream is None:
+                return self._results(task, worker, result)
+            return self._stream(task, worker, result)
+        except Killed:
+            raise
+        except BaseException as error:
+            return self._outcome_of(task, worker, error)
+        finally:
+            tasks.running.set(None)
+
+    async def run_async(self, task: Task, worker: Process, method: Callable[..., Any]) -> Outcome:
+        tasks.running.set(task)
+        try:
+            args, kwargs = self.arguments(task, worker)
+            result = method(*args, **kwargs)
+            if inspect.isawaitable(result) and inspect.iscoroutine(result):
+                result = await result
+            if task.stream is None:
+                return self._results(task, worker, result)
+            if isinstance(result, AsyncIterator):
+                return await self._stream_async(task, worker, result)
+            return self._stream(task, worker, result)
+        except (Killed, GeneratorExit):
+            raise
+        except BaseException as error:
+            return self._outcome_of(task, worker, error)
+
+    def _outcome_of(self, task: Task, worker: Process, error: BaseException) -> Outcome:
+        self._kernel.check_caller()
+        if self._codec.is_exit(error):
+            return Exited()
+        if task.cancelled and isinstance(error, KeyboardInterrupt | asyncio.CancelledError):
+            return Raised(CANCELLED)
+        payload = self._codec.dump_error(task, worker, error)
+        retryable = isinstance(error, task.retry_on)
+        may_retry = retryable and not 0 <= task.max_retries <= task.retries_used
+        if task.stream is not None and not may_retry:
+            # A generator's exception is its last item, and the task itself has succeeded.
+            task.stream.write(task.stream.written, payload, worker.node)
+            return [self._codec.dump(None)]
+        return Raised(payload, retryable)
+
+    def _results(self, task: Task, worker: Process, result: Any) -> list[Payload]:
+        if task.num_returns == 1:
+            if inspect.isgenerator(result):
+                raise ValueError(
+                    "Remote function returned a generator. Set num_returns='streaming' or "
+                    "'dynamic', or to the number of values that it yields."
+                )
+            return [self._codec.dump(result)]
+        if task.num_returns == tasks.DYNAMIC:
+            return [self._dynamic_result(task, worker, result)]
+        values = list(result) if task.num_returns else []
+        if len(values) != task.num_returns:
+            raise ValueError(
+                f"Task returned {len(values)} objects, but num_returns={task.num_returns}."
+            )
+        return [self._codec.dump(value) for value in values]
+
+    def _dynamic_result(self, task: Task, worker: Process, result: Any) -> Payload:
+        items: list[StoredObject] = []
+        try:
+            for index, value in enumerate(_as_generator(result, "dynamic"), start=2):
+                key = task.object_key(index)
+                item = self._store.by_key.get(key) or self._store.create(key, task.owner, task)
+                items.append(item)
+                self._store.resolve(item, self._codec.dump(value), worker.node)
+                self._store.retain([item])
+            return self._codec.dump_refs(items)
+        finally:
+            self._store.release(items)
+
+    def _stream(self, task: Task, worker: Process, result: Any) -> list[Payload]:
+        stream, strand = task.stream, self._kernel.current
+        assert stream is not None
+        stream.on_read = lambda: self._kernel.wake(strand)
+        for position, value in enumerate(_as_generator(result, "streaming")):
+            stream.write(position, self._codec.dump(value), worker.node)
+            # Reporting an item takes a moment, so that an endless generator lets its reader run.
+            self._kernel.round_trip(tasks.CALL_LATENCY_S)
+            self._kernel.wait(stream.has_room, "its generator's reader")
+        return [self._codec.dump(None)]
+
+    async def _stream_async(
+        self, task: Task, worker: Process, result: AsyncIterator[Any]
+    ) -> list[Payload]:
+        stream, loop, was_read = task.stream, asyncio.get_running_loop(), asyncio.Event()
+        assert stream is not None
+        stream.on_read = lambda: loop.is_closed() or loop.call_soon_threadsafe(was_read.set)
+        position = 0
+        async for value in result:
+            stream.write(position, self._codec.dump(value), worker.node)
+            position += 1
+            await asyncio.sleep(tasks.CALL_LATENCY_S)
+            while not stream.has_room():
+                was_read.clear()
+                await was_read.wait()
+        return [self._codec.dump(None)]
+
+
+def _as_generator(result: Any, mode: str) -> Iterator[Any]:
+    if not inspect.isgenerator(result):
+        raise ValueError(
+            f'Functions with @ray.remote(num_returns="{mode}") must return a generator'
+        )
+    return result

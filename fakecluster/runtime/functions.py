@@ -1,0 +1,149 @@
+"""Remote functions: a lease, a worker, a run, and perhaps a retry."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from fakecluster.kernel.strand import Killed
+from fakecluster.runtime.execution import CANCELLED, Exited, Outcome, Raised
+from fakecluster.runtime.objects import StoredObject
+from fakecluster.runtime.processes import Death, Process
+from fakecluster.runtime.tasks import CALL_LATENCY_S, Task
+from fakecluster.runtime.values import Failure, Payload
+from fakecluster.world.leases import Cause, Lease, Loss
+from fakecluster.world.nodes import Node
+
+if TYPE_CHECKING:
+    from fakecluster.runtime.runtime import Runtime
+
+
+class Functions:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._kernel = runtime.world.kernel
+        self._scheduler = runtime.world.scheduler
+        self._ledger = runtime.ledger
+
+    def submit(self, task: Task) -> None:
+        self._ledger.open(task)
+        self._ask(task)
+
+    def cancel(self, task: Task, force: bool) -> None:
+        task.cancelled = True
+        if task.interrupt is not None and not force:
+            task.interrupt()
+        else:
+            self.abort(task, CANCELLED)
+
+    def abort(self, task: Task, failure: Failure) -> None:
+        """End a task wherever it is, and its worker with it."""
+        worker = task.worker
+        self._release(task)
+        self._ledger.fail(task, failure)
+        if worker is not None:
+            self._runtime.workers.kill(worker, Death("Its task was cancelled."))
+
+    def _ask(self, task: Task) -> None:
+        def request() -> None:
+            assert task.request is not None
+            task.lease = Lease(
+                task.name,
+                task.request,
+                lambda lease: self._on_grant(task, lease),
+                lambda loss: self._on_loss(task, loss),
+                near=_node_with_most_input(task) or task.owner.node,
+            )
+            self._scheduler.request(task.lease)
+
+        self._ledger.when_arguments_ready(task, request)
+
+    def _on_grant(self, task: Task, lease: Lease) -> None:
+        worker = task.worker = self._runtime.workers.take(task, lease)
+        worker.task = task
+        worker.on_death = lambda death: self._on_worker_death(task, death)
+        task.attempt.state, task.attempt.node = "SUBMITTED_TO_WORKER", worker.node
+
+        def start() -> None:
+            if worker.alive:
+                self._kernel.spawn(lambda: self._run(task, worker), f"task {task.name}", worker)
+
+        self._kernel.clock.after(CALL_LATENCY_S, start)
+
+    def _run(self, task: Task, worker: Process) -> None:
+        strand, max_calls = self._kernel.current, 0
+
+        def find() -> Callable[..., Any]:
+            nonlocal max_calls
+            function, max_calls = self._runtime.codec.function(task, worker)
+            return function
+
+        self._ledger.mark_running(task, worker)
+        task.interrupt = lambda: self._kernel.throw(strand, KeyboardInterrupt())
+        outcome: Outcome = Exited()
+        with contextlib.suppress(Killed):
+            outcome = self._runtime.executor.run(task, worker, find)
+        if not worker.alive:
+            return
+        if isinstance(outcome, Exited):
+            self._runtime.workers.kill(worker, Death("The worker exited."))
+            return
+        self._release(task)
+        self._runtime.workers.put_back(worker, task, max_calls)
+        self._kernel.note_progress()
+        if not isinstance(outcome, Raised):
+            self._ledger.succeed(task, outcome)
+        elif outcome.retryable and task.spend_retry():
+            self._ledger.retry(task, "TASK_EXECUTION_EXCEPTION")
+            self._ask(task)
+        else:
+            self._ledger.fail(task, outcome.error)
+
+    def _on_loss(self, task: Task, loss: Loss) -> None:
+        if task.worker is not None:
+            self._runtime.workers.kill(task.worker, Death(loss.message, loss))
+        elif loss.cause is Cause.UNSCHEDULABLE:
+            self._ledger.fail(task, Failure("TASK_UNSCHEDULABLE_ERROR", loss.message))
+        elif loss.cause is Cause.GROUP_REMOVED:
+            self._ledger.fail(task, Failure("TASK_PLACEMENT_GROUP_REMOVED", loss.message))
+
+    def _on_worker_death(self, task: Task, death: Death) -> None:
+        self._release(task)
+        loss = death.loss
+        failure = Failure("WORKER_DIED")
+        if loss is not None and loss.cause is Cause.NODE_DIED and loss.node is not None:
+            failure = Failure(
+                "NODE_DIED",
+                f"Task failed because the node it was running on is dead or unavailable. Node IP: "
+                f"{loss.node.ip}, node ID: {loss.node.id}. This can happen if the node was "
+                f"preempted, had a hardware failure, or its raylet crashed. {loss.message}",
+            )
+        is_free_retry = loss is not None and loss.preempted and task.max_retries != 0
+        if task.cancelled:
+            self._ledger.fail(task, CANCELLED)
+        elif is_free_retry or task.spend_retry():
+            self._ledger.retry(task, failure.kind)
+            self._ask(task)
+        else:
+            self._ledger.fail(task, failure)
+
+    def _release(self, task: Task) -> None:
+        if task.worker is not None:
+            task.worker.task = task.worker.on_death = None
+        if task.lease is not None:
+            self._scheduler.release(task.lease)
+            task.lease = None
+
+
+def _node_with_most_input(task: Task) -> Node | None:
+    """Ray asks first where most of a task's large arguments are (LocalityAwareLeasePolicy)."""
+    if not task.arguments:
+        return None
+    sizes: Counter[Node] = Counter()
+    for _, stored in task.arguments:
+        if isinstance(stored, StoredObject) and stored.node and isinstance(stored.value, Payload):
+            for node in (stored.node, *stored.copies):
+                sizes[node] += len(stored.value.data)
+    return sizes.most_common(1)[0][0] if sizes else None

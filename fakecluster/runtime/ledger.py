@@ -1,0 +1,102 @@
+"""What all tasks have in common: arguments, attempts and results."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from fakecluster.runtime.objects import ObjectStore, StoredObject
+from fakecluster.runtime.processes import Process
+from fakecluster.runtime.tasks import ACTOR_CREATION_TASK, Attempt, Task
+from fakecluster.runtime.values import Failure, Payload, Value
+from fakecluster.world.world import World
+
+_ATTEMPTS_LISTED = 100_000  # the GCS's task_events_max_num_task_in_gcs
+
+
+class Ledger:
+    def __init__(self, world: World, store: ObjectStore) -> None:
+        self._clock = world.kernel.clock
+        self._store = store
+        self.attempts: deque[Attempt] = deque(maxlen=_ATTEMPTS_LISTED)
+
+    def open(self, task: Task) -> None:
+        """Keep what a task needs until it is done. Also for a task that must run again."""
+        task.done = False
+        if task.kind != ACTOR_CREATION_TASK:  # the GCS runs those, not the owner
+            task.owner.owned_tasks[task] = None
+            if task.parent is not None:
+                task.parent.children[task] = None
+        for _, argument in task.arguments:
+            task.pins += argument.contained if isinstance(argument, Payload) else [argument]
+        self._store.retain(task.pins)
+        self._begin_attempt(task)
+
+    def when_arguments_ready(self, task: Task, then: Callable[[], object]) -> None:
+        pending = [a for _, a in task.arguments if isinstance(a, StoredObject) and a.value is None]
+        attempt, task.missing_arguments = task.attempt, len(pending)
+
+        def arrived(_: StoredObject | None = None) -> None:
+            if task.attempt is attempt and not task.done:
+                task.missing_arguments = max(0, task.missing_arguments - 1)
+                if not task.missing_arguments:
+                    attempt.state = "PENDING_NODE_ASSIGNMENT"
+                    then()
+
+        for argument in pending:
+            argument.waiters.append(arrived)
+        if not pending:
+            arrived()
+
+    def mark_running(self, task: Task, worker: Process) -> None:
+        attempt = task.attempt
+        attempt.state, attempt.node, attempt.pid = "RUNNING", worker.node, worker.pid
+        attempt.started_ns = self._clock.now_ns
+
+    def retry(self, task: Task, error_type: str) -> None:
+        self._end_attempt(task, error_type)
+        self._begin_attempt(task)
+
+    def succeed(self, task: Task, values: Sequence[Payload]) -> None:
+        self._close(task, values, None)
+
+    def fail(self, task: Task, error: Value) -> None:
+        self._close(task, [error] * len(task.outputs), error)
+
+    def _close(self, task: Task, values: Sequence[Value], error: Value | None) -> None:
+        if task.done:
+            return
+        task.done = True
+        kind = error.kind if isinstance(error, Failure) else "TASK_EXECUTION_EXCEPTION"
+        self._end_attempt(task, None if error is None else kind)
+        task.owner.owned_tasks.pop(task, None)
+        if task.parent is not None:
+            task.parent.children.pop(task, None)
+        for output, value in zip(task.outputs, values, strict=True):
+            self._store.resolve(output, value, task.attempt.node)
+        if task.stream is not None:
+            task.stream.end(error)
+        pins, task.pins = task.pins, []
+        self._store.release(pins)
+
+    def _begin_attempt(self, task: Task) -> None:
+        previous: Attempt | None = getattr(task, "attempt", None)
+        task.attempt = Attempt(
+            task.id,
+            previous.number + 1 if previous else 0,
+            task.name,
+            task.function_name,
+            task.kind,
+            task.job,
+            task.parent.id if task.parent else None,
+            task.actor.id if task.actor else None,
+            task.request,
+            self._clock.now_ns,
+        )
+        self.attempts.append(task.attempt)
+
+    def _end_attempt(self, task: Task, error_type: str | None) -> None:
+        attempt = task.attempt
+        attempt.state = "FAILED" if error_type else "FINISHED"
+        attempt.error_type, attempt.ended_ns = error_type, self._clock.now_ns
+        task.worker = task.interrupt = None

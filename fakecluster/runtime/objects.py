@@ -1,0 +1,216 @@
+"""The object store: values, reference counts, primary copies and their loss."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from fakecluster.runtime.processes import Process
+from fakecluster.runtime.values import Failure, Payload, Value
+from fakecluster.world.nodes import Node
+from fakecluster.world.world import World
+
+if TYPE_CHECKING:
+    from fakecluster.runtime.tasks import Task
+
+_INLINE_LIMIT_BYTES = 100 * 1024  # max_direct_call_object_size
+
+
+class StoredObject:
+    """A small result lives with its owner. A large one, and any `ray.put`, lives on a `node`."""
+
+    __slots__ = (
+        "copies",
+        "freed",
+        "key",
+        "node",
+        "on_free",
+        "owner",
+        "references",
+        "task",
+        "value",
+        "waiters",
+    )
+
+    def __init__(self, key: bytes, owner: Process, task: Task | None) -> None:
+        self.key = key
+        self.owner = owner
+        self.task = task  # what makes it, for as long as it may have to be made again
+        self.value: Value | None = None
+        self.node: Node | None = None
+        self.copies: tuple[Node, ...] = ()
+        self.references = 0
+        self.freed = False
+        self.waiters: list[Callable[[StoredObject], object]] = []
+        self.on_free: Callable[[], object] | None = None
+
+
+class ObjectStore:
+    """One reference count serves every simulated process, since they share a heap."""
+
+    def __init__(self, world: World, recompute: Callable[[Task], Failure | None]) -> None:
+        self._world = world
+        self._recompute = recompute
+        self._inline_limit = world.spec.system_config.get(
+            "max_direct_call_object_size", _INLINE_LIMIT_BYTES
+        )
+        self._primaries: dict[Node, dict[StoredObject, None]] = {}
+        self._unreferenced: deque[StoredObject] = deque()
+        self.by_key: dict[bytes, StoredObject] = {}
+        world.on_node_death.append(self._on_node_death)
+
+    def create(self, key: bytes, owner: Process, task: Task | None = None) -> StoredObject:
+        """The caller must see that something refers to it before the next wait."""
+        stored = self.by_key[key] = StoredObject(key, owner, task)
+        owner.owned_objects[stored] = None
+        return stored
+
+    def resolve(
+        self, stored: StoredObject, value: Value, node: Node | None = None, is_put: bool = False
+    ) -> None:
+        """Give an object its value, made on `node`. One that has a value keeps it."""
+        if stored.value is not None or stored.freed:
+            return
+        stored.value = value
+        if isinstance(value, Payload):
+            self.retain(value.contained)
+            if node is not None and (is_put or len(value.data) >= self._inline_limit):
+                self._pin(stored, node)
+        if stored.node is None:
+            stored.task = None
+        waiters, stored.waiters = stored.waiters, []
+        for waiter in waiters:
+            waiter(stored)
+
+    def retain(self, objects: Iterable[StoredObject]) -> None:
+        for stored in objects:
+            stored.references += 1
+            if stored.freed:  # a task that is run again needs it
+                stored.freed = False
+                self.by_key[stored.key] = stored
+                if stored.value is None:
+                    self._recover(stored)
+                elif isinstance(stored.value, Payload):
+                    self.retain(stored.value.contained)
+
+    def release(self, objects: Iterable[StoredObject]) -> None:
+        """Safe in the garbage collector: what falls to zero is freed later, by a callback."""
+        for stored in objects:
+            stored.references -= 1
+            if stored.references == 0:
+                if not self._unreferenced:
+                    self._world.kernel.soon(self.sweep)
+                self._unreferenced.append(stored)
+
+    def sweep(self) -> None:
+        while self._unreferenced:
+            stored = self._unreferenced.popleft()
+            if stored.references == 0 and not stored.freed:
+                self._free(stored)
+
+    def wait(
+        self,
+        objects: Sequence[StoredObject],
+        needed: int,
+        why: str,
+        timeout_s: float | None = None,
+        stop_on_error: bool = False,
+    ) -> bool:
+        """Block the running strand until `needed` of the objects have values."""
+        __tracebackhide__ = True
+        kernel = self._world.kernel
+        strand = kernel.current
+        pending = [stored for stored in objects if stored.value is None]
+        missing = needed - (len(objects) - len(pending))
+
+        def arrived(stored: StoredObject) -> None:
+            nonlocal missing
+            failed = stop_on_error and stored.value is not None and stored.value.is_error
+            missing = 0 if failed else missing - 1
+            if missing <= 0:
+                kernel.wake(strand)
+
+        for stored in pending:
+            stored.waiters.append(arrived)
+        try:
+            return kernel.wait(lambda: missing <= 0, why, timeout_s)
+        finally:
+            for stored in pending:
+                if arrived in stored.waiters:
+                    stored.waiters.remove(arrived)
+
+    def fetch(self, stored: StoredObject, node: Node | None) -> None:
+        """Leave a replica on a node. It keeps no node busy, but can replace a lost primary."""
+        if stored.node not in (None, node) and node is not None and node not in stored.copies:
+            stored.copies += (node,)
+
+    def orphan(self, owner: Process) -> None:
+        """An owner's objects die with it, but for small values that borrowers already have."""
+        owned, owner.owned_objects = owner.owned_objects, {}
+        for stored in owned:
+            if stored.node is not None:
+                self._drop_value(stored)
+            self.resolve(stored, Failure("OWNER_DIED"))
+
+    def held_on(self, node: Node) -> list[StoredObject]:
+        return list(self._primaries.get(node, ()))
+
+    def _pin(self, stored: StoredObject, node: Node) -> None:
+        assert isinstance(stored.value, Payload)
+        stored.node = node
+        self._primaries.setdefault(node, {})[stored] = None
+        node.object_count += 1
+        node.object_bytes += len(stored.value.data)
+        self._world.touch(node)
+
+    def _unpin(self, stored: StoredObject) -> None:
+        node, stored.node = stored.node, None
+        assert node is not None and isinstance(stored.value, Payload)
+        del self._primaries[node][stored]
+        node.object_count -= 1
+        node.object_bytes -= len(stored.value.data)
+        self._world.touch(node)
+
+    def _drop_value(self, stored: StoredObject) -> None:
+        assert isinstance(stored.value, Payload)
+        self._unpin(stored)
+        self.release(stored.value.contained)
+        stored.value, stored.copies = None, ()
+
+    def _free(self, stored: StoredObject) -> None:
+        stored.freed = True
+        del self.by_key[stored.key]
+        stored.owner.owned_objects.pop(stored, None)
+        if stored.node is not None:
+            self._drop_value(stored)
+        elif isinstance(stored.value, Payload):  # kept, in case it is in some task's lineage
+            self.release(stored.value.contained)
+        if stored.on_free is not None:
+            on_free, stored.on_free = stored.on_free, None
+            on_free()
+
+    def _on_node_death(self, node: Node) -> None:
+        lost = []
+        for stored in self.held_on(node):
+            replica = next((copy for copy in stored.copies if copy.alive), None)
+            if replica is None:
+                self._drop_value(stored)
+                lost.append(stored)
+            else:
+                self._unpin(stored)
+                self._pin(stored, replica)
+        self._primaries.pop(node, None)
+        for stored in lost:
+            self._recover(stored)
+
+    def _recover(self, stored: StoredObject) -> None:
+        failure: Failure | None
+        if not stored.owner.alive:
+            failure = Failure("OWNER_DIED")
+        elif stored.task is None:
+            failure = Failure("OBJECT_UNRECONSTRUCTABLE_PUT")
+        else:
+            failure = self._recompute(stored.task)
+        if failure is not None:
+            self.resolve(stored, failure)

@@ -1,0 +1,65 @@
+"""Simulated processes (drivers and workers), and the jobs that they serve."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from fakecluster.patching.environment import Variables
+
+if TYPE_CHECKING:
+    from fakecluster.runtime.actors import Actor
+    from fakecluster.runtime.objects import StoredObject
+    from fakecluster.runtime.tasks import Task
+    from fakecluster.world.leases import Loss
+    from fakecluster.world.nodes import Node
+
+# Above Linux's highest, so that a simulated pid can never name a real process.
+FIRST_PID = 2**22 + 1
+_pids = itertools.count(FIRST_PID)
+
+
+@dataclass(eq=False)
+class Job:
+    """One connection of a driver, from `ray.init` to `ray.shutdown`."""
+
+    id: str
+    namespace: str
+    env_vars: Mapping[str, str]
+    driver: Process
+    started_ns: int
+    config: Any = None  # Ray's JobConfig message
+    ended_ns: int | None = None
+
+
+@dataclass(frozen=True)
+class Death:
+    """Why a process ended. `loss` is set if its lease was taken away."""
+
+    message: str
+    loss: Loss | None = None
+    exit_code: int = 1
+
+
+@dataclass(eq=False)
+class Process:
+    """What a real process would have to itself. It owns what it creates, as in Ray."""
+
+    variables: Variables
+    node: Node | None = None
+    job: Job | None = None
+    is_worker: bool = False
+    env_vars: Mapping[str, str] = field(default_factory=dict)  # its runtime_env's
+    pid: int = field(default_factory=_pids.__next__)
+    alive: bool = True
+    actor: Actor | None = None
+    task: Task | None = None  # the one that it runs, if it is not an actor
+    on_death: Callable[[Death], object] | None = None
+    streams: tuple[Any, Any] | None = None  # its own stdout and stderr
+    ray_globals: Any = None
+    functions: dict[bytes, Any] = field(default_factory=dict)
+    owned_tasks: dict[Task, None] = field(default_factory=dict)
+    owned_actors: dict[Actor, None] = field(default_factory=dict)
+    owned_objects: dict[StoredObject, None] = field(default_factory=dict)

@@ -1,0 +1,123 @@
+"""Jobs, and who owns what: ties the store, the workers, tasks and actors together."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fakecluster.patching import environment
+from fakecluster.runtime.actors import DEAD, Actor, Actors
+from fakecluster.runtime.calls import Calls
+from fakecluster.runtime.execution import Executor
+from fakecluster.runtime.functions import Functions
+from fakecluster.runtime.ledger import Ledger
+from fakecluster.runtime.objects import ObjectStore
+from fakecluster.runtime.processes import Death, Job, Process
+from fakecluster.runtime.tasks import NORMAL_TASK, Task
+from fakecluster.runtime.values import Codec, Failure
+from fakecluster.runtime.workers import Workers
+from fakecluster.world.groups import Group
+from fakecluster.world.world import World
+
+# Ids are unique in the whole process, so that a ref left from an earlier cluster matches nothing.
+_serials = itertools.count(1)
+
+
+@dataclass(frozen=True)
+class GroupOwner:
+    job: Job
+    actor: Actor | None
+    detached: bool
+
+
+class Runtime:
+    def __init__(self, world: World, codec: Codec, node_variables: environment.Variables) -> None:
+        self.world = world
+        self.codec = codec
+        self.jobs: list[Job] = []
+        self.group_owners: dict[Group, GroupOwner] = {}
+        self.store = ObjectStore(world, self._recompute)
+        self.ledger = Ledger(world, self.store)
+        self.executor = Executor(world.kernel, self.store, codec)
+        self.workers = Workers(self, node_variables)
+        self.functions = Functions(self)
+        self.actors = Actors(self)
+        self.calls = Calls(self)
+
+    @staticmethod
+    def new_id(size: int, job: Job) -> bytes:
+        """Ray's task and actor ids end in the id of their job."""
+        return next(_serials).to_bytes(size - 4, "little") + bytes.fromhex(job.id)
+
+    def start_job(
+        self, driver: Process, namespace: str, env_vars: Mapping[str, str], config: Any
+    ) -> Job:
+        job_id = (len(self.jobs) + 1).to_bytes(4, "little").hex()
+        job = Job(job_id, namespace, env_vars, driver, self.world.kernel.clock.now_ns, config)
+        self.jobs.append(job)
+        driver.job, driver.node, driver.env_vars = job, self.world.head, env_vars
+        return job
+
+    def end_job(self, job: Job) -> None:
+        """Only what is detached outlives it."""
+        if job.ended_ns is None:
+            job.ended_ns = self.world.kernel.clock.now_ns
+            self.disown(job.driver)
+            self.workers.retire_idle(job)
+            self.remove_orphaned_groups()
+
+    def submit(self, task: Task) -> None:
+        (self.functions if task.kind == NORMAL_TASK else self.calls).submit(task)
+
+    def cancel(self, task: Task, force: bool, recursive: bool) -> None:
+        if task.done:
+            return
+        for child in list(task.children) if recursive else ():
+            self.cancel(child, force and child.kind == NORMAL_TASK, recursive)
+        if task.kind == NORMAL_TASK:
+            self.functions.cancel(task, force)
+        else:
+            self.calls.cancel(task)
+
+    def disown(self, process: Process) -> None:
+        """End all that a process owns, now that it has gone."""
+        self.store.orphan(process)
+        for task in list(process.owned_tasks):
+            if task.done:
+                continue
+            if task.kind == NORMAL_TASK:
+                self.functions.abort(task, Failure("OWNER_DIED"))
+            else:
+                self.calls.abandon(task)
+        for actor in list(process.owned_actors):
+            self.actors.kill_orphan(actor)
+
+    def remove_orphaned_groups(self) -> None:
+        """A group goes when both its job and the actor that made it have gone."""
+        for group, owner in list(self.group_owners.items()):
+            actor_lives = owner.actor is not None and owner.actor.state != DEAD
+            if owner.job.ended_ns is not None and not (owner.detached or actor_lives):
+                self.world.groups.remove(group)
+
+    def stop(self) -> None:
+        for job in self.jobs:
+            self.end_job(job)
+        for actor in list(self.actors.by_id.values()):
+            self.actors.kill(actor, no_restart=True)
+        for worker in list(self.workers.by_pid.values()):
+            self.workers.kill(worker, Death("The cluster was stopped."))
+
+    def _recompute(self, task: Task) -> Failure | None:
+        """Run a task again for a lost result, or say why not (lineage reconstruction)."""
+        if not task.done:
+            return None
+        if task.max_retries == 0:
+            return Failure("OBJECT_UNRECONSTRUCTABLE_RETRIES_DISABLED")
+        if task.cancelled:
+            return Failure("OBJECT_UNRECONSTRUCTABLE_TASK_CANCELLED")
+        if not task.spend_retry():
+            return Failure("OBJECT_UNRECONSTRUCTABLE_MAX_ATTEMPTS_EXCEEDED")
+        self.submit(task)
+        return None

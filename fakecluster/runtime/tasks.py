@@ -1,0 +1,91 @@
+"""A call to run remotely: a function, an actor's constructor or an actor's method."""
+
+from __future__ import annotations
+
+import contextvars
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from fakecluster.runtime.objects import StoredObject
+from fakecluster.runtime.processes import Job, Process
+from fakecluster.runtime.values import Payload
+from fakecluster.world.leases import Lease, Request
+from fakecluster.world.nodes import Node
+
+if TYPE_CHECKING:
+    from fakecluster.runtime.actors import Actor
+    from fakecluster.runtime.streams import Stream
+
+NORMAL_TASK, ACTOR_CREATION_TASK, ACTOR_TASK = "NORMAL_TASK", "ACTOR_CREATION_TASK", "ACTOR_TASK"
+DYNAMIC, STREAMING = -1, -2  # Ray's values of num_returns
+# From a lease to the first line of a task. Without it, a loop of tasks would stop the clock.
+CALL_LATENCY_S = 0.001
+
+running: contextvars.ContextVar[Task | None] = contextvars.ContextVar("task", default=None)
+
+
+@dataclass(slots=True, eq=False)
+class Attempt:
+    """One row of `ray.util.state.list_tasks`. It outlives its task, and holds no values."""
+
+    task_id: bytes
+    number: int
+    name: str
+    function_name: str
+    kind: str
+    job: Job
+    parent_id: bytes | None
+    actor_id: bytes | None
+    request: Request | None
+    created_ns: int
+    state: str = "PENDING_ARGS_AVAIL"
+    node: Node | None = None
+    pid: int | None = None
+    error_type: str | None = None
+    started_ns: int | None = None
+    ended_ns: int | None = None
+
+
+@dataclass(slots=True, eq=False, kw_only=True)
+class Task:
+    id: bytes
+    kind: str
+    name: str
+    descriptor: Any  # Ray's FunctionDescriptor
+    function_name: str
+    method_name: str = ""
+    owner: Process
+    job: Job
+    parent: Task | None
+    arguments: Sequence[tuple[str | None, Payload | StoredObject]]
+    num_returns: int = 1
+    max_retries: int = 0
+    retry_on: tuple[type[BaseException], ...] = ()
+    request: Request | None = None  # an actor's methods ask for nothing
+    captures_children: bool = False
+    env_vars: Mapping[str, str] = field(default_factory=dict)
+    actor: Actor | None = None
+    concurrency_group: str = ""
+
+    outputs: list[StoredObject] = field(default_factory=list)
+    stream: Stream | None = None
+    attempt: Attempt = field(init=False)
+    retries_used: int = 0
+    done: bool = False
+    cancelled: bool = False
+    missing_arguments: int = 0
+    pins: list[StoredObject] = field(default_factory=list)
+    children: dict[Task, None] = field(default_factory=dict)
+    lease: Lease | None = None
+    worker: Process | None = None
+    interrupt: Callable[[], object] | None = None  # set while it runs and can be cancelled
+
+    def object_key(self, index: int) -> bytes:
+        return self.id + index.to_bytes(4, "little")
+
+    def spend_retry(self) -> bool:
+        if self.cancelled or 0 <= self.max_retries <= self.retries_used:
+            return False
+        self.retries_used += 1
+        return True

@@ -1,0 +1,109 @@
+"""Worker processes: started for a lease, reused, and killed with all that they own."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import Counter
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from fakecluster.patching import environment
+from fakecluster.runtime.processes import Death, Job, Process
+from fakecluster.runtime.tasks import Task
+from fakecluster.world.leases import Lease
+from fakecluster.world.nodes import Node
+
+if TYPE_CHECKING:
+    from fakecluster.runtime.runtime import Runtime
+
+_Kind = tuple[Node, Job, tuple[tuple[str, str], ...]]
+
+
+class Workers:
+    def __init__(self, runtime: Runtime, node_variables: environment.Variables) -> None:
+        self._runtime = runtime
+        self._node_variables = node_variables
+        self._idle: dict[_Kind, list[Process]] = {}
+        self._kinds: dict[Process, _Kind] = {}
+        self._calls: dict[Process, Counter[bytes]] = {}
+        self.by_pid: dict[int, Process] = {}
+        runtime.world.on_node_death.append(self._on_node_death)
+
+    def take(self, task: Task, lease: Lease) -> Process:
+        """An idle worker with the right node, job and environment, or else a new one."""
+        kind = _kind_for(task, lease)
+        idle = self._idle.get(kind)
+        if idle:
+            return idle.pop()
+        worker = self.start(task, lease)
+        self._kinds[worker] = kind
+        return worker
+
+    def start(self, task: Task, lease: Lease) -> Process:
+        node, job, extra = _kind_for(task, lease)
+        expanded = {name: self._expand(value) for name, value in extra}
+        variables = self._node_variables
+        worker = Process(
+            environment.extended(variables, expanded) if extra else variables,
+            node,
+            job,
+            is_worker=True,
+            env_vars=task.env_vars,
+            streams=job.driver.streams,
+        )
+        self.by_pid[worker.pid] = worker
+        return worker
+
+    def put_back(self, worker: Process, task: Task, max_calls: int) -> None:
+        if max_calls:
+            calls = self._calls.setdefault(worker, Counter())
+            calls[task.descriptor.function_id.binary()] += 1
+            if calls[task.descriptor.function_id.binary()] >= max_calls:
+                # Like Ray's, it exits only if that takes nothing with it.
+                if not (worker.owned_objects or worker.owned_tasks or worker.owned_actors):
+                    self.kill(worker, Death("It reached max_calls."))
+                return
+        self._idle.setdefault(self._kinds[worker], []).append(worker)
+
+    def kill(self, process: Process, death: Death) -> None:
+        if not process.alive:
+            return
+        process.alive = False
+        self.by_pid.pop(process.pid, None)
+        self._calls.pop(process, None)
+        kind = self._kinds.pop(process, None)
+        if kind is not None and process in self._idle.get(kind, ()):
+            self._idle[kind].remove(process)
+            if not self._idle[kind]:
+                del self._idle[kind]
+        self._runtime.world.kernel.kill_strands(process)
+        self._runtime.disown(process)
+        if process.on_death is not None:
+            on_death, process.on_death = process.on_death, None
+            on_death(death)
+
+    def retire_idle(self, job: Job) -> None:
+        for kind, idle in list(self._idle.items()):
+            if kind[1] is job:
+                for worker in list(idle):
+                    self.kill(worker, Death("Its job has ended."))
+
+    def _on_node_death(self, node: Node) -> None:
+        for worker in [worker for worker in self.by_pid.values() if worker.node is node]:
+            self.kill(worker, Death("Its node has died."))
+
+    def _expand(self, value: str) -> str:
+        """Ray fills `${NAME}` from the node's environment."""
+        variables = self._node_variables
+        return re.sub(
+            r"\$\{(\w+)\}", lambda m: os.fsdecode(variables.get(os.fsencode(m[1]), b"")), value
+        )
+
+
+def _kind_for(task: Task, lease: Lease) -> _Kind:
+    assert lease.node is not None
+    extra: Mapping[str, str] = task.env_vars
+    if "GPU" in lease.devices:
+        extra = {**extra, "CUDA_VISIBLE_DEVICES": ",".join(map(str, sorted(lease.devices["GPU"])))}
+    return lease.node, task.job, tuple(extra.items())
