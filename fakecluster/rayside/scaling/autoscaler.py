@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import math
+from collections.abc import Callable
 from time import process_time
 from typing import TYPE_CHECKING
 
@@ -51,6 +52,7 @@ class Autoscaler:
         self.last_tick_ns = world.started_ns
         self.ticks = 0
         self.cpu_s = 0.0  # spent in ticks
+        self.on_tick: list[Callable[[], object]] = []
 
         monitors.import_monitor(world.spec.autoscaler or "v1")
         self.platform = self._platform()
@@ -126,6 +128,8 @@ class Autoscaler:
         before, first_event = self._fingerprint(monitor), len(world.events)
         # A callback runs on whichever strand parked last: hide that task's context from Ray.
         contextvars.Context().run(self._run_once, monitor, now_ns)
+        for observer in self.on_tick:
+            observer()
         if self.platform is None:
             return
         acted = any(event.kind != events.AUTOSCALER_SAID for event in world.events[first_event:])
