@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import statistics
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,7 @@ from fakecluster.record.run import JobRecord, RunRecord
 Summary = dict[str, Any]
 
 _DIGITS = 9  # the clock counts nanoseconds
+_JOB_FIELDS = [field.name for field in dataclasses.fields(JobRecord)]
 
 
 def summarize(record: RunRecord) -> Summary:
@@ -37,6 +39,10 @@ def summarize(record: RunRecord) -> Summary:
         "missed_deadlines": sum(map(missed_deadline, record.jobs)),
         "end_s": record.end_s,
     }
+
+
+def job_rows(record: RunRecord) -> list[dict[str, Any]]:
+    return [{name: getattr(job, name) for name in _JOB_FIELDS} for job in record.jobs]
 
 
 def missed_deadline(job: JobRecord) -> bool:

@@ -87,7 +87,5 @@ class RunRecord:
     pending: tuple[tuple[float, int], ...] = ()  # from each time on, how many requests wait
     events: tuple[Event, ...] = ()
     statuses: StatusHistory = StatusHistory()
-    decisions: int = 0  # ticks of the autoscaler that really ran
-    decision_cpu_s: float = 0
     notes: tuple[str, ...] = ()
     failure: str | None = None  # why the work did not finish

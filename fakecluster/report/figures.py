@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Sequence
 
 from fakecluster.analysis.cost import cost_by_pool, node_seconds, unpriced_pools
 from fakecluster.analysis.summary import Summary
+from fakecluster.formats.values import printable
 from fakecluster.record.run import RunRecord
 
 POOL_HEADINGS = ("Pool", "Nodes", "Node-hours", "Price an hour", "Cost")
@@ -64,3 +66,15 @@ def run_notes(record: RunRecord) -> list[str]:
     unpriced = ", ".join(unpriced_pools(record))
     note = f"No price for {unpriced}: counted as costing nothing."
     return [*record.notes, *([note] if unpriced else [])]
+
+
+def run_text(summary: Summary, record: RunRecord) -> str:
+    figures = aligned(list(headline(summary, record).items()))
+    return f"{figures}\n\n{aligned([POOL_HEADINGS, *pool_rows(record)])}"
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """Columns for a terminal, with users' text made safe to print."""
+    cells = [[printable(cell, 200) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

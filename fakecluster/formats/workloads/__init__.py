@@ -31,7 +31,7 @@ def parse_workload(source: Source) -> Workload:
         table = Table(source.name, source.text, _COLUMNS)
         if alibaba.is_pod_list(table):
             return alibaba.read_pod_list(table, name)
-        if any(map(table.has, _COLUMNS)) or name.lower().endswith((".csv", ".tsv")):
+        if sum(map(table.has, _COLUMNS)) > 1 or name.lower().endswith((".csv", ".tsv")):
             return job_table.read_job_table(table, name)
     root = parse_document(source)
     if is_wfformat(root):

@@ -1,0 +1,196 @@
+"""The options that `run` and `compare` share, and the scenario that they describe."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from fakecluster.cli.options import Command
+from fakecluster.errors import InputError, Problem, unknown_name
+from fakecluster.formats.values import printable
+from fakecluster.spec.units import is_amount, parse_duration_s
+
+if TYPE_CHECKING:
+    from fakecluster.formats.clusters import ClusterFile
+    from fakecluster.replay.scenario import Scenario, Script
+    from fakecluster.spec.workload import Workload
+
+
+@dataclass(frozen=True)
+class ReplayOptions:
+    """What the options said. Each of `prices` is POOL=USD or a file's name."""
+
+    prices: tuple[str, ...] = ()
+    expectations: tuple[str, ...] = ()
+    strict: bool = False
+    targets: tuple[str, ...] = ()
+    cpus_per_task: dict[str, float] = field(default_factory=dict)
+    from_s: float = 0
+    until_s: float | None = None
+    ignore_memory: bool | None = None
+    skip_oversized: bool | None = None
+    exact: bool = False
+
+    @property
+    def price_files(self) -> list[str]:
+        return [given for given in self.prices if "=" not in given or os.path.isfile(given)]
+
+    def usd_per_hour(self, pools: Collection[str]) -> dict[str, float]:
+        """A pool's own --price wins over a file, which may also list other pools."""
+        from fakecluster.formats.prices import parse_usd, read_prices
+
+        files = self.price_files
+        prices = {price.pool: price.usd_per_hour for path in files for price in read_prices(path)}
+        problems = []
+        for given in self.prices:
+            if given not in files:
+                pool, _, usd = given.rpartition("=")
+                try:
+                    if pool not in pools:
+                        raise unknown_name("pool", pool, pools)
+                    prices[pool] = parse_usd(usd)
+                except ValueError as error:
+                    problems.append(Problem("--price", printable(str(error), 1000)))
+        if problems:
+            raise InputError(*problems)
+        return prices
+
+    def scenario(
+        self, cluster: ClusterFile, work: Workload | Script, prices: dict[str, float], **rest: Any
+    ) -> Scenario:
+        """Raises an InputError if the work does not suit the cluster or the options."""
+        from fakecluster.replay.scenario import Scenario, Script
+        from fakecluster.replay.selection import Selection
+        from fakecluster.replay.timed_faults import check_faults
+
+        spec = cluster.spec
+        for pool in (spec.head, *spec.pools):
+            if pool.name in prices:
+                spec = spec.with_pool(pool.name, usd_per_hour=prices[pool.name])
+        choices = {each.name: getattr(self, each.name) for each in dataclasses.fields(Selection)}
+        selection = Selection(**choices)
+        if not isinstance(work, Script):
+            work = selection.applied_to(work, spec)
+            check_faults(work, spec)
+        elif selection != Selection() or self.strict or rest.get("order", "fifo") != "fifo":
+            cause = "a script decides for itself what runs, and in which order."
+            raise InputError(Problem(work.name, cause, "Leave out the options for declared jobs."))
+        name = os.path.basename(cluster.name)
+        return Scenario(
+            cluster_name=name, spec=spec, work=work, strict=self.strict, exact=self.exact, **rest
+        )
+
+
+def _time(_: click.Context, option: click.Parameter, given: str | None) -> float | None:
+    try:
+        return None if given is None else parse_duration_s(given)
+    except ValueError as error:
+        raise click.BadParameter(f"{error}.") from None
+
+
+def _task_cpus(
+    _: click.Context, option: click.Parameter, given: tuple[str, ...]
+) -> dict[str, float]:
+    cpus = {}
+    for text in given:
+        task, _equals, number = text.rpartition("=")
+        cpus[task] = click.FLOAT(number, option)
+        if not (task and is_amount(cpus[task])):
+            raise click.BadParameter(f"write TASK=CPUS, not {text!r}.")
+    return cpus
+
+
+_OPTIONS: list[Callable[[Command], Command]] = [
+    click.option(
+        "--price",
+        "--prices",
+        "prices",
+        multiple=True,
+        metavar="POOL=USD|FILE",
+        help="What a node costs an hour, or a file of such prices. Repeatable.",
+    ),
+    click.option(
+        "--expect",
+        "expectations",
+        multiple=True,
+        metavar="CONDITION",
+        help="Exit with 1 unless it holds, such as 'makespan<45m', 'cost<12' or 'wait.p95<2m'. "
+        "Repeatable.",
+    ),
+    click.option("--strict", is_flag=True, help="Let no job overtake one that does not fit."),
+    click.option(
+        "--target",
+        "targets",
+        multiple=True,
+        metavar="JOB",
+        help="Run only this job and what it needs. Repeatable.",
+    ),
+    click.option(
+        "--task-cpus",
+        "cpus_per_task",
+        multiple=True,
+        metavar="TASK=CPUS",
+        callback=_task_cpus,
+        help="The CPUs of every job of one kind. Repeatable.",
+    ),
+    click.option(
+        "--from",
+        "from_s",
+        default="0",
+        metavar="TIME",
+        callback=_time,
+        help="Leave out the jobs that arrive earlier, and start the clock here.",
+    ),
+    click.option(
+        "--until",
+        "until_s",
+        metavar="TIME",
+        callback=_time,
+        help="Leave out the jobs that arrive from then on.",
+    ),
+    click.option(
+        "--ignore-memory/--keep-memory",
+        default=None,
+        help="Drop the jobs' memory requests.  [default: for a trace, if no pool states memory]",
+    ),
+    click.option(
+        "--skip-oversized/--keep-oversized",
+        default=None,
+        help="Leave out jobs that fit no pool, instead of failing.  [default: for a trace]",
+    ),
+    click.option("--exact", is_flag=True, help="Run the autoscaler's quiet ticks too."),
+]
+
+
+def replay_options(command: Command) -> Command:
+    """Add the options, which reach the command as `replay`."""
+
+    @functools.wraps(command)
+    def with_options(*args: Any, **kwargs: Any) -> Any:
+        given = {each.name: kwargs.pop(each.name) for each in dataclasses.fields(ReplayOptions)}
+        return command(*args, replay=ReplayOptions(**given), **kwargs)
+
+    decorated: Command = with_options
+    for add_option in reversed(_OPTIONS):
+        decorated = add_option(decorated)
+    return decorated
+
+
+def check_outputs(outputs: list[str | None], inputs: list[str]) -> None:
+    """Refuse at once a file that could not be written at the end, or would replace another."""
+    from fakecluster.report.files import check_writable
+
+    named = [path for path in outputs if path is not None]
+    for number, path in enumerate(named):
+        check_writable(path, [*inputs, *named[:number]])
+
+
+def print_lines(text: str, *, err: bool = False) -> None:
+    """Print text that holds users' names, without anything that a terminal would obey."""
+    click.echo("\n".join(printable(line, 10_000) for line in text.split("\n")), err=err)

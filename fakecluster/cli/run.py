@@ -1,0 +1,121 @@
+"""`fakecluster run`."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from fakecluster.cli.options import ClusterOptions, load_cluster, run_options
+from fakecluster.cli.progress import showing_progress
+from fakecluster.cli.replay_options import (
+    ReplayOptions,
+    check_outputs,
+    print_lines,
+    replay_options,
+)
+from fakecluster.scheduling.queue import ORDERS
+
+if TYPE_CHECKING:
+    from fakecluster.record.run import RunRecord
+
+
+@click.command("run")
+@click.argument("cluster_file", metavar="CLUSTER")
+@click.argument("workload")
+@click.argument("arguments", nargs=-1, metavar="[-- SCRIPT_ARGUMENTS...]")
+@run_options
+@click.option(
+    "--order",
+    type=click.Choice(ORDERS),
+    default="fifo",
+    show_default=True,
+    help="Which ready job starts first.",
+)
+@replay_options
+@click.option("--save", metavar="FILE", help="Save the run, for `fakecluster status FILE --at`.")
+@click.option("--report", metavar="FILE", help="Write the run as one HTML page.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with every job.")
+def command(
+    cluster_file: str,
+    workload: str,
+    arguments: tuple[str, ...],
+    options: ClusterOptions,
+    order: str,
+    replay: ReplayOptions,
+    save: str | None,
+    report: str | None,
+    as_json: bool,
+) -> None:
+    """Replay a workload: makespan, waiting time and cost.
+
+    CLUSTER is a cluster file. WORKLOAD is a Ray script (.py), YAML with `jobs`, a job table
+    (CSV), Alibaba's pod list or a WfFormat workflow. The run goes on until the cluster has
+    scaled back down. Work that can never run is explained, and exits with 1.
+    """
+    from fakecluster.analysis.expectations import parse_expectation
+    from fakecluster.analysis.summary import job_rows, summarize
+    from fakecluster.replay.runner import Replay
+    from fakecluster.replay.scenario import read_work
+    from fakecluster.report.figures import run_notes, run_text
+
+    check_outputs([save, report], [cluster_file, workload, *replay.price_files])
+    cluster = load_cluster(cluster_file, options)
+    pools = [pool.name for pool in (cluster.spec.head, *cluster.spec.pools)]
+    expectations = [parse_expectation(text, pools) for text in replay.expectations]
+    work, prices = read_work(workload, arguments), replay.usd_per_hour(pools)
+    scenario = replay.scenario(cluster, work, prices, order=order, seed=options.seed)
+
+    run = Replay(scenario, keep_statuses=save is not None)
+    diverted = _stdout_to_stderr() if as_json else contextlib.nullcontext()
+    with showing_progress(run.describe_progress), diverted:
+        record = run.play()
+
+    summary, notes = summarize(record), run_notes(record)
+    complaints = [text for each in expectations if (text := each.complaint(summary))]
+    try:
+        if as_json:
+            more = {"notes": notes, "failure": record.failure, "unmet_expectations": complaints}
+            click.echo(json.dumps({**summary, **more, "jobs": job_rows(record)}, indent=2))
+        else:
+            click.echo(run_text(summary, record))
+    finally:  # a closed pipe must not lose the files, nor a full disk the figures
+        _write_files(record, save, report)
+    for note in (*notes, *run.timing_notes()):
+        print_lines(f"note: {note}", err=True)
+    for failure in filter(None, (record.failure, *complaints)):
+        print_lines(failure, err=True)
+    if record.failure or complaints:
+        click.get_current_context().exit(1)
+
+
+def _write_files(record: RunRecord, save: str | None, report: str | None) -> None:
+    from fakecluster.formats.run_file import run_file_text
+    from fakecluster.report.files import write_atomically
+
+    if save:
+        write_atomically(save, run_file_text(record))
+    if report:
+        from fakecluster.report.run_page import run_page
+
+        run_page(record).write(report)
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Keep what a script and its subprocesses print out of the JSON."""
+    sys.stdout.flush()
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(original, 1)
+        os.close(original)

@@ -1,0 +1,1 @@
+"""Workloads played on a simulated cluster, alone or side by side."""

@@ -1,0 +1,56 @@
+"""The finished runs of a comparison, kept on disk so that an interrupted one can resume."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import importlib.metadata
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from fakecluster.replay.child import Result
+from fakecluster.replay.scenario import Scenario
+from fakecluster.report.files import write_atomically
+
+_RESULT_KEYS = {"summary", "jobs", "notes", "failure"}
+
+
+def default_folder() -> Path:
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(cache, "fakecluster", "compare")
+
+
+def key_of(scenario: Scenario) -> str:
+    """It changes with the files, the options and the releases, so no stale result is used."""
+    releases = [importlib.metadata.version(name) for name in ("fakecluster", "ray")]
+    limits = sorted(item for item in os.environ.items() if item[0].startswith("AUTOSCALER_"))
+    return hashlib.sha256(ascii((releases, limits, scenario)).encode()).hexdigest()[:32]
+
+
+class Journal:
+    """One file for each run, named by its key."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def get(self, key: str) -> Result | None:
+        """None if the run is missing or its file is damaged."""
+        try:
+            result = json.loads(self._path(key).read_bytes())
+        except (OSError, ValueError, RecursionError):
+            return None
+        return result if isinstance(result, dict) and result.keys() == _RESULT_KEYS else None
+
+    def put(self, key: str, result: Result) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        write_atomically(self._path(key), json.dumps(result))
+
+    def forget(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            with contextlib.suppress(OSError):
+                self._path(key).unlink()
+
+    def _path(self, key: str) -> Path:
+        return self.folder / f"{key}.json"

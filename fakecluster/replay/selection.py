@@ -1,0 +1,113 @@
+"""Which of a workload's jobs are replayed on a given cluster, and with which requests."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from fakecluster.errors import InputError, Problem, unknown_name
+from fakecluster.scheduling.graph import JobGraph
+from fakecluster.spec.pools import ClusterSpec, Pool
+from fakecluster.spec.workload import Job, Workload
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """None leaves a choice to the workload: a trace from other machines is made to fit."""
+
+    from_s: float = 0
+    until_s: float | None = None
+    targets: tuple[str, ...] = ()
+    cpus_per_task: Mapping[str, float] = field(default_factory=dict)
+    ignore_memory: bool | None = None
+    skip_oversized: bool | None = None
+
+    def applied_to(self, workload: Workload, spec: ClusterSpec) -> Workload:
+        workload = self._with_requests(workload)
+        if self.from_s or self.until_s is not None:
+            workload = self._within_window(workload)
+        pools = [spec.head, *(pool for pool in spec.pools if pool.max_workers)]
+        knows_memory = any("memory" in pool.ray_resources for pool in pools[1:] or pools)
+        if _chosen(self.ignore_memory, workload.is_trace and not knows_memory):
+            jobs = tuple(dataclasses.replace(job, memory_bytes=0) for job in workload.jobs)
+            why = "" if self.ignore_memory else ", since no pool says how much it has"
+            workload = _noted(workload, f"Memory is ignored{why}.", jobs=jobs)
+        if _chosen(self.skip_oversized, workload.is_trace):
+            workload = _without_oversized(workload, pools)
+        return workload
+
+    def _with_requests(self, workload: Workload) -> Workload:
+        jobs = workload.jobs
+        if self.cpus_per_task:
+            tasks = {job.task or job.name for job in jobs}
+            if strangers := self.cpus_per_task.keys() - tasks:
+                raise unknown_name("task", min(strangers), tasks)
+            jobs = tuple(
+                dataclasses.replace(
+                    job, cpus=self.cpus_per_task.get(job.task or job.name, job.cpus)
+                )
+                for job in jobs
+            )
+        return dataclasses.replace(workload, jobs=jobs, targets=self.targets or workload.targets)
+
+    def _within_window(self, workload: Workload) -> Workload:
+        """Keep the jobs that arrive in the window, and move its start to time 0."""
+        outside = {
+            job.name
+            for job in workload.jobs
+            if job.at_s < self.from_s or (self.until_s is not None and job.at_s >= self.until_s)
+        }
+        if len(outside) == len(workload.jobs):
+            times_s = [job.at_s for job in workload.jobs]
+            remedy = f"The jobs arrive between {min(times_s):,.0f}s and {max(times_s):,.0f}s."
+            raise InputError(Problem("--from, --until", "no job arrives in that time.", remedy))
+        jobs = tuple(
+            dataclasses.replace(
+                job,
+                at_s=job.at_s - self.from_s,
+                deadline_s=None if job.deadline_s is None else job.deadline_s - self.from_s,
+            )
+            for job in workload.jobs
+        )
+        return _without(
+            dataclasses.replace(workload, jobs=jobs), outside, "they arrive at other times"
+        )
+
+
+def _chosen(choice: bool | None, default: bool) -> bool:
+    return default if choice is None else choice
+
+
+def _without_oversized(workload: Workload, pools: list[Pool]) -> Workload:
+    sizes = [pool.ray_resources for pool in pools]
+    graph = JobGraph(workload)
+    oversized: set[int] = set()
+    for job in reversed(graph.dependents_first()):
+        request = workload.request(graph.jobs[job]).items()
+        fits = any(all(size.get(name, 0) >= amount for name, amount in request) for size in sizes)
+        if not fits or oversized.intersection(graph.needs[job]):
+            oversized.add(job)
+    if len(oversized) == len(graph.jobs):
+        return workload  # an empty run would hide the mistake; this one explains it
+    names = {graph.jobs[job].name for job in oversized}
+    return _without(workload, names, "no pool is large enough for them")
+
+
+def _without(workload: Workload, names: Collection[str], reason: str) -> Workload:
+    if not names:
+        return workload
+    jobs = tuple(
+        dataclasses.replace(job, needs=tuple(need for need in job.needs if need not in names))
+        for job in workload.jobs
+        if job.name not in names
+    )
+    targets = tuple(name for name in workload.targets if name not in names)
+    if workload.targets and not targets:
+        raise InputError(Problem(workload.name, f"every target is left out, since {reason}."))
+    note = f"Left out, since {reason}: {len(names):,} of {len(workload.jobs):,} jobs."
+    return _noted(dataclasses.replace(workload, targets=targets), note, jobs=jobs)
+
+
+def _noted(workload: Workload, note: str, *, jobs: tuple[Job, ...]) -> Workload:
+    return dataclasses.replace(workload, jobs=jobs, notes=(*workload.notes, note))

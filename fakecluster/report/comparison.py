@@ -1,0 +1,156 @@
+"""The rows of a comparison as a table, as CSV and as a page."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from fakecluster.analysis.expectations import Expectation
+from fakecluster.report.figures import aligned, format_duration, format_usd
+from fakecluster.report.files import csv_text
+
+Row = Mapping[str, Any]
+
+_COLUMNS: dict[str, tuple[tuple[str, ...], Callable[[float], str]]] = {
+    "Cost": (("cost_usd",), format_usd),
+    "Wait p50": (("wait_s", "p50"), format_duration),
+    "Wait p95": (("wait_s", "p95"), format_duration),
+    "Wait max": (("wait_s", "max"), format_duration),
+    "Makespan": (("makespan_s",), format_duration),
+    "Launches": (("launches",), lambda count: f"{round(count, 1):,g}"),
+    "Missed deadlines": (("missed_deadlines",), lambda count: f"{round(count, 1):,g}"),
+}
+_SPREAD_IN_CSV = (("cost_usd",), ("wait_s", "p95"), ("makespan_s",))
+_SPREAD_NOTE = "Figures are means over {} seeds; ± is the standard deviation, where there is any."
+
+
+def varied_settings(rows: Sequence[Row]) -> list[str]:
+    """The settings that differ between rows, or all of them if none does."""
+    names = list(rows[0]["settings"])
+    return [name for name in names if len({str(r["settings"][name]) for r in rows}) > 1] or names
+
+
+def row_label(row: Row, settings: Sequence[str]) -> str:
+    return ", ".join(f"{name}={row['settings'][name]}" for name in settings)
+
+
+def comparison_table(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
+    """Headings and cells."""
+    settings = varied_settings(rows)
+    columns = dict(_COLUMNS)
+    if not any(row["missed_deadlines"] for row in rows):
+        del columns["Missed deadlines"]
+    headings = [*settings, *columns]
+    cells = [
+        [str(row["settings"][name]) for name in settings]
+        + [_with_spread(row, *column) for column in columns.values()]
+        for row in rows
+    ]
+    if any(row["failure"] for row in rows):
+        headings.append("Failed runs")
+        for row, line in zip(rows, cells, strict=True):
+            line.append(f"{_failed_runs(row)} of {len(row['runs'])}")
+    return headings, cells
+
+
+def comparison_text(rows: Sequence[Row]) -> str:
+    headings, cells = comparison_table(rows)
+    seeds = len(rows[0]["runs"])
+    return aligned([headings, *cells]) + (f"\n\n{_SPREAD_NOTE.format(seeds)}" if seeds > 1 else "")
+
+
+def all_notes(rows: Sequence[Row]) -> list[str]:
+    return list(dict.fromkeys(note for row in rows for note in row["notes"]))
+
+
+def complaints(rows: Sequence[Row], expectations: Sequence[Expectation]) -> list[str]:
+    """For each row, the failure and the unmet expectations of the first run that has any."""
+    found, settings = [], varied_settings(rows)
+    for row in rows:
+        for run in row["runs"]:
+            texts = [run["failure"], *(each.complaint(run) for each in expectations)]
+            if any(texts):
+                where = f"{row_label(row, settings)}, seed {run['seed']}"
+                found += [f"{where}: {text}" for text in texts if text]
+                break
+    return found
+
+
+def comparison_csv(rows: Sequence[Row]) -> str:
+    flat = [dict(_flattened(row)) for row in rows]
+    headings = list(dict.fromkeys(heading for row in flat for heading in row))
+    return csv_text([headings, *([row.get(heading, "") for heading in headings] for row in flat)])
+
+
+def write_comparison_page(path: str | Path, workload: str, rows: Sequence[Row]) -> None:
+    import plotly.graph_objects as go
+
+    from fakecluster.report.page import Page, label
+
+    page, settings = Page(f"{workload}: cost against wait"), varied_settings(rows)
+    page.paragraph(row_label(rows[0], [n for n in rows[0]["settings"] if n not in settings]))
+    figure = go.Figure()
+    symbols = ("circle", "square", "diamond", "triangle-up", "x")
+    for number, row in enumerate(rows):
+        figure.add_scatter(
+            x=[row["cost_usd"]],
+            y=[row["wait_s"]["p95"]],
+            error_x=_range_bar(row, ("cost_usd",)),
+            error_y=_range_bar(row, ("wait_s", "p95")),
+            name=label(row_label(row, settings) + (" (failed)" if row["failure"] else "")),
+            mode="markers",
+            marker={"size": 12, "symbol": symbols[number % len(symbols)], "opacity": 0.85},
+            hoverlabel={"namelength": -1},
+        )
+    figure.update_layout(
+        xaxis_title="Cost (USD)",
+        yaxis={"title": "Wait p95 (seconds)", "rangemode": "tozero"},
+        showlegend=True,
+        margin={"t": 20},
+    )
+    page.figure(figure)
+    page.table(*comparison_table(rows))
+    if (seeds := len(rows[0]["runs"])) > 1:
+        page.paragraph(f"{_SPREAD_NOTE.format(seeds)} Bars reach the lowest and highest run.")
+    for note in all_notes(rows):
+        page.paragraph(note)
+    for row in rows:
+        if row["failure"]:
+            page.heading(f"What went wrong with {row_label(row, settings)}")
+            page.preformatted(row["failure"])
+    page.write(path)
+
+
+def _at(figures: Any, path: tuple[str, ...]) -> Any:
+    for key in path:
+        figures = figures[key]
+    return figures
+
+
+def _failed_runs(row: Row) -> int:
+    return sum(bool(run["failure"]) for run in row["runs"])
+
+
+def _with_spread(row: Row, path: tuple[str, ...], show: Callable[[float], str]) -> str:
+    stdev = _at(row["spread"], path)["stdev"]
+    return show(_at(row, path)) + (f" ±{show(stdev)}" if stdev else "")
+
+
+def _range_bar(row: Row, path: tuple[str, ...]) -> dict[str, Any]:
+    mean, spread = _at(row, path), _at(row["spread"], path)
+    return {"array": [spread["max"] - mean], "arrayminus": [mean - spread["min"]], "thickness": 1}
+
+
+def _flattened(row: Row) -> Iterator[tuple[str, object]]:
+    yield from row["settings"].items()
+    yield "seeds", len(row["runs"])
+    yield "failed_runs", _failed_runs(row)
+    for name in row["spread"]:
+        if isinstance(row[name], Mapping):
+            yield from ((f"{name}.{key}", value) for key, value in row[name].items())
+        else:
+            yield name, row[name]
+    for path in _SPREAD_IN_CSV:
+        for name, value in _at(row["spread"], path).items():
+            yield ".".join((*path, name)), value

@@ -1,0 +1,67 @@
+import json
+import re
+import shutil
+import subprocess
+
+import pytest
+
+HOSTILE = "</script><img src=x onerror=alert(1)><b>%{y}"
+WORK = {
+    "jobs": [{"name": HOSTILE, "duration": "5m", "count": 2, "deadline": 1}],
+    "faults": [{"kind": "stockout", "pool": HOSTILE, "for": "1m"}],
+}
+
+
+@pytest.fixture
+def hostile_files(write_cluster, folder):
+    write_cluster({HOSTILE: {"CPU": 1}})
+    (folder / "work.json").write_text(json.dumps(WORK))
+
+
+def body_in_chromium(path):
+    """The page's body once its scripts have run, without those scripts."""
+    chromium = shutil.which("chromium") or pytest.skip("Chromium is not installed")
+    options = ["--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking"]
+    options += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={path.parent}/profile"]
+    shown = subprocess.run(
+        [chromium, *options, "--enable-logging=stderr", "--dump-dom", path.as_uri()],
+        capture_output=True,
+        text=True,
+        timeout=120,
+        check=True,
+    )
+    assert "CONSOLE" not in shown.stderr  # errors, and anything that the page tried to load
+    body = shown.stdout.rpartition("<body>")[2]
+    return re.sub(r"<script.*?</script>", "", body, flags=re.DOTALL)
+
+
+@pytest.mark.usefixtures("hostile_files")
+def test_names_stay_text_in_the_report(cli, folder):
+    cli("run", "cluster.yaml", "work.json", "--report", "run.html")
+    body = (folder / "run.html").read_text().rpartition("<body>")[2]
+    assert "&lt;/script&gt;&lt;img" in body
+    assert "<img" not in body
+    assert body.count("</script>") == body.count("<script") == 1
+    for heading in ("Cost", "Faults and failures", "reasons", "Longest waits", "missed deadlines"):
+        assert f"{heading}</h2>" in body
+
+
+@pytest.mark.browser
+@pytest.mark.usefixtures("hostile_files")
+def test_chromium_draws_the_timeline_offline(cli, folder):
+    cli("run", "cluster.yaml", "work.json", "--report", "run.html")
+    body = body_in_chromium(folder / "run.html")
+    legend = re.findall(r'class="legendtext"[^>]*>([^<]*)', body)
+    assert legend[0] == HOSTILE.replace("<", "&lt;").replace(">", "&gt;")
+    assert {"booting", "busy", "idle", "fault", "autoscaler's reason"} <= set(legend)
+    assert len(re.findall(r'class="y3tick"', body)) == 3  # a lane for the head and each worker
+    assert "<img" not in body
+
+
+@pytest.mark.browser
+@pytest.mark.usefixtures("hostile_files")
+def test_chromium_draws_a_point_for_each_row_of_a_comparison(cli, folder):
+    settings = ("--set", "idle_timeout_minutes=1,10")
+    cli("compare", "cluster.yaml", "--workload", "work.json", *settings, "--report", "rows.html")
+    legend = re.findall(r'class="legendtext"[^>]*>([^<]*)', body_in_chromium(folder / "rows.html"))
+    assert legend == ["idle_timeout_minutes=1", "idle_timeout_minutes=10"]
