@@ -14,7 +14,7 @@ from fakecluster.record.run import JobRecord, RunRecord
 Summary = dict[str, Any]
 
 _DIGITS = 9  # the clock counts nanoseconds
-_JOB_FIELDS = [field.name for field in dataclasses.fields(JobRecord)]
+_JOB_FIELDS = [field.name for field in dataclasses.fields(JobRecord) if field.name != "training"]
 
 
 def summarize(record: RunRecord) -> Summary:
@@ -42,7 +42,11 @@ def summarize(record: RunRecord) -> Summary:
 
 
 def job_rows(record: RunRecord) -> list[dict[str, Any]]:
-    return [{name: getattr(job, name) for name in _JOB_FIELDS} for job in record.jobs]
+    return [
+        {name: getattr(job, name) for name in _JOB_FIELDS}
+        | ({"training": dataclasses.asdict(job.training)} if job.training else {})
+        for job in record.jobs
+    ]
 
 
 def missed_deadline(job: JobRecord) -> bool:

@@ -19,6 +19,7 @@ from fakecluster.cli.replay_options import (
     print_lines,
     replay_options,
 )
+from fakecluster.cli.step_trace_output import StepTraceOutput, step_trace_options
 from fakecluster.scheduling.queue import ORDERS
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 @replay_options
 @click.option("--save", metavar="FILE", help="Save the run, for `fakecluster status FILE --at`.")
 @click.option("--report", metavar="FILE", help="Write the run as one HTML page.")
+@step_trace_options
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every job.")
 def command(
     cluster_file: str,
@@ -50,6 +52,8 @@ def command(
     replay: ReplayOptions,
     save: str | None,
     report: str | None,
+    step_trace: str | None,
+    step_trace_format: str | None,
     as_json: bool,
 ) -> None:
     """Replay a workload: makespan, waiting time and cost.
@@ -70,6 +74,7 @@ def command(
     expectations = [parse_expectation(text, pools) for text in replay.expectations]
     work, prices = read_work(workload, arguments), replay.usd_per_hour(pools)
     scenario = replay.scenario(cluster, work, prices, order=order, seed=options.seed)
+    step_traces = StepTraceOutput(step_trace, step_trace_format, scenario.work)
 
     run = Replay(scenario, keep_statuses=save is not None)
     diverted = _stdout_to_stderr() if as_json else contextlib.nullcontext()
@@ -86,6 +91,7 @@ def command(
             click.echo(run_text(summary, record))
     finally:  # a closed pipe must not lose the files, nor a full disk the figures
         _write_files(record, save, report)
+        notes += step_traces.write(run.gangs.values())
     for note in (*notes, *run.timing_notes()):
         print_lines(f"note: {note}", err=True)
     for failure in filter(None, (record.failure, *complaints)):

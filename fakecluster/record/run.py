@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 
 from fakecluster.record.events import Event
 from fakecluster.record.status import Status
+from fakecluster.record.training import TrainingRecord
 
 VERSION = 1
 PARAGRAPH_BREAK = "\n\n"
@@ -45,6 +46,7 @@ class JobRecord:
     node: str | None = None
     attempts: int = 0
     deadline_s: float | None = None
+    training: TrainingRecord | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -32,7 +32,7 @@ class DeclaredRun:
     ) -> None:
         self._cluster, self._workload = cluster, workload
         self.player = Player(cluster.world, workload, order, strict)
-        self.faults = FaultSchedule(cluster.session.injector)
+        self.faults = FaultSchedule(cluster.world, cluster.session.injector)
 
     def start(self) -> None:
         """The workload's times count from now. Its jobs run whenever the clock moves."""

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from fakecluster.kernel.clock import NS_PER_S, Timer, to_ns
 from fakecluster.record.run import JobRecord
+from fakecluster.replay.training import Gang
 from fakecluster.scheduling.graph import JobGraph
 from fakecluster.scheduling.queue import JobQueue
 from fakecluster.spec.workload import Workload
@@ -52,6 +53,9 @@ class Player:
         self._leases: dict[int, Lease] = {}  # of the jobs that wait or run
         self._timers: dict[int, Timer] = {}  # of the jobs that run or have yet to arrive
         self._dispatch: Timer | None = None
+        self._workload = workload
+        self.gangs: dict[int, Gang] = {}  # of the training jobs that have arrived
+        self._open_gangs: dict[int, Gang] = {}  # those that wait or run
 
     def start(self) -> None:
         self._world.on_room.append(self._dispatch_soon)
@@ -66,20 +70,25 @@ class Player:
         for job, lease in self._leases.items():
             self._end_wait(job)
             self._world.scheduler.release(lease)
-        self._timers, self._leases = {}, {}
+        for gang in self._open_gangs.values():
+            gang.stop()
+        self._timers, self._leases, self._open_gangs = {}, {}, {}
 
     @property
     def is_idle(self) -> bool:
-        return not (self._leases or self._timers)
+        return not (self._leases or self._timers or self._open_gangs)
 
     def waiting_jobs(self) -> list[int]:
-        return sorted(job for jobs in self._queue.waiting() for job in jobs)
+        gangs = {job for job, gang in self._open_gangs.items() if gang.is_waiting}
+        return sorted(job for jobs in (*self._queue.waiting(), gangs) for job in jobs)
 
     def job_records(self) -> tuple[JobRecord, ...]:
         """Every job that had to run, in the workload's order."""
         return tuple(map(self._record_of, range(len(self.graph.jobs))))
 
     def _record_of(self, job: int) -> JobRecord:
+        if job in self.gangs:
+            return self.gangs[job].record()
         declared, progress = self.graph.jobs[job], self._progress.get(job)
         if progress is None:
             return JobRecord(declared.name, deadline_s=declared.deadline_s)
@@ -108,8 +117,25 @@ class Player:
 
     def _arrive(self, job: int) -> None:
         self._timers.pop(job, None)
-        self._progress[job] = _Progress(self._clock.now_ns)
-        self._enqueue(job)
+        if self.graph.jobs[job].training:
+            self._submit_gang(job)
+        else:
+            self._progress[job] = _Progress(self._clock.now_ns)
+            self._enqueue(job)
+
+    def _submit_gang(self, job: int) -> None:
+        declared, on_end = self.graph.jobs[job], functools.partial(self._end_gang, job)
+        gang = Gang(self._world, declared, self._workload.request(declared), on_end)
+        self.gangs[job] = self._open_gangs[job] = gang
+        gang.submit()
+
+    def _end_gang(self, job: int, failure: str | None) -> None:
+        del self._open_gangs[job]
+        if failure is None:
+            self._count_as_finished(job)
+        else:
+            self.failures[job] = failure
+            self._note_ending()
 
     def _enqueue(self, job: int) -> None:
         self._progress[job].queued_ns = self._clock.now_ns
@@ -152,6 +178,9 @@ class Player:
         del self._timers[job]
         self._world.scheduler.release(self._leases.pop(job))
         self._progress[job].finish_ns = self._clock.now_ns
+        self._count_as_finished(job)
+
+    def _count_as_finished(self, job: int) -> None:
         self.finished_count += 1
         for freed in self._queue.finish(job):
             self._await_arrival(freed)

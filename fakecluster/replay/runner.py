@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from fakecluster.backends.simulated import SimulatedCluster
     from fakecluster.replay.player import Player
     from fakecluster.replay.timed_faults import FaultSchedule
+    from fakecluster.replay.training import Gang
 
 _SCALE_DOWN_PATIENCE_S = 3600  # beyond the boot time and the idle timeout
 
@@ -33,6 +34,7 @@ class Replay:
         self._jobs: Player | LeaseLog | None = None
         self._faults: FaultSchedule | None = None
         self._job_count: int | None = None
+        self.gangs: dict[int, Gang] = {}
         self.decisions = 0  # the autoscaler's ticks that ran
         self.decision_cpu_s = 0.0
 
@@ -112,6 +114,7 @@ class Replay:
         if not isinstance(scenario.work, Script):
             run = DeclaredRun(cluster, scenario.work, scenario.order, scenario.strict)
             self._jobs, self._faults = run.player, run.faults
+            self.gangs = run.player.gangs
             self._job_count = len(run.player.graph.jobs)
             return run.play()
         self._jobs = LeaseLog(cluster.world)

@@ -8,11 +8,13 @@ from collections.abc import Iterable
 
 from fakecluster.errors import InputError, Problem, UnknownName, unknown_name
 from fakecluster.formats.values import printable, quoted
+from fakecluster.replay.slow_faults import check_factor, inject_or_await_node
 from fakecluster.spec import faults
 from fakecluster.spec.pools import ClusterSpec
 from fakecluster.spec.units import format_clock
 from fakecluster.spec.workload import TimedFault, Workload
 from fakecluster.world.injection import Injector
+from fakecluster.world.world import World
 
 
 def check_faults(workload: Workload, spec: ClusterSpec) -> None:
@@ -40,11 +42,12 @@ def _check(fault: faults.Fault, spec: ClusterSpec) -> None:
             raise ValueError(f"no worker is named {quoted(node)}. Write one like {example}.")
     if isinstance(fault, faults.ConfigChange):
         fault.applied_to(spec)
+    check_factor(fault)
 
 
 class FaultSchedule:
-    def __init__(self, injector: Injector) -> None:
-        self._injector = injector
+    def __init__(self, world: World, injector: Injector) -> None:
+        self._world, self._injector = world, injector
         self.notes: list[str] = []
         self.changes_to_come = 0
 
@@ -60,7 +63,7 @@ class FaultSchedule:
     def _start(self, timed: TimedFault) -> None:
         self.changes_to_come -= 1
         try:
-            heal = self._injector.inject(timed.fault, 0)
+            heal = inject_or_await_node(self._world, self._injector, timed.fault, self.notes)
         except UnknownName:  # under other settings, the autoscaler may well have launched it
             when = format_clock(timed.at_s)
             self.notes.append(f"{timed.fault!r} did nothing at {when}: there was no such node.")

@@ -74,7 +74,7 @@ class TrainingProgress:
         self.training = training
         self.kept_steps = 0  # those that no interruption can undo
         self.lost_steps = 0  # begun, and then undone
-        self._attempts = 0
+        self.attempts = 0
         self._earlier: list[Stretch] = []
         self._current: list[Stretch] = []  # of the attempt that is running
 
@@ -85,8 +85,8 @@ class TrainingProgress:
 
     def start(self, now_ns: int, conditions: Conditions) -> None:
         """Begin, or go on from the last checkpoint."""
-        start_ns = now_ns + (to_ns(self.training.restart_s) if self._attempts else 0)
-        self._attempts += 1
+        start_ns = now_ns + (to_ns(self.training.restart_s) if self.attempts else 0)
+        self.attempts += 1
         self._current = [Stretch(self.training, conditions, self.kept_steps, start_ns)]
 
     def change(self, now_ns: int, conditions: Conditions) -> None:

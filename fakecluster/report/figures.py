@@ -9,6 +9,7 @@ from fakecluster.analysis.cost import cost_by_pool, node_seconds, unpriced_pools
 from fakecluster.analysis.summary import Summary
 from fakecluster.formats.values import printable
 from fakecluster.record.run import RunRecord
+from fakecluster.report.training import training_lines
 
 POOL_HEADINGS = ("Pool", "Nodes", "Node-hours", "Price an hour", "Cost")
 
@@ -70,7 +71,8 @@ def run_notes(record: RunRecord) -> list[str]:
 
 def run_text(summary: Summary, record: RunRecord) -> str:
     figures = aligned(list(headline(summary, record).items()))
-    return f"{figures}\n\n{aligned([POOL_HEADINGS, *pool_rows(record)])}"
+    pools, trainings = aligned([POOL_HEADINGS, *pool_rows(record)]), training_lines(record)
+    return "\n\n".join(filter(None, (figures, pools, "\n".join(trainings))))
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:

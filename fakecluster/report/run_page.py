@@ -17,6 +17,7 @@ from fakecluster.report.figures import (
 )
 from fakecluster.report.page import Page
 from fakecluster.report.timeline import timeline_figure
+from fakecluster.report.training import training_lines
 from fakecluster.spec.units import format_clock
 
 _MAX_EVENTS = 1000
@@ -40,7 +41,7 @@ def run_page(record: RunRecord) -> Page:
     page.figure(timeline_figure(record))
     page.heading("Cost")
     page.table(POOL_HEADINGS, pool_rows(record))
-    for note in run_notes(record):
+    for note in (*run_notes(record), *training_lines(record)):
         page.paragraph(note)
     for heading, kinds in _EVENT_SECTIONS.items():
         _add_events(page, heading, [event for event in record.events if event.kind in kinds])

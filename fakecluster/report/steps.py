@@ -118,19 +118,19 @@ def verdicts(diagnosis: Diagnosis, max_of_a_kind: int) -> list[str]:
 
 
 def _sentence(alike: Sequence[Finding]) -> str:
-    ranks = _counted("rank", sorted(finding.rank for finding in alike))
+    ranks = numbered("rank", sorted(finding.rank for finding in alike))
     return f"{alike[0].kind.replace('_', ' ').capitalize()}: {ranks}, {_symptom(alike[0])}."
 
 
 def _symptom(finding: Finding) -> str:
     own, peers = (_amount(finding.quantity, one) for one in (finding.value, finding.peer_value))
-    when = "" if finding.steps == (NO_STEP,) else f", in {_counted('step', finding.steps)}"
+    when = "" if finding.steps == (NO_STEP,) else f", in {numbered('step', finding.steps)}"
     if finding.quantity == "free":
         return f"free for {own} against {peers} for peers{when} (its host may be slow)"
     return f"{finding.quantity} {own} against {peers} for peers{when}"
 
 
-def _counted(noun: str, numbers: Sequence[int]) -> str:
+def numbered(noun: str, numbers: Sequence[int]) -> str:
     """Such as `rank 3` or `ranks 0-3, 8`, from sorted numbers."""
     runs: list[str] = []
     for _, pairs in itertools.groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0]):

@@ -41,6 +41,7 @@ class Training:
     checkpoint_every: int | None = None  # steps
     checkpoint_s: float = 0
     restart_s: float = 0
+    trace_files: tuple[str, ...] = ()  # where `cycle` came from, so that no output replaces them
 
     def checkpoints_before(self, step: int) -> int:
         """How many are written before this step, counted from 0. None follows the last step."""

@@ -8,6 +8,7 @@ from dataclasses import KW_ONLY, dataclass, field
 
 from fakecluster.errors import nearest
 from fakecluster.spec.faults import Fault
+from fakecluster.spec.training import Training
 
 MAX_JOBS = 1_000_000
 MAX_DEPENDENCIES = 5_000_000
@@ -33,6 +34,7 @@ class Job:
     label_selector: Mapping[str, str] = field(default_factory=dict)
     deadline_s: float | None = None  # since the start of the run
     done: bool = False  # finished before the run
+    training: Training | None = None  # then the resources are each rank's
 
 
 @dataclass(frozen=True)

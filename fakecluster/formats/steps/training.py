@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fakecluster.errors import InputError
 from fakecluster.formats.faults import read_duration_s
-from fakecluster.formats.steps.folder import read_trace
+from fakecluster.formats.steps.folder import LoadedTrace, read_trace
 from fakecluster.formats.values import Checker, Value
 from fakecluster.record.steps import StepTrace
 from fakecluster.spec.training import MAX_RANKS, MAX_STEPS, STRATEGIES, StepPlan, Training
@@ -36,7 +36,7 @@ def read_training(job: Value, check: Checker) -> Training | None:
     problems_before = len(check.problems)
     check.mapping(section, known=_KEYS)
     _forbid(job["duration"], "its steps give a training job its duration", check)
-    ranks: int | None = None
+    trace, files = StepTrace({}), []
     if section["trace"].absent:
         check.required(section["ranks"], "Say how many ranks train together, or name a trace.")
         check.required(section["steps"], "Say how many steps to train for.")
@@ -44,16 +44,18 @@ def read_training(job: Value, check: Checker) -> Training | None:
     else:
         for key in _PLAN_KEYS:
             _forbid(section[key], "the trace gives the step times", check)
-        trace = _trace(section["trace"], check)
-        cycle, ranks = plans_from(trace), len({key.rank for key in trace.times})
+        if loaded := _trace(section["trace"], check):
+            trace, files = loaded.trace, loaded.files
+        cycle = plans_from(trace)
     training = Training(
-        ranks=_count(section["ranks"], ranks or 1, MAX_RANKS, check),
+        ranks=_count(section["ranks"], len({key.rank for key in trace.times}), MAX_RANKS, check),
         steps=_count(section["steps"], len(cycle), MAX_STEPS, check),
         cycle=cycle,
         strategy=check.parsed(section["strategy"], _strategy, " or ".join(STRATEGIES), "PACK"),
         checkpoint_every=check.count(section["checkpoint_every"], None, minimum=1),
         checkpoint_s=read_duration_s(section["checkpoint_time"], check) or 0,
         restart_s=read_duration_s(section["restart_time"], check) or 0,
+        trace_files=tuple(str(file.resolve()) for file in files),
     )
     if training.checkpoint_s:
         check.required(section["checkpoint_every"], "Say how many steps lie between checkpoints.")
@@ -98,20 +100,20 @@ def _given_plan(section: Value, check: Checker) -> StepPlan:
     return StepPlan(compute_s, communication_s, free_s, exchange_bytes)
 
 
-def _trace(value: Value, check: Checker) -> StepTrace:
+def _trace(value: Value, check: Checker) -> LoadedTrace | None:
     """A relative path starts at the workload's folder."""
     path = check.text(value, None)
     if path is None:
-        return StepTrace({})
+        return None
     try:
-        trace = read_trace(Path(value.source).parent / path).trace
+        loaded = read_trace(Path(value.source).parent / path)
     except InputError as error:
         for problem in error.problems:
             check.add(value.problem(f"{value.path}: {problem}"))
-        return StepTrace({})
-    if not trace.times:
+        return None
+    if not loaded.trace.times:
         check.add(value.problem("the trace has no step times.", "Name the folder that has them."))
-    return trace
+    return loaded
 
 
 def _count(value: Value, default: int, limit: int, check: Checker) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 
 from fakecluster.errors import InputError
 from fakecluster.formats.faults import read_duration_s, read_fault
+from fakecluster.formats.steps.training import read_training
 from fakecluster.formats.values import Checker, Value, printable, quoted
 from fakecluster.spec.units import parse_bytes
 from fakecluster.spec.workload import (
@@ -23,7 +24,7 @@ from fakecluster.spec.workload import (
 _KEYS = ("jobs", "name", "targets", "cpus_per_task", "deadline", "faults")
 _JOB_KEYS = (
     *("name", "task", "needs", "count", "done", "at", "duration", "deadline"),
-    *("cpus", "gpus", "memory", "resources", "label_selector"),
+    *("cpus", "gpus", "memory", "resources", "label_selector", "training"),
 )
 
 
@@ -74,7 +75,7 @@ def _job(entry: Value, deadline_s: float | None, check: Checker) -> Job:
     if entry["name"].data == "":
         check.reject(entry["name"], "a name")
     done = check.flag(entry["done"], False)
-    if not done:
+    if not done and "training" not in entry:
         check.required(entry["duration"], "Say how long the job runs, such as 10s.")
     gpus = check.number(entry["gpus"], 0)
     if problem := gpus_problem(gpus):
@@ -93,6 +94,8 @@ def _job(entry: Value, deadline_s: float | None, check: Checker) -> Job:
             for key, value in check.mapping(entry["label_selector"]).items()
         },
     }
+    if training := read_training(entry, check):
+        settings |= {"training": training, "duration_s": training.healthy_duration_s}
     return Job(name, gpus=gpus, done=done, **settings)
 
 
