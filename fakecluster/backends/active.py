@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from fakecluster.backends.protocol import Backend
@@ -12,6 +12,7 @@ from fakecluster.patching.undo import Patches
 
 BACKENDS = ("simulated", "real")
 _open: Backend | None = None
+on_simulated_start: list[Callable[[Any], object]] = []  # each gets the new cluster's World
 
 
 def open_backend() -> Backend | None:

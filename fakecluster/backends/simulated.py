@@ -6,6 +6,7 @@ import dataclasses
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from fakecluster.backends.active import on_simulated_start
 from fakecluster.backends.metrics_port import metrics_port
 from fakecluster.backends.swallowed import SwallowedErrors
 from fakecluster.kernel.watchdog import DEFAULT_PATIENCE_S
@@ -141,3 +142,5 @@ class SimulatedBackend:
 
     def _on_start(self, host: Host, session: Session) -> None:
         self._cluster = SimulatedCluster(host, session)
+        for observer in on_simulated_start:
+            observer(session.world)

@@ -49,6 +49,7 @@ class World:
         self.on_lease_release: list[Callable[[Lease], object]] = []  # also if it only waited
         self.on_room: list[Callable[[], object]] = []  # the moment to place manual leases
         self.on_settled: list[Callable[[], object]] = []
+        self.on_stop: list[Callable[[], object]] = []
 
         self._settling = self._has_gained = self._has_joined = False
         self._joins = 0
@@ -163,6 +164,8 @@ class World:
         for machine in self.cloud.machines.values():
             if machine.boot is not None:
                 machine.boot.cancel()
+        for observer in self.on_stop:
+            observer()
 
     def _settle(self) -> None:
         settled = None
