@@ -13,6 +13,7 @@ from fakecluster.plugin.settings import backend_for, option
 pytest_plugins = [
     "fakecluster.plugin.fixtures",
     "fakecluster.plugin.outcomes",
+    "fakecluster.plugin.reports",
     "fakecluster.plugin.selection",
 ]
 

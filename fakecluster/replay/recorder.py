@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import importlib.metadata
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -29,9 +30,7 @@ class Recorder:
 
     def __init__(self, world: World) -> None:
         self._world = world
-        self._prices = {
-            pool.name: pool.usd_per_hour for pool in (world.spec.head, *world.spec.pools)
-        }
+        self._spec = world.spec  # as it was before any change
         self._busy_since_s: dict[str, float] = {}
         self._busy: dict[str, list[tuple[float, float]]] = defaultdict(list)
         self._pending: list[tuple[float, int]] = [(0.0, 0)]
@@ -39,12 +38,21 @@ class Recorder:
         world.on_node_death.append(self._note_node)
         world.on_settled.append(self._note_pending)
 
-    def record(self, jobs: Iterable[JobRecord], end_s: float, **fields: Any) -> RunRecord:
-        """The run up to `end_s`. `fields` are those of RunRecord that the world does not know."""
+    def record(self, jobs: Iterable[JobRecord], order: str = "", **fields: Any) -> RunRecord:
+        """The run up to now. `fields` are those of RunRecord that the world does not know."""
+        end_s, spec = self._world.now, self._spec
+        settings = {
+            "Ray": importlib.metadata.version("ray"),
+            "autoscaler": spec.autoscaler or "off",
+            "idle timeout": f"{spec.idle_timeout_s / 60:g} min",
+            "seed": str(self._world.seed),
+        }
         machines = tuple(self._machines(end_s))
+        prices = {pool.name: pool.usd_per_hour for pool in (spec.head, *spec.pools)}
         return RunRecord(
             end_s=end_s,
-            usd_per_hour=dict.fromkeys(machine.pool for machine in machines) | self._prices,
+            settings=settings | ({"order": order} if order else {}),
+            usd_per_hour=prices | {m.pool: prices.get(m.pool) for m in machines},
             machines=machines,
             jobs=tuple(jobs),
             pending=tuple(self._pending),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.metadata
 from collections import Counter
 from typing import TYPE_CHECKING
 
@@ -93,13 +92,13 @@ class Replay:
             for error in backend.take_errors()
             if str(error) not in (failure or "")
         ]
+        order = scenario.order + " (strict)" * scenario.strict
         assert self._jobs is not None
         return recorder.record(
             self._jobs.job_records(),
-            world.now,
+            order="" if isinstance(scenario.work, Script) else order,
             workload=scenario.work.name,
             cluster=scenario.cluster_name,
-            settings=_settings(scenario),
             statuses=statuses.history() if statuses else StatusHistory(),
             notes=(*notes, *(self._faults.notes if self._faults else ())),
             failure="\n\n".join(filter(None, (failure, *swallowed))) or None,
@@ -157,15 +156,3 @@ def _is_at_minimum(world: World) -> bool:
         return False
     nodes = (machine.node for machine in world.cloud.machines.values())
     return Counter(node.pool for node in nodes if not node.is_head) <= minimums
-
-
-def _settings(scenario: Scenario) -> dict[str, str]:
-    settings = {
-        "Ray": importlib.metadata.version("ray"),
-        "autoscaler": scenario.spec.autoscaler or "off",
-        "idle timeout": format_duration(scenario.spec.idle_timeout_s),
-        "seed": str(scenario.seed),
-    }
-    if not isinstance(scenario.work, Script):
-        settings["order"] = scenario.order + " (strict)" * scenario.strict
-    return settings
