@@ -121,7 +121,7 @@ class Gang:
             self._start_s = self._world.now
         # Ranks on one node are neighbours, as Ray Train numbers them.
         placed = [(bundle.node, bundle.index) for bundle in group.bundles if bundle.node]
-        first_index = {node: index for node, index in reversed(placed)}
+        first_index = dict(reversed(placed))
         placed.sort(key=lambda place: first_index[place[0]])
         self._nodes = [node for node, _ in placed]
         for rank, (_, index) in enumerate(placed):
