@@ -93,6 +93,10 @@ class RayCodec:
     def dump_error(self, task: Task, worker: Process, error: BaseException) -> Payload:
         return self.pack(self._context.serialize(_task_error(task, worker, error)), is_error=True)
 
+    def dump_interruption(self, task: Task, worker: Process, error: BaseException) -> Payload:
+        cancelled = ray.exceptions.TaskCancelledError(ray.TaskID(task.id))
+        return self.dump_error(task, worker, cancelled.with_traceback(error.__traceback__))
+
     def dump_creation_error(self, task: Task, worker: Process, error: BaseException) -> bytes:
         return bytes(ActorDiedError.from_task_error(_task_error(task, worker, error)).to_bytes())
 

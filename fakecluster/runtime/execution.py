@@ -87,6 +87,9 @@ class Executor:
         if self._codec.is_exit(error):
             return Exited()
         if task.cancelled and isinstance(error, KeyboardInterrupt | asyncio.CancelledError):
+            if task.actor is None and task.stream is None:
+                # The worker stores the error as the task's result (execute_task in _raylet.pyx).
+                return [self._codec.dump_interruption(task, worker, error)] * len(task.outputs)
             return Raised(CANCELLED)
         payload = self._codec.dump_error(task, worker, error)
         retryable = isinstance(error, task.retry_on)

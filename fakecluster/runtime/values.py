@@ -58,6 +58,9 @@ class Codec(Protocol):
 
     def dump_error(self, task: Task, worker: Process, error: BaseException) -> Payload: ...
 
+    def dump_interruption(self, task: Task, worker: Process, error: BaseException) -> Payload:
+        """The error of a task that was cancelled while it ran, with where it was."""
+
     def dump_creation_error(self, task: Task, worker: Process, error: BaseException) -> bytes: ...
 
     def is_exit(self, error: BaseException) -> bool:
