@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections import deque
 from typing import TYPE_CHECKING
@@ -65,12 +66,15 @@ class Calls:
     def on_restart(self, actor: Actor, cause: Failure) -> None:
         interrupted, actor.in_flight = actor.in_flight, {}
         for task in reversed(interrupted):
-            if (cause.preempted and task.max_retries != 0) or task.spend_retry():
+            # TaskManager::RetryTaskIfPossible spares only NODE_DIED, which a call never gets.
+            if task.spend_retry():
                 self._ledger.retry(task, "ACTOR_UNAVAILABLE")
                 actor.unsent.setdefault(task.owner, deque()).appendleft(task)
             else:
                 task.interrupt = None
-                error = cause if cause.preempted else _unavailable(actor, cause.message)
+                error = _unavailable(actor, cause.message)
+                if actor.restarts_after_preemption:  # ActorTaskSubmitter::SetPreempted is for good
+                    error = dataclasses.replace(cause, preempted=True)
                 self._clock.after(_DEATH_INFO_WAIT_S, functools.partial(self._fail, task, error))
         self.send_all(actor)
 
