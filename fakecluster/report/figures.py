@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from fakecluster.analysis.cost import cost_by_pool, node_seconds, unpriced_pools
 from fakecluster.analysis.summary import Summary
 from fakecluster.formats.values import printable
+from fakecluster.record.events import Event
 from fakecluster.record.run import RunRecord
 from fakecluster.report.training import training_lines
 
 POOL_HEADINGS = ("Pool", "Nodes", "Node-hours", "Price an hour", "Cost")
+_REPEAT_WITHIN_S = 20
 
 
 def format_duration(seconds: float) -> str:
@@ -67,6 +69,19 @@ def run_notes(record: RunRecord) -> list[str]:
     unpriced = ", ".join(unpriced_pools(record))
     note = f"No price for {unpriced}: counted as costing nothing."
     return [*record.notes, *([note] if unpriced else [])]
+
+
+def grouped_repeats(events: Iterable[Event]) -> list[list[Event]]:
+    """Events in order, each with its prompt repeats, such as the launches that fail every tick."""
+    groups: list[list[Event]] = []
+    latest: dict[tuple[str, ...], list[Event]] = {}
+    for event in events:
+        key = event.kind, event.pool, event.node, event.detail
+        if key not in latest or event.time_s - latest[key][-1].time_s > _REPEAT_WITHIN_S:
+            latest[key] = []
+            groups.append(latest[key])
+        latest[key].append(event)
+    return groups
 
 
 def run_text(summary: Summary, record: RunRecord) -> str:

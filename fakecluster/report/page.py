@@ -15,6 +15,7 @@ from fakecluster.report.files import write_atomically
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#555555")
 
+_PLOT_SETTINGS = {"displaylogo": False, "responsive": True, "showSendToCloud": False}
 _POLICY = (
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"
 )
@@ -82,7 +83,7 @@ class Page:
         self._parts.append(
             plotly.io.to_html(
                 figure,
-                config={"displaylogo": False, "responsive": True},
+                config=_PLOT_SETTINGS,
                 include_plotlyjs=False,
                 full_html=False,
                 default_height=f"{figure.layout.height or 450}px",

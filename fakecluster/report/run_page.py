@@ -11,6 +11,7 @@ from fakecluster.record.run import JobRecord, RunRecord
 from fakecluster.report.figures import (
     POOL_HEADINGS,
     format_duration,
+    grouped_repeats,
     headline,
     pool_rows,
     run_notes,
@@ -53,17 +54,24 @@ def run_page(record: RunRecord) -> Page:
 
 
 def _add_events(page: Page, heading: str, listed: Sequence[events.Event]) -> None:
-    if not listed:
+    groups = grouped_repeats(listed)
+    if not groups:
         return
     page.heading(heading)
-    if len(listed) > _MAX_EVENTS:
-        page.paragraph(f"The first {_MAX_EVENTS:,} of {len(listed):,}.")
-    page.table(
-        ("Time", "Event", "Node or pool", "Detail"),
-        (
-            (format_clock(e.time_s), e.kind.replace("_", " "), e.node or e.pool, e.detail)
-            for e in listed[:_MAX_EVENTS]
-        ),
+    if len(groups) > _MAX_EVENTS:
+        page.paragraph(f"The first {_MAX_EVENTS:,} of {len(groups):,}.")
+    page.table(("Time", "Event", "Node or pool", "Detail"), map(_event_row, groups[:_MAX_EVENTS]))
+
+
+def _event_row(repeats: Sequence[events.Event]) -> tuple[str, ...]:
+    event, detail = repeats[0], repeats[0].detail
+    if len(repeats) > 1:
+        detail += f" ({len(repeats):,} times, until {format_clock(repeats[-1].time_s)})"
+    return (
+        format_clock(event.time_s),
+        event.kind.replace("_", " "),
+        event.node or event.pool,
+        detail,
     )
 
 

@@ -14,11 +14,12 @@ from plotly.subplots import make_subplots
 from fakecluster.analysis.cost import billed_until_s, cost_over_time, machine_counts
 from fakecluster.record import events
 from fakecluster.record.run import MachineRecord, RunRecord
+from fakecluster.report.figures import grouped_repeats
 from fakecluster.report.page import COLOURS, label
 
 MAX_OWN_LANES = 60  # with more nodes, a lane is used again once its node has gone
 MAX_MARKS = 20_000  # of each kind: browsers crawl beyond it
-_STATE_COLOURS = {"booting": "#f2c879", "busy": "#1f4e79", "idle": "#c5d0dc", "dead": "#d55e00"}
+_STATE_COLOURS = {"booting": "#f2c879", "busy": "#1f4e79", "idle": "#c5d0dc", "Ray down": "#555555"}
 _FAULT_COLOUR = "#d55e00"
 _MAX_FAULT_BANDS = 50
 _UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
@@ -38,7 +39,7 @@ def node_states(machine: MachineRecord, record: RunRecord) -> Iterator[tuple[str
     for start_s, end_s in machine.busy:
         ends += [("idle", start_s), ("busy", end_s)]
     start_s = machine.launched_s
-    for state, end_s in [*ends, ("idle", left_s), ("dead", gone_s)]:
+    for state, end_s in [*ends, ("idle", left_s), ("Ray down", gone_s)]:
         if end_s > start_s:
             yield state, start_s, end_s
             start_s = end_s
@@ -142,7 +143,8 @@ class _Timeline:
         )
 
     def _draw_marks(self, kinds: tuple[str, ...], name: str, symbol: str, colour: str) -> None:
-        marked = [event for event in self._record.events if event.kind in kinds][:MAX_MARKS]
+        listed = (event for event in self._record.events if event.kind in kinds)
+        marked = [repeats[0] for repeats in grouped_repeats(listed)][:MAX_MARKS]
         if marked:
             marks = go.Scatter(
                 x=[event.time_s / self._unit_s for event in marked],

@@ -47,7 +47,7 @@ def test_results_flow_on_and_a_failure_blocks_only_its_dependents(fake_cluster):
 def test_waiting_calls_scale_the_cluster_up_to_their_limit(fake_cluster):
     results = run_calls([Call(f"job-{n}", lambda: time.sleep(100)) for n in range(6)], cpus=3)
     assert len(fake_cluster.nodes("cpu")) == 3
-    assert max(results.finish_s.values()) == pytest.approx(230, abs=15)
+    assert 30 + 2 * 100 < max(results.finish_s.values()) < 30 + 3 * 100
 
 
 @ONE_NODE

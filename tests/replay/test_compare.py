@@ -106,3 +106,26 @@ def test_a_bad_option_is_refused_before_any_run(write_cluster, folder, cli, opti
     write_cluster()
     (folder / "work.yaml").write_text(TWO_BURSTS)
     assert words in cli(*COMPARE, *options, exits=2).stderr
+
+
+@pytest.mark.real_ray
+def test_a_real_two_node_cluster_gives_the_same_rows(write_cluster, folder):
+    from fakecluster import FakeCluster, Pool
+
+    write_cluster()
+    (folder / "work.yaml").write_text(TWO_BURSTS + "\nfaults: [{kind: boot_jitter, max_extra: 50}]")
+
+    def rows(*options):
+        command = [sys.executable, "-m", "fakecluster", *COMPARE, *TIMEOUTS, "--seeds", "2"]
+        command += ["--price", "cpu=1", "--json", *options]
+        return json.loads(subprocess.check_output(command, timeout=240))
+
+    nodes = {"pools": [Pool("worker", min_workers=1)], "head_resources": {"CPU": 1}}
+    with FakeCluster(**nodes, autoscaler=None, backend="real") as cluster:
+        import ray
+
+        spread = rows("--address", cluster.address)
+        assert len(ray.nodes()) == 2
+        assert len(ray._private.state.jobs()) == 2  # this test's, and the comparison's
+    assert spread == rows()
+    assert len(spread) == 2

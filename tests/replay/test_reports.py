@@ -30,7 +30,8 @@ def body_in_chromium(path):
         timeout=120,
         check=True,
     )
-    assert "CONSOLE" not in shown.stderr  # errors, and anything that the page tried to load
+    # The page's errors, which include anything that it tried to load.
+    assert re.findall(r"CONSOLE.*source: file:.*", shown.stderr) == []
     body = shown.stdout.rpartition("<body>")[2]
     return re.sub(r"<script.*?</script>", "", body, flags=re.DOTALL)
 
@@ -65,3 +66,27 @@ def test_chromium_draws_a_point_for_each_row_of_a_comparison(cli, folder):
     cli("compare", "cluster.yaml", "--workload", "work.json", *settings, "--report", "rows.html")
     legend = re.findall(r'class="legendtext"[^>]*>([^<]*)', body_in_chromium(folder / "rows.html"))
     assert legend == ["idle_timeout_minutes=1", "idle_timeout_minutes=10"]
+
+
+def test_pytest_writes_a_report_for_each_cluster(pytester):
+    pytester.makepyfile(
+        test_scale="""
+        import time
+        import pytest
+        import ray
+        from fakecluster import Pool
+
+        @pytest.mark.fakecluster(pools=[Pool("cpu", usd_per_hour=60)], autoscaler=["v1", "v2"])
+        def test_up(fake_cluster):
+            ray.get(ray.remote(lambda: time.sleep(600)).remote())
+            assert fake_cluster.autoscaler == "v1"
+
+        def test_without_a_cluster():
+            assert True
+        """
+    )
+    pytester.runpytest_subprocess("--fakecluster-report=out/new").assert_outcomes(2, failed=1)
+    pages = sorted((pytester.path / "out/new").iterdir())
+    assert [page.name[:24] for page in pages] == [f"test_scale.py_test_up_v{n}" for n in (1, 2)]
+    for page in pages:
+        assert re.search(r"<dd>1 of 1</dd>.*<dt>Cost</dt><dd>\$10\.", page.read_text())

@@ -57,7 +57,7 @@ def test_a_lane_covers_the_machine_from_launch_to_termination():
         ("booting", 0, 100),
         ("busy", 100, 700),
         ("idle", 700, 1700),
-        ("dead", 1700, 1800),
+        ("Ray down", 1700, 1800),
     ]
 
 
