@@ -7,22 +7,28 @@ import the value by name. So one free port is reserved first, and kept for the p
 from __future__ import annotations
 
 import atexit
-import functools
 import os
 import socket
 from collections.abc import Callable
 
 VARIABLE = "AUTOSCALER_METRIC_PORT"
+_port: int | None = None
 
 
-@functools.cache
 def metrics_port() -> int:
+    return _port or reserve_metrics_port(0)
+
+
+def reserve_metrics_port(port: int) -> int:
+    """Use this port from now on, or a free one for 0. Raises OSError if it cannot be had."""
+    global _port
     # Bound but not listening: the port stays ours, and a server with SO_REUSEADDR can take it.
     holder = socket.socket()
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    holder.bind(("127.0.0.1", 0))
     atexit.register(holder.close)
-    return int(holder.getsockname()[1])
+    holder.bind(("127.0.0.1", port))
+    _port = int(holder.getsockname()[1])
+    return _port
 
 
 def announce_metrics_port() -> Callable[[], None]:

@@ -41,7 +41,9 @@ class ClusterOptions:
     seed: int = 0
 
 
-def _pairs(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+def parse_pairs(
+    _: click.Context, option: click.Parameter, given: tuple[str, ...]
+) -> dict[str, str]:
     pairs = {}
     for text in given:
         name, equals, value = text.partition("=")
@@ -67,7 +69,7 @@ _FILE_OPTIONS: list[Callable[[Command], Command]] = [
         "variables",
         multiple=True,
         metavar="NAME=VALUE",
-        callback=_pairs,
+        callback=parse_pairs,
         help="Fill a placeholder, such as $NAME or {{ NAME }}. Repeatable.",
     ),
     click.option(
@@ -75,7 +77,7 @@ _FILE_OPTIONS: list[Callable[[Command], Command]] = [
         "overrides",
         multiple=True,
         metavar="KEY=VALUE",
-        callback=_pairs,
+        callback=parse_pairs,
         help="Override max_workers, idle_timeout_minutes, upscaling_speed, POOL.min_workers, "
         "POOL.max_workers, or one of the file's own keys by its dotted path. Repeatable.",
     ),
