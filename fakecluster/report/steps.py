@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import statistics
+import textwrap
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -11,11 +12,14 @@ from typing import Any, NamedTuple
 from fakecluster.analysis import steps as analysis
 from fakecluster.analysis.steps import TIME_QUANTITIES, Spread
 from fakecluster.analysis.steps_findings import SLOW_LINK, SLOW_RANK, Diagnosis, Finding
+from fakecluster.formats.values import printable
 from fakecluster.record.steps import NO_STEP, TRANSPORTS, Operation, StepRank, Transfer, step_label
+from fakecluster.report.figures import aligned
+from fakecluster.report.numbering import numbered
 
 US_PER_MS = 1000
 
-_MAX_RUNS_NAMED = 8
+_MAX_NAME_LENGTH = 40
 _MAX_TERMINAL_FINDINGS = 12
 _MAX_TERMINAL_RANKS = 32
 _MAX_TERMINAL_OPERATIONS = 5
@@ -77,14 +81,11 @@ def as_text(diagnosis: Diagnosis) -> str:
         spread_table(diagnosis, by_stage=False),
         operation_table(diagnosis, _MAX_TERMINAL_OPERATIONS),
     )
-    return "\n\n".join([counts, "\n".join(said), *(_aligned(one) for one in tables if one.rows)])
+    return "\n\n".join([counts, "\n".join(said), *(_table_text(one) for one in tables if one.rows)])
 
 
-def _aligned(table: Table) -> str:
-    rows = [table.headings, *table.rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ("  " + "  ".join(map(str.ljust, row, widths)) for row in rows)
-    return "\n".join([table.title, *(line.rstrip() for line in lines)])
+def _table_text(table: Table) -> str:
+    return f"{table.title}\n{textwrap.indent(aligned([table.headings, *table.rows]), '  ')}"
 
 
 def facts(diagnosis: Diagnosis) -> dict[str, str]:
@@ -128,17 +129,6 @@ def _symptom(finding: Finding) -> str:
     if finding.quantity == "free":
         return f"free for {own} against {peers} for peers{when} (its host may be slow)"
     return f"{finding.quantity} {own} against {peers} for peers{when}"
-
-
-def numbered(noun: str, numbers: Sequence[int]) -> str:
-    """Such as `rank 3` or `ranks 0-3, 8`, from sorted numbers."""
-    runs: list[str] = []
-    for _, pairs in itertools.groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0]):
-        run = [number for _, number in pairs]
-        runs += [f"{run[0]}-{run[-1]}"] if len(run) > 2 else map(str, run)
-    if len(runs) > _MAX_RUNS_NAMED:
-        return f"{len(numbers):,} {noun}s from {numbers[0]} to {numbers[-1]}"
-    return f"{noun}{'s' if len(numbers) > 1 else ''} {', '.join(runs)}"
 
 
 def _amount(quantity: str, value: float) -> str:
@@ -205,8 +195,8 @@ def operation_table(diagnosis: Diagnosis, max_rows: int) -> Table:
     shown = sorted(longest.values(), key=lambda operation: -operation.elapsed_ms)[:max_rows]
     rows = [
         [
-            _short(one.name),
-            _short(one.group),
+            printable(one.name, _MAX_NAME_LENGTH),
+            printable(one.group, _MAX_NAME_LENGTH),
             f"{one.elapsed_ms:,.1f} ms{_place(StepRank(one.step, one.rank))}",
             f"{moved_mb[one.group, one.name]:,.1f} MB",
         ]
@@ -218,9 +208,3 @@ def operation_table(diagnosis: Diagnosis, max_rows: int) -> Table:
 
 def _part(shown: int, total: int, noun: str) -> str:
     return f" ({shown} of {total:,} {noun})" if shown < total else ""
-
-
-def _short(text: str, max_length: int = 40) -> str:
-    """A name from the file, cut short and without what a terminal would obey."""
-    safe = "".join(character if character.isprintable() else "?" for character in text)
-    return safe if len(safe) <= max_length else safe[: max_length - 3] + "..."

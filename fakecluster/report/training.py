@@ -7,7 +7,7 @@ from collections import defaultdict
 from fakecluster.formats.values import printable
 from fakecluster.record.run import RunRecord
 from fakecluster.record.training import TrainingRecord
-from fakecluster.report.steps import numbered
+from fakecluster.report.numbering import numbered
 
 _MAX_JOBS = 10
 _MAX_NODES = 16

@@ -90,4 +90,4 @@ def test_the_operation_index_goes_by_group_name_and_step():
 
 
 def test_a_name_cannot_steer_the_terminal():
-    assert "?[2J[red]" in as_text(diagnose(linked((1, 1), name="\x1b[2J[red]")))
+    assert r"\u001b[2J[red]" in as_text(diagnose(linked((1, 1), name="\x1b[2J[red]")))

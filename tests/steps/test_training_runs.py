@@ -1,8 +1,15 @@
 """Training jobs under Ray's autoscaler. Unless a test says otherwise: 100 steps of 7 + 3 s."""
 
-import pytest
+import json
 
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fakecluster.errors import InputError
 from fakecluster.formats.run_file import read_run
+from fakecluster.formats.source import Source
+from fakecluster.formats.workloads import parse_workload
 
 SLOW_NODE = {"kind": "slow_node", "node": "gpu-2", "factor": 2}
 SLOW_LINK = {"kind": "slow_link", "node": "gpu-1", "factor": 3}
@@ -143,7 +150,7 @@ def test_every_recorded_trace_shows_a_slow_node_and_none_without_it(train, steps
 
 
 @pytest.mark.parametrize(
-    ("given", "said"),
+    ("changes", "said"),
     [
         ({"ranks": 0, "stepz": 1}, ["ranks is 0", 'Did you mean "steps"?']),
         ({"ranks": 10**6, "strategy": "tight"}, ["limit of 4,096", "STRICT_PACK"]),
@@ -152,15 +159,33 @@ def test_every_recorded_trace_shows_a_slow_node_and_none_without_it(train, steps
         ({"checkpoint_time": 5}, ["checkpoint_every is missing"]),
         ({"trace": "absent", "compute": 1}, ["no such folder", "the trace gives the step times"]),
         ({"jobs": [{"duration": 5}]}, ["duration is given"]),
+        ({"jobs": [{"cpus": 0, "gpus": 0}]}, ["empty bundle"]),
         ({"jobs": [{"training": True}]}, ["a mapping such as"]),
         ({"faults": [{**SLOW_NODE, "factor": 0.5}]}, ["how many times slower"]),
     ],
 )
-def test_a_bad_training_is_refused_with_every_cause(train, given, said):
-    message = train(exits=2, **given)
+def test_a_bad_training_is_refused_with_every_cause(train, changes, said):
+    message = train(exits=2, **changes)
     assert [words for words in said if words not in message] == []
 
 
 def test_a_trace_that_could_not_be_written_is_refused_before_the_run(train):
     assert "is a file" in train("--step-trace", "cluster.yaml/out", exits=2)
     assert "--step-trace DIR" in train("--step-trace-format", "sqlite", exits=2)
+
+
+KEYS = ["ranks", "steps", "compute", "communication", "free", "exchange", "strategy", "trace"]
+KEYS += ["checkpoint_every", "checkpoint_time", "restart_time"]
+ODD_VALUES = [None, True, -1, 0, 0.5, 3, 1e299, 10**40, "2m", "1e400GB", "\0", "x" * 300, [], {}]
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@given(st.dictionaries(st.sampled_from(KEYS), st.sampled_from(ODD_VALUES), max_size=3))
+def test_any_training_section_gives_a_job_or_an_input_error(changes):
+    job = {"name": "a", "training": {"ranks": 2, "steps": 5, "compute": 1, **changes}}
+    try:
+        (read,) = parse_workload(Source("absent/work.yaml", json.dumps({"jobs": [job]}))).jobs
+    except InputError as error:
+        assert all(problem.line == 1 for problem in error.problems)
+    else:
+        assert read.duration_s == read.training.healthy_duration_s > 0

@@ -36,6 +36,10 @@ def read_training(job: Value, check: Checker) -> Training | None:
     problems_before = len(check.problems)
     check.mapping(section, known=_KEYS)
     _forbid(job["duration"], "its steps give a training job its duration", check)
+    asks = (job["gpus"], job["memory"], *job["resources"])
+    if job["cpus"].data == 0 and not any(ask.data for ask in asks):
+        cause = "a rank asks for nothing, and Ray refuses an empty bundle."
+        check.add(job["cpus"].problem(cause, "Give it a CPU or a GPU."))
     trace, files = StepTrace({}), []
     if section["trace"].absent:
         check.required(section["ranks"], "Say how many ranks train together, or name a trace.")
