@@ -43,7 +43,8 @@ def _parameters(method: str) -> list[str]:
 
 
 def env_vars_of(runtime_env: Mapping[str, Any]) -> dict[str, str]:
-    others = sorted(k for k, v in runtime_env.items() if v and k not in ("env_vars", "config"))
+    harmless = ("env_vars", "config", "_ray_commit")
+    others = sorted(key for key, value in runtime_env.items() if value and key not in harmless)
     if others:
         raise refusal(f'runtime_env={{"{others[0]}": ...}}', "needs a separate worker process")
     return dict(runtime_env.get("env_vars") or {})
