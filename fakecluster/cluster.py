@@ -14,9 +14,10 @@ from typing import Any, TypeVar
 
 from fakecluster.backends.active import using_backend
 from fakecluster.backends.protocol import Backend, RunningCluster
-from fakecluster.errors import FakeClusterError, WaitTimeout, unknown_name
+from fakecluster.errors import FakeClusterError, NotOnRealRay, WaitTimeout, unknown_name
 from fakecluster.record import events
 from fakecluster.record.events import Event
+from fakecluster.record.explanation import Explanation
 from fakecluster.record.status import NodeInfo, Status
 from fakecluster.spec.faults import Fault
 from fakecluster.spec.pools import HEAD_POOL, ClusterSpec, Pool
@@ -173,9 +174,10 @@ class FakeCluster:
             raise ValueError("poll_s must be above 0.")
         while not (value := condition()):
             if (left_s := deadline_s - self.now) <= 1e-9:
-                raise WaitTimeout(
-                    f"{_source_of(condition)} was still {value!r} after {timeout_s:g} s."
-                )
+                message = f"{_source_of(condition)} was still {value!r} after {timeout_s:g} s."
+                with contextlib.suppress(NotOnRealRay):
+                    message += f"\n\n{self.explain()}"
+                raise WaitTimeout(message)
             self.advance(min(poll_s, left_s))
         return value
 
@@ -208,6 +210,10 @@ class FakeCluster:
         if kind is not None and kind not in events.KINDS:
             raise unknown_name("kind of event", kind, events.KINDS)
         return [event for event in self._cluster.events() if kind in (None, event.kind)]
+
+    def explain(self) -> Explanation:
+        """Why each demand is pending and each worker stays up: `str()` it, or read its data."""
+        return self._cluster.explain()
 
     def inject(self, fault: Fault, after_s: float = 0) -> Injection:
         """Apply a fault from `fakecluster.faults`, at once or `after_s` from now."""

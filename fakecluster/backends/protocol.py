@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from fakecluster.record.events import Event
+from fakecluster.record.explanation import Explanation
 from fakecluster.record.status import NodeInfo, Status
 from fakecluster.spec.faults import Fault
 from fakecluster.spec.pools import ClusterSpec
@@ -39,6 +40,8 @@ class RunningCluster(Protocol):
     def metrics_text(self) -> str: ...
 
     def events(self) -> Sequence[Event]: ...
+
+    def explain(self) -> Explanation: ...
 
     def inject(self, fault: Fault, after_s: float) -> Callable[[], None]:
         """Start a fault, now or later. The result heals it, or calls it off if it is not due."""

@@ -6,19 +6,23 @@ import dataclasses
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from fakecluster.analysis.explain import explain
 from fakecluster.backends.active import on_simulated_start
 from fakecluster.backends.metrics_port import metrics_port
 from fakecluster.backends.swallowed import SwallowedErrors
 from fakecluster.kernel.watchdog import DEFAULT_PATIENCE_S
 from fakecluster.patching.undo import Patches
 from fakecluster.rayside.host import Host
+from fakecluster.rayside.scaling.inspection import autoscaler_state
 from fakecluster.rayside.session import Session
 from fakecluster.rayside.status import read_status
-from fakecluster.record.events import Event
+from fakecluster.record.events import Event, last_events
+from fakecluster.record.explanation import Explanation
+from fakecluster.record.snapshot import Snapshot
 from fakecluster.record.status import NodeInfo, Status
-from fakecluster.report.trouble import describe_pending
 from fakecluster.spec.faults import Fault
 from fakecluster.spec.pools import ClusterSpec
+from fakecluster.world.snapshots import take_snapshot
 
 
 class SimulatedCluster:
@@ -80,9 +84,17 @@ class SimulatedCluster:
     def expect_autoscaler_error(self, pattern: str) -> None:
         self.session.expected_errors.append(pattern)
 
+    def snapshot(self) -> Snapshot:
+        self._settle()
+        return take_snapshot(self.world, autoscaler_state(self.session))
+
+    def explain(self) -> Explanation:
+        return explain(self.snapshot())
+
     def describe(self) -> str:
         """What a deadlock error adds about the cluster."""
-        return describe_pending(self.world)
+        now = take_snapshot(self.world, autoscaler_state(self.session))  # nothing more may happen
+        return f"{explain(now)}\n\n{last_events(self.world.events)}"
 
     def stop(self) -> None:
         self._host.stop(self.session)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shlex
 import sys
@@ -14,6 +15,7 @@ from fakecluster.backends.protocol import Backend, RunningCluster
 from fakecluster.errors import NotOnRealRay
 from fakecluster.plugin.settings import option
 from fakecluster.record.events import last_events
+from fakecluster.record.explanation import NODES_HEADING, PENDING_HEADING
 
 _SWITCHES = ("fakecluster", "fakecluster_exact")
 
@@ -78,6 +80,10 @@ def _story(cluster: RunningCluster, shown: str) -> list[str]:
     """Leaves out what the exception's own message has said."""
     try:
         parts = [cluster.status(verbose=False).text.strip(), last_events(cluster.events())]
+        # By heading, since the cluster may have moved on since the exception explained it.
+        if not any(f"{heading}\n" in shown for heading in (PENDING_HEADING, NODES_HEADING)):
+            with contextlib.suppress(NotOnRealRay):
+                parts.insert(0, str(cluster.explain()))
     except Exception as error:  # the test's own failure matters more
         return [f"The cluster could not be read: {error!r}"]
     return [part for part in parts if part not in shown]

@@ -1,0 +1,118 @@
+"""What keeps each worker's machine."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+from fakecluster.analysis.explain import fitting
+from fakecluster.analysis.explain.shapes import amount_text
+from fakecluster.analysis.explain.supply import autoscaler_trouble
+from fakecluster.record.explanation import Cause, HeldNode, some_of
+from fakecluster.record.snapshot import (
+    ALIVE,
+    BOOTING,
+    DEAD,
+    DRAINING,
+    REQUEST,
+    Ask,
+    MachineState,
+    Snapshot,
+)
+from fakecluster.spec.pools import ClusterSpec
+from fakecluster.spec.units import format_clock
+
+_WHILE_PENDING = {
+    "v1": "v1 applies no idle timeout to a node that has not joined",
+    "v2": (
+        "v2 keeps a pending node until its allocation times out, unless "
+        "RAY_AUTOSCALER_PENDING_NODE_IDLE_TIMEOUT_S is set (Ray 2.60 and later)"
+    ),
+}
+
+
+def held_nodes(snapshot: Snapshot, awaited: Collection[str]) -> Iterator[HeldNode]:
+    """`awaited` are the booting machines that pending work counts on."""
+    floors = _floors(snapshot)
+    for machine in snapshot.machines:
+        if not machine.is_head:
+            causes = list(_contents(machine))
+            if not causes and machine.name in floors:
+                causes.append(floors[machine.name])
+            if machine.state == BOOTING:
+                causes.insert(0, _boot(snapshot, machine, bool(causes) or machine.name in awaited))
+            yield HeldNode(machine.name, machine.pool, tuple(causes or [_idle(snapshot, machine)]))
+
+
+def idle_timeout_s(spec: ClusterSpec, pool: str) -> float:
+    own_s = next((each.idle_timeout_s for each in spec.pools if each.name == pool), None)
+    return own_s if own_s is not None and spec.autoscaler == "v2" else spec.idle_timeout_s
+
+
+def _contents(machine: MachineState) -> Iterator[Cause]:
+    if machine.termination_failed:
+        yield Cause("termination_failed", "the cloud has failed to terminate it")
+    elif machine.state == DEAD:
+        yield Cause("ray_stopped", "Ray has ended on it, and the machine is not yet terminated")
+    elif machine.state == DRAINING:
+        yield Cause("draining", "it is draining")
+    by_kind: dict[str, Counter[str]] = {}
+    for kind, name in machine.holders:
+        by_kind.setdefault(kind, Counter())[name] += 1
+    for kind, names in by_kind.items():
+        listed = [name if count == 1 else f"{name} x{count}" for name, count in names.items()]
+        text = f"{kind}{'s' * (names.total() > 1)} {some_of(listed)}"
+        yield Cause(kind.replace(" ", "_"), text)
+    if count := machine.object_count:
+        size = amount_text("memory", machine.object_bytes)
+        yield Cause("object", f"{count:,} object{'s' * (count > 1)} still referred to ({size})")
+
+
+def _floors(snapshot: Snapshot) -> dict[str, Cause]:
+    """The machines that would be kept even if idle. Busy ones count first, as they stay anyway."""
+    spec = snapshot.spec
+    usable = [m for m in snapshot.machines if m.state in (ALIVE, BOOTING)]
+    if spec.autoscaler is None:
+        return {m.name: Cause("no_autoscaler", "there is no autoscaler") for m in usable}
+    usable.sort(key=lambda m: (not m.is_head, m.state == BOOTING, m.idle_s))
+    minimums = {pool.name: pool.min_workers for pool in spec.pools}
+    floors, kept = {}, Counter[str]()
+    for machine in usable:
+        if not machine.is_head and kept[machine.pool] < minimums.get(machine.pool, 0):
+            kept[machine.pool] += 1
+            text = f'min_workers={minimums[machine.pool]} of pool "{machine.pool}"'
+            floors[machine.name] = Cause("min_workers", text)
+    usable.sort(key=lambda m: (not m.is_head, m.name not in floors))
+    asks = [ask for waiting in snapshot.waiting if waiting.kind == REQUEST for ask in waiting.asks]
+    if spec.autoscaler == "v1":
+        asks = [Ask(ask.resources, count=ask.count) for ask in asks]
+    rooms = (fitting.Room(m.name, dict(m.resources), m.labels) for m in usable)
+    for name in fitting.pack(asks, rooms, spread=False)[1]:
+        floors.setdefault(name, Cause("request_resources", "request_resources counts on it"))
+    return floors
+
+
+def _boot(snapshot: Snapshot, machine: MachineState, is_needed: bool) -> Cause:
+    if machine.boot_left_s is None:
+        code, text = "never_joined", f"Ray has not started after {format_clock(machine.age_s)}"
+    else:
+        code, text = "booting", f"booting, {machine.boot_left_s:.0f} s to go"
+    if is_needed or snapshot.spec.autoscaler is None:
+        return Cause(code, text)
+    rule = _WHILE_PENDING[snapshot.spec.autoscaler]
+    return Cause("pending_unneeded", f"{text}; no demand needs it any more, but {rule}")
+
+
+def _idle(snapshot: Snapshot, machine: MachineState) -> Cause:
+    timeout_s = idle_timeout_s(snapshot.spec, machine.pool)
+    if (left_s := timeout_s - machine.idle_s) > 0:
+        return Cause(
+            "idle_timeout", f"idle, with {left_s:.0f} s left of its {timeout_s:g} s timeout"
+        )
+    if trouble := autoscaler_trouble(snapshot):
+        return trouble
+    return Cause(
+        "overdue",
+        f"idle for {machine.idle_s:.0f} s, past its {timeout_s:g} s timeout; the autoscaler has "
+        "not removed it",
+    )

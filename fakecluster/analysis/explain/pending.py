@@ -1,0 +1,231 @@
+"""The cause of each demand that waits."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+from fakecluster.analysis.explain import fitting, shapes
+from fakecluster.analysis.explain.fitting import Room
+from fakecluster.analysis.explain.supply import Supply, autoscaler_trouble
+from fakecluster.record.explanation import Cause, PendingDemand, some_of
+from fakecluster.record.snapshot import ALIVE, BOOTING, GROUP, REQUEST, Ask, Snapshot, Waiting
+from fakecluster.spec.labels import as_expressions
+from fakecluster.spec.units import format_clock
+
+# Of the pools that have the right shape, the one whose obstacle comes first is the main cause.
+_MOST_TELLING = (
+    "launch_failed",
+    "launch_lost",
+    "throttled",
+    "not_launched",
+    "cluster_max",
+    "pool_max",
+    "no_autoscaler",
+)
+
+
+class PendingWork:
+    """Demands take the room on booting nodes in the order in which they are explained."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._spec = spec = snapshot.spec
+        self._supply = Supply(snapshot)
+        self._machines = {machine.name: machine for machine in snapshot.machines}
+        usable = [m for m in snapshot.machines if m.state in (ALIVE, BOOTING)]
+        self._usable = sorted(usable, key=lambda m: (m.state == BOOTING, m.boot_left_s is None))
+        self._free = {m.name: Room(m.name, dict(m.available), m.labels) for m in self._usable}
+        # A live node has more than its pool says: its memory, its address and its id.
+        self._kinds = [
+            *(Room(m.pool, dict(m.resources), m.labels) for m in usable),
+            *map(fitting.empty_node, spec.pools),
+        ]
+        self.awaited: set[str] = set()  # the machines that some demand counts on
+
+    def explain(self, waiting: Waiting) -> PendingDemand | None:
+        """None for a `request_resources` that is met."""
+        if cause := _own_cause(waiting):
+            return _demand(waiting, waiting.asks[0], cause, {})
+        asks = [fitting.as_one(waiting.asks)] if waiting.strategy == "STRICT_PACK" else waiting.asks
+        if waiting.kind == REQUEST and self._spec.autoscaler == "v1":
+            asks = [Ask(ask.resources, count=ask.count) for ask in asks]
+        for ask in asks:
+            if cause := shapes.why_nothing_fits(ask, self._kinds):
+                return _demand(waiting, ask, self._with_remark(waiting, cause), self._pools(ask))
+        left, used = fitting.pack(asks, self._rooms(waiting), waiting.strategy == "STRICT_SPREAD")
+        booting = [name for name in used if self._machines[name].state == BOOTING]
+        self.awaited.update(booting)
+        if not left and not booting and waiting.kind == REQUEST:
+            return None
+        ask = (left or asks)[0]
+        pools = self._pools(ask)
+        if booting and not left:
+            cause = self._boot_cause(booting)
+            coming = {self._machines[name].pool for name in booting}
+            pools |= {name: cause for name in pools if name in coming}
+            pools = {n: c for n, c in pools.items() if c.code != "not_launched"}
+        else:
+            cause = self._too_many(waiting, left) or self._main_obstacle(ask, pools)
+            if booting:
+                also = self._boot_cause(booting)
+                code = also.code if also.code == "never_joined" else cause.code
+                cause = Cause(code, f"{also}; for the rest, {cause}")
+        return _demand(waiting, ask, cause, pools)
+
+    def _rooms(self, waiting: Waiting) -> list[Room]:
+        if waiting.kind == REQUEST:  # it counts whole nodes, busy or not
+            return [Room(m.name, dict(m.resources), m.labels) for m in self._usable]
+        barred = waiting.placed_on if waiting.strategy == "STRICT_SPREAD" else ()
+        return [
+            self._free[m.name] if m.state == BOOTING else self._free[m.name].copy()
+            for m in self._usable
+            # A group waits for all its bundles; other work would have taken room on a live node.
+            if m.name not in barred and (m.state == BOOTING or waiting.kind == GROUP)
+        ]
+
+    def _pools(self, ask: Ask) -> dict[str, Cause]:
+        causes = {}
+        for pool in self._spec.pools:
+            misfit = shapes.misfit(ask, fitting.empty_node(pool))
+            if misfit and self._spec.autoscaler is None:
+                live = (room for room in self._kinds if room.name == pool.name)
+                misfit = None if any(fitting.how_many_fit(ask, r) for r in live) else misfit
+            causes[pool.name] = misfit or self._supply.obstacle(pool)
+        return causes
+
+    def _boot_cause(self, names: Sequence[str]) -> Cause:
+        machines = [self._machines[name] for name in names]
+        stuck = [
+            m for m in machines if m.boot_left_s is None and m.age_s >= self._usual_boot_s(m.pool)
+        ]
+        if stuck:
+            return Cause(
+                "never_joined",
+                f"Ray has not started on {some_of([m.name for m in stuck])} after "
+                f"{format_clock(stuck[0].age_s)}, and the autoscaler still counts on it",
+            )
+        left_s = max(
+            self._usual_boot_s(m.pool) - m.age_s if m.boot_left_s is None else m.boot_left_s
+            for m in machines
+        )
+        verb = "is" if len(names) == 1 else "are"
+        return Cause("booting", f"{some_of(names)} {verb} booting, {left_s:.0f} s to go")
+
+    def _usual_boot_s(self, pool: str) -> float:
+        return next((each.boot_s for each in self._spec.pools if each.name == pool), 0)
+
+    def _too_many(self, waiting: Waiting, left: Sequence[Ask]) -> Cause | None:
+        """For demands that are met whole or not at all, and that the maxima rule out."""
+        supply, spread = self._supply, waiting.strategy == "STRICT_SPREAD"
+        is_whole = waiting.kind == GROUP or (waiting.kind, self._spec.autoscaler) == (REQUEST, "v2")
+        if not (is_whole and left) or waiting.strategy == "STRICT_PACK":
+            return None
+        allowed = [(pool, supply.launches_left(pool)) for pool in self._spec.pools]
+        over = fitting.pack_into_new_nodes(left, allowed, supply.launches_left(), spread)
+        if not over:
+            return None
+        wanted = fitting.total(waiting.asks)
+        fit = f"only {wanted - fitting.total(over):,} of its {wanted:,} bundles"
+        limits = self._limits(over[0])
+        if waiting.kind == REQUEST:
+            text = f"{fit} fit {limits}"
+            return self._with_remark(waiting, Cause("request_too_large", text))
+        if spread:
+            text = f"STRICT_SPREAD needs a node for each bundle, and {fit} find one {limits}"
+            return Cause("cannot_spread", text)
+        return Cause("group_too_large", f"a group is placed whole, and {fit} find room {limits}")
+
+    def _limits(self, ask: Ask) -> str:
+        spec, supply = self._spec, self._supply
+        if spec.autoscaler is None:
+            return "on a cluster with no autoscaler"
+        pools = [pool for pool in spec.pools if not shapes.misfit(ask, fitting.empty_node(pool))]
+        if supply.launches_left() < sum(map(supply.launches_left, pools)):
+            return f"within the cluster's max_workers={spec.worker_limit}"
+        maxima = [f'max_workers={pool.max_workers} of pool "{pool.name}"' for pool in pools]
+        return f"within {some_of(maxima)}" if maxima else "on the nodes that are up"
+
+    def _with_remark(self, waiting: Waiting, cause: Cause) -> Cause:
+        if (waiting.kind, self._spec.autoscaler) != (REQUEST, "v2"):
+            return cause
+        remark = "v2 finds the whole request infeasible and launches nothing for it"
+        return Cause(cause.code, f"{remark}: {cause}")
+
+    def _main_obstacle(self, ask: Ask, pools: Mapping[str, Cause]) -> Cause:
+        obstacles = [cause for cause in pools.values() if cause.code in _MOST_TELLING]
+        if not obstacles:
+            return self._only_live_nodes(ask, pools)
+        cause = min(obstacles, key=lambda each: _MOST_TELLING.index(each.code))
+        untried = [f'"{name}"' for name, each in pools.items() if each.code == "not_launched"]
+        if cause.code in ("launch_failed", "launch_lost") and untried:
+            stubborn = f"the autoscaler keeps to that pool, and has not tried {some_of(untried)}"
+            return Cause(cause.code, f"{cause}; {stubborn}")
+        if cause.code in ("not_launched", "cluster_max") and self._misleads_v1(ask):
+            return Cause(
+                "selector_ignored",
+                "v1 ignores label selectors, so it counts on nodes that lack these labels; use v2, "
+                "or a custom resource",
+            )
+        if cause.code == "not_launched":
+            return autoscaler_trouble(self._snapshot) or cause
+        return cause
+
+    def _misleads_v1(self, ask: Ask) -> bool:
+        plain = dataclasses.replace(ask, selectors=((),))
+        return self._spec.autoscaler == "v1" and any(
+            fitting.how_many_fit(plain, room) and not fitting.selects(ask, room.labels)
+            for room in self._kinds
+        )
+
+    def _only_live_nodes(self, ask: Ask, pools: Mapping[str, Cause]) -> Cause:
+        if any(cause.code == "memory_unknown" for cause in pools.values()):
+            return Cause(
+                "memory_unknown",
+                "no live node has the memory free, and the autoscaler launches nothing for it "
+                "from a pool that does not say how much memory it has",
+            )
+        able = [
+            m.name
+            for m in self._usable
+            if fitting.how_many_fit(ask, Room(m.name, dict(m.resources), m.labels))
+        ]
+        return Cause("busy", f"only {some_of(able)} can hold it, and has no room now")
+
+
+def _own_cause(waiting: Waiting) -> Cause | None:
+    """What no launch would change."""
+    if waiting.group:
+        group = f"placement group {waiting.group}"
+        if waiting.group_state == "CREATED":
+            return Cause("bundle_full", f"its bundles in {group} have no room")
+        state = "was removed" if waiting.group_state == "REMOVED" else "is not placed"
+        return Cause("group_not_placed", f"{group} {state}")
+    if waiting.pinned_to:
+        text = f"its node affinity ties it to {waiting.pinned_to}, which has no room"
+        return Cause("node_affinity", text)
+    if waiting.room_on:
+        text = f"{waiting.room_on} has room, but the order of jobs puts another first"
+        return Cause("job_order", text)
+    return None
+
+
+def _demand(waiting: Waiting, ask: Ask, cause: Cause, pools: dict[str, Cause]) -> PendingDemand:
+    bundles = some_of([f"{each.count:,} x {shapes.ask_text(each)}" for each in waiting.asks])
+    names = some_of(waiting.names)
+    if waiting.kind == GROUP:
+        summary = f"placement group {names} ({waiting.strategy}): {bundles}"
+    elif waiting.kind == REQUEST:
+        summary = f"request_resources: {bundles}"
+    else:
+        summary = f"{bundles}: {waiting.kind}{'s' * (ask.count > 1)} {names}"
+    return PendingDemand(
+        kind=waiting.kind,
+        summary=summary,
+        count=fitting.total(waiting.asks),
+        names=waiting.names,
+        resources=dict(ask.resources),
+        label_selector=as_expressions(ask.selectors[0]),
+        cause=cause,
+        pools=pools,
+    )

@@ -1,0 +1,81 @@
+"""A cluster at one moment, with all that it takes to say why it is as it is."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from fakecluster.record.events import Event
+from fakecluster.spec.labels import Selector
+from fakecluster.spec.pools import ClusterSpec
+
+TASK, ACTOR, JOB, GROUP, REQUEST = "task", "actor", "job", "placement group", "request_resources"
+BOOTING, ALIVE, DRAINING, DEAD = "booting", "alive", "draining", "dead"
+
+
+@dataclass(frozen=True)
+class Ask:
+    """`count` times the same resources, each on a node that one of `selectors` matches."""
+
+    resources: Mapping[str, float]
+    selectors: tuple[Selector, ...] = ((),)
+    count: int = 1
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """Equal tasks, actors or jobs; or one group's unplaced bundles; or `request_resources`."""
+
+    kind: str
+    asks: tuple[Ask, ...]
+    names: tuple[str, ...] = ()  # the first few
+    strategy: str = ""  # a group's
+    placed_on: tuple[str, ...] = ()  # the nodes that hold a group's other bundles
+    group: str = ""  # the group in which the work must run
+    group_state: str = ""
+    pinned_to: str = ""  # the node of its affinity
+    room_on: str = ""  # a node that could start a job now, if it were the job's turn
+
+
+@dataclass(frozen=True)
+class MachineState:
+    """A machine that the cloud runs. DEAD means that Ray has ended on it."""
+
+    name: str
+    pool: str
+    state: str
+    resources: Mapping[str, float]
+    available: Mapping[str, float]
+    labels: Mapping[str, str]
+    is_head: bool = False
+    age_s: float = 0
+    boot_left_s: float | None = None  # None: Ray has started, or never will
+    idle_s: float = 0
+    holders: tuple[tuple[str, str], ...] = ()  # kind and name
+    object_count: int = 0
+    object_bytes: int = 0
+    termination_failed: bool = False
+
+
+@dataclass(frozen=True)
+class AutoscalerState:
+    """What the autoscaler has in hand. Counts are of nodes, by pool, and only v2 keeps them."""
+
+    down: bool = False
+    failing: bool = False  # its last round ended in an exception
+    report_lag_s: float = 0
+    queued: Mapping[str, int] = field(default_factory=dict)  # wanted, not yet asked of the cloud
+    unanswered: Mapping[str, int] = field(default_factory=dict)  # asked for, and never seen
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    time_s: float
+    spec: ClusterSpec
+    machines: tuple[MachineState, ...]  # the head first
+    waiting: tuple[Waiting, ...]
+    autoscaler: AutoscalerState = AutoscalerState()
+    # By pool: the failed and lost launches since the last one that gave a machine.
+    bad_launches: Mapping[str, tuple[Event, ...]] = field(default_factory=dict)
+    errors: tuple[Event, ...] = ()  # what the autoscaler has swallowed
+    faults: tuple[str, ...] = ()  # those in force

@@ -1,0 +1,123 @@
+"""Takes a Snapshot of the world, and changes nothing."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+from fakecluster.kernel.clock import NS_PER_S
+from fakecluster.record import events, snapshot
+from fakecluster.record.events import Event
+from fakecluster.record.snapshot import Ask, AutoscalerState, MachineState, Snapshot, Waiting
+from fakecluster.spec import labels
+from fakecluster.world.cloud import Machine
+from fakecluster.world.groups import Group
+from fakecluster.world.leases import Lease, Request
+from fakecluster.world.resources import to_floats
+from fakecluster.world.world import World
+
+_LEASES_NAMED = 100
+
+
+def take_snapshot(world: World, autoscaler: AutoscalerState) -> Snapshot:
+    kept = {event.node for event in world.events if event.kind == events.TERMINATION_FAILED}
+    machines = world.cloud.machines.values()
+    return Snapshot(
+        time_s=world.now,
+        spec=world.spec,
+        machines=tuple(_machine(world, each, each.name in kept) for each in machines),
+        waiting=tuple(_waiting(world)),
+        autoscaler=autoscaler,
+        bad_launches=_bad_launches(world.events),
+        errors=tuple(event for event in world.events if event.kind == events.AUTOSCALER_ERROR),
+        faults=tuple(map(repr, world.faults)),
+    )
+
+
+def _machine(world: World, machine: Machine, termination_failed: bool) -> MachineState:
+    node, now_ns = machine.node, world.kernel.clock.now_ns
+    if node.alive:
+        state = snapshot.DRAINING if node.drain else snapshot.ALIVE
+    else:
+        state = snapshot.DEAD if machine.joined else snapshot.BOOTING
+    groups = {bundle.group: None for bundle in node.bundles}
+    return MachineState(
+        name=node.name,
+        pool=node.pool,
+        state=state,
+        resources=node.registered_resources(),
+        available=to_floats(node.capacity.free.items()),
+        labels=dict(node.labels),
+        is_head=node.is_head,
+        age_s=(now_ns - machine.launched_ns) / NS_PER_S,
+        boot_left_s=max(0, machine.boot.due_ns - now_ns) / NS_PER_S if machine.boot else None,
+        idle_s=(now_ns - node.idle_since_ns) / NS_PER_S if node.alive and not node.busy else 0,
+        holders=(
+            *((_kind(lease), lease.name) for lease in node.leases),
+            *((snapshot.GROUP, _name(group)) for group in groups),
+        ),
+        object_count=node.object_count,
+        object_bytes=node.object_bytes,
+        termination_failed=termination_failed,
+    )
+
+
+def _waiting(world: World) -> Iterator[Waiting]:
+    for group in world.groups.waiting:
+        homeless = (bundle for bundle in group.bundles if bundle.node is None)
+        yield Waiting(
+            snapshot.GROUP,
+            _asks((Request(b.amounts, b.amounts, (b.selector,)), 1) for b in homeless),
+            names=(_name(group),),
+            strategy=group.strategy,
+            placed_on=tuple(bundle.node.name for bundle in group.bundles if bundle.node),
+        )
+    for request, queue in world.scheduler.waiting():
+        first = next(iter(queue))
+        target = world.nodes.get(request.affinity.node_id) if request.affinity else None
+        yield Waiting(
+            _kind(first),
+            _asks([(request, len(queue))]),
+            names=tuple(dict.fromkeys(x.name for x in itertools.islice(queue, _LEASES_NAMED))),
+            group=_name(request.group) if request.group else "",
+            group_state=request.group.state if request.group else "",
+            pinned_to=target.name if target else "",
+            room_on=_room_for(world, request) if first.manual else "",
+        )
+    if world.requested:
+        yield Waiting(snapshot.REQUEST, _asks(world.requested))
+
+
+def _asks(requests: Iterable[tuple[Request, int]]) -> tuple[Ask, ...]:
+    counts: dict[Request, int] = {}
+    for request, count in requests:
+        counts[request] = counts.get(request, 0) + count
+    return tuple(Ask(to_floats(r.need), r.selectors, count) for r, count in counts.items())
+
+
+def _room_for(world: World, request: Request) -> str:
+    for node in world.nodes.values():
+        suits = any(labels.matches(selector, node.labels) for selector in request.selectors)
+        if suits and node.schedulable and node.capacity.fits(request.hold):
+            return node.name
+    return ""
+
+
+def _bad_launches(history: Iterable[Event]) -> dict[str, tuple[Event, ...]]:
+    by_pool: dict[str, list[Event]] = {}
+    for event in history:
+        if event.kind == events.LAUNCH_REQUESTED:
+            by_pool.pop(event.pool, None)
+        elif event.kind in (events.LAUNCH_FAILED, events.LAUNCH_LOST):
+            by_pool.setdefault(event.pool, []).append(event)
+    return {pool: tuple(failures) for pool, failures in by_pool.items()}
+
+
+def _kind(lease: Lease) -> str:
+    if lease.manual:
+        return snapshot.JOB
+    return snapshot.ACTOR if lease.request.is_actor else snapshot.TASK
+
+
+def _name(group: Group) -> str:
+    return group.name or group.id[:8]

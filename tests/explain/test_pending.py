@@ -1,0 +1,199 @@
+import json
+
+import pytest
+import ray
+from ray.autoscaler.sdk import request_resources
+from ray.util.placement_group import placement_group
+from ray.util.scheduling_strategies import (
+    NodeAffinitySchedulingStrategy,
+    PlacementGroupSchedulingStrategy,
+)
+
+from fakecluster import Pool, faults
+
+BOTH = ["v1", "v2"]
+
+
+@ray.remote
+def work():
+    import time
+
+    time.sleep(10_000)
+
+
+def only_demand(cluster):
+    [demand] = cluster.explain().pending
+    return demand
+
+
+@pytest.mark.fakecluster(
+    [
+        Pool("gpu", gpus=4, max_workers=1, resources={"accelerator": 1}),
+        Pool("cpu", cpus=2, max_workers=1, labels={"zone": "europe"}),
+    ],
+    autoscaler=BOTH,
+)
+def test_four_pending_tasks_get_four_causes(fake_cluster):
+    refs = [work.options(num_cpus=2).remote()]
+    fake_cluster.advance(30)
+    refs += [
+        work.options(num_gpus=8).remote(),
+        work.options(resources={"acelerator": 1}).remote(),
+        work.options(label_selector={"zone": "eurpe"}).remote(),
+        work.options(num_cpus=2).remote(),
+    ]
+    fake_cluster.advance(60)
+
+    explanation = fake_cluster.explain()
+    codes = [demand.cause.code for demand in explanation.pending]
+    assert codes == ["too_small", "unknown_resource", "unknown_label", "pool_max"]
+    text = str(explanation)
+    assert '"gpu": it has 4 GPU, 4 short' in text
+    assert 'no pool has the resource "acelerator"; did you mean "accelerator"?' in text
+    assert 'zone=eurpe, only europe; did you mean "europe"?' in text
+    assert 'pool "cpu" is at max_workers=1' in text
+    assert explanation.pending[0].pools["cpu"].code == "missing_resource"
+    assert json.loads(json.dumps(explanation.as_dict())) == explanation.as_dict()
+
+
+@pytest.mark.fakecluster([Pool("cpu", labels={"zone": "a"})])
+def test_a_misspelt_label_key_gets_the_nearest_spelling(fake_cluster):
+    work.options(label_selector={"zoen": "a"}).remote()
+    assert 'label "zoen"; did you mean "zone"?' in only_demand(fake_cluster).cause.text
+
+
+@pytest.mark.fakecluster([Pool("cpu")], max_workers=2, autoscaler=BOTH)
+def test_the_clusters_maximum_is_told_from_the_pools(fake_cluster):
+    [work.remote() for _ in range(5)]
+    fake_cluster.advance(60)
+    demand = only_demand(fake_cluster)
+    assert (demand.count, demand.cause.code) == (3, "cluster_max")
+
+
+@pytest.mark.fakecluster([Pool("cpu", boot_s=100)], autoscaler=BOTH)
+def test_work_waits_for_a_tick_and_then_for_the_boot(fake_cluster):
+    work.remote()
+    assert only_demand(fake_cluster).cause.code == "not_launched"
+    fake_cluster.advance(45)
+    assert only_demand(fake_cluster).cause.text == "cpu-1 is booting, 60 s to go"
+
+
+@pytest.mark.fakecluster([Pool("cpu", boot_s=500, max_workers=50)], autoscaler=BOTH)
+def test_launch_throttling_is_named(fake_cluster):
+    [work.remote() for _ in range(40)]
+    fake_cluster.advance(20)
+    cause = only_demand(fake_cluster).cause
+    assert cause.code == "throttled"
+    assert "are booting" in cause.text
+
+
+@pytest.mark.fakecluster([Pool("a"), Pool("b")])
+def test_a_failing_pool_and_the_equal_one_that_is_never_tried_are_both_named(fake_cluster):
+    with fake_cluster.inject(faults.Stockout()):
+        work.remote()
+        fake_cluster.advance(60)
+        [chosen] = {event.pool for event in fake_cluster.events("launch_failed")}
+        demand = only_demand(fake_cluster)
+    [other] = {"a", "b"} - {chosen}
+    assert demand.cause.code == "launch_failed"
+    assert "InsufficientInstanceCapacity" in demand.cause.text
+    assert f'has not tried "{other}"' in demand.cause.text
+
+
+@pytest.mark.fakecluster([Pool("cpu")], autoscaler=BOTH)
+@pytest.mark.parametrize(
+    ("fault", "code"),
+    [
+        (faults.LostLaunch(), "launch_lost"),
+        (faults.NeverJoins(), "never_joined"),
+        (faults.Quota("cpu", 0), "launch_failed"),
+        (faults.AutoscalerRestart(down_s=500), "autoscaler_down"),
+        (faults.StaleReports(500), "stale_reports"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_fault_that_holds_work_up_is_named(fake_cluster, fault, code):
+    fake_cluster.inject(fault)
+    fake_cluster.advance(1)
+    work.remote()
+    fake_cluster.advance(100)
+    assert only_demand(fake_cluster).cause.code == code
+
+
+@pytest.mark.fakecluster(
+    [Pool("plain", min_workers=1), Pool("tagged", labels={"disk": "ssd"})], autoscaler="v1"
+)
+def test_a_selector_that_v1_ignores_is_named(fake_cluster):
+    fake_cluster.advance(10)
+    work.options(label_selector={"disk": "ssd"}).remote()
+    fake_cluster.advance(60)
+    assert only_demand(fake_cluster).cause.code == "selector_ignored"
+
+
+@pytest.mark.fakecluster([Pool("cpu", cpus=4, max_workers=2)], autoscaler=BOTH)
+@pytest.mark.parametrize(
+    ("strategy", "cpus", "code", "words"),
+    [
+        ("STRICT_SPREAD", 1, "cannot_spread", "only 2 of its 3 bundles"),
+        ("STRICT_PACK", 2, "too_small", "it has 4 CPU, 2 short"),
+        ("PACK", 3, "group_too_large", 'max_workers=2 of pool "cpu"'),
+    ],
+)
+def test_a_group_that_cannot_be_placed_says_why(fake_cluster, strategy, cpus, code, words):
+    group = placement_group([{"CPU": cpus}] * 3, strategy, name="gang")
+    work.options(scheduling_strategy=PlacementGroupSchedulingStrategy(group)).remote()
+    fake_cluster.advance(60)
+    gang, task = fake_cluster.explain().pending
+    assert (gang.names, gang.cause.code) == (("gang",), code)
+    assert words in gang.cause.text
+    assert task.cause.text == "placement group gang is not placed"
+
+
+@pytest.mark.fakecluster([Pool("cpu", cpus=2, min_workers=1)])
+def test_work_tied_to_a_full_bundle_or_node_is_not_blamed_on_the_pools(fake_cluster):
+    group = placement_group([{"CPU": 2}])
+    fake_cluster.advance(10)
+    pinned = NodeAffinitySchedulingStrategy(fake_cluster.nodes()[0].id, soft=False)
+    for strategy in [PlacementGroupSchedulingStrategy(group)] * 3 + [pinned]:
+        work.options(scheduling_strategy=strategy).remote()
+    fake_cluster.advance(10)
+    codes = {demand.cause.code for demand in fake_cluster.explain().pending}
+    assert codes == {"bundle_full", "node_affinity"}
+
+
+@pytest.mark.fakecluster([Pool("cpu", max_workers=4)], autoscaler=BOTH)
+def test_a_request_beyond_the_maximum_is_named(fake_cluster):
+    request_resources(num_cpus=5)
+    fake_cluster.advance(60)
+    cause = only_demand(fake_cluster).cause
+    if fake_cluster.autoscaler == "v1":
+        assert cause.code == "pool_max"
+    else:
+        assert cause.code == "request_too_large"
+        assert "only 4 of its 5 bundles fit within max_workers=4" in cause.text
+
+
+@pytest.mark.fakecluster([Pool("cpu")], autoscaler=BOTH)
+def test_memory_that_no_pool_states_is_named(fake_cluster):
+    work.options(memory=2**30).remote()
+    fake_cluster.advance(60)
+    assert only_demand(fake_cluster).cause.code == "memory_unknown"
+
+
+@pytest.mark.fakecluster([Pool("cpu", min_workers=1)], autoscaler=None)
+def test_a_fixed_cluster_says_that_nothing_will_be_launched(fake_cluster):
+    [work.remote() for _ in range(2)]
+    assert only_demand(fake_cluster).cause.code == "no_autoscaler"
+
+
+@pytest.mark.fakecluster([], head_resources={"CPU": 1})
+def test_work_that_only_the_busy_head_can_run_says_so(fake_cluster):
+    [work.remote() for _ in range(2)]
+    assert only_demand(fake_cluster).cause.text == "only head can hold it, and has no room now"
+
+
+@pytest.mark.fakecluster([Pool("cpu")])
+def test_a_name_cannot_steer_the_terminal(fake_cluster):
+    work.options(resources={"a\x1b[2J": 1}).remote()
+    assert "a\\x1b[2J" in str(fake_cluster.explain())
+    assert "\x1b" not in str(fake_cluster.explain())
