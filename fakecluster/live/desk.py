@@ -1,0 +1,107 @@
+"""What a live cluster does for each request."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from fakecluster.backends.simulated import SimulatedCluster
+from fakecluster.live.control import Message
+from fakecluster.live.fault_words import parse_fault
+from fakecluster.live.workloads import Say, start_jobs
+from fakecluster.record.events import last_events
+from fakecluster.replay.player import Player
+from fakecluster.replay.scenario import Script, read_work
+from fakecluster.replay.selection import Selection
+from fakecluster.replay.slow_faults import check_factor
+from fakecluster.replay.timed_faults import check_faults
+from fakecluster.report.figures import format_duration
+from fakecluster.spec.units import format_clock
+from fakecluster.spec.workload import Workload
+from fakecluster.trials.holder import Holder
+from fakecluster.trials.work import Work
+
+
+class Desk:
+    """`about` goes into every status."""
+
+    def __init__(self, cluster: SimulatedCluster, about: Mapping[str, object], say: Say) -> None:
+        self._cluster, self._about, self._say = cluster, about, say
+        self._holders: list[Holder] = []
+        self._players: list[Player] = []
+        self._heals: list[Callable[[], None]] = []
+
+    def answer(self, action: str, **arguments: Any) -> Message:
+        actions: dict[str, Callable[..., Message]] = {
+            "status": self._status,
+            "submit": self._submit,
+            "submit_file": self._submit_file,
+            "clear": self._clear,
+            "inject": self._inject,
+            "heal": self._heal,
+        }
+        return actions[action](**arguments)
+
+    def start(self, workload: Workload) -> None:
+        self._players.append(start_jobs(self._cluster, workload, self._say).player)
+
+    def _status(self, verbose: bool) -> Message:
+        cluster = self._cluster
+        return {
+            "status": {
+                **self._about,
+                "time_s": round(cluster.world.now, 3),
+                **dataclasses.asdict(cluster.status(verbose)),
+                "nodes": [dataclasses.asdict(node) for node in cluster.nodes()],
+                "faults": [repr(fault) for fault in cluster.world.faults],
+            },
+            "events": last_events(cluster.events()),
+        }
+
+    def _submit(self, work: dict[str, Any], duration_s: float) -> Message:
+        asked = Work(**work)
+        self._holders = [holder for holder in self._holders if not holder.is_over]
+        self._holders.append(Holder(self._cluster.world, asked, duration_s))
+        return self._done(f"submitted {asked}, for {format_duration(duration_s)}")
+
+    def _submit_file(self, path: str) -> Message:
+        work = read_work(path)
+        if isinstance(work, Script):
+            raise ValueError("a script cannot join later. Give it to `fakecluster up`.")
+        workload = Selection().applied_to(work, self._cluster.spec)
+        check_faults(workload, self._cluster.spec)
+        self.start(workload)
+        return self._done("\n".join([f"submitted {workload.name}", *workload.notes]))
+
+    def _clear(self) -> Message:
+        while self._holders:
+            self._holders.pop().withdraw()
+        while self._players:
+            self._players.pop().stop()
+        return self._done("withdrew all submitted work")
+
+    def _inject(self, words: list[str]) -> Message:
+        timed = parse_fault(words)
+        check_factor(timed.fault)
+        if timed.at_s:  # a name that is wrong would otherwise show only when the fault is due
+            check_faults(Workload("fakecluster inject", (), faults=(timed,)), self._cluster.spec)
+        heal = self._cluster.inject(timed.fault, timed.at_s)
+        self._heals.append(heal)
+        text = f"injected {timed.fault!r}"
+        if timed.at_s:
+            text += f", due in {format_duration(timed.at_s)}"
+        if timed.for_s is not None:
+            self._cluster.session.injector.after(timed.at_s + timed.for_s, heal)
+            text += f", for {format_duration(timed.for_s)}"
+        return self._done(text, is_logged=not timed.at_s)
+
+    def _heal(self) -> Message:
+        while self._heals:
+            self._heals.pop()()
+        return self._done("healed all injected faults")
+
+    def _done(self, text: str, is_logged: bool = False) -> Message:
+        if not is_logged:
+            self._say(text)
+        return {"text": f"{format_clock(self._cluster.world.now)}  {text}"}
