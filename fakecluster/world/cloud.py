@@ -12,7 +12,7 @@ from fakecluster.kernel.clock import Timer
 from fakecluster.kernel.streams import stream
 from fakecluster.record import events
 from fakecluster.spec import faults
-from fakecluster.spec.pools import MAX_NODES
+from fakecluster.spec.pools import MAX_NODES, Pool
 from fakecluster.world.nodes import HEAD_RESOURCE, Departure, Exit, Node
 
 if TYPE_CHECKING:
@@ -32,6 +32,10 @@ class CloudRefusal(Exception):
         super().__init__(f"{category}: {description}")
         self.category = category
         self.description = description
+
+
+def quota_refusal(quota: faults.Quota) -> CloudRefusal:
+    return CloudRefusal("QuotaExceeded", f"the quota of {quota.max_nodes} is used up")
 
 
 @dataclass(eq=False)
@@ -54,7 +58,8 @@ class Cloud:
         self._world = world
         self._node_ids = stream(world.seed, "nodes")
         self._jitter = stream(world.seed, "boot jitter")
-        self._launched: Counter[str] = Counter()
+        self._named: Counter[str] = Counter()
+        self._workers_created = 0
         self.machines: dict[str, Machine] = {}  # those not terminated, by name
 
     def start_head(
@@ -65,7 +70,7 @@ class Cloud:
 
     def add(self, pool: str, resources: Mapping[str, float], labels: Mapping[str, str]) -> Machine:
         """A worker that joins at once, whatever the faults."""
-        machine = self._create_worker(pool, resources, labels, {})
+        machine = self._create_worker(self.new_name(pool), pool, resources, labels, {})
         self.join(machine)
         return machine
 
@@ -79,8 +84,19 @@ class Cloud:
             world.record(events.LAUNCH_LOST, pool=pool)
             return None
         kind = world.spec.pool(pool)
-        machine = self._create_worker(pool, kind.ray_resources, kind.labels, tags)
-        if not world.faults_on(faults.NeverJoins, pool):
+        return self.start(self.new_name(pool), kind, kind.ray_resources, tags)
+
+    def new_name(self, pool: str) -> str:
+        self._named[pool] += 1
+        return f"{pool}-{self._named[pool]}"
+
+    def start(
+        self, name: str, pool: Pool, resources: Mapping[str, float], tags: Mapping[str, str]
+    ) -> Machine:
+        """The machine of a launch that has been granted."""
+        world = self._world
+        machine = self._create_worker(name, pool.name, resources, pool.labels, tags)
+        if not world.faults_on(faults.NeverJoins, pool.name):
             machine.boot = world.kernel.clock.after(
                 self._boot_s(pool), lambda: self.join(machine), background=True
             )
@@ -112,27 +128,32 @@ class Cloud:
         self._world.record(events.NODE_TERMINATED, machine.node)
         self._world.changed()
 
-    def _refusal(self, pool: str) -> CloudRefusal | None:
+    def stockout(self, pool: str) -> CloudRefusal | None:
         for stockout in self._world.faults_on(faults.Stockout, pool):
             return CloudRefusal(stockout.reason, f'no capacity for pool "{pool}" (stockout)')
+        return None
+
+    def _refusal(self, pool: str) -> CloudRefusal | None:
+        if refusal := self.stockout(pool):
+            return refusal
         for quota in self._world.faults_on(faults.Quota, pool):
             nodes = [machine.node for machine in self.machines.values()]
             if (
                 sum(not n.is_head and quota.pool in (None, n.pool) for n in nodes)
                 >= quota.max_nodes
             ):
-                return CloudRefusal("QuotaExceeded", f"the quota of {quota.max_nodes} is used up")
+                return quota_refusal(quota)
         return None
 
-    def _boot_s(self, pool: str) -> float:
-        world = self._world
-        usual = world.spec.pool(pool).boot_s
+    def _boot_s(self, kind: Pool) -> float:
+        world, pool, usual = self._world, kind.name, kind.boot_s
         slow = sum(fault.extra_s for fault in world.faults_on(faults.SlowLaunch, pool))
         jitters = world.faults_on(faults.BootJitter, pool)
         return usual + slow + sum(self._jitter.uniform(0, j.max_extra_s) for j in jitters)
 
     def _create_worker(
         self,
+        name: str,
         pool: str,
         resources: Mapping[str, float],
         labels: Mapping[str, str],
@@ -140,11 +161,11 @@ class Cloud:
     ) -> Machine:
         if len(self.machines) > MAX_NODES:
             raise NotSimulated(f"A simulated cluster has at most {MAX_NODES:,} workers at once.")
-        self._launched[pool] += 1
+        self._workers_created += 1
         # Loopback addresses, so that user code which dials a node never leaves this machine.
-        rest, last = divmod(self._launched.total() - 1, 254)
+        rest, last = divmod(self._workers_created - 1, 254)
         ip = f"127.{1 + rest // 256 % 254}.{rest % 256}.{last + 1}"
-        return self._create(f"{pool}-{self._launched[pool]}", pool, ip, resources, labels, tags)
+        return self._create(name, pool, ip, resources, labels, tags)
 
     def _create(
         self,
