@@ -92,6 +92,7 @@ def _scaling_fields(reading: Reading, group: Group) -> tuple[dict[str, Any], dic
         "max_workers": maximum * hosts,
         "initial_workers": replicas * hosts,
         "idle_timeout_s": fields.get("idleTimeoutSeconds"),
+        "priority": fields.get("priority", 0),
     }
 
 

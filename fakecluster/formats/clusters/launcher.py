@@ -142,12 +142,10 @@ def _pool(
 ) -> Pool:
     reading.section(
         node_type,
-        "resources node_config min_workers max_workers idle_timeout_s labels",
-        "docker initialization_commands worker_setup_commands priority",
+        "resources node_config min_workers max_workers idle_timeout_s labels priority",
+        "docker initialization_commands worker_setup_commands",
         closed=True,
     )
-    if not node_type["priority"].absent:
-        reading.warn(node_type["priority"].key_problem("a node type's priority is not simulated."))
     minimum, maximum = reading.limits(
         name, node_type["min_workers"], node_type["max_workers"], (0, 0 if is_head else cluster_max)
     )
@@ -162,6 +160,7 @@ def _pool(
         max_workers=maximum,
         idle_timeout_s=reading.number(node_type["idle_timeout_s"], None),
         labels=reading.labels(node_type["labels"]),
+        priority=reading.count(node_type["priority"], 0, minimum=-UNBOUNDED),
     )
 
 
