@@ -39,7 +39,7 @@ def read_fault(value: Value, check: Checker) -> TimedFault | None:
     settings = _settings(value, types, check, also_known=("kind",))
     for field in fields:
         has_default = field.default is not field.default_factory  # else both are MISSING
-        if field.name == "pool":
+        if field.name == "pool" and "None" in str(field.type):
             settings.setdefault("pool", None)
         elif not has_default and field.name not in settings:
             check.required(value[_short(field.name)])

@@ -140,6 +140,19 @@ class ConfigChange(Fault):
 
 
 @dataclass(frozen=True)
+class SetReplicas(Fault):
+    """Someone sets a KubeRay group's `replicas` by hand, and names no pod for deletion."""
+
+    pool: str
+    replicas: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.replicas, int):
+            raise ValueError(f"SetReplicas: replicas must be whole, not {self.replicas!r}.")
+
+
+@dataclass(frozen=True)
 class PreemptionRate(Fault):
     """Workers are preempted at seeded random times, `per_node_hour` on average."""
 

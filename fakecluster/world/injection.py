@@ -18,7 +18,7 @@ from fakecluster.world.world import World
 
 _PREEMPTED = Departure(Exit.AUTOSCALER_DRAIN_PREEMPTED, "preempted by the cloud")
 # These happen once; there is nothing to heal.
-_ONE_OFF = (faults.Crash, faults.Preempt, faults.AutoscalerRestart)
+_ONE_OFF = (faults.Crash, faults.Preempt, faults.AutoscalerRestart, faults.SetReplicas)
 
 
 class Injector:
@@ -81,7 +81,11 @@ class Injector:
             if fault.node_id in (world.head.id, world.head.name):
                 raise NotSimulated("The loss of the head node is not simulated.")
         elif isinstance(fault, faults.ConfigChange) and now:
-            fault.applied_to(world.spec)
+            edited = fault.applied_to(world.spec)
+            if world.operator:
+                world.operator.render(edited)
+        elif isinstance(fault, faults.SetReplicas) and world.operator is None:
+            raise ValueError("SetReplicas needs a KubeRay cluster with autoscaling on.")
 
     def _start(self, fault: Fault) -> None:
         world = self._world
@@ -95,6 +99,8 @@ class Injector:
                 self._roll(fault, alive)
         elif isinstance(fault, faults.AutoscalerRestart):
             self._restart_autoscaler(fault.down_s)
+        elif isinstance(fault, faults.SetReplicas) and world.operator:
+            world.operator.set_replicas(fault.pool, fault.replicas)
         elif isinstance(fault, faults.Preempt) and node:
             self._preempt(node, fault.notice_s)
         elif isinstance(fault, faults.Crash) and node:

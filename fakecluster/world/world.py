@@ -15,6 +15,7 @@ from fakecluster.spec.faults import Fault
 from fakecluster.spec.pools import ClusterSpec
 from fakecluster.world.cloud import Cloud
 from fakecluster.world.groups import Groups
+from fakecluster.world.kube_operator import Operator
 from fakecluster.world.leases import Cause, Lease, Loss, Request
 from fakecluster.world.nodes import Departure, Exit, Node
 from fakecluster.world.scheduler import Scheduler
@@ -57,6 +58,7 @@ class World:
         self.scheduler = Scheduler(self)
         self.groups = Groups(self)
         self.cloud = Cloud(self)
+        self.operator: Operator | None = None  # KubeRay's, while a RayCluster autoscales
         self.head = self.cloud.start_head(
             spec.head.name, spec.head.ray_resources, spec.head.labels
         ).node

@@ -35,6 +35,7 @@ _WHY_NOT: dict[type[faults.Fault], str] = {
     faults.StaleReports: "the real GCS cannot be made to lag",
     faults.PreemptionRate: "a seed does not fix which nodes exist at a moment of real time",
     faults.BootJitter: "a seed does not fix the order of real launches",
+    faults.SetReplicas: "there is no Kubernetes",
     faults.SlowNode: "training steps exist only in the simulator",
     faults.SlowLink: "training steps exist only in the simulator",
 }

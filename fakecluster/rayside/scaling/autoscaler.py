@@ -18,6 +18,7 @@ from fakecluster.patching import environment
 from fakecluster.patching.clocks import EPOCH_S
 from fakecluster.patching.undo import Patches
 from fakecluster.rayside.scaling import monitors, seams, settings
+from fakecluster.rayside.scaling.kuberay import KubeRay
 from fakecluster.rayside.scaling.platform import Launcher, Platform
 from fakecluster.rayside.scaling.remarks import Remarks
 from fakecluster.rayside.scaling.stall import StallDetector
@@ -68,6 +69,8 @@ class Autoscaler:
     def _platform(self) -> Platform | None:
         if self._world.spec.autoscaler is None:
             return None
+        if self._world.spec.kuberay is not None:
+            return KubeRay(self._world)
         return Launcher(self._world, self._on_error)
 
     @property

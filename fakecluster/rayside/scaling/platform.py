@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from ray.autoscaler._private import util
@@ -33,6 +34,17 @@ class Platform(Protocol):
         """Its own state, so that a tick that changes only this still counts as activity."""
 
 
+@contextlib.contextmanager
+def refusal_as_input_error() -> Iterator[None]:
+    """For Ray's first look at a configuration."""
+    try:
+        yield
+    except Exception as error:
+        reason = getattr(error, "message", error)  # jsonschema's full text is pages long
+        where = ".".join(map(str, getattr(error, "absolute_path", ()))) or "the cluster"
+        raise InputError(Problem(where, f"Ray's autoscaler refuses this: {reason}")) from None
+
+
 class Launcher:
     """The cluster launcher's way: a configuration file and a NodeProvider."""
 
@@ -40,12 +52,8 @@ class Launcher:
         self._world = world
         self._provider = SimulatedProvider(world, on_error)
         self._cached: tuple[ClusterSpec, str] | None = None
-        try:
+        with refusal_as_input_error():
             util.validate_config(json.loads(self._config_text()))
-        except Exception as error:
-            reason = getattr(error, "message", error)  # jsonschema's full text is pages long
-            where = ".".join(map(str, getattr(error, "absolute_path", ()))) or "the cluster"
-            raise InputError(Problem(where, f"Ray's autoscaler refuses this: {reason}")) from None
 
     def fakes(self) -> dict[str, Any]:
         return {"_get_node_provider": lambda *_, **__: self._provider}
@@ -54,7 +62,7 @@ class Launcher:
         return lambda: json.loads(self._config_text())  # afresh: v1 writes into its configuration
 
     def v2_config_reader(self) -> Any:
-        return _V2Reader(self._config_text)
+        return V2Reader(self._config_text)
 
     def after_tick(self) -> None:
         """The provider has acted already."""
@@ -72,7 +80,7 @@ class Launcher:
         return self._cached[1]
 
 
-class _V2Reader:
+class V2Reader:
     """An IConfigReader that parses the configuration only when it has changed."""
 
     def __init__(self, read_text: Callable[[], str]) -> None:

@@ -1,0 +1,169 @@
+"""KubeRay's operator, and the scheduling of its pods onto the cloud's machines.
+
+It follows `reconcilePods` and `reconcileMultiHostWorkerGroup` in KubeRay's
+raycluster_controller.go, with autoscaling on and the default feature gates, and takes no time.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from fakecluster.errors import NotSimulated
+from fakecluster.record import events
+from fakecluster.spec import faults
+from fakecluster.spec.pools import MAX_NODES, ClusterSpec, Pool
+from fakecluster.world.cloud import CRASHED, TERMINATED, quota_refusal
+from fakecluster.world.kube_api import ApiServer, Manifest, Pod
+
+if TYPE_CHECKING:
+    from fakecluster.world.world import World
+
+# Ray gives this resource to the first host of a TPU slice alone.
+SLICE_HEAD = re.compile(r"TPU-.+-head")
+_WAKING = (events.NODE_DEAD, events.NODE_TERMINATED, events.FAULT_INJECTED, events.FAULT_HEALED)
+
+
+class Operator:
+    """`render` makes the RayCluster of a spec, or raises if there can be none."""
+
+    def __init__(self, world: World, render: Callable[[ClusterSpec], Manifest]) -> None:
+        self._world = world
+        self.render = render
+        self.spec = world.spec  # the one last applied
+        self.api = ApiServer(render(world.spec), self._wake)
+        self._is_due = False
+        self._troubles: set[tuple[str, str]] = set()  # those of this pass
+        self._earlier_troubles: set[tuple[str, str]] = set()
+        head = world.cloud.machines[world.head.name]
+        self.api.pods[head.name] = Pod(head.name, world.spec.head, head.name, machine=head)
+
+    def start(self) -> None:
+        """Create the first pods, and from now on follow the cluster."""
+        self._world.on_event.append(self._on_event)
+        self._world.on_settled.append(self._on_settled)
+        self._reconcile()
+
+    def set_replicas(self, group: str, replicas: int) -> None:
+        self._apply_edits()
+        if group in self.api.groups:
+            self.api.edit(group, "replicas", replicas)
+
+    def _wake(self) -> None:
+        self._is_due = True
+        self._world.changed()
+
+    def _on_event(self, event: events.Event) -> None:
+        self._is_due |= event.kind in _WAKING
+
+    def _on_settled(self) -> None:
+        if self._is_due:
+            self._reconcile()
+
+    def _apply_edits(self) -> None:
+        if self.spec is not self._world.spec:
+            self.spec = self._world.spec
+            self.api.apply(self.render(self.spec))
+
+    def _reconcile(self) -> None:
+        self._earlier_troubles, self._troubles = self._troubles, set()
+        self._apply_edits()
+        by_group: dict[str, list[Pod]] = defaultdict(list)
+        for pod in list(self.api.pods.values()):
+            if pod.machine and pod.name not in self._world.cloud.machines:
+                del self.api.pods[pod.name]
+            elif pod.terminating:
+                self._delete(pod)
+            else:
+                by_group[pod.pool.name].append(pod)
+        for name, group in self.api.groups.items():
+            if not self._reconcile_group(group, by_group[name]):
+                break  # an error ends the operator's pass, so later groups wait too
+        for pod in self.api.pods.values():
+            if pod.machine is None:
+                self._schedule(pod)
+        self._is_due = False
+
+    def _reconcile_group(self, group: Manifest, pods: list[Pod]) -> bool:
+        """Whether the API server took every request. Surplus pods are left to the autoscaler."""
+        hosts, is_suspended = group["numOfHosts"], group.get("suspend", False)
+        named = set(group["scaleStrategy"].get("workersToDelete", ()))
+        replicas: dict[str, list[Pod]] = defaultdict(list)
+        for pod in pods:
+            replicas[pod.replica].append(pod)
+        kept = 0
+        for members in replicas.values():
+            is_doomed = any(pod.name in named or _has_crashed(pod) for pod in members)
+            if len(members) == hosts and not (is_doomed or is_suspended):
+                kept += 1
+            elif not all(map(self._delete, members)):
+                return False
+        wanted = min(max(group["replicas"], group["minReplicas"]), group["maxReplicas"])
+        pool = self.spec.pool(group["groupName"])
+        return is_suspended or all(self._create_replica(pool, hosts) for _ in range(wanted - kept))
+
+    def _create_replica(self, pool: Pool, hosts: int) -> bool:
+        world, pods = self._world, self.api.pods
+        for quota in world.faults_on(faults.Quota, pool.name):
+            workers = (pod for pod in pods.values() if pod.name != world.head.name)
+            if (
+                sum(quota.pool in (None, pod.pool.name) for pod in workers) + hosts
+                > quota.max_nodes
+            ):
+                if self._is_news(events.LAUNCH_FAILED, pool.name):
+                    detail = str(quota_refusal(quota))
+                    world.record(events.LAUNCH_FAILED, pool=pool.name, detail=detail)
+                return False
+        if len(pods) - 1 + hosts > MAX_NODES:
+            raise NotSimulated(f"A simulated cluster has at most {MAX_NODES:,} workers at once.")
+        names = [world.cloud.new_name(pool.name) for _ in range(hosts)]
+        for host_index, name in enumerate(names):
+            pods[name] = Pod(name, pool, names[0], host_index)
+        world.changed()
+        return True
+
+    def _schedule(self, pod: Pod) -> None:
+        """Give a Pending pod a machine, if the cloud has one."""
+        world, pool = self._world, pod.pool
+        if refusal := world.cloud.stockout(pool.name):
+            if self._is_news(events.LAUNCH_FAILED, pod.name):
+                world.record(events.LAUNCH_FAILED, pool=pool.name, detail=str(refusal))
+        elif world.faults_on(faults.LostLaunch, pool.name):
+            if self._is_news(events.LAUNCH_LOST, pod.name):
+                world.record(events.LAUNCH_LOST, pool=pool.name)
+        else:
+            resources = {
+                name: amount
+                for name, amount in pool.ray_resources.items()
+                if pod.host_index == 0 or not SLICE_HEAD.fullmatch(name)
+            }
+            pod.machine = world.cloud.start(pod.name, pool, resources, {})
+
+    def _delete(self, pod: Pod) -> bool:
+        """Whether the API server took the request. The pod may yet hang in Terminating."""
+        world = self._world
+        failures = world.faults_on(faults.FailedTermination, pod.pool.name)
+        if pod.machine is None or not failures:
+            del self.api.pods[pod.name]
+            if pod.machine:
+                world.cloud.destroy(pod.machine, TERMINATED)
+            world.changed()
+            return True
+        if self._is_news(events.TERMINATION_FAILED, pod.name):
+            world.record(events.TERMINATION_FAILED, pod.machine.node)
+        if not pod.terminating and all(failure.silently for failure in failures):
+            pod.terminating = True
+            world.changed()
+        return pod.terminating
+
+    def _is_news(self, kind: str, subject: str) -> bool:
+        """A trouble is recorded when it begins, and not on each pass that meets it."""
+        self._troubles.add((kind, subject))
+        return (kind, subject) not in self._earlier_troubles
+
+
+def _has_crashed(pod: Pod) -> bool:
+    """After a drain the container runs on, because `ray start --block` expects that exit."""
+    return pod.machine is not None and pod.machine.node.death == CRASHED
