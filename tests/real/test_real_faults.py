@@ -45,7 +45,9 @@ def test_launches_fail_as_each_fault_says(backend, eventually):
     assert "QuotaExceeded" in happened(cluster, events.LAUNCH_FAILED, "capped")[0].detail
     assert happened(cluster, events.LAUNCH_LOST, "lost")
     assert happened(cluster, events.LAUNCH_REQUESTED, "mute-1")
-    eventually(lambda: cluster.status(verbose=False).pending_nodes.get("slow"), 1)
+    eventually(lambda: cluster.status(verbose=False).pending_nodes, {"slow": 1, "mute": 1})
+    said = [event.detail for event in happened(cluster, events.AUTOSCALER_SAID, "")]
+    assert "Adding 1 node(s) of type slow." in said
     restock()
     eventually(lambda: workers(cluster), ["capped-1", "out-1"])
 
@@ -109,3 +111,4 @@ def test_an_exception_that_the_autoscaler_swallows_is_reported(backend, eventual
 def test_without_an_autoscaler_each_pool_has_its_minimum(backend):
     cluster = backend.start(ClusterSpec(pools=(Pool("cpu", min_workers=2),), autoscaler=None), 0)
     assert workers(cluster) == ["cpu-1", "cpu-2"]
+    assert cluster.status(verbose=False).active_nodes["cpu"] == 2

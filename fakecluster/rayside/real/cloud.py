@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
 import secrets
@@ -18,7 +19,7 @@ from fakecluster.rayside.real.machines import Machine, Machines
 from fakecluster.rayside.real.timeline import Timeline
 from fakecluster.record import events
 from fakecluster.spec import faults
-from fakecluster.spec.pools import ClusterSpec
+from fakecluster.spec.pools import ClusterSpec, Pool
 
 _F = TypeVar("_F", bound=faults.Fault)
 
@@ -38,6 +39,7 @@ class Cloud:
         self._host = host
         self._timeline = timeline
         self._lock = threading.Lock()
+        self._pools: dict[str, Pool] = {}  # also those removed: the autoscaler may be a tick behind
         self.faults: list[faults.Fault] = []
         self.expected_errors: list[str] = []
         self.polled = threading.Event()
@@ -45,8 +47,9 @@ class Cloud:
     def answer(self, path: str, body: bytes) -> loopback.Reply:
         verbs: dict[str, Callable[..., object]] = {
             "/list": self._list,
-            "/launch": self.launch,
+            "/launch": self._launch,
             "/terminate": self._terminate,
+            "/remark": self._remark,
             "/error": self._error,
         }
         if path not in verbs:
@@ -54,13 +57,7 @@ class Cloud:
         with self._lock:
             return loopback.Reply(body=json.dumps(verbs[path](**json.loads(body))).encode())
 
-    def launch(
-        self,
-        tags: Mapping[str, str],
-        count: int,
-        resources: Mapping[str, float],
-        labels: Mapping[str, str],
-    ) -> dict[str, str] | None:
+    def _launch(self, tags: Mapping[str, str], count: int) -> dict[str, str] | None:
         """Start machines. The result says why the cloud refused some, if it did."""
         pool = tags[ray_tags.TAG_RAY_USER_NODE_TYPE]
         for _ in range(count):
@@ -72,7 +69,7 @@ class Cloud:
                 continue
             machine = self._machines.add(Machine(new_node_id(), pool, tags=tags))
             self._machines.record(events.LAUNCH_REQUESTED, machine)
-            self._boot_later(machine, resources, labels)
+            self._boot_later(machine)
         return None
 
     def _refusal(self, pool: str) -> dict[str, str] | None:
@@ -90,23 +87,21 @@ class Cloud:
                 }
         return None
 
-    def _boot_later(
-        self, machine: Machine, resources: Mapping[str, float], labels: Mapping[str, str]
-    ) -> None:
-        # The autoscaler may be a tick behind an edit that removed the pool.
-        boot_s = sum(pool.boot_s for pool in self._spec().pools if pool.name == machine.pool)
-        boot_s += sum(slow.extra_s for slow in self._in_force(faults.SlowLaunch, machine.pool))
-        joins = not self._in_force(faults.NeverJoins, machine.pool)
+    def _boot_later(self, machine: Machine) -> None:
+        if self._in_force(faults.NeverJoins, machine.pool):
+            return
+        pool = self._pools[machine.pool]
+        extra_s = sum(slow.extra_s for slow in self._in_force(faults.SlowLaunch, pool.name))
 
         def boot() -> None:
-            if joins:
-                self._host.start_worker(machine, resources, labels)
+            self._host.start_worker(machine, pool)
             machine.booted = True
 
-        self._timeline.after(boot_s, boot)
+        self._timeline.after(pool.boot_s + extra_s, boot)
 
     def _list(self) -> dict[str, dict[str, str]]:
         self.polled.set()
+        self._pools |= {pool.name: pool for pool in self._spec().pools}
         status = {True: ray_tags.STATUS_UP_TO_DATE, False: ray_tags.STATUS_UNINITIALIZED}
         return {
             machine.id: {**machine.tags, ray_tags.TAG_RAY_NODE_STATUS: status[machine.booted]}
@@ -125,6 +120,14 @@ class Cloud:
             else:
                 self._host.terminate(machine)
         return f"The cloud failed to terminate {', '.join(refused)}." if refused else None
+
+    def _remark(self, text: str) -> None:
+        """Ray repeats a complaint for as long as it holds. Keep one until something happens."""
+        remarks = itertools.takewhile(
+            lambda event: event.kind == events.AUTOSCALER_SAID, reversed(self._timeline.events)
+        )
+        if all(remark.detail != text for remark in remarks):
+            self._timeline.record(events.AUTOSCALER_SAID, detail=text)
 
     def _error(self, summary: str, trace: str) -> None:
         self._timeline.record(events.AUTOSCALER_ERROR, detail=summary)

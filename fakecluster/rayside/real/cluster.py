@@ -6,8 +6,9 @@ import contextlib
 import math
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ import ray
 from ray.autoscaler import tags as ray_tags
 from ray.experimental import internal_kv
 
-from fakecluster.errors import FakeClusterError
+from fakecluster.errors import FakeClusterError, NotOnRealRay
 from fakecluster.rayside.real import loopback, nodes
 from fakecluster.rayside.real.autoscaler import Autoscaler
 from fakecluster.rayside.real.cloud import Cloud, new_node_id
@@ -27,6 +28,7 @@ from fakecluster.rayside.real.state_api import StateApi
 from fakecluster.rayside.real.timeline import Timeline
 from fakecluster.rayside.status import forget_autoscaler_version, read_status
 from fakecluster.record.events import Event
+from fakecluster.record.explanation import Explanation
 from fakecluster.record.status import NodeInfo, Status
 from fakecluster.spec.faults import Fault
 from fakecluster.spec.pools import ClusterSpec
@@ -77,9 +79,7 @@ class RealCluster:
             self._servers.callback(server.close)
             settings["autoscaling_config"] = self._autoscaler.configure(server.address)
         self.host.env = {**_environment(spec), **env}
-        self.host.start_head(
-            head, spec.head.ray_resources, spec.head.labels, settings, self._let_v2_go_first
-        )
+        self.host.start_head(head, spec.head, settings, self._let_v2_go_first)
         self._begin()
         if not spec.autoscaler:
             self._start_fixed_workers()
@@ -113,7 +113,12 @@ class RealCluster:
 
     def status(self, verbose: bool) -> Status:
         self._require_running()
-        return read_status(self.address, verbose)
+        status = read_status(self.address, verbose)
+        if self.spec.autoscaler:
+            return status
+        # Ray's read-only monitor makes a pool of each node.
+        by_pool = Counter(node.pool for node in self.nodes())
+        return replace(status, active_nodes=dict(by_pool), idle_nodes={})
 
     def metrics_text(self) -> str:
         self._require_running()
@@ -123,6 +128,12 @@ class RealCluster:
     def events(self) -> Sequence[Event]:
         self.host.observe()
         return tuple(self._timeline.events)
+
+    def explain(self) -> Explanation:
+        raise NotOnRealRay(
+            "explain() needs the simulated backend: real Ray does not report which work holds a "
+            "node, or what its autoscaler has queued. Use status()."
+        )
 
     def inject(self, fault: Fault, after_s: float) -> Callable[[], None]:
         self._require_running()
@@ -164,7 +175,7 @@ class RealCluster:
         for pool in self.spec.pools:
             for _ in range(pool.min_workers):
                 machine = self.machines.add(Machine(new_node_id(), pool.name))
-                self.host.start_worker(machine, pool.ray_resources, pool.labels)
+                self.host.start_worker(machine, pool)
                 self.host.observe()
 
     def _start_state_server(self) -> None:

@@ -19,6 +19,7 @@ from fakecluster.rayside.real.spawner import Spawner
 from fakecluster.rayside.real.timeline import Stopped, Timeline
 from fakecluster.record import events
 from fakecluster.record.status import NodeInfo
+from fakecluster.spec.pools import Pool
 
 # A cluster starts only with room for a few workers, so that those which run can grow and finish.
 _ROOM_FOR_CLUSTER_BYTES = 1536 * 2**20
@@ -56,25 +57,22 @@ class Host:
     def start_head(
         self,
         machine: Machine,
-        resources: Mapping[str, float],
-        labels: Mapping[str, str],
+        pool: Pool,
         settings: Mapping[str, Any],
         before_raylet: Callable[[nodes.PoolNode], None],
     ) -> None:
         self._wait_for_memory(_ROOM_FOR_CLUSTER_BYTES, "another cluster")
         self.head_node = self._start(
-            machine, resources, labels, settings, head_node=None, before_raylet=before_raylet
+            machine, pool, settings, head_node=None, before_raylet=before_raylet
         )
 
-    def start_worker(
-        self, machine: Machine, resources: Mapping[str, float], labels: Mapping[str, str]
-    ) -> None:
+    def start_worker(self, machine: Machine, pool: Pool) -> None:
         self._timeline.wait_until(lambda: self.head_node, "the head to start")
         with self._boot_slots:
             self._wait_for_memory(_ROOM_FOR_WORKER_BYTES, f"node {machine.name}")
             try:
                 if machine.may_run_ray and not self._timeline.stopped.is_set():
-                    self._start(machine, resources, labels, {}, head_node=self.head_node)
+                    self._start(machine, pool, {}, head_node=self.head_node)
             finally:
                 if not machine.may_run_ray:  # it was struck while it booted
                     self._spawner.kill(machine.daemons)
@@ -107,8 +105,7 @@ class Host:
     def _start(
         self,
         machine: Machine,
-        resources: Mapping[str, float],
-        labels: Mapping[str, str],
+        pool: Pool,
         settings: Mapping[str, Any],
         **options: Any,
     ) -> nodes.PoolNode:
@@ -134,7 +131,7 @@ class Host:
             "RAY_CLOUD_INSTANCE_ID": machine.id,
             "RAY_NODE_TYPE_NAME": machine.pool,
         }
-        params = nodes.node_params(machine.id, resources, labels, self._folder) | dict(settings)
+        params = nodes.node_params(machine.id, pool, self._folder) | dict(settings)
         with self._spawner.collecting(machine.daemons):
             return nodes.PoolNode(params, after_raylet=wait_for_raylet, **options)
 

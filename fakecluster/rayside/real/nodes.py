@@ -14,7 +14,7 @@ from ray.experimental import internal_kv
 
 from fakecluster.errors import NotOnRealRay
 from fakecluster.rayside.real import loopback
-from fakecluster.spec.pools import ClusterSpec
+from fakecluster.spec.pools import ClusterSpec, Pool
 
 _MEMORY_BYTES = 16 * 2**30  # only a number: the same as a simulated node has, on any host
 _OBJECT_STORE_BYTES = 150 * 2**20  # as ray.cluster_utils.Cluster has it
@@ -41,11 +41,9 @@ def check_spec(spec: ClusterSpec) -> None:
                 )
 
 
-def node_params(
-    node_id: str, resources: Mapping[str, float], labels: Mapping[str, str], folder: Path
-) -> dict[str, Any]:
+def node_params(node_id: str, pool: Pool, folder: Path) -> dict[str, Any]:
     """What the head and the workers of a pool have in common."""
-    custom = {name: int(amount) for name, amount in resources.items()}
+    custom = {name: int(amount) for name, amount in pool.ray_resources.items()}
     return {
         "num_cpus": custom.pop("CPU", 0),
         "num_gpus": custom.pop("GPU", 0),
@@ -55,7 +53,7 @@ def node_params(
             ray_constants.OBJECT_STORE_MINIMUM_MEMORY_BYTES,
         ),
         "resources": custom,
-        "labels": dict(labels),
+        "labels": dict(pool.labels),
         "node_ip_address": loopback.HOST,
         # Ray names a socket by looking for a free name, so nodes that start together collide.
         "raylet_socket_name": str(folder / "sockets" / f"raylet-{node_id[:12]}"),

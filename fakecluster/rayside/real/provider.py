@@ -25,9 +25,10 @@ class LocalProvider(NodeProvider):  # type: ignore[misc]
         self._cloud = provider_config["cloud_address"]
         self._tags: dict[str, dict[str, str]] = {}  # Ray also asks about instances that have gone
         self._running: set[str] = set()
-        forwarder = _LogForwarder(self._cloud)
+        forwarder = _ErrorForwarder(self._cloud)
         logging.getLogger("ray").addHandler(forwarder)
         logging.getLogger("__main__").addHandler(forwarder)  # the monitor runs as a script
+        logging.getLogger("_ray_event_logger").addHandler(_RemarkForwarder(self._cloud))
 
     def non_terminated_nodes(self, tag_filters: dict[str, str]) -> list[str]:
         listed: dict[str, dict[str, str]] = _ask(self._cloud, "list")
@@ -58,10 +59,8 @@ class LocalProvider(NodeProvider):  # type: ignore[misc]
         resources: dict[str, float],
         labels: dict[str, str],
     ) -> None:
-        refusal = _ask(
-            self._cloud, "launch", tags=tags, count=count, resources=resources, labels=labels
-        )
-        if refusal:
+        # v1 merges what live nodes report into `resources`, so the cloud goes by the pool.
+        if refusal := _ask(self._cloud, "launch", tags=tags, count=count):
             raise NodeLaunchException(refusal["category"], refusal["description"], None)
 
     def terminate_node(self, node_id: str) -> None:
@@ -76,24 +75,34 @@ class InjectedFailure(RuntimeError):
     """The cloud failed because a test told it to."""
 
 
-class _LogForwarder(logging.Handler):
-    """Passes on the exceptions that Ray's loops log and then survive."""
-
+class _Forwarder(logging.Handler):
     def __init__(self, cloud: str) -> None:
         super().__init__()
         self._cloud = cloud
+
+    def _tell(self, verb: str, **arguments: str) -> None:
+        with contextlib.suppress(OSError):  # the cluster is stopping
+            _ask(self._cloud, verb, **arguments)
+
+
+class _RemarkForwarder(_Forwarder):
+    """Passes on what the autoscaler tells the user."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        event = json.loads(record.getMessage())
+        if event["severity"] != "DEBUG":
+            self._tell("remark", text=event["message"])
+
+
+class _ErrorForwarder(_Forwarder):
+    """Passes on the exceptions that Ray's loops log and then survive."""
 
     def emit(self, record: logging.LogRecord) -> None:
         error = record.exc_info[1] if record.exc_info else None
         if error is None or isinstance(error, InjectedFailure) or record.levelno < logging.ERROR:
             return
-        with contextlib.suppress(OSError):  # the cluster is stopping
-            _ask(
-                self._cloud,
-                "error",
-                summary=f"{type(error).__name__}: {error}",
-                trace="".join(traceback.format_exception(error)),
-            )
+        trace = "".join(traceback.format_exception(error))
+        self._tell("error", summary=f"{type(error).__name__}: {error}", trace=trace)
 
 
 def _ask(cloud: str, verb: str, **arguments: object) -> Any:
