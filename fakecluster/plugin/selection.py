@@ -8,15 +8,19 @@ from fakecluster.plugin.settings import VERSION_FIXTURE, marker_arguments, optio
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    arguments = marker_arguments(metafunc.definition)
-    if arguments is None:
-        return
-    if not {"fake_cluster", "fake_cluster_factory"} & set(metafunc.fixturenames):
-        metafunc.fixturenames.append("fake_cluster")  # the marker alone starts the cluster
+    arguments = marker_arguments(metafunc.definition) or {}
     if isinstance(versions := arguments.get("autoscaler"), list | tuple):
         if VERSION_FIXTURE not in metafunc.fixturenames:
             metafunc.fixturenames.append(VERSION_FIXTURE)
         metafunc.parametrize(VERSION_FIXTURE, versions, ids=str, indirect=True)
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    """The marker alone starts the cluster, unless the test means to start its own."""
+    names = getattr(item, "fixturenames", None)
+    is_marked = names is not None and item.get_closest_marker("fakecluster")
+    if is_marked and {"fake_cluster", "fake_cluster_factory"}.isdisjoint(names or ()):
+        item.fixturenames = ["fake_cluster", *(names or ())]  # type: ignore[attr-defined]
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:

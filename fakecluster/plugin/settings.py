@@ -17,8 +17,7 @@ _V2_FLAGS = ("enable_v2", "autoscaler_v2")  # what Ray's own tests call the para
 
 def option(config: pytest.Config, name: str) -> Any:
     """Also works before pytest has finished parsing the command line."""
-    early = getattr(config.known_args_namespace, name, None)
-    return getattr(config.option, name, early)
+    return getattr(config.known_args_namespace, name, getattr(config.option, name, None))
 
 
 @contextlib.contextmanager

@@ -1,0 +1,43 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  autoscaler:
+    name: ${{ matrix.autoscaler }}, Ray ${{ matrix.ray }}, Python ${{ matrix.python }}
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    strategy:
+      fail-fast: false
+      matrix:
+        autoscaler: [v1, v2]
+        ray: ["2.55", "2.61"]
+        include:
+          - { ray: "2.55", python: "3.10" }
+          - { ray: "2.61", python: "3.13" }
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+      - run: >-
+          make test
+          PIP_ARGS="'ray==${{ matrix.ray }}.*'"
+          PYTEST_ARGS="--fakecluster-autoscaler=${{ matrix.autoscaler }}"
+
+  lint:
+    runs-on: ubuntu-latest
+    timeout-minutes: 10
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: pip install '.[test,lint]'
+      - run: ruff check && ruff format --check && mypy && lint-imports

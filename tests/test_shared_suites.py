@@ -1,0 +1,40 @@
+"""Ray's own end-to-end test, and the plain-Ray conformance cases, unchanged in an empty folder."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+pytestmark = pytest.mark.shared
+
+
+def summary_of(folder, *flags):
+    command = [sys.executable, "-m", "pytest", "-q", "--fakecluster", *flags]
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout.splitlines()[-1]
+
+
+@pytest.fixture
+def end_to_end(shared, tmp_path):
+    [source] = shared.glob("seeds/004_*.txt")
+    shutil.copyfile(source, tmp_path / "test_e2e.py")
+    return tmp_path
+
+
+@pytest.mark.parametrize("flags", [(), ("-n", "2")], ids=["serial", "xdist"])
+def test_rays_end_to_end_file_passes(end_to_end, flags):
+    assert summary_of(end_to_end, *flags).startswith("9 passed")
+
+
+@pytest.mark.real_ray
+@pytest.mark.timeout(600)
+def test_rays_end_to_end_file_passes_on_the_real_backend(end_to_end):
+    assert summary_of(end_to_end, "--fakecluster-backend=real", "-n", "2").startswith("9 passed")
+
+
+def test_the_conformance_cases_pass(shared, tmp_path):
+    for source in shared.glob("conformance/test_*.py"):
+        shutil.copyfile(source, tmp_path / source.name)
+    assert "skipped" not in summary_of(tmp_path)
