@@ -89,6 +89,15 @@ def cluster_source(path: str | os.PathLike[str]) -> Source:
     return read_source(path, MAX_BYTES)
 
 
+def cluster_names(source: Source, variables: Mapping[str, str]) -> list[str]:
+    """What `cluster` may be for this file. Empty if it is too broken to tell."""
+    try:
+        documents = Template(source, variables).documents(MAX_VALUES, Reading({}))
+        return list(_by_name(find_clusters(source.name, documents)))
+    except InputError:
+        return []
+
+
 def _by_name(clusters: list[Found]) -> dict[str, Found]:
     named: dict[str, Found] = {}
     for number, found in enumerate(clusters, start=1):
