@@ -72,6 +72,9 @@ def test_a_cluster_has_what_its_spec_says_and_stays_private(backend, eventually)
     where = ray.remote(num_gpus=2, memory=2**30)(lambda: helper_of_this_module())
     node_id = ray.get(where.remote(), timeout=60)
 
+    with_variable = ray.remote(num_cpus=0, runtime_env={"env_vars": {"COLOUR": "red"}})
+    assert ray.get(with_variable(lambda: os.environ["COLOUR"]).remote(), timeout=60) == "red"
+
     boss, worker = cluster.nodes()
     assert (boss.name, boss.pool, boss.resources["licence"]) == ("head", "boss", 2)
     assert (worker.id, worker.name, worker.labels["zone"]) == (node_id, "big-1", "a")
@@ -123,8 +126,9 @@ def test_rays_own_entry_points_start_clusters_of_the_backend(backend):
     assert [node.name for node in backend.current().nodes()] == ["head"]
     by_hand.shutdown()
 
-    scaling = AutoscalingCluster({"CPU": 0, "licence": 1}, {})
+    scaling = AutoscalingCluster({"CPU": 0, "licence": 1}, {"cpu": {"min_workers": 1}})
     scaling.start()
+    assert [node.name for node in backend.current().nodes()] == ["head", "cpu-1"]
     assert backend.current().nodes()[0].resources["licence"] == 1
     scaling.shutdown()
     assert set(ray_processes()) == before

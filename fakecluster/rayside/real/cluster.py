@@ -34,6 +34,7 @@ from fakecluster.spec.faults import Fault
 from fakecluster.spec.pools import ClusterSpec
 
 _WATCH_INTERVAL_S = 0.25
+_MIN_WORKERS_WAIT_S = 15
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,11 @@ class RealCluster:
         self.host.head_node = head_node
         self._begin()
 
+    def wait_for_min_workers(self) -> None:
+        wanted = min(self.spec.worker_limit, sum(pool.min_workers for pool in self.spec.pools))
+        with contextlib.suppress(TimeoutError):  # whether they come may be what is being tested
+            self._timeline.wait_until(lambda: len(self.nodes()) > wanted, "", _MIN_WORKERS_WAIT_S)
+
     @property
     def spec(self) -> ClusterSpec:
         return self._autoscaler.spec
@@ -134,6 +140,9 @@ class RealCluster:
             "explain() needs the simulated backend: real Ray does not report which work holds a "
             "node, or what its autoscaler has queued. Use status()."
         )
+
+    def check_liveness(self, within_s: float) -> None:
+        raise NotOnRealRay("check_liveness() needs explain(), and so the simulated backend.")
 
     def inject(self, fault: Fault, after_s: float) -> Callable[[], None]:
         self._require_running()

@@ -166,6 +166,8 @@ class Guard:
             )
             self._stop_all()  # as its `ray stop` would, but to this test's clusters only
             owner._cluster = self.start(spec, override_env)
+            # Ray's own takes so long that its tests count on these being up.
+            owner._cluster.wait_for_min_workers()
 
         def shutdown(owner: Any) -> None:
             if owner._cluster:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import os
 import signal
 import subprocess
+import sys
 import threading
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -13,7 +15,7 @@ from typing import Any
 
 from ray import _raylet
 
-from fakecluster.rayside.real import processes
+from fakecluster.rayside.real import late_agent, processes
 from fakecluster.rayside.real.keeper import Keeper, python_path
 
 _DEFAULT_ENV = {
@@ -115,11 +117,25 @@ def _tamed(command: list[str]) -> list[str]:
     if any(word.endswith("dashboard/dashboard.py") for word in command):
         # Among the other modules is the one that asks cloud metadata addresses where it is.
         return _with_flag(command, "--modules-to-load", "StateHead,NodeHead")
-    flags = _flags(command)
-    if "--dashboard_agent_command" in flags:
-        # That agent serves logs and hardware metrics, and is most of what a node costs to start.
-        # Tell the raylet what it is told without ray[default]: that there are no such ports.
-        for name in _AGENT_PORTS:
-            _raylet.persist_port(flags["--session_dir"], flags["--node_id"], name, -1)
-        return _with_flag(command, "--dashboard_agent_command", _IDLE_AGENT)
+    if "--dashboard_agent_command" in _flags(command):
+        return _with_late_runtime_env_agent(_without_dashboard_agent(command))
     return command
+
+
+def _without_dashboard_agent(raylet: list[str]) -> list[str]:
+    """That agent serves logs and hardware metrics, and is most of what a node costs to start."""
+    flags = _flags(raylet)
+    for name in _AGENT_PORTS:  # as without ray[default]: there are no such ports
+        _raylet.persist_port(flags["--session_dir"], flags["--node_id"], name, -1)
+    return _with_flag(raylet, "--dashboard_agent_command", _IDLE_AGENT)
+
+
+def _with_late_runtime_env_agent(raylet: list[str]) -> list[str]:
+    flags = _flags(raylet)
+    if flags["--runtime_env_agent_port"] != "0":
+        return raylet
+    name = _raylet.get_port_filename(flags["--node_id"], _raylet.RUNTIME_ENV_AGENT_PORT_NAME)
+    port_file = os.path.join(flags["--session_dir"], name)
+    stand_in = subprocess.list2cmdline([sys.executable, "-I", "-S", late_agent.__file__, port_file])
+    flag = "--runtime_env_agent_command"
+    return _with_flag(raylet, flag, f"{stand_in} {flags[flag]}")
