@@ -53,7 +53,7 @@ def resource_request(amounts: Amounts, selectors: Iterable[Selector] = ()) -> An
     return message
 
 
-def group_row(group: Group, waiting_bundles_only: bool = False) -> Any:
+def group_row(group: Group) -> Any:
     group_id = bytes.fromhex(group.id)
     row = gcs_pb2.PlacementGroupTableData(
         placement_group_id=group_id,
@@ -63,14 +63,13 @@ def group_row(group: Group, waiting_bundles_only: bool = False) -> Any:
         creator_job_id=group_id[-4:],
     )
     for bundle in group.bundles:
-        if bundle.node is None or not waiting_bundles_only:
-            entry = row.bundles.add(
-                unit_resources=to_floats(bundle.amounts),
-                node_id=bytes.fromhex(bundle.node.id) if bundle.node else b"",
-                label_selector=labels.as_expressions(bundle.selector),
-            )
-            entry.bundle_id.placement_group_id = group_id
-            entry.bundle_id.bundle_index = bundle.index
+        entry = row.bundles.add(
+            unit_resources=to_floats(bundle.amounts),
+            node_id=bytes.fromhex(bundle.node.id) if bundle.node else b"",
+            label_selector=labels.as_expressions(bundle.selector),
+        )
+        entry.bundle_id.placement_group_id = group_id
+        entry.bundle_id.bundle_index = bundle.index
     row.stats.scheduling_state = {"CREATED": "FINISHED", "REMOVED": "REMOVED"}.get(
         group.state, "NO_RESOURCES"
     )
@@ -101,7 +100,8 @@ class Reporter:
             for wish, count in world.requested:
                 request = resource_request(wish.need, filter(None, wish.selectors))
                 constraint.resource_requests.add(request=request, count=count)
-        pending_groups = [group_row(group, True) for group in world.groups.waiting]
+        # With the bundles that are still placed, as GetPlacementGroupLoad gives them.
+        pending_groups = [group_row(group) for group in world.groups.waiting]
         versions.set_pending_groups(state, pending_groups)
         return Report(state, pending_groups)
 

@@ -10,9 +10,14 @@ from fakecluster import FakeCluster, Pool, faults
 
 
 @pytest.fixture(params=["simulated", pytest.param("real", marks=pytest.mark.real_ray)])
-def cluster(request):
+def backend_name(request):
+    return request.param
+
+
+@pytest.fixture
+def cluster(backend_name):
     pools = [Pool("cpu", min_workers=1, max_workers=1, boot_s=1.5)]  # more than a tick
-    with FakeCluster(pools, update_interval_s=1, backend=request.param) as cluster:
+    with FakeCluster(pools, update_interval_s=1, backend=backend_name) as cluster:
         yield cluster
 
 
@@ -57,3 +62,16 @@ def test_a_preemption_spends_no_restart_of_an_actor_but_a_retry_of_its_call(clus
         ray.get(call, timeout=60)
     assert caught.value.preempted
     assert ray.get(worker.__ray_ready__.remote(), timeout=60)
+
+
+def test_v1_lists_the_whole_of_a_group_that_has_lost_a_bundle(backend_name):
+    pools = [Pool("cpu", max_workers=2)]
+    with FakeCluster(pools, autoscaler="v1", update_interval_s=1, backend=backend_name) as cluster:
+        group = ray.util.placement_group([{"CPU": 1}] * 2, strategy="STRICT_SPREAD")
+        assert group.wait(60)
+        cluster.wait_until(lambda: not cluster.status().pending_groups, 60, poll_s=0.1)
+        cluster.inject(faults.Stockout())
+        cluster.inject(faults.Crash("cpu-1"))
+
+        (pending,) = cluster.wait_until(lambda: cluster.status().pending_groups, 60, poll_s=0.1)
+        assert [bundle.count for bundle in pending.bundles] == [2]
