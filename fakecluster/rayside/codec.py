@@ -76,13 +76,13 @@ class RayCodec:
         self._session = session
         self._context = ray._private.worker.global_worker.get_serialization_context()
 
-    def pack(self, serialized: Any, is_error: bool = False) -> Payload:
+    def pack(self, serialized: Any) -> Payload:
         contained: Sequence[StoredObject] = ()
         if refs := serialized.contained_object_refs:
             by_key = self._session.runtime.store.by_key
             keys = sorted(ref.binary() for ref in refs)
             contained = [by_key[key] for key in keys if key in by_key]
-        return Payload(_Buffer(serialized.to_bytes()), serialized.metadata, contained, is_error)
+        return Payload(_Buffer(serialized.to_bytes()), serialized.metadata, contained)
 
     def dump(self, value: Any) -> Payload:
         return self.pack(self._context.serialize(value))
@@ -91,7 +91,10 @@ class RayCodec:
         return self.dump(DynamicObjectRefGenerator([ref_to(stored) for stored in objects]))
 
     def dump_error(self, task: Task, worker: Process, error: BaseException) -> Payload:
-        return self.pack(self._context.serialize(_task_error(task, worker, error)), is_error=True)
+        wrapped = _task_error(task, worker, error)
+        payload = self.pack(self._context.serialize(wrapped))
+        payload.is_error, payload.message = True, wrapped.traceback_str
+        return payload
 
     def dump_interruption(self, task: Task, worker: Process, error: BaseException) -> Payload:
         cancelled = ray.exceptions.TaskCancelledError(ray.TaskID(task.id))
@@ -100,8 +103,10 @@ class RayCodec:
     def dump_creation_error(self, task: Task, worker: Process, error: BaseException) -> bytes:
         return bytes(ActorDiedError.from_task_error(_task_error(task, worker, error)).to_bytes())
 
-    def is_exit(self, error: BaseException) -> bool:
-        return isinstance(error, SystemExit | AsyncioActorExit)
+    def exit_code(self, error: BaseException) -> int | None:
+        if isinstance(error, SystemExit):
+            return int(error.code != 0)  # a bare sys.exit() is a crash too
+        return 0 if isinstance(error, AsyncioActorExit) else None
 
     def row(self, value: Value) -> Any:
         """A value as the core worker hands it to Ray's Python."""

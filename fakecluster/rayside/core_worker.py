@@ -29,7 +29,7 @@ from fakecluster.runtime.processes import Process
 from fakecluster.runtime.runtime import GroupOwner
 from fakecluster.runtime.streams import Stream
 from fakecluster.runtime.tasks import Task
-from fakecluster.runtime.values import Failure
+from fakecluster.runtime.values import Failure, Payload
 from fakecluster.world import groups
 
 if TYPE_CHECKING:
@@ -171,6 +171,14 @@ class CoreWorker(Identity):
             stored.waiters.append(arrived)
         else:
             arrived(stored)
+
+    def get_local_object_locations(self, refs: Sequence[Any]) -> dict[Any, dict[str, Any]]:
+        self._enter()
+        self._kernel.poll()
+        return {ref: _location(self._session.stored(ref)) for ref in refs}
+
+    def get_object_locations(self, refs: Sequence[Any], timeout_ms: int) -> dict[Any, Any]:
+        return self.get_local_object_locations(refs)
 
     def _new_object(self) -> StoredObject:
         key = self._runtime.new_id(24, self._job) + (1).to_bytes(4, "little")
@@ -362,3 +370,12 @@ class CoreWorker(Identity):
 
     def shutdown_driver(self) -> None:
         self._runtime.end_job(self._job)
+
+
+def _location(stored: StoredObject) -> dict[str, Any]:
+    holders = [node for node in (stored.node, *stored.copies) if node is not None and node.alive]
+    return {
+        "node_ids": [node.id for node in dict.fromkeys(holders)],
+        "object_size": len(stored.value.data) if isinstance(stored.value, Payload) else None,
+        "did_spill": False,
+    }

@@ -12,7 +12,9 @@ from fakecluster.rayside import reports
 from fakecluster.rayside.codec import death_cause
 from fakecluster.rayside.ducks import Duck
 from fakecluster.rayside.gcs import RPC_S, GcsClient
+from fakecluster.rayside.identity import worker_id
 from fakecluster.runtime.actors import Actor
+from fakecluster.runtime.tasks import Attempt
 from fakecluster.world.nodes import Node
 
 if TYPE_CHECKING:
@@ -95,6 +97,15 @@ class GlobalStateAccessor(Duck):
         actor = self._session.runtime.actors.by_id.get(actor_id.binary())
         return _actor_row(actor) if actor else None
 
+    def get_task_events(self) -> list[bytes]:
+        """Only the spans that `ray.timeline` draws: one for each attempt that has run."""
+        self._call()
+        return [
+            _span(attempt)
+            for attempt in self._session.runtime.ledger.attempts
+            if attempt.started_ns is not None and attempt.ended_ns is not None
+        ]
+
     def get_job_table(self, **_: object) -> list[bytes]:
         self._call()
         return [
@@ -133,6 +144,21 @@ def _node_entry(node: Node) -> dict[str, Any]:
         "Resources": node.registered_resources() if node.alive else {},
         "Labels": dict(node.labels),
     }
+
+
+def _span(attempt: Attempt) -> bytes:
+    assert attempt.node is not None and attempt.pid is not None
+    row = gcs_pb2.TaskEvents(task_id=attempt.task_id, attempt_number=attempt.number)
+    profile = row.profile_events
+    profile.component_type, profile.component_id = "worker", worker_id(attempt.pid)
+    profile.node_ip_address = attempt.node.ip
+    profile.events.add(
+        event_name=f"task::{attempt.name}",
+        start_time=timestamp_ms(attempt.started_ns) * 10**6,
+        end_time=timestamp_ms(attempt.ended_ns) * 10**6,
+        extra_data=json.dumps({"name": attempt.function_name, "task_id": attempt.task_id.hex()}),
+    )
+    return bytes(row.SerializeToString())
 
 
 def _actor_row(actor: Actor) -> bytes:

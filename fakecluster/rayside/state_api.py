@@ -2,189 +2,63 @@
 
 from __future__ import annotations
 
+import dataclasses
 import importlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from google.protobuf.json_format import MessageToDict
-
 from fakecluster.patching.undo import Patches
-from fakecluster.rayside.codec import death_cause
 from fakecluster.rayside.ducks import refusal
 from fakecluster.rayside.gcs import RPC_S
-from fakecluster.rayside.global_state import timestamp_ms
-from fakecluster.rayside.identity import worker_id
-from fakecluster.spec import labels
-from fakecluster.world.leases import Request
-from fakecluster.world.nodes import Exit, Node
-from fakecluster.world.resources import to_floats
+from fakecluster.rayside.state_tables import TABLES, Row
 
 if TYPE_CHECKING:
     from fakecluster.rayside.session import Session
-
-Row = dict[str, Any]
-_DEATH_PREFIXES = {
-    Exit.EXPECTED_TERMINATION: "Expected termination",
-    Exit.UNEXPECTED_TERMINATION: "Unexpected termination",
-    Exit.AUTOSCALER_DRAIN_PREEMPTED: "Terminated due to preemption",
-    Exit.AUTOSCALER_DRAIN_IDLE: "Terminated due to idle (no Ray activity)",
-}
 
 
 def install(api: ModuleType, patches: Patches, session: Callable[[], Session]) -> None:
     common = importlib.import_module("ray.util.state.common")
 
     def answer(_: object, endpoint: str, params: Row, timeout: int, _explain: bool = False) -> Row:
-        table = endpoint.removeprefix("/api/v0/")
-        if table not in _TABLES:
+        table, _, view = endpoint.removeprefix("/api/v0/").partition("/")
+        if table not in TABLES:
             raise refusal(f"The state API for {table}")
         current = session()
         current.world.kernel.round_trip(RPC_S)
+        rows = list(TABLES[table](current))
+        counts = dict.fromkeys(("total", "num_after_truncation", "num_filtered"), len(rows))
+        if view == "summarize":
+            summary = dataclasses.asdict(_summary(common, table, rows))
+            return {**counts, "result": {"node_id_to_summary": {"cluster": summary}}}
         schema = common.resource_to_schema(common.StateResource(table))
-        rows = list(_TABLES[table](current))
-        kept = _filtered(rows, params, schema.filterable_columns())
-        shown = [common.filter_fields(row, schema, params["detail"]) for row in kept]
-        return {
-            "result": shown[: params["limit"]],
-            "total": len(rows),
-            "num_after_truncation": len(rows),
-            "num_filtered": len(kept),
-        }
+        filters = (params["filter_keys"], params["filter_predicates"], params["filter_values"])
+        for key, predicate, value in zip(*filters, strict=True):
+            if key.lower() not in (columns := schema.filterable_columns()):
+                raise api.RayStateApiException(
+                    f"The given filter column {key} is not supported. Use one of {sorted(columns)}."
+                )
+            rows = _filtered(rows, key.lower(), predicate == "=", str(value).lower())
+        shown = [
+            common.filter_fields(row, schema, params["detail"])
+            for row in rows[: params.get("limit")]
+        ]
+        return {**counts, "num_filtered": len(rows), "result": shown}
+
+    def refuse_logs(*_: object) -> None:
+        raise refusal("The state API for logs")
 
     patches.attribute(api.StateApiClient, "__init__", lambda *_, **__: None)
     patches.attribute(api.StateApiClient, "_make_http_get_request", answer)
+    patches.attribute(api, "ray_address_to_api_server_url", refuse_logs)
 
 
-def _filtered(rows: list[Row], params: Row, columns: set[str]) -> list[Row]:
-    filters = (params["filter_keys"], params["filter_predicates"], params["filter_values"])
-    for key, predicate, value in zip(*filters, strict=True):
-        column, wanted = key.lower(), str(value).lower()
-        if column not in columns:
-            raise ValueError(
-                f"The given filter column {key} is not supported. Use one of {columns}."
-            )
-        rows = [
-            row for row in rows if (str(row.get(column)).lower() == wanted) == (predicate == "=")
-        ]
-    return rows
+def _filtered(rows: list[Row], column: str, equal: bool, wanted: str) -> list[Row]:
+    return [row for row in rows if (str(row.get(column)).lower() == wanted) == equal]
 
 
-def _state_message(node: Node) -> str | None:
-    return f"{_DEATH_PREFIXES[node.death.reason]}: {node.death.message}" if node.death else None
-
-
-def _nodes(session: Session) -> Iterator[Row]:
-    for node in (*session.world.nodes.values(), *session.world.dead_nodes):
-        yield {
-            "node_id": node.id,
-            "node_ip": node.ip,
-            "node_name": node.ip,
-            "is_head_node": node.is_head,
-            "state": "ALIVE" if node.alive else "DEAD",
-            "state_message": _state_message(node),
-            "resources_total": node.registered_resources(),
-            "labels": dict(node.labels),
-            "start_time_ms": timestamp_ms(node.joined_ns),
-            "end_time_ms": 0 if node.alive else timestamp_ms(node.died_ns),
-        }
-
-
-def _placement(request: Request | None) -> Row:
-    if request is None:
-        return {"required_resources": {}}
-    group = request.group
-    amounts = group.demand_of(request.hold, request.bundle_index).items() if group else request.hold
-    return {
-        "required_resources": to_floats(amounts),
-        "placement_group_id": group and group.id,
-        "label_selector": labels.as_expressions(request.selectors[0]),
-    }
-
-
-def _actors(session: Session) -> Iterator[Row]:
-    for actor in session.runtime.actors.by_id.values():
-        process = actor.process
-        yield {
-            "actor_id": actor.id.hex(),
-            "class_name": actor.class_name.rpartition(".")[2],
-            "state": actor.state,
-            "job_id": actor.creation.job.id,
-            "name": actor.name,
-            "node_id": process.node.id if process and process.node else None,
-            "pid": process.pid if process else 0,
-            "ray_namespace": actor.namespace,
-            "is_detached": actor.detached,
-            "num_restarts": actor.restarts,
-            "num_restarts_due_to_node_preemption": actor.restarts_after_preemption,
-            "death_cause": actor.death
-            and MessageToDict(death_cause(actor.death), preserving_proto_field_name=True),
-            **_placement(actor.creation.request),
-        }
-
-
-def _tasks(session: Session) -> Iterator[Row]:
-    for attempt in session.runtime.ledger.attempts:
-        driver_task_id = "ff" * 20 + attempt.job.id
-        yield {
-            "task_id": attempt.task_id.hex(),
-            "attempt_number": attempt.number,
-            "name": attempt.name,
-            "func_or_class_name": attempt.function_name,
-            "state": attempt.state,
-            "type": attempt.kind,
-            "language": "PYTHON",
-            "job_id": attempt.job.id,
-            "actor_id": attempt.actor_id and attempt.actor_id.hex(),
-            "parent_task_id": attempt.parent_id.hex() if attempt.parent_id else driver_task_id,
-            "node_id": attempt.node and attempt.node.id,
-            "worker_id": attempt.pid and worker_id(attempt.pid).hex(),
-            "worker_pid": attempt.pid,
-            "error_type": attempt.error_type,
-            "creation_time_ms": timestamp_ms(attempt.created_ns),
-            "start_time_ms": timestamp_ms(attempt.started_ns) or None,
-            "end_time_ms": timestamp_ms(attempt.ended_ns) or None,
-            **_placement(attempt.request),
-        }
-
-
-def _groups(session: Session) -> Iterator[Row]:
-    for group in session.world.groups.all.values():
-        owner = session.runtime.group_owners.get(group)
-        yield {
-            "placement_group_id": group.id,
-            "name": group.name,
-            "creator_job_id": group.id[-8:],
-            "state": group.state,
-            "is_detached": owner is not None and owner.detached,
-            "bundles": [
-                {
-                    "bundle_id": {"placement_group_id": group.id, "bundle_index": bundle.index},
-                    "unit_resources": to_floats(bundle.amounts),
-                    "node_id": bundle.node.id if bundle.node else "",
-                    "label_selector": labels.as_expressions(bundle.selector),
-                }
-                for bundle in group.bundles
-            ],
-        }
-
-
-def _jobs(session: Session) -> Iterator[Row]:
-    for job in session.runtime.jobs:
-        yield {
-            "job_id": job.id,
-            "type": "DRIVER",
-            "entrypoint": "",
-            "status": "RUNNING" if job.ended_ns is None else "SUCCEEDED",
-            "start_time": timestamp_ms(job.started_ns),
-            "end_time": timestamp_ms(job.ended_ns),
-        }
-
-
-_TABLES: dict[str, Callable[[Session], Iterator[Row]]] = {
-    "nodes": _nodes,
-    "actors": _actors,
-    "tasks": _tasks,
-    "placement_groups": _groups,
-    "jobs": _jobs,
-}
+def _summary(common: ModuleType, table: str, rows: list[Row]) -> Any:
+    if table == "tasks":
+        return common.TaskSummaries.to_summary_by_func_name(tasks=rows)
+    summaries = common.ActorSummaries if table == "actors" else common.ObjectSummaries
+    return summaries.to_summary(**{table: rows})

@@ -10,7 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import ray
 from ray.util.scheduling_strategies import (
+    Exists,
     NodeAffinitySchedulingStrategy,
+    NodeLabelSchedulingStrategy,
+    NotIn,
     PlacementGroupSchedulingStrategy,
 )
 
@@ -22,7 +25,7 @@ from fakecluster.runtime.processes import Process
 from fakecluster.runtime.streams import Stream
 from fakecluster.runtime.tasks import Task
 from fakecluster.spec.labels import parse_selector
-from fakecluster.world.leases import Affinity, Request
+from fakecluster.world.leases import Affinity, LabelRule, Request
 from fakecluster.world.resources import DEVICE_RESOURCES, to_amounts
 
 if TYPE_CHECKING:
@@ -186,6 +189,17 @@ def _place(
             strategy._fail_on_unavailable,
         )
         request = request._replace(affinity=affinity)
+    elif isinstance(strategy, NodeLabelSchedulingStrategy):
+        request = request._replace(
+            hard_labels=tuple(map(_label_rule, strategy.hard)),
+            soft_labels=tuple(map(_label_rule, strategy.soft)),
+        )
     elif strategy not in (None, "DEFAULT"):
-        raise refusal(type(strategy).__name__, "is not simulated; label_selector is")
+        raise refusal(f"The scheduling strategy {strategy!r}")
     task.request = request
+
+
+def _label_rule(expression: Any) -> LabelRule:
+    operator = expression.operator
+    values = tuple(getattr(operator, "values", [None]))
+    return LabelRule(expression.key, values, negated=isinstance(operator, NotIn | Exists))

@@ -40,6 +40,7 @@ class Incarnation:
         self._actor = actor
         self._process = process
         self._instance: Any = None
+        self._exiting = False
         widths = {"": actor.max_concurrency, **actor.concurrency_groups}
         self._lanes = {name: _Lane(width) for name, width in widths.items()}
         self._coroutines: set[asyncio.Task[None]] = set()
@@ -66,6 +67,7 @@ class Incarnation:
 
     def shut_down(self, then: Callable[[], object]) -> None:
         """A graceful end runs the actor's `__ray_shutdown__` first."""
+        self._exiting = True
         hook = getattr(self._instance, "__ray_shutdown__", None)
         if hook is None:
             then()
@@ -134,8 +136,8 @@ class Incarnation:
             return
         if error is None:
             runtime.actors.on_constructed(actor)
-        elif runtime.codec.is_exit(error):
-            runtime.actors.on_exit(actor)
+        elif (code := runtime.codec.exit_code(error)) is not None:
+            self._exit(code)
         else:
             dumped = runtime.codec.dump_creation_error(actor.creation, self._process, error)
             runtime.actors.on_constructor_error(actor, dumped)
@@ -144,7 +146,7 @@ class Incarnation:
         strand = self._kernel.current
         while True:
             self._kernel.check_caller()
-            if lane.queue:
+            if lane.queue and not self._exiting:
                 self._call(lane.queue.popleft())
             else:
                 lane.idle.append(strand)
@@ -175,7 +177,7 @@ class Incarnation:
             loop.close()
 
     def _start_coroutines(self, lane: _Lane) -> None:
-        while lane.queue and lane.running < lane.width:
+        while lane.queue and lane.running < lane.width and not self._exiting:
             lane.running += 1
             self._track(asyncio.ensure_future(self._call_async(lane, lane.queue.popleft())))
 
@@ -204,7 +206,15 @@ class Incarnation:
     def _report(self, task: Task, outcome: Outcome) -> None:
         if not self._process.alive:
             return
-        if isinstance(outcome, Exited) or self._actor.should_exit:
-            self._runtime.actors.on_exit(self._actor)
+        if isinstance(outcome, Exited):
+            self._exit(outcome.code)
+        elif self._actor.should_exit:
+            self._exit(0)
         else:
             self._runtime.calls.on_outcome(task, outcome)
+
+    def _exit(self, code: int) -> None:
+        if code:
+            self._runtime.workers.kill(self._process, Death("Worker exits with an exit code."))
+        elif not self._exiting:
+            self._runtime.actors.on_exit(self._actor)

@@ -57,11 +57,11 @@ class Calls:
         elif not isinstance(outcome, Raised):
             self._ledger.succeed(task, outcome)
         elif outcome.retryable and task.spend_retry():
-            self._ledger.retry(task, "TASK_EXECUTION_EXCEPTION")
+            self._ledger.retry(task, "TASK_EXECUTION_EXCEPTION", outcome.error.message)
             actor.unsent.setdefault(task.owner, deque()).appendleft(task)
             self._send(actor, task.owner)
         else:
-            self._ledger.fail(task, outcome.error)
+            self._ledger.fail(task, outcome.error, outcome.results)
 
     def on_restart(self, actor: Actor, cause: Failure) -> None:
         interrupted, actor.in_flight = actor.in_flight, {}

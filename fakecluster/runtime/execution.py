@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,10 +23,14 @@ CANCELLED = Failure("TASK_CANCELLED")
 class Raised:
     error: Value
     retryable: bool = False
+    results: Sequence[Payload] = ()  # what it had yielded
 
 
+@dataclass(frozen=True)
 class Exited:
     """The task asked its worker to exit."""
+
+    code: int
 
 
 Outcome = list[Payload] | Raised | Exited
@@ -70,7 +74,7 @@ class Executor:
         try:
             args, kwargs = self.arguments(task, worker)
             result = method(*args, **kwargs)
-            if inspect.isawaitable(result) and inspect.iscoroutine(result):
+            if inspect.iscoroutine(result):
                 result = await result
             if task.stream is None:
                 return self._results(task, worker, result)
@@ -84,8 +88,8 @@ class Executor:
 
     def _outcome_of(self, task: Task, worker: Process, error: BaseException) -> Outcome:
         self._kernel.check_caller()
-        if self._codec.is_exit(error):
-            return Exited()
+        if (code := self._codec.exit_code(error)) is not None:
+            return Exited(code)
         if task.cancelled and isinstance(error, KeyboardInterrupt | asyncio.CancelledError):
             if task.actor is None and task.stream is None:
                 # The worker stores the error as the task's result (execute_task in _raylet.pyx).
@@ -93,23 +97,19 @@ class Executor:
             return Raised(CANCELLED)
         payload = self._codec.dump_error(task, worker, error)
         retryable = isinstance(error, task.retry_on)
-        may_retry = retryable and not 0 <= task.max_retries <= task.retries_used
-        if task.stream is not None and not may_retry:
-            # A generator's exception is its last item, and the task itself has succeeded.
+        if task.stream is not None and not (retryable and task.has_retry):
+            # A generator's exception is its last item, and its own ref holds no error.
             task.stream.write(task.stream.written, payload, worker.node)
-            return [self._codec.dump(None)]
+            return Raised(payload, results=[self._codec.dump(None)])
         return Raised(payload, retryable)
 
-    def _results(self, task: Task, worker: Process, result: Any) -> list[Payload]:
-        if task.num_returns == 1:
-            if inspect.isgenerator(result):
-                raise ValueError(
-                    "Remote function returned a generator. Set num_returns='streaming' or "
-                    "'dynamic', or to the number of values that it yields."
-                )
-            return [self._codec.dump(result)]
+    def _results(self, task: Task, worker: Process, result: Any) -> Outcome:
         if task.num_returns == tasks.DYNAMIC:
-            return [self._dynamic_result(task, worker, result)]
+            return self._dynamic_result(task, worker, _as_generator(result, "dynamic"))
+        if inspect.isgenerator(result):
+            return self._yielded_results(task, worker, result)
+        if task.num_returns == 1:
+            return [self._codec.dump(result)]
         values = list(result) if task.num_returns else []
         if len(values) != task.num_returns:
             raise ValueError(
@@ -117,16 +117,41 @@ class Executor:
             )
         return [self._codec.dump(value) for value in values]
 
-    def _dynamic_result(self, task: Task, worker: Process, result: Any) -> Payload:
-        items: list[StoredObject] = []
+    def _yielded_results(self, task: Task, worker: Process, values: Iterator[Any]) -> Outcome:
+        """Values that a generator has yielded stand, whatever follows (store_task_outputs)."""
+        results: list[Payload] = []
         try:
-            for index, value in enumerate(_as_generator(result, "dynamic"), start=2):
-                key = task.object_key(index)
-                item = self._store.by_key.get(key) or self._store.create(key, task.owner, task)
-                items.append(item)
-                self._store.resolve(item, self._codec.dump(value), worker.node)
-                self._store.retain([item])
-            return self._codec.dump_refs(items)
+            for value in values:
+                if len(results) == task.num_returns:
+                    break
+                results.append(self._codec.dump(value))
+            if len(results) < task.num_returns:
+                raise ValueError(
+                    f"Task returned {len(results)} objects, but num_returns={task.num_returns}."
+                )
+        except Exception as error:
+            payload = self._codec.dump_error(task, worker, error)
+            return Raised(payload, isinstance(error, task.retry_on), results)
+        return results
+
+    def _dynamic_result(self, task: Task, worker: Process, values: Iterator[Any]) -> Outcome:
+        items: list[StoredObject] = []
+
+        def add(payload: Payload) -> None:
+            key = task.object_key(len(items) + 2)
+            items.append(self._store.by_key.get(key) or self._store.create(key, task.owner, task))
+            self._store.resolve(items[-1], payload, worker.node)
+            self._store.retain(items[-1:])
+
+        try:
+            try:
+                for value in values:
+                    add(self._codec.dump(value))
+            except Exception as error:
+                if isinstance(error, task.retry_on) and task.has_retry:
+                    raise
+                add(self._codec.dump_error(task, worker, error))
+            return [self._codec.dump_refs(items)]
         finally:
             self._store.release(items)
 

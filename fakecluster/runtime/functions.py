@@ -82,7 +82,7 @@ class Functions:
 
         self._ledger.mark_running(task, worker)
         task.interrupt = lambda: self._kernel.throw(strand, KeyboardInterrupt())
-        outcome: Outcome = Exited()
+        outcome: Outcome = Exited(1)
         with contextlib.suppress(Killed):
             outcome = self._runtime.executor.run(task, worker, find)
         if not worker.alive:
@@ -96,10 +96,10 @@ class Functions:
         if not isinstance(outcome, Raised):
             self._ledger.succeed(task, outcome)
         elif outcome.retryable and task.spend_retry():
-            self._ledger.retry(task, "TASK_EXECUTION_EXCEPTION")
+            self._ledger.retry(task, "TASK_EXECUTION_EXCEPTION", outcome.error.message)
             self._ask(task)
         else:
-            self._ledger.fail(task, outcome.error)
+            self._ledger.fail(task, outcome.error, outcome.results)
 
     def _on_loss(self, task: Task, loss: Loss) -> None:
         if task.worker is not None:
@@ -124,7 +124,7 @@ class Functions:
         if task.cancelled:
             self._ledger.fail(task, CANCELLED)
         elif is_free_retry or task.spend_retry():
-            self._ledger.retry(task, failure.kind)
+            self._ledger.retry(task, failure.kind, failure.message)
             self._ask(task)
         else:
             self._ledger.fail(task, failure)

@@ -53,15 +53,17 @@ class Ledger:
         attempt.state, attempt.node, attempt.pid = "RUNNING", worker.node, worker.pid
         attempt.started_ns = self._clock.now_ns
 
-    def retry(self, task: Task, error_type: str) -> None:
+    def retry(self, task: Task, error_type: str, message: str = "") -> None:
+        task.attempt.error_message = message
         self._end_attempt(task, error_type)
         self._begin_attempt(task)
 
     def succeed(self, task: Task, values: Sequence[Payload]) -> None:
         self._close(task, values, None)
 
-    def fail(self, task: Task, error: Value) -> None:
-        self._close(task, [error] * len(task.outputs), error)
+    def fail(self, task: Task, error: Value, results: Sequence[Payload] = ()) -> None:
+        """The error is the value of every output after the `results` that were made."""
+        self._close(task, [*results, *[error] * (len(task.outputs) - len(results))], error)
 
     def _close(self, task: Task, values: Sequence[Value], error: Value | None) -> None:
         if task.done:
@@ -69,13 +71,15 @@ class Ledger:
         task.done = True
         kind = error.kind if isinstance(error, Failure) else "TASK_EXECUTION_EXCEPTION"
         self._end_attempt(task, None if error is None else kind)
+        if error is not None:
+            task.attempt.error_message = error.message
         task.owner.owned_tasks.pop(task, None)
         if task.parent is not None:
             task.parent.children.pop(task, None)
         for output, value in zip(task.outputs, values, strict=True):
             self._store.resolve(output, value, task.attempt.node)
         if task.stream is not None:
-            task.stream.end(error)
+            task.stream.end(error if values[0] is error else None)
         pins, task.pins = task.pins, []
         self._store.release(pins)
 

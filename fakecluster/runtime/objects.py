@@ -206,7 +206,8 @@ class ObjectStore:
 
     def _recover(self, stored: StoredObject) -> None:
         failure: Failure | None
-        if not stored.owner.alive:
+        owner = stored.owner
+        if not owner.alive or (owner.node is not None and not owner.node.alive):
             failure = Failure("OWNER_DIED")
         elif stored.task is None:
             failure = Failure("OBJECT_UNRECONSTRUCTABLE_PUT")

@@ -43,6 +43,7 @@ class Attempt:
     node: Node | None = None
     pid: int | None = None
     error_type: str | None = None
+    error_message: str | None = None
     started_ns: int | None = None
     ended_ns: int | None = None
 
@@ -84,8 +85,12 @@ class Task:
     def object_key(self, index: int) -> bytes:
         return self.id + index.to_bytes(4, "little")
 
+    @property
+    def has_retry(self) -> bool:
+        return not (self.cancelled or 0 <= self.max_retries <= self.retries_used)
+
     def spend_retry(self) -> bool:
-        if self.cancelled or 0 <= self.max_retries <= self.retries_used:
+        if not self.has_retry:
             return False
         self.retries_used += 1
         return True

@@ -21,6 +21,7 @@ class Payload:
     metadata: bytes
     contained: Sequence[StoredObject] = ()
     is_error: bool = False
+    message: str = ""  # an exception's traceback
 
 
 @dataclass(frozen=True)
@@ -63,5 +64,5 @@ class Codec(Protocol):
 
     def dump_creation_error(self, task: Task, worker: Process, error: BaseException) -> bytes: ...
 
-    def is_exit(self, error: BaseException) -> bool:
-        """Whether the exception asks the worker to exit."""
+    def exit_code(self, error: BaseException) -> int | None:
+        """0 for an exit on purpose, 1 for another, None if the exception asks for no exit."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from fakecluster.spec.labels import Selector, parse_selector
+from fakecluster.spec.labels import NODE_ID_LABEL, Selector, parse_selector
 from fakecluster.world.resources import Amounts, Capacity, DeviceShares, to_amounts
 
 if TYPE_CHECKING:
@@ -20,6 +20,18 @@ class Affinity(NamedTuple):
     soft: bool
     spill_on_unavailable: bool = False
     fail_on_unavailable: bool = False
+
+
+class LabelRule(NamedTuple):
+    """One term of a NodeLabelSchedulingStrategy. A value of None stands for a missing label."""
+
+    key: str
+    values: tuple[str | None, ...]
+    negated: bool
+
+
+def obeys(node: Node, rules: tuple[LabelRule, ...]) -> bool:
+    return all((node.labels.get(key) in values) != negated for key, values, negated in rules)
 
 
 class Request(NamedTuple):
@@ -37,6 +49,14 @@ class Request(NamedTuple):
     group: Group | None = None
     bundle_index: int = -1
     is_actor: bool = False
+    # Unlike selectors, these are hidden from the autoscaler.
+    hard_labels: tuple[LabelRule, ...] = ()
+    soft_labels: tuple[LabelRule, ...] = ()
+
+    @property
+    def names_nodes(self) -> bool:
+        """Whether its selector lists node ids, which Ray treats as a hard affinity."""
+        return any(term.key == NODE_ID_LABEL and not term.negated for term in self.selectors[0])
 
     @classmethod
     def of(

@@ -6,7 +6,7 @@ import random
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fakecluster.world.leases import Lease
+from fakecluster.world.leases import Lease, Request, obeys
 from fakecluster.world.nodes import OBJECT_STORE, Node
 from fakecluster.world.resources import UNIT
 
@@ -29,22 +29,29 @@ class Policies:
             return self._round_robin(candidates)
         if len(candidates) == 1:
             return candidates[0]
-        if request.is_actor and not request.need:
-            return self._rng.choice(candidates)
-        return self._hybrid(lease, candidates, cluster_size)
+        if request.hard_labels or request.soft_labels:
+            preferred = [node for node in candidates if obeys(node, request.soft_labels)]
+            return self._rng.choice(preferred or candidates)
+        near = lease.near
+        if request.is_actor and not request.hold:  # the GCS asks a raylet at random
+            near = self._rng.choice(candidates)
+            if not request.need:
+                return near
+        return self._hybrid(request, near, candidates, cluster_size)
 
     def _round_robin(self, candidates: Sequence[Node]) -> Node:
         node = next((n for n in candidates if n.serial > self._last_spread), candidates[0])
         self._last_spread = node.serial
         return node
 
-    def _hybrid(self, lease: Lease, candidates: Sequence[Node], cluster_size: int) -> Node:
+    def _hybrid(
+        self, request: Request, near: Node | None, candidates: Sequence[Node], cluster_size: int
+    ) -> Node:
         """Pack up to the threshold, then spread (HybridSchedulingPolicy::Schedule)."""
-        if self._avoid_gpu_nodes and all(name != "GPU" for name, _ in lease.request.need):
+        if self._avoid_gpu_nodes and all(name != "GPU" for name, _ in request.need):
             candidates = [n for n in candidates if "GPU" not in n.capacity.total] or candidates
         top_k = max(self._top_k_absolute, int(cluster_size * self._top_k_fraction))
         ranked = sorted(candidates, key=self._score)
-        near = lease.near
         if near is not None and near in candidates and self._score(near) <= self._score(ranked[0]):
             return near
         return ranked[0] if top_k == 1 else self._rng.choice(ranked[:top_k])

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from fakecluster.kernel.streams import stream
 from fakecluster.spec import labels
 from fakecluster.world.groups import Bundle
-from fakecluster.world.leases import Cause, Lease, Loss, Request
+from fakecluster.world.leases import Cause, Lease, Loss, Request, obeys
 from fakecluster.world.nodes import Node
 from fakecluster.world.policies import Policies
 
@@ -114,7 +114,7 @@ class Scheduler:
         self._gained.clear()
         for request, queue in list(self._queues.items()):
             # Affinity also reacts to the loss of its node.
-            narrow = request in self._blocked and request.affinity is None
+            narrow = request in self._blocked and not (request.affinity or request.names_nodes)
             nodes: Iterable[Node] | None = gained if narrow else self._world.nodes.values()
             while queue and nodes is not None:
                 nodes = self._place(next(iter(queue)), nodes)
@@ -140,6 +140,8 @@ class Scheduler:
                 self.fail(lease, Loss(Cause.UNSCHEDULABLE, _AFFINITY_LOST))
                 return list(nodes)
         roomy = [node for node in nodes if node.capacity.fits(request.hold) and node.schedulable]
+        if request.hard_labels:
+            roomy = [node for node in roomy if obeys(node, request.hard_labels)]
         for selector in request.selectors:
             suitable = (
                 [n for n in roomy if labels.matches(selector, n.labels)] if selector else roomy
@@ -150,6 +152,12 @@ class Scheduler:
             if suitable:
                 self._grant(lease, self._policies.choose(lease, suitable, len(self._world.nodes)))
                 return roomy
+        if request.names_nodes and not any(
+            node.schedulable and self._is_feasible(request, node)
+            for node in self._world.nodes.values()
+        ):
+            self.fail(lease, Loss(Cause.UNSCHEDULABLE, _AFFINITY_LOST))
+            return roomy
         return None
 
     def _place_in_group(self, lease: Lease) -> bool:
@@ -198,6 +206,8 @@ class Scheduler:
 
     @staticmethod
     def _is_feasible(request: Request, node: Node) -> bool:
-        return node.capacity.could_hold(request.need) and any(
-            labels.matches(selector, node.labels) for selector in request.selectors
+        return (
+            node.capacity.could_hold(request.need)
+            and any(labels.matches(selector, node.labels) for selector in request.selectors)
+            and obeys(node, request.hard_labels)
         )
