@@ -1,5 +1,7 @@
 """Faults on real processes. Each test goes through several, to share the cost of a cluster."""
 
+import time
+
 import pytest
 import ray
 
@@ -83,9 +85,16 @@ def test_lost_nodes_are_replaced_also_by_a_restarted_autoscaler(backend, eventua
     allow()
     eventually(lambda: workers(cluster), ["cpu-3"])
 
+    # A crashed machine resets no connection, so a call waits to hear that its actor is dead.
+    sleeper = ray.remote(num_cpus=1)(type("Sleeper", (), {"sleep": lambda _: time.sleep(100)}))
+    actor = sleeper.remote()
+    ray.get(actor.__ray_ready__.remote(), timeout=60)
+    call = actor.sleep.remote()
     down_at = cluster.now
     cluster.inject(faults.AutoscalerRestart(down_s=2), 0)
     cluster.inject(faults.Crash("cpu-3"), 0)
+    with pytest.raises(ray.exceptions.ActorDiedError, match="node"):
+        ray.get(call, timeout=60)
     eventually(lambda: workers(cluster), ["cpu-4"])
     assert happened(cluster, events.LAUNCH_REQUESTED, "cpu-4")[0].time_s > down_at + 2
 

@@ -106,10 +106,8 @@ class Effects:
 
     def _apply(self, fault: faults.Fault) -> Heal | None:
         match fault:
-            case faults.Crash(keep_instance=True):
-                self._host.kill_ray(self._worker(fault.node_id))
             case faults.Crash():
-                self._host.power_off(self._worker(fault.node_id))
+                self._host.crash(self._worker(fault.node_id), fault.keep_instance)
             case faults.Preempt():
                 self._preempt(self._worker(fault.node_id), fault.notice_s)
             case faults.AutoscalerRestart():

@@ -26,6 +26,7 @@ _ROOM_FOR_CLUSTER_BYTES = 1536 * 2**20
 _ROOM_FOR_WORKER_BYTES = 512 * 2**20
 _MEMORY_PATIENCE_S = 120
 _GRACE_S = 3
+_NEWS_DELAY_S = 0.5  # for the GCS to tell every driver and worker of a death
 
 
 class Host:
@@ -95,12 +96,30 @@ class Host:
 
     def power_off(self, machine: Machine) -> None:
         machine.gone = True
-        self.kill_ray(machine)
+        self._spawner.kill(machine.daemons)
         self._machines.record(events.NODE_TERMINATED, machine)
 
-    def kill_ray(self, machine: Machine) -> None:
+    def crash(self, machine: Machine, keep_instance: bool) -> None:
+        """Go silent, as a machine that loses power does, until the GCS has noticed.
+
+        Killed workers would reset their connections, and callers would race the health check to
+        spend their retries.
+        """
         machine.ray_was_killed = True
-        self._spawner.kill(machine.daemons)
+        if not keep_instance:
+            machine.gone = True
+            self._machines.record(events.NODE_TERMINATED, machine)
+        self._spawner.silence(machine.daemons)
+
+        def finish() -> None:
+            self._timeline.wait_until(
+                lambda: all(node.id != machine.id for node in self.observe()),
+                f"the GCS to notice the loss of {machine.name}",
+            )
+            self._timeline.stopped.wait(_NEWS_DELAY_S)
+            self._spawner.kill(machine.daemons)
+
+        self._timeline.after(0, finish)
 
     def _start(
         self,

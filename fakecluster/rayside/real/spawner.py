@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import psutil
 from ray import _raylet
 
 from fakecluster.rayside.real import late_agent, processes
@@ -23,6 +24,7 @@ _DEFAULT_ENV = {
     # for each of five checks, so a busy machine is in no more danger than with Ray's values.
     "RAY_health_check_initial_delay_ms": "0",
     "RAY_health_check_period_ms": "200",
+    "RAY_worker_niceness": "0",  # at Ray's 15, other tests on the machine starve the workers
 }
 _IDLE_AGENT = 'sh -c "exec sleep 2000000000"'  # a raylet exits if its agent does
 _AGENT_PORTS = (
@@ -98,6 +100,16 @@ class Spawner:
             with self._lock:
                 if daemons.started.pop(session, None):
                     self._keeper.forget(session)
+
+    def silence(self, daemons: Daemons) -> None:
+        """Kill the daemons and freeze their workers, whose sockets stay open but never answer."""
+        for session, daemon in list(daemons.started.items()):
+            members = session.members()
+            daemon.kill()
+            daemon.wait()  # first: the kernel hangs up on stopped processes whose parent dies
+            for member in members:
+                with contextlib.suppress(psutil.Error):
+                    member.suspend()
 
     def _before_exec(self) -> None:
         # Ray's own hook would also tie the daemon's life to the thread that started it.
