@@ -33,7 +33,8 @@ class StallDetector:
         """How long a boot or a scale-down that is under way may still take to help."""
         world = self._world
         timeouts = [world.spec.idle_timeout_s, *(p.idle_timeout_s or 0 for p in world.spec.pools)]
-        longest_s = 0.0
+        pods = world.operator.api.pods.values() if world.operator else ()
+        longest_s = _ALLOCATION_TIMEOUT_S if any(pod.machine is None for pod in pods) else 0.0
         for machine in world.cloud.machines.values():
             if machine.boot is not None:
                 longest_s = max(longest_s, (machine.boot.due_ns - machine.launched_ns) / 1e9)
