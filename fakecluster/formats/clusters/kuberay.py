@@ -107,6 +107,15 @@ def read_ray_cluster(
         return None
     idle_s = settings["idle_timeout_s"]
     is_conservative = settings["upscaling_speed"] <= _SPEED_BY_MODE["Conservative"]
+    beyond_crd = {
+        "max_workers": settings["max_workers"] is not None,
+        "upscaling_speed": settings["upscaling_speed"] not in _SPEED_BY_MODE.values(),
+    }
+    reading.notes += [
+        f"a RayCluster cannot hold this {name}; the simulation hands it to the autoscaler directly."
+        for name, is_beyond in beyond_crd.items()
+        if is_beyond
+    ]
     metadata = found.owner["metadata"]
     ray_cluster: dict[str, Any] = {
         "apiVersion": "ray.io/v1",
