@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from fakecluster.errors import NotSimulated
 from fakecluster.record import events
+from fakecluster.record.explanation import Cause
 from fakecluster.spec import faults
 from fakecluster.spec.pools import MAX_NODES, ClusterSpec, Pool
 from fakecluster.world.cloud import CRASHED, TERMINATED, quota_refusal
@@ -34,6 +35,7 @@ class Operator:
         self.render = render
         self.spec = world.spec  # the one last applied
         self.api = ApiServer(render(world.spec), self._wake)
+        self.obstacles: dict[str, Cause] = {}  # why a group is short of machines, as of now
         self._is_due = False
         self._troubles: set[tuple[str, str]] = set()  # those of this pass
         self._earlier_troubles: set[tuple[str, str]] = set()
@@ -69,6 +71,7 @@ class Operator:
 
     def _reconcile(self) -> None:
         self._earlier_troubles, self._troubles = self._troubles, set()
+        self.obstacles = {}
         self._apply_edits()
         by_group: dict[str, list[Pod]] = defaultdict(list)
         for pod in list(self.api.pods.values()):
@@ -78,9 +81,13 @@ class Operator:
                 self._delete(pod)
             else:
                 by_group[pod.pool.name].append(pod)
+        failed = None  # an error ends the operator's pass, so later groups wait too
         for name, group in self.api.groups.items():
-            if not self._reconcile_group(group, by_group[name]):
-                break  # an error ends the operator's pass, so later groups wait too
+            if failed is None:
+                failed = None if self._reconcile_group(group, by_group[name]) else name
+            elif len(by_group[name]) < _wanted_replicas(group) * group["numOfHosts"]:
+                text = f'KubeRay stops at an error in group "{failed}" before it reaches "{name}"'
+                self.obstacles[name] = Cause("launch_failed", text)
         for pod in self.api.pods.values():
             if pod.machine is None:
                 self._schedule(pod)
@@ -100,9 +107,11 @@ class Operator:
                 kept += 1
             elif not all(map(self._delete, members)):
                 return False
-        wanted = min(max(group["replicas"], group["minReplicas"]), group["maxReplicas"])
         pool = self.spec.pool(group["groupName"])
-        return is_suspended or all(self._create_replica(pool, hosts) for _ in range(wanted - kept))
+        if is_suspended:
+            text = f'group "{pool.name}" is suspended, so KubeRay gives it no pods'
+            self.obstacles[pool.name] = Cause("launch_failed", text)
+        return all(self._create_replica(pool, hosts) for _ in range(_wanted_replicas(group) - kept))
 
     def _create_replica(self, pool: Pool, hosts: int) -> bool:
         world, pods = self._world, self.api.pods
@@ -112,8 +121,10 @@ class Operator:
                 sum(quota.pool in (None, pod.pool.name) for pod in workers) + hosts
                 > quota.max_nodes
             ):
+                detail = str(quota_refusal(quota))
+                text = f'KubeRay cannot create a pod of group "{pool.name}": {detail}'
+                self.obstacles[pool.name] = Cause("launch_failed", text)
                 if self._is_news(events.LAUNCH_FAILED, pool.name):
-                    detail = str(quota_refusal(quota))
                     world.record(events.LAUNCH_FAILED, pool=pool.name, detail=detail)
                 return False
         if len(pods) - 1 + hosts > MAX_NODES:
@@ -127,10 +138,13 @@ class Operator:
     def _schedule(self, pod: Pod) -> None:
         """Give a Pending pod a machine, if the cloud has one."""
         world, pool = self._world, pod.pool
+        pending = f'pods of group "{pool.name}" are Pending'
         if refusal := world.cloud.stockout(pool.name):
+            self.obstacles[pool.name] = Cause("launch_failed", f"{pending}: {refusal}")
             if self._is_news(events.LAUNCH_FAILED, pod.name):
                 world.record(events.LAUNCH_FAILED, pool=pool.name, detail=str(refusal))
         elif world.faults_on(faults.LostLaunch, pool.name):
+            self.obstacles[pool.name] = Cause("launch_lost", f"{pending}: no machine came")
             if self._is_news(events.LAUNCH_LOST, pod.name):
                 world.record(events.LAUNCH_LOST, pool=pool.name)
         else:
@@ -162,6 +176,11 @@ class Operator:
         """A trouble is recorded when it begins, and not on each pass that meets it."""
         self._troubles.add((kind, subject))
         return (kind, subject) not in self._earlier_troubles
+
+
+def _wanted_replicas(group: Manifest) -> int:
+    within: int = min(max(group["replicas"], group["minReplicas"]), group["maxReplicas"])
+    return 0 if group.get("suspend") else within
 
 
 def _has_crashed(pod: Pod) -> bool:
