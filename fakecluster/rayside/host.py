@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import tempfile
 from collections.abc import Callable, Mapping
@@ -26,6 +27,7 @@ from fakecluster.runtime.processes import Death, Process
 from fakecluster.spec.pools import ClusterSpec
 
 _LONGEST_TEMP_ROOT = 70  # a Unix socket's path ends at about 100 bytes
+_ALLOCATIONS_PER_COLLECTION = 20_000
 
 
 class Settings(Protocol):
@@ -69,6 +71,7 @@ class Host:
         ]
         patches.enter_context(servers.serving(listening))
         _point_at_port(metrics_port, patches)
+        _collect_garbage_less_often(patches)
         codec.install(patches)
         children.install(self, patches)
         entry_points.install(self, patches)
@@ -147,6 +150,13 @@ class Host:
     def _stop_everything(self) -> None:
         ray.shutdown()
         self.stop(self.session)
+
+
+def _collect_garbage_less_often(patches: Patches) -> None:
+    """One heap holds every task of the cluster. Walking it took a third of a large run's time."""
+    young, *older = gc.get_threshold()
+    patches.callback(gc.set_threshold, young, *older)
+    gc.set_threshold(young and max(young, _ALLOCATIONS_PER_COLLECTION), *older)
 
 
 def _point_at_port(port: int, patches: Patches) -> None:

@@ -40,7 +40,7 @@ class Autoscaler:
         self._session = session
         self._world = world = session.world
         self._clock = world.kernel.clock
-        self._exact = exact
+        self.exact = exact
         self._interval_ns = to_ns(world.spec.update_interval_s)
         self._process = Process(environment.current())
         self._tick_clock = seams.TickClock(lambda: self._clock.now_ns)
@@ -178,7 +178,7 @@ class Autoscaler:
         )
         due_s = now_s if lagging.catches_up_ns >= now_ns else min(deadlines, default=math.inf)
         next_ns = now_ns + self._interval_ns
-        if self._exact:
+        if self.exact:
             self._arm(next_ns, spare=due_s == math.inf)
         elif due_s < math.inf:
             self._arm(max(next_ns, self._grid_at_or_before(now_ns + to_ns(due_s - now_s))))

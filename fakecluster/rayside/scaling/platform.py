@@ -13,6 +13,7 @@ from fakecluster.errors import InputError, Problem
 from fakecluster.patching.undo import Patches
 from fakecluster.rayside.config import autoscaling_config
 from fakecluster.rayside.scaling.provider import PROVIDER_SECTION, SimulatedProvider
+from fakecluster.rayside.scaling.validation import validate_config
 from fakecluster.spec.pools import ClusterSpec
 from fakecluster.world.world import World
 
@@ -53,7 +54,7 @@ class Launcher:
         self._provider = SimulatedProvider(world, on_error)
         self._cached: tuple[ClusterSpec, str] | None = None
         with refusal_as_input_error():
-            util.validate_config(json.loads(self._config_text()))
+            validate_config(json.loads(self._config_text()))
 
     def fakes(self) -> dict[str, Any]:
         return {"_get_node_provider": lambda *_, **__: self._provider}

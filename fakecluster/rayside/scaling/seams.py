@@ -16,6 +16,7 @@ from typing import Any
 from fakecluster.kernel.clock import NS_PER_S
 from fakecluster.patching.clocks import EPOCH_S
 from fakecluster.patching.undo import Patches
+from fakecluster.rayside.scaling.validation import validate_config
 
 
 class TickDone(BaseException):
@@ -107,6 +108,7 @@ def install(
         "time": clock,
         "ThreadPoolExecutor": lambda *_, **__: pool,
         "uuid": types.SimpleNamespace(uuid4=lambda: uuid.UUID(int=next(serials))),
+        "validate_config": validate_config,
         **other_fakes,
     }
     for module in autoscaler_modules():
