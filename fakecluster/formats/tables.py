@@ -73,9 +73,10 @@ class Table:
     def rows(self) -> Iterator[Row]:
         """Each row of data. Blank rows, comments and repeats of the header are left out."""
         width = max((i + 1 for i, heading in enumerate(self.headings) if heading), default=0)
+        unended_line = self._text.count("\n") + 1  # empty, if the last row is whole
         for row in _records(self._text, self._delimiter, self.header_line, self._add):
             cells = row.cells
-            is_comment = cells and cells[0].startswith("#") and not any(cells[1:])
+            is_comment = cells and cells[0].startswith(("#", "```")) and not any(cells[1:])
             if not any(cells) or is_comment or cells == self.headings:
                 continue
             if any(cells[width:]):
@@ -84,6 +85,9 @@ class Table:
                     f"Put quotes around a value that holds {self._delimiter!r}.",
                     row.line,
                 )
+            elif len(cells) < width and row.line == unended_line:
+                cause = f"the file ends after {len(cells)} of this row's {width} cells."
+                self._add(cause, "If it is not cut short, add the empty cells.", row.line)
             else:
                 yield row
 
@@ -127,7 +131,8 @@ class Table:
             raise InputError(*self.problems)
 
     def _add(self, cause: str, remedy: str, line: int, column: int | None = None) -> None:
-        self.problems.append(Problem(self.source, cause, remedy, line, column))
+        if (problem := Problem(self.source, cause, remedy, line, column)) not in self.problems:
+            self.problems.append(problem)
         if len(self.problems) >= MAX_PROBLEMS:
             raise InputError(*self.problems, Problem(self.source, "there may be more problems."))
 

@@ -14,10 +14,7 @@ from fakecluster.world.leases import Lease, Request
 from fakecluster.world.resources import to_amounts
 
 _MAX_NAMES = 5
-_MEMORY_HINT = (
-    "No pool says how much memory it has, so the autoscaler launches nothing for a job that asks "
-    "for some. Add memory to a pool's resources, or pass --ignore-memory."
-)
+_MEMORY_HINT = "Add memory to a pool's resources, or pass --ignore-memory."
 
 
 class DeclaredRun:

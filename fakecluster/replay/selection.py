@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from fakecluster.errors import InputError, Problem, unknown_name
+from fakecluster.formats.values import quoted
 from fakecluster.scheduling.graph import JobGraph
 from fakecluster.spec.pools import ClusterSpec, Pool
-from fakecluster.spec.workload import Job, Workload
+from fakecluster.spec.workload import Job, Workload, unknown_job_remedy
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +51,8 @@ class Selection:
                 )
                 for job in jobs
             )
-        return dataclasses.replace(workload, jobs=jobs, targets=self.targets or workload.targets)
+        targets = tuple(name for target in self.targets for name in _meant_by(target, jobs))
+        return dataclasses.replace(workload, jobs=jobs, targets=targets or workload.targets)
 
     def _within_window(self, workload: Workload) -> Workload:
         """Keep the jobs that arrive in the window, and move its start to time 0."""
@@ -73,6 +76,17 @@ class Selection:
         return _without(
             dataclasses.replace(workload, jobs=jobs), outside, "they arrive at other times"
         )
+
+
+def _meant_by(target: str, jobs: tuple[Job, ...]) -> list[str]:
+    """The job of that name, or else the copies that a `count` has made of it."""
+    names = [job.name for job in jobs]
+    if target in names:
+        return [target]
+    if copies := [name for name in names if re.fullmatch(rf"{re.escape(target)}-\d+", name)]:
+        return copies
+    cause = f"there is no job {quoted(target)}."
+    raise InputError(Problem("--target", cause, unknown_job_remedy(target, names)))
 
 
 def _chosen(choice: bool | None, default: bool) -> bool:

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from fakecluster import Pool
+from fakecluster import FakeCluster, Pool
 from fakecluster.scheduling.callables import Call, NotEnoughResources, run_calls
 
 ONE_NODE = pytest.mark.fakecluster(
@@ -57,3 +57,13 @@ def test_a_call_that_can_never_fit_gets_not_enough_resources(fake_cluster):
     results = run_calls([Call("gpu", int, gpus=1), Call("ok", int)], strict=True, patience_s=60)
     assert isinstance(results.failed["gpu"], NotEnoughResources)
     assert results.values == {"ok": 0}
+
+
+@pytest.mark.real_ray
+def test_real_ray_scales_up_for_waiting_calls_and_runs_them_in_order():
+    first, second = Call("first", int, ["1"]), Call("second", int, ["2"])
+    calls = [Call("far", sum, [[first, second]]), Call("near", str, [Call("only", int, ["3"])])]
+    with FakeCluster([Pool("cpu", max_workers=1)], update_interval_s=1, backend="real"):
+        results = run_calls(calls, patience_s=120)
+    assert list(results.start_s) == ["only", "near", "first", "second", "far"]
+    assert (results.values["near"], results.values["far"]) == ("3", 3)

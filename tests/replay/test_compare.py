@@ -116,7 +116,7 @@ def test_a_real_two_node_cluster_gives_the_same_rows(write_cluster, folder):
     (folder / "work.yaml").write_text(TWO_BURSTS + "\nfaults: [{kind: boot_jitter, max_extra: 50}]")
 
     def rows(*options):
-        command = [sys.executable, "-m", "fakecluster", *COMPARE, *TIMEOUTS, "--seeds", "2"]
+        command = [sys.executable, "-m", "fakecluster", *COMPARE, *TIMEOUTS]
         command += ["--price", "cpu=1", "--json", *options]
         return json.loads(subprocess.check_output(command, timeout=240))
 

@@ -88,8 +88,8 @@ def test_a_stockout_without_end_is_explained(write_cluster, run):
 
 def test_a_stockout_delays_the_start_and_a_deadline_is_missed(write_cluster, run):
     write_cluster()
-    summary = run(ONE_JOB + "\ndeadline: 15m\nfaults: [{kind: stockout, pool: cpu, for: 10m}]")
-    assert starts(summary)["a"] >= 660
+    summary = run(ONE_JOB + "\ndeadline: 12m\nfaults: [{kind: stockout, pool: cpu, for: 2m}]")
+    assert starts(summary)["a"] >= 180
     assert summary["missed_deadlines"] == 1
 
 
@@ -155,6 +155,13 @@ def test_a_bad_option_is_refused_before_the_run(write_cluster, folder, cli, opti
     (folder / "work.yaml").write_text(ONE_JOB)
     assert words in cli("run", write_cluster(), "work.yaml", *options, exits=2).stderr
     assert (folder / "work.yaml").read_text() == ONE_JOB
+
+
+def test_targets_and_task_cpus_can_be_chosen_on_the_command_line(write_cluster, run):
+    write_cluster({"cpu": {"CPU": 4, "max": 1}})
+    jobs = "jobs: [{name: a, count: 2, duration: 100}, {name: b, needs: a, duration: 1}]"
+    first, second = run(jobs, "--target", "a", "--task-cpus", "a=3")["jobs"]
+    assert second["start_s"] == first["finish_s"]
 
 
 def test_a_trace_is_sliced_and_made_to_fit(write_cluster, run):

@@ -3,6 +3,8 @@ import errno
 import json
 import os
 import pathlib
+import subprocess
+import sys
 
 import pytest
 from hypothesis import given, settings
@@ -107,6 +109,17 @@ def test_a_full_disk_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch)
     with pytest.raises(OSError, match=r"run\.json"):
         write_atomically(path, "new")
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has files without a name")
+def test_a_kill_while_writing_leaves_no_file(tmp_path):
+    program = (
+        "import os; from fakecluster.report.files import write_atomically\n"
+        "os.fsync = lambda _: os.kill(os.getpid(), 9)\n"
+        "write_atomically('run.json', 'new')"
+    )
+    assert subprocess.run([sys.executable, "-c", program], cwd=tmp_path).returncode == -9
+    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize(

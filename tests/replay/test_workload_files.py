@@ -62,6 +62,8 @@ def problems(text):
         "sep=;\n" + TABLE.replace(",", ";"),
         "\ufeff" + TABLE.replace("\n", "\r\n"),
         TABLE.replace("name,submit_s,duration_s,cpus", "NAME,Submit (s),Duration_S,CPUs"),
+        TABLE + "Total,30,1260.5,2.5,1,\n",
+        f"```csv\n{TABLE}```",
         TABLE.replace("\n", ",,\n,,,,,\n\n"),
     ],
 )
@@ -81,6 +83,7 @@ def test_a_number_that_reads_two_ways_is_not_guessed():
 
 def test_a_row_that_is_cut_short_is_refused():
     assert problems(TABLE + "c,40,6")[0].line == 4
+    assert read(TABLE + "total,40,6\n").jobs[2] == Job("total", at_s=40, duration_s=6)
 
 
 def test_a_column_that_is_not_understood_is_mentioned():

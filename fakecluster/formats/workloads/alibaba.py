@@ -6,7 +6,11 @@ from fakecluster.errors import InputError, Problem
 from fakecluster.formats.faults import parse_run_time_s
 from fakecluster.formats.tables import Row, Table
 from fakecluster.formats.values import quoted
-from fakecluster.formats.workloads.job_table import check_job_count, parse_amount
+from fakecluster.formats.workloads.job_table import (
+    check_job_count,
+    parse_amount,
+    rows_without_total,
+)
 from fakecluster.spec.workload import Job, Workload, gpus_problem
 
 _AMOUNTS = ("cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
@@ -23,7 +27,7 @@ def read_pod_list(table: Table, name: str) -> Workload:
     table.require(*COLUMNS)
     jobs: dict[str, Job] = {}
     never_scheduled = with_models = 0
-    for row in table.rows():
+    for row in rows_without_total(table, "name", "cpu_milli"):
         if not table.text(row, "scheduled_time"):
             never_scheduled += 1
             continue

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
+
 from fakecluster.errors import InputError, Problem
 from fakecluster.formats.faults import parse_run_time_s
 from fakecluster.formats.tables import Row, Table, column_key
 from fakecluster.formats.values import printable, quoted
-from fakecluster.spec.units import parse_bytes
+from fakecluster.spec.units import parse_bytes, parse_duration_s
 from fakecluster.spec.workload import (
     MAX_JOBS,
     Job,
@@ -29,6 +32,7 @@ _SPELLINGS = {
     "needs": (),
     "deadline_s": ("deadline",),
 }
+_TOTAL_NAMES = ("total", "totals", "grandtotal", "sum")
 COLUMNS = tuple(heading for name, others in _SPELLINGS.items() for heading in (name, *others))
 
 
@@ -39,14 +43,9 @@ def read_job_table(table: Table, name: str) -> Workload:
         for column, others in _SPELLINGS.items()
     }
     table.require(columns["name"], columns["duration_s"])
-    width = max(n + 1 for n, heading in enumerate(table.headings) if heading)
     jobs: dict[str, Job] = {}
     rows_with_needs: dict[str, Row] = {}
-    for row in table.rows():
-        if len(row.cells) < width:  # or its missing cells would pass for defaults
-            cause = f"this row has {len(row.cells)} of the {width} cells."
-            table.complain(row, "", cause, "Add the empty cells. Is the file cut short?")
-            continue
+    for row in rows_without_total(table, columns["name"], columns["duration_s"]):
         job = _job(table, row, columns)
         if job.name and job.name in jobs:
             cause = f"two jobs are named {quoted(job.name)}."
@@ -63,6 +62,21 @@ def read_job_table(table: Table, name: str) -> Workload:
     unused = [quoted(h) for h in table.headings if h and column_key(h) not in used]
     notes = (f"Columns that are ignored: {', '.join(unused)}.",) if unused else ()
     return Workload(name, tuple(jobs.values()), notes=notes)
+
+
+def rows_without_total(table: Table, name_column: str, number_column: str) -> Iterator[Row]:
+    """A spreadsheet's row of totals is no job, but a job may be named `total`."""
+    earlier: list[Row] = []
+    for row in table.rows():
+        if len(earlier) > 1 and column_key(table.text(row, name_column)) in _TOTAL_NAMES:
+            *parts, total = (
+                table.parsed(each, number_column, parse_duration_s, 0.0) or 0
+                for each in (*earlier, row)
+            )
+            if math.isclose(total, sum(parts), rel_tol=1e-6):
+                continue
+        earlier.append(row)
+        yield row
 
 
 def check_job_count(table: Table, row: Row, count: int) -> None:
