@@ -1,0 +1,231 @@
+"""The measurements behind speed.py. Each runs in a process of its own, and prints JSON."""
+
+import contextlib
+import gc
+import json
+import os
+import resource
+import sys
+import time
+from time import perf_counter as wall_s
+from time import process_time as cpu_s
+
+import psutil
+
+from fakecluster import FakeCluster, Pool
+
+NO_LAUNCH_LIMITS = {
+    "upscaling_speed": 10**6,
+    "autoscaler_env": {
+        "AUTOSCALER_MAX_CONCURRENT_LAUNCHES": 10**4,
+        "AUTOSCALER_MAX_LAUNCH_BATCH": 10**4,
+    },
+}
+
+
+def run_one_task():
+    import ray
+
+    assert ray.get(ray.remote(lambda: 1).remote()) == 1
+
+
+def warm_test(autoscaler):
+    """Mean seconds of a whole scale-up test, each on a pool of another size."""
+    times = []
+    for cpus in range(1, 22):
+        began = wall_s()
+        with FakeCluster([Pool("cpu", cpus=cpus, boot_s=1)], autoscaler=autoscaler):
+            run_one_task()
+        times.append(wall_s() - began)
+    return sum(times[1:]) / len(times[1:])
+
+
+@contextlib.contextmanager
+def rays_tool(workers):
+    import ray
+    from ray.cluster_utils import AutoscalingCluster
+    from rays_tool import supply_missing_config
+
+    supply_missing_config()
+    pools = {
+        "cpu": {
+            "resources": {"CPU": 1},
+            "node_config": {},
+            "min_workers": workers,
+            "max_workers": 4,
+        }
+    }
+    cluster = AutoscalingCluster({"CPU": 0}, pools, autoscaler_v2=True)
+    cluster.start()
+    try:
+        ray.init(address="auto")
+        yield
+    finally:
+        ray.shutdown()
+        cluster.shutdown()
+
+
+def warm_test_on_rays_tool():
+    import ray  # noqa: F401  (so that importing it is not timed)
+
+    began = wall_s()
+    with rays_tool(workers=0):
+        run_one_task()
+    return wall_s() - began
+
+
+def memory_per_node(autoscaler):
+    """Bytes of resident memory for each of 1,000 idle nodes, with Ray's autoscaler's records."""
+    import ray.autoscaler.sdk
+
+    pools = [Pool("cpu", max_workers=1000)]
+    with FakeCluster(pools, autoscaler=autoscaler, **NO_LAUNCH_LIMITS) as cluster:
+        run_one_task()
+        gc.collect()
+        before = psutil.Process().memory_info().rss
+        ray.autoscaler.sdk.request_resources(num_cpus=1000)
+        cluster.advance(30)
+        assert len(cluster.nodes()) == 1000
+        gc.collect()
+        return (psutil.Process().memory_info().rss - before) / 999
+
+
+def memory_per_node_on_rays_tool():
+    """The proportional set size that four idle workers add to a head."""
+    import ray
+
+    def settled_bytes(workers):
+        began_at = time.time()
+        with rays_tool(workers):
+            while sum(node["Alive"] for node in ray.nodes()) <= workers:
+                time.sleep(1)
+            time.sleep(10)
+            total = 0
+            for process in psutil.process_iter():
+                with contextlib.suppress(psutil.Error):
+                    if process.create_time() >= began_at - 1 and process.pid != os.getpid():
+                        total += process.memory_full_info().pss
+            return total
+
+    return (settled_bytes(4) - settled_bytes(0)) / 4
+
+
+def thousand_nodes(autoscaler):
+    """CPU seconds inside Ray's autoscaler and outside it, for a task on each of 1,000 nodes."""
+    import ray
+
+    from fakecluster.rayside.gcs import GcsClient
+    from fakecluster.rayside.scaling.provider import SimulatedProvider
+
+    ours_in_ticks_s = 0
+
+    def timed(method):
+        def call(*args, **kwargs):
+            nonlocal ours_in_ticks_s
+            began = cpu_s()
+            try:
+                return method(*args, **kwargs)
+            finally:
+                ours_in_ticks_s += cpu_s() - began
+
+        return call
+
+    gcs_calls = ("get_cluster_resource_state", "get_all_resource_usage", "report_autoscaling_state")
+    for owner, names in {
+        GcsClient: (*gcs_calls, "drain_node", "drain_nodes"),
+        SimulatedProvider: ("create_node_with_resources_and_labels", "terminate_node"),
+    }.items():
+        for name in names:
+            setattr(owner, name, timed(getattr(owner, name)))
+
+    pools = [Pool("cpu", max_workers=1000, boot_s=60)]
+    with FakeCluster(
+        pools, autoscaler=autoscaler, idle_timeout_s=60, **NO_LAUNCH_LIMITS
+    ) as cluster:
+        ticker = cluster._cluster.session.autoscaler
+        began, in_ticks_s, ours_in_ticks_s = cpu_s(), ticker.cpu_s, 0
+        nap = ray.remote(lambda: time.sleep(300))
+        ray.get([nap.remote() for _ in range(1000)])
+        assert len(cluster.nodes()) == 1000
+        cluster.advance(600)
+        assert cluster.nodes() == []
+        rays_s = ticker.cpu_s - in_ticks_s - ours_in_ticks_s
+        return {"ray_s": rays_s, "ours_s": cpu_s() - began - rays_s}
+
+
+def actions(events):
+    return [str(event) for event in events if event.kind != "autoscaler_said"]
+
+
+def quiet_day(autoscaler, mode):
+    import ray
+
+    with FakeCluster(
+        [Pool("cpu", boot_s=60)], autoscaler=autoscaler, exact=mode == "exact"
+    ) as cluster:
+        began = cpu_s()
+        nap = ray.remote(lambda: time.sleep(86400))
+        ray.get([nap.remote() for _ in range(10)])
+        cluster.advance(600)
+        return {"cpu_s": cpu_s() - began, "actions": actions(cluster.events())}
+
+
+def trace(folder, mode):
+    """In mode "sampled", every tick runs during 100 windows of five minutes, and is timed."""
+    from fakecluster.backends.active import on_simulated_start, open_backend
+    from fakecluster.cli.main import main
+
+    worlds, samples = [], []
+
+    def sample_every(world, period_s):
+        ticker = open_backend().current().session.autoscaler
+        marks = ticker.ticks, ticker.cpu_s
+
+        def end():
+            samples.append((ticker.cpu_s - marks[1]) / (ticker.ticks - marks[0]))
+            ticker.exact = False
+
+        ticker.exact = True
+        world.changed()
+        world.kernel.clock.after(300, end, background=True)
+        world.kernel.clock.after(period_s, lambda: sample_every(world, period_s), background=True)
+
+    def watch(world):
+        worlds.append(world)
+        if mode == "sampled":
+            period_s = 35 * 86400 / 100
+            world.kernel.clock.after(period_s / 2, lambda: sample_every(world, period_s))
+
+    on_simulated_start.append(watch)
+    files = [os.path.join(folder, name) for name in ("cluster.yaml", "openb_pod_list_default.csv")]
+    began = cpu_s()
+    with contextlib.redirect_stdout(sys.stderr):
+        flags = ["--autoscaler", "v2", "--boot", "90s", "--from", "114d"]
+        main(["run", *files, *flags], standalone_mode=False)
+    [world] = worlds
+    ticks = world.now / world.spec.update_interval_s
+    return {
+        "cpu_s": cpu_s() - began,
+        "exact_cpu_s": samples and ticks * sum(samples) / len(samples),
+        "peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
+        "actions": actions(world.events),
+    }
+
+
+def no_op_tasks(backend, count):
+    import ray
+
+    head = {"CPU": os.cpu_count()}
+    with FakeCluster(head_resources=head, autoscaler=None, backend=backend):
+        nothing = ray.remote(lambda: None)
+        ray.get([nothing.remote() for _ in range(100)])
+        began = os.times().elapsed  # inside a cluster, perf_counter is virtual
+        ray.get([nothing.remote() for _ in range(int(count))])
+        return os.times().elapsed - began
+
+
+if __name__ == "__main__":
+    result_file, case, *arguments = sys.argv[1:]
+    result = globals()[case](*arguments)
+    with open(result_file, "w") as file:
+        json.dump(result, file)
