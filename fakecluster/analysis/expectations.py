@@ -24,7 +24,7 @@ _COMPARISONS: dict[str, Callable[[float, float], bool]] = {
 _FIGURES = (
     *("makespan_s", "cost_usd", "wait_s.p50", "wait_s.p95", "wait_s.max", "end_s"),
     *("peak_workers", "final_workers", "launches", "restarts", "missed_deadlines"),
-    *("finished_jobs", "unfinished_jobs"),
+    *("finished_jobs", "unfinished_jobs", "mean_wait_s"),
 )
 _PER_POOL = "node_seconds."
 

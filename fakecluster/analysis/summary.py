@@ -30,6 +30,7 @@ def summarize(record: RunRecord) -> Summary:
             name: round(percentile(waits_s, percent), _DIGITS)
             for name, percent in (("p50", 50), ("p95", 95), ("max", 100))
         },
+        "mean_wait_s": round(statistics.fmean(waits_s or [0]), _DIGITS),
         "peak_workers": max(count for _, count in workers),
         "final_workers": workers[-1][1],
         "launches": sum(not machine.is_head for machine in record.machines),

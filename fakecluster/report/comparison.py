@@ -14,14 +14,15 @@ Row = Mapping[str, Any]
 
 _COLUMNS: dict[str, tuple[tuple[str, ...], Callable[[float], str]]] = {
     "Cost": (("cost_usd",), format_usd),
-    "Wait p50": (("wait_s", "p50"), format_duration),
-    "Wait p95": (("wait_s", "p95"), format_duration),
-    "Wait max": (("wait_s", "max"), format_duration),
+    "Mean wait": (("mean_wait_s",), format_duration),
+    "p50": (("wait_s", "p50"), format_duration),
+    "p95": (("wait_s", "p95"), format_duration),
+    "max": (("wait_s", "max"), format_duration),
     "Makespan": (("makespan_s",), format_duration),
     "Launches": (("launches",), lambda count: f"{round(count, 1):,g}"),
     "Missed deadlines": (("missed_deadlines",), lambda count: f"{round(count, 1):,g}"),
 }
-_SPREAD_IN_CSV = (("cost_usd",), ("wait_s", "p95"), ("makespan_s",))
+_SPREAD_IN_CSV = (("cost_usd",), ("mean_wait_s",), ("wait_s", "p95"), ("makespan_s",))
 _SPREAD_NOTE = "Figures are means over {} seeds; ± is the standard deviation, where there is any."
 
 
@@ -95,9 +96,9 @@ def write_comparison_page(path: str | Path, workload: str, rows: Sequence[Row]) 
     for number, row in enumerate(rows):
         figure.add_scatter(
             x=[row["cost_usd"]],
-            y=[row["wait_s"]["p95"]],
+            y=[row["mean_wait_s"]],
             error_x=_range_bar(row, ("cost_usd",)),
-            error_y=_range_bar(row, ("wait_s", "p95")),
+            error_y=_range_bar(row, ("mean_wait_s",)),
             name=label(row_label(row, settings) + (" (failed)" if row["failure"] else "")),
             mode="markers",
             marker={"size": 12, "symbol": symbols[number % len(symbols)], "opacity": 0.85},
@@ -105,7 +106,7 @@ def write_comparison_page(path: str | Path, workload: str, rows: Sequence[Row]) 
         )
     figure.update_layout(
         xaxis_title="Cost (USD)",
-        yaxis={"title": "Wait p95 (seconds)", "rangemode": "tozero"},
+        yaxis={"title": "Mean wait (seconds)", "rangemode": "tozero"},
         showlegend=True,
         margin={"t": 20},
     )

@@ -30,6 +30,7 @@ def test_a_file_of_version_1_gives_the_same_figures():
         "cost_usd": pytest.approx(0.1 + 2 * 0.5 + 2 * 0.75),
         "node_seconds": {"head": 3600, "gpu": 4500},
         "wait_s": {"p50": 100, "p95": 400, "max": 400},
+        "mean_wait_s": 250,
         "peak_workers": 2,
         "final_workers": 1,
         "launches": 2,
