@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from fakecluster.kernel.clock import Timer
 from fakecluster.trials.work import Work
-from fakecluster.world.groups import CREATED, Group
+from fakecluster.world.groups import CREATED, RESCHEDULING, Group
 from fakecluster.world.leases import Cause, Lease, Loss, Request
 from fakecluster.world.world import World
 
 
 @dataclass
 class Placement:
-    """How far one kind of task, or the group, has come. `pools` counts tasks or bundles."""
+    """How far one kind of task, or the group, has come.
+
+    `pools` counts tasks or bundles, and the times count from when the work was given.
+    """
 
     description: str
     wanted: int
@@ -41,10 +43,10 @@ class Holder:
     """
 
     def __init__(self, world: World, work: Work, duration_s: float | None = None) -> None:
-        self._world, self._duration_s = world, duration_s
+        self._world, self._duration_s, self._began_s = world, duration_s, world.now
         self._timers: dict[Lease | Group, Timer | None] = {}  # of all that waits or is held
         self.placements: list[Placement] = []
-        self.on_placed: Callable[[], object] = lambda: None
+        self.has_lost_a_node = False
         for resources in work.tasks:
             placement = Placement(work.describe_tasks(resources), work.count)
             self.placements.append(placement)
@@ -58,6 +60,10 @@ class Holder:
     def is_over(self) -> bool:
         return not self._timers
 
+    @property
+    def _age_s(self) -> float:
+        return round(self._world.now - self._began_s, 6)
+
     def withdraw(self) -> None:
         for held in list(self._timers):
             self._release(held)
@@ -65,16 +71,17 @@ class Holder:
     def _request(self, request: Request, placement: Placement) -> None:
         def on_grant(lease: Lease) -> None:
             assert lease.node is not None
-            placement.add(lease.node.pool, self._world.now)
+            placement.add(lease.node.pool, self._age_s)
             self._hold(lease)
 
         def on_fail(loss: Loss) -> None:
             self._stop_timer(lease)
             del self._timers[lease]
             if loss.cause is Cause.NODE_DIED:
+                self.has_lost_a_node = True
                 self._request(request, placement)
 
-        lease = Lease("task", request, on_grant, on_fail)
+        lease = Lease("from --task", request, on_grant, on_fail)
         self._timers[lease] = None
         self._world.scheduler.request(lease)
 
@@ -87,9 +94,10 @@ class Holder:
 
         def on_change() -> None:
             self._stop_timer(group)
+            self.has_lost_a_node |= group.state == RESCHEDULING
             if group.state == CREATED:
                 for node in filter(None, (bundle.node for bundle in group.bundles)):
-                    placement.add(node.pool, self._world.now)
+                    placement.add(node.pool, self._age_s)
                 self._hold(group)
 
         group.observers.append(on_change)
@@ -99,7 +107,6 @@ class Holder:
         if self._duration_s is not None:
             release = functools.partial(self._release, held)
             self._timers[held] = self._world.kernel.clock.after(self._duration_s, release)
-        self.on_placed()
 
     def _stop_timer(self, held: Lease | Group) -> None:
         if timer := self._timers.get(held):

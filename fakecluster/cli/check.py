@@ -1,0 +1,79 @@
+"""`fakecluster check`."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from fakecluster.cli.main import BAD_INPUT
+from fakecluster.cli.options import ClusterOptions, load_cluster, run_options
+from fakecluster.cli.replay_options import print_lines
+from fakecluster.errors import InputError
+from fakecluster.spec.pools import AUTOSCALERS
+from fakecluster.trials.findings import CODES, FINDING
+
+if TYPE_CHECKING:
+    from fakecluster.trials.checking import Review
+
+
+@click.command("check")
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@run_options
+@click.option(
+    "--ignore",
+    "ignored",
+    multiple=True,
+    type=click.Choice(CODES),
+    metavar="CODE",
+    help=f"Leave out one kind of finding: {', '.join(CODES)}. Repeatable.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, also for bad input.")
+def command(
+    files: tuple[str, ...], options: ClusterOptions, ignored: tuple[str, ...], as_json: bool
+) -> None:
+    """Check that every pool scales up and back down.
+
+    It tries both autoscalers, unless --autoscaler names one, and also looks for limits that
+    defeat each other. Exits with 0 if all is well, 1 for findings, and 2 if a file is bad.
+    """
+    from fakecluster.trials import checking_report as report
+
+    reviews = []
+    for path in dict.fromkeys(files):
+        for review in _reviews(path, options, ignored):
+            reviews.append(review)
+            if not (as_json or review.problems):
+                print_lines(report.as_text(review) + "\n" * (len(files) > 1))
+    if as_json:
+        click.echo(json.dumps(report.as_json(reviews), indent=2))
+    problems = dict.fromkeys(problem for review in reviews for problem in review.problems)
+    for problem in problems:
+        print_lines(str(problem), err=True)
+    has_findings = any(review.of_level(FINDING) for review in reviews)
+    click.get_current_context().exit(BAD_INPUT if problems else int(has_findings))
+
+
+def _reviews(path: str, options: ClusterOptions, ignored: tuple[str, ...]) -> Iterator[Review]:
+    """Of the cluster that --cluster names, or else of each one in the file."""
+    from fakecluster.formats.clusters import cluster_names, cluster_source
+    from fakecluster.trials.checking import Review, review_cluster
+
+    versions = [options.autoscaler] if options.autoscaler else AUTOSCALERS
+    try:
+        source = cluster_source(path)
+    except InputError as error:
+        yield Review(path, problems=error.problems)
+        return
+    names = [] if options.cluster else cluster_names(source, options.variables)
+    for name in names if len(names) > 1 else [options.cluster]:
+        try:
+            file = load_cluster(source, dataclasses.replace(options, cluster=name), quiet=True)
+        except InputError as error:
+            yield Review(source.name, name, problems=error.problems)
+        else:
+            review = review_cluster(file, versions, ignored, options.seed)
+            yield dataclasses.replace(review, cluster=name)
