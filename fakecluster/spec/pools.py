@@ -150,6 +150,11 @@ class ClusterSpec:
             raise unknown_name("pool", name, by_name)
         return by_name[name]
 
+    def hosts_per_replica(self, pool: str) -> int:
+        """KubeRay's numOfHosts; 1 for any other pool."""
+        groups = self.kuberay["spec"]["workerGroupSpecs"] if self.kuberay else ()
+        return next((group["numOfHosts"] for group in groups if group["groupName"] == pool), 1)
+
     def with_pool(self, name: str, **changes: Any) -> ClusterSpec:
         """A copy in which one pool has other settings."""
         changed = dataclasses.replace(self.pool(name), **changes)

@@ -148,11 +148,7 @@ class Operator:
             if self._is_news(events.LAUNCH_LOST, pod.name):
                 world.record(events.LAUNCH_LOST, pool=pool.name)
         else:
-            resources = {
-                name: amount
-                for name, amount in pool.ray_resources.items()
-                if pod.host_index == 0 or not SLICE_HEAD.fullmatch(name)
-            }
+            resources = host_resources(pool, pod.host_index)
             pod.machine = world.cloud.start(pod.name, pool, resources, {})
 
     def _delete(self, pod: Pod) -> bool:
@@ -176,6 +172,15 @@ class Operator:
         """A trouble is recorded when it begins, and not on each pass that meets it."""
         self._troubles.add((kind, subject))
         return (kind, subject) not in self._earlier_troubles
+
+
+def host_resources(pool: Pool, host_index: int) -> dict[str, float]:
+    """The resources of one host of a replica."""
+    return {
+        name: amount
+        for name, amount in pool.ray_resources.items()
+        if host_index == 0 or not SLICE_HEAD.fullmatch(name)
+    }
 
 
 def _wanted_replicas(group: Manifest) -> int:
