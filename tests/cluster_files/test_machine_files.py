@@ -123,6 +123,11 @@ def test_defaults_are_those_of_rays_own_prepare_config(read, file):
     assert spec.idle_timeout_s == config["idle_timeout_minutes"] * 60
 
 
+def test_a_node_types_priority_reaches_its_pool(read):
+    file = read(launcher("aws", w={"resources": {"CPU": 1}, "priority": -3}))
+    assert (file.spec.pool("w").priority, file.warnings) == (-3, ())
+
+
 def test_the_default_cluster_maximum_is_pointed_out(read):
     file = read(launcher("aws", w={"resources": {"CPU": 1}, "max_workers": 50}))
     assert file.is_default("max_workers") and not file.is_default("w.max_workers")

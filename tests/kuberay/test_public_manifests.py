@@ -25,7 +25,7 @@ def test_every_group_of_every_file_scales_up_and_back(shared, fake_cluster_facto
                 warnings.simplefilter("ignore")
                 cluster = fake_cluster_factory(config=folder / name, idle_timeout_s=60)
         except InputError as error:
-            assert "tpu7x" in str(error) and versions.release() < versions.NEWEST, name
+            assert "tpu7x" in str(error) and versions.release() < (2, 56), name
             continue
         for pool, group in zip(spec.pools, spec.kuberay["spec"]["workerGroupSpecs"], strict=True):
             if cluster.autoscaler == "v1" and group["numOfHosts"] > 1:

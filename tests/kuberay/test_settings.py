@@ -83,7 +83,7 @@ def test_overrides_and_boot_times_take_effect(manifest):
     assert "a RayCluster cannot hold this max_workers" in file.notes[-1]
 
 
-@pytest.mark.skipif(release() < (2, 56), reason="older releases have no priorities")
+@pytest.mark.skipif(release() < (2, 59), reason="older releases ignore a group's priority")
 @pytest.mark.parametrize("preferred", "ab")
 def test_v2_prefers_the_group_with_the_higher_priority(start, preferred):
     cluster = start(**{name: {"priority": int(name == preferred)} for name in "ab"})
