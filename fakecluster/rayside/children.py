@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from fakecluster.patching.undo import Patches
+from fakecluster.rayside import raylets
 from fakecluster.rayside.scripts import ScriptProcess
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ def install(host: Host, patches: Patches) -> None:
         env = options.get("env")
         if env is not None and all(isinstance(name, str) for name in env):
             options["env"] = {**env, **guarded(env)}
-        real_init(child, args, *more, **options)
+        real_init(child, raylets.command_to_run(host, args, os.kill), *more, **options)
 
     patches.attribute(subprocess.Popen, "__init__", init)
 

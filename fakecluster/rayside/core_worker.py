@@ -6,6 +6,7 @@ Ray's Python calls these methods; their names and results are fixed by `_raylet.
 from __future__ import annotations
 
 import contextlib
+import gc
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +38,8 @@ if TYPE_CHECKING:
 
 _FOREVER_MS = 10**9  # how ray.wait spells timeout=None
 _RPC_S = 0.001
+# A large put takes time, or a loop of them would copy terabytes for each virtual second.
+_TIMED_PUT_BYTES, _PUT_BYTES_PER_S = 2**20, 2**28
 
 
 class CoreWorker(Identity):
@@ -73,6 +76,9 @@ class CoreWorker(Identity):
     def log_plasma_usage(self) -> None:
         """There is no log file to write it to."""
 
+    def global_gc(self) -> None:
+        gc.collect()
+
     def put_object(self, serialized: Any, **options: Any) -> Any:
         self._enter()
         if options.get("_is_experimental_channel"):
@@ -81,8 +87,11 @@ class CoreWorker(Identity):
             raise refusal("ray.put with _owner or _tensor_transport")
         self._store.sweep()  # a loop of puts never waits, and would keep them all
         stored = self._new_object()
-        self._store.resolve(stored, self._session.codec.pack(serialized), self._process.node, True)
-        return ref_to(stored)
+        payload, ref = self._session.codec.pack(serialized), ref_to(stored)
+        self._store.resolve(stored, payload, self._process.node, True)
+        if len(payload.data) >= _TIMED_PUT_BYTES:
+            self._kernel.round_trip(len(payload.data) / _PUT_BYTES_PER_S)
+        return ref
 
     def get_objects(self, refs: Sequence[Any], timeout_ms: int = -1) -> list[Any]:
         __tracebackhide__ = True

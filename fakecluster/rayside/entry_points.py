@@ -6,6 +6,7 @@ Ray's own `init`, `shutdown` and `Cluster` run unchanged on top of these.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 import sys
 import uuid
@@ -20,7 +21,7 @@ from ray.experimental import internal_kv
 
 from fakecluster.patching.imports import when_imported
 from fakecluster.patching.undo import Patches
-from fakecluster.rayside import state_api, submissions, versions
+from fakecluster.rayside import raylets, state_api, submissions, versions
 from fakecluster.rayside.config import spec_of_autoscaling_cluster
 from fakecluster.rayside.core_worker import CoreWorker
 from fakecluster.rayside.ducks import refusal
@@ -40,7 +41,9 @@ _REFUSED = [
     ("ray.util.client_connect", "connect", "Ray Client (ray://)"),
     ("ray.dag.dag_node", "DAGNode.experimental_compile", "A compiled graph"),
     ("ray.dashboard.modules.job.sdk", "JobSubmissionClient.__init__", "The Jobs API"),
-    ("ray.serve._private.api", "_start_controller", "Ray Serve"),
+    ("ray.tune.execution.tune_controller", "TuneController.__init__", "Ray Tune"),
+    ("ray._private.internal_api", "get_memory_info_reply", "Asking a raylet for its memory"),
+    ("ray._private.internal_api", "node_stats", "Asking a raylet for its statistics"),
 ]
 
 
@@ -50,6 +53,8 @@ def install(host: Host, patches: Patches) -> None:
     _simulate_autoscaling_cluster(host, patches)
     _remember_actor_handles(host, patches)
     _keep_off_the_machine(patches)
+    replace_helper = functools.partial(raylets.replace_test_helper, host, patches)
+    patches.callback(when_imported("ray._private.test_utils", replace_helper))
     patches.callback(
         when_imported(
             "ray.util.state.api", lambda api: state_api.install(api, patches, host.running_session)

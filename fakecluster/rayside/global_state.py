@@ -15,6 +15,7 @@ from fakecluster.rayside.gcs import RPC_S, GcsClient
 from fakecluster.rayside.identity import worker_id
 from fakecluster.runtime.actors import Actor
 from fakecluster.runtime.tasks import Attempt
+from fakecluster.world.groups import Group
 from fakecluster.world.nodes import Node
 
 if TYPE_CHECKING:
@@ -71,17 +72,20 @@ class GlobalStateAccessor(Duck):
 
     def get_placement_group_table(self) -> list[bytes]:
         self._call()
-        return [reports.group_row(g).SerializeToString() for g in self._world.groups.all.values()]
+        return [self._group_row(group) for group in self._world.groups.all.values()]
 
     def get_placement_group_info(self, group_id: Any) -> bytes | None:
         self._call()
         group = self._world.groups.all.get(group_id.hex())
-        return reports.group_row(group).SerializeToString() if group else None
+        return self._group_row(group) if group else None
 
     def get_placement_group_by_name(self, name: str, namespace: str) -> bytes | None:
         self._call()
         group = self._session.named_group(name, namespace)
-        return reports.group_row(group).SerializeToString() if group else None
+        return self._group_row(group) if group else None
+
+    def _group_row(self, group: Group) -> bytes:
+        return bytes(reports.group_row(self._world, group).SerializeToString())
 
     def get_actor_table(self, job_id: Any = None, state: str | None = None) -> list[bytes]:
         self._call()

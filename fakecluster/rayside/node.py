@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING, Any
 
+from fakecluster.rayside import raylets
 from fakecluster.rayside.ducks import Duck
 from fakecluster.rayside.gcs import GcsClient
 from fakecluster.rayside.reports import SESSION_NAME
 from fakecluster.spec.pools import HEAD_POOL, ClusterSpec, Pool
 from fakecluster.world import nodes
-from fakecluster.world.cloud import CRASHED, TERMINATED
 
 if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
@@ -73,6 +73,11 @@ class Node(Duck):
             "raylet_socket_name": self.raylet_socket_name,
         }
 
+    def get_session_dir_path(self) -> str:
+        return self.temp_dir
+
+    get_temp_dir_path = get_session_dir_path
+
     def get_gcs_client(self) -> GcsClient:
         return GcsClient(self._session)
 
@@ -88,13 +93,8 @@ class Node(Duck):
         """Nothing is ever spilled."""
 
     def kill_all_processes(self, allow_graceful: bool = False, **_: object) -> None:
-        world = self._session.world
-        if not self._owned or world.stopped:
-            return
-        if self._node.is_head:
-            self._host.stop(self._session)
-        elif machine := world.cloud.machines.get(self._node.name):
-            world.cloud.destroy(machine, TERMINATED if allow_graceful else CRASHED)
+        if self._owned and not self._session.world.stopped:
+            raylets.end(self._host, self._node, allow_graceful)
 
     def kill_raylet(self, check_alive: bool = True) -> None:
         self.kill_all_processes()

@@ -11,10 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 from fakecluster.kernel.strand import Killed
 from fakecluster.patching.callers import is_user_code, kernel_for
+from fakecluster.rayside import raylets
+from fakecluster.rayside.ducks import refusal
 from fakecluster.runtime.processes import FIRST_PID, Death, Process
 
 if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
+
+_FATAL_SIGNALS = ("SIGKILL", "SIGTERM", "SIGINT", "SIGABRT", "SIGSEGV", "SIGQUIT", "SIGBUS")
 
 
 def fakes(host: Host) -> list[tuple[Any, str, Any]]:
@@ -46,14 +50,19 @@ def fakes(host: Host) -> list[tuple[Any, str, Any]]:
             pid = caller.pid
         if pid < FIRST_PID or not host.kernel.on_strand():
             return real_kill(pid, signal_number)
-        process = host.process(pid)
-        if process is None:
+        process, node = host.process(pid), raylets.with_pid(host, pid)
+        if process is None and node is None:
             raise ProcessLookupError(pid)
-        if signal_number:
-            name = signal.Signals(signal_number).name
+        if not signal_number:
+            return None
+        name = signal.Signals(signal_number).name
+        if name not in _FATAL_SIGNALS:
+            raise refusal(f"Sending {name} to a Ray process")
+        if process is not None:
             host.kill(process, Death(f"It received {name}.", exit_code=-signal_number))
-            host.kernel.check_caller()
-        return None
+        elif node is not None:
+            raylets.end(host, node, graceful=name == "SIGTERM")
+        return host.kernel.check_caller()
 
     return [
         (os, "_exit", ending(os._exit)),

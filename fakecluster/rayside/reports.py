@@ -12,6 +12,7 @@ from ray.core.generated import autoscaler_pb2, gcs_pb2, gcs_service_pb2
 from fakecluster.rayside import versions
 from fakecluster.spec import labels
 from fakecluster.spec.labels import Selector
+from fakecluster.world import packing
 from fakecluster.world.groups import Group
 from fakecluster.world.leases import Request
 from fakecluster.world.nodes import Node
@@ -53,7 +54,7 @@ def resource_request(amounts: Amounts, selectors: Iterable[Selector] = ()) -> An
     return message
 
 
-def group_row(group: Group) -> Any:
+def group_row(world: World, group: Group) -> Any:
     group_id = bytes.fromhex(group.id)
     row = gcs_pb2.PlacementGroupTableData(
         placement_group_id=group_id,
@@ -70,10 +71,14 @@ def group_row(group: Group) -> Any:
         )
         entry.bundle_id.placement_group_id = group_id
         entry.bundle_id.bundle_index = bundle.index
-    row.stats.scheduling_state = {"CREATED": "FINISHED", "REMOVED": "REMOVED"}.get(
-        group.state, "NO_RESOURCES"
-    )
+    row.stats.scheduling_state = scheduling_state(world, group)
     return row
+
+
+def scheduling_state(world: World, group: Group) -> str:
+    if group not in world.groups.waiting:
+        return "REMOVED" if group.state == "REMOVED" else "FINISHED"
+    return "NO_RESOURCES" if packing.is_feasible(group, world.nodes.values()) else "INFEASIBLE"
 
 
 class Reporter:
@@ -101,7 +106,7 @@ class Reporter:
                 request = resource_request(wish.need, filter(None, wish.selectors))
                 constraint.resource_requests.add(request=request, count=count)
         # With the bundles that are still placed, as GetPlacementGroupLoad gives them.
-        pending_groups = [group_row(group) for group in world.groups.waiting]
+        pending_groups = [group_row(world, group) for group in world.groups.waiting]
         versions.set_pending_groups(state, pending_groups)
         return Report(state, pending_groups)
 

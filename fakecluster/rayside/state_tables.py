@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from google.protobuf.json_format import MessageToDict
 
+from fakecluster.rayside import reports
 from fakecluster.rayside.codec import death_cause
 from fakecluster.rayside.global_state import timestamp_ms
 from fakecluster.rayside.identity import worker_id
@@ -75,6 +76,7 @@ def _actors(session: Session) -> Iterator[Row]:
             "ray_namespace": actor.namespace,
             "is_detached": actor.detached,
             "num_restarts": actor.restarts,
+            "num_restarts_due_to_lineage_reconstruction": 0,
             "num_restarts_due_to_node_preemption": actor.restarts_after_preemption,
             "death_cause": actor.death
             and MessageToDict(death_cause(actor.death), preserving_proto_field_name=True),
@@ -117,6 +119,7 @@ def _groups(session: Session) -> Iterator[Row]:
             "creator_job_id": group.id[-8:],
             "state": group.state,
             "is_detached": owner is not None and owner.detached,
+            "stats": {"scheduling_state": reports.scheduling_state(session.world, group)},
             "bundles": [
                 {
                     "bundle_id": {"placement_group_id": group.id, "bundle_index": bundle.index},

@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
 Options = dict[str, Any]
 _TASK_ID_BYTES, _ACTOR_ID_BYTES = 24, 16
+# They keep state in module globals, and use real sockets, files and native threads.
+_LIBRARIES = {"data": "Ray Data", "train": "Ray Train", "serve": "Ray Serve", "rllib": "RLlib"}
 
 
 def by_name(method: str, args: tuple[Any, ...], kwargs: Options) -> Options:
@@ -101,6 +103,12 @@ def new_actor(session: Session, caller: Process, options: Options) -> Actor:
     )
 
 
+def _admit(module: str) -> None:
+    if module.startswith("ray.") and (library := _LIBRARIES.get(module.split(".")[1])):
+        raise refusal(library)
+    note_ray_user(module)
+
+
 def _is_detached(creation: Task, asked: bool | None) -> bool:
     config = creation.job.config
     return config.default_actor_lifetime == config.DETACHED if asked is None else asked
@@ -113,7 +121,7 @@ def _task(session: Session, caller: Process, options: Options, kind: str) -> Tas
         raise refusal("_num_objects_per_yield")
     assert caller.job is not None
     descriptor = options["function_descriptor"]
-    note_ray_user(descriptor.module_name)
+    _admit(descriptor.module_name)
     short_name = descriptor.function_name.rpartition(".")[2]
     if descriptor.class_name:
         short_name = f"{descriptor.class_name.rpartition('.')[2]}.{short_name}"

@@ -100,6 +100,7 @@ class Lease:
         "on_fail",
         "on_grant",
         "request",
+        "sources",
     )
 
     def __init__(
@@ -120,11 +121,13 @@ class Lease:
         self.manual = manual
         self.node: Node | None = None  # set while it is held
         self.bundle: Bundle | None = None
+        self.sources: dict[str, Capacity] | None = None  # if it draws from several bundles
         self.devices: DeviceShares = {}
         self.lent_cpu = 0
 
-    @property
-    def capacity(self) -> Capacity:
-        """What it draws from while it is held."""
+    def source_of(self, name: str) -> Capacity:
+        """What it draws a resource from while it is held."""
         assert self.node is not None
+        if self.sources is not None:
+            return self.sources[name]
         return self.bundle.capacity if self.bundle else self.node.capacity

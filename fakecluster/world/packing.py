@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from fakecluster.spec import labels
@@ -29,6 +29,25 @@ def plan(group: Group, nodes: Sequence[Node]) -> dict[Bundle, Node] | None:
         unused = [node for node in nodes if node not in taken]
         placed = draft.spread(_scarcest_first(homeless), unused, strict)
     return draft.homes if placed else None
+
+
+def is_feasible(group: Group, nodes: Collection[Node]) -> bool:
+    """Whether the nodes are large enough for it, however busy they are."""
+    homeless = [bundle for bundle in group.bundles if bundle.node is None]
+    if group.strategy == "STRICT_SPREAD" and len(nodes) < len(group.bundles):
+        return False
+    shapes = {(bundle.amounts, bundle.selector) for bundle in homeless}
+    return all(
+        any(n.capacity.could_hold(need) and labels.matches(selector, n.labels) for n in nodes)
+        for need, selector in ([_together(homeless)] if group.strategy == "STRICT_PACK" else shapes)
+    )
+
+
+def _together(bundles: Sequence[Bundle]) -> tuple[Amounts, Selector]:
+    amounts: Counter[str] = Counter()
+    for bundle in bundles:
+        amounts.update(dict(bundle.amounts))
+    return tuple(amounts.items()), tuple(term for bundle in bundles for term in bundle.selector)
 
 
 def _scarcest_first(bundles: Sequence[Bundle]) -> list[Bundle]:
@@ -72,11 +91,7 @@ class _Draft:
         return True
 
     def strict_pack(self, bundles: list[Bundle], nodes: Sequence[Node], target: str | None) -> bool:
-        together: Counter[str] = Counter()
-        for bundle in bundles:
-            together.update(dict(bundle.amounts))
-        need = tuple((name, amount) for name, amount in together.items())
-        selector = tuple(constraint for bundle in bundles for constraint in bundle.selector)
+        need, selector = _together(bundles)
         preferred = [node for node in nodes if node.id == target]
         node = self._best(need, selector, preferred) or self._best(need, selector, nodes)
         return node is not None and self.pack(bundles, [node])

@@ -61,18 +61,24 @@ class Capacity:
     def take(self, need: Amounts) -> DeviceShares:
         taken: DeviceShares = {}
         for name, amount in need:
-            self.free[name] -= amount
-            if name in self.devices:
-                taken[name] = self._pick_devices(name, amount) or {}
-                for index, share in taken[name].items():
-                    self.devices[name][index] -= share
+            self.take_one(name, amount, taken)
         return taken
+
+    def take_one(self, name: str, amount: int, taken: DeviceShares) -> None:
+        self.free[name] -= amount
+        if name in self.devices:
+            taken[name] = self._pick_devices(name, amount) or {}
+            for index, share in taken[name].items():
+                self.devices[name][index] -= share
 
     def give_back(self, need: Amounts, taken: DeviceShares) -> None:
         for name, amount in need:
-            self.free[name] += amount
-        for name, shares in taken.items():
-            for index, share in shares.items():
+            self.give_back_one(name, amount, taken)
+
+    def give_back_one(self, name: str, amount: int, taken: DeviceShares) -> None:
+        self.free[name] += amount
+        if name in taken:
+            for index, share in taken[name].items():
                 self.devices[name][index] += share
 
     def _pick_devices(self, name: str, amount: int) -> dict[int, int] | None:

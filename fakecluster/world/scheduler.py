@@ -13,6 +13,7 @@ from fakecluster.world.groups import Bundle
 from fakecluster.world.leases import Cause, Lease, Loss, Request, obeys
 from fakecluster.world.nodes import Node
 from fakecluster.world.policies import Policies
+from fakecluster.world.resources import Capacity
 
 if TYPE_CHECKING:
     from fakecluster.world.world import World
@@ -59,11 +60,12 @@ class Scheduler:
             self._world.changed()
             return
         self.reclaim_cpu(lease)
-        lease.capacity.give_back(lease.request.hold, lease.devices)
+        for name, amount in lease.request.hold:
+            lease.source_of(name).give_back_one(name, amount, lease.devices)
         del node.leases[lease]
         if lease.bundle is not None:
             lease.bundle.lease_count -= 1
-        lease.node = lease.bundle = None
+        lease.node = lease.bundle = lease.sources = None
         self._world.touch(node, gained=True)
 
     def fail(self, lease: Lease, loss: Loss) -> None:
@@ -88,13 +90,13 @@ class Scheduler:
         if lease.node is not None and not lease.lent_cpu:
             lease.lent_cpu = dict(lease.request.hold).get("CPU", 0)
             if lease.lent_cpu:
-                lease.capacity.free["CPU"] += lease.lent_cpu
+                lease.source_of("CPU").free["CPU"] += lease.lent_cpu
                 self._world.touch(lease.node, gained=True)
 
     def reclaim_cpu(self, lease: Lease) -> None:
         """It resumes even if the CPU has been taken, which overdraws the node."""
         if lease.node is not None and lease.lent_cpu:
-            lease.capacity.free["CPU"] -= lease.lent_cpu
+            lease.source_of("CPU").free["CPU"] -= lease.lent_cpu
             lease.lent_cpu = 0
             self._world.touch(lease.node)
 
@@ -164,25 +166,32 @@ class Scheduler:
         request = lease.request
         assert request.group is not None
         bundles, index = request.group.bundles, request.bundle_index
-        usable = [
-            bundle
+        homes = {
+            bundle: node
             for bundle in (bundles if index < 0 else bundles[index : index + 1])
-            # A draining node still runs the work of the bundles that it has.
-            if bundle.node is not None
-            and bundle.capacity.fits(request.hold)
-            and bundle.capacity.could_hold(request.need)
-            and any(labels.matches(selector, bundle.node.labels) for selector in request.selectors)
-        ]
+            if (node := bundle.node) is not None
+            and node.schedulable
+            and any(labels.matches(selector, node.labels) for selector in request.selectors)
+        }
+        large_enough = [bundle for bundle in homes if bundle.capacity.could_hold(request.need)]
+        usable = [bundle for bundle in large_enough if bundle.capacity.fits(request.hold)]
         if usable:
             bundle = next((b for b in usable if b.capacity.fits(request.need)), usable[0])
-            assert bundle.node is not None
-            self._grant(lease, bundle.node, bundle)
-        return bool(usable)
+            self._grant(lease, homes[bundle], bundle)
+            return True
+        if index < 0 and len(request.hold) > 1:
+            for node, bundle in {homes[bundle]: bundle for bundle in large_enough}.items():
+                lease.sources = _sources(request, [b for b in node.bundles if b in homes])
+                if lease.sources is not None:
+                    self._grant(lease, node, bundle)
+                    return True
+        return False
 
     def _grant(self, lease: Lease, node: Node, bundle: Bundle | None = None) -> None:
         self._dequeue(lease)
-        lease.node, lease.bundle = node, bundle
-        lease.devices = lease.capacity.take(lease.request.hold)
+        lease.node, lease.bundle, lease.devices = node, bundle, {}
+        for name, amount in lease.request.hold:
+            lease.source_of(name).take_one(name, amount, lease.devices)
         node.leases[lease] = None
         if bundle is not None:
             bundle.lease_count += 1
@@ -211,3 +220,14 @@ class Scheduler:
             and any(labels.matches(selector, node.labels) for selector in request.selectors)
             and obeys(node, request.hard_labels)
         )
+
+
+def _sources(request: Request, bundles: list[Bundle]) -> dict[str, Capacity] | None:
+    """Without a bundle index, each resource may come from another bundle on the node."""
+    sources = {}
+    for name, amount in request.hold:
+        bundle = next((b for b in bundles if b.capacity.fits(((name, amount),))), None)
+        if bundle is None:
+            return None
+        sources[name] = bundle.capacity
+    return sources
