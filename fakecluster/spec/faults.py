@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from fakecluster.errors import unknown_name
 from fakecluster.spec.pools import ClusterSpec, Pool
 from fakecluster.spec.units import is_amount
 
@@ -130,6 +131,10 @@ class ConfigChange(Fault):
             elif change is None:
                 pools.pop(spec.pool(name).name, None)
             else:
+                known = [each.name for each in dataclasses.fields(Pool) if each.name != "name"]
+                for setting in change:
+                    if setting not in known:
+                        raise unknown_name("pool setting", setting, known)
                 pools[name] = dataclasses.replace(spec.pool(name), **change)
         settings: dict[str, Any] = {
             name: getattr(self, name)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
+import dataclasses
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from fakecluster.errors import NotSimulated, unknown_name
-from fakecluster.kernel.clock import Timer
+from fakecluster.kernel.clock import Timer, to_ns
 from fakecluster.kernel.streams import stream
 from fakecluster.record import events
 from fakecluster.spec import faults
@@ -28,18 +31,22 @@ class Injector:
         self._world = world
         self._restart_autoscaler = restart_autoscaler
         self._first_spec = world.spec
+        self._edits_to_come: dict[Timer, faults.ConfigChange] = {}
         self._timers: set[Timer] = set()
         self._doom: dict[tuple[int, Node], Timer] = {}  # by the rate's id: when it strikes a node
         self._dice: random.Random = stream(world.seed, "preemptions")
         world.on_event.append(self._on_event)
 
     def inject(self, fault: Fault, after_s: float) -> Callable[[], None]:
-        self._check(fault, now=after_s == 0)
+        fault = copy.copy(fault)  # known by identity, so that each injection heals only itself
+        self._check(fault, after_s)
         timer = None
         if after_s == 0:
             self._start(fault)
         else:
             timer = self.after(after_s, lambda: self._start(fault))
+            if isinstance(fault, faults.ConfigChange):
+                self._edits_to_come[timer] = fault
 
         def heal() -> None:
             if timer is not None:
@@ -54,7 +61,7 @@ class Injector:
         """A timer that ends with the cluster."""
 
         def fire() -> None:
-            self._timers.discard(timer)
+            self._cancel(timer)
             action()
 
         timer = self._world.kernel.clock.after(delay_s, fire, background=background)
@@ -68,20 +75,29 @@ class Injector:
     def _cancel(self, timer: Timer) -> None:
         timer.cancel()
         self._timers.discard(timer)
+        self._edits_to_come.pop(timer, None)
 
-    def _check(self, fault: Fault, now: bool) -> None:
+    def _check(self, fault: Fault, after_s: float) -> None:
         """Refuse misuse at the call, where the user can see it."""
         world = self._world
-        pools = {pool.name for pool in (*self._first_spec.pools, *world.spec.pools)}
+        due_ns = world.kernel.clock.now_ns + to_ns(after_s)
+        earlier = sorted(self._edits_to_come.items(), key=lambda entry: entry[0].due_ns)
+        by_then = _edited(world.spec, (edit for timer, edit in earlier if timer.due_ns <= due_ns))
+        pools = {pool.name for pool in (*self._first_spec.pools, *by_then.pools)}
         if (pool := getattr(fault, "pool", None)) is not None and pool not in pools:
             raise unknown_name("pool", pool, pools)
-        if now and (node_id := getattr(fault, "node_id", None)) is not None:
+        if not after_s and (node_id := getattr(fault, "node_id", None)) is not None:
             world.find_node(node_id)
         if isinstance(fault, faults.Crash | faults.Preempt):
             if fault.node_id in (world.head.id, world.head.name):
                 raise NotSimulated("The loss of the head node is not simulated.")
-        elif isinstance(fault, faults.ConfigChange) and now:
-            edited = fault.applied_to(world.spec)
+        elif isinstance(fault, faults.ConfigChange):
+            try:
+                edited = fault.applied_to(by_then)
+            except ValueError:
+                if not after_s:
+                    raise
+                edited = fault.applied_to(self._first_spec)  # the others may be healed by then
             if world.operator:
                 world.operator.render(edited)
         elif isinstance(fault, faults.SetReplicas) and world.operator is None:
@@ -90,6 +106,8 @@ class Injector:
     def _start(self, fault: Fault) -> None:
         world = self._world
         node = world.find_node(fault.node_id) if hasattr(fault, "node_id") else None
+        if isinstance(fault, faults.ConfigChange):
+            fault.applied_to(world.spec)  # raises if it no longer applies
         world.record(events.FAULT_INJECTED, node, getattr(fault, "pool", "") or "", repr(fault))
         if not isinstance(fault, _ONE_OFF):
             world.faults.append(fault)
@@ -121,9 +139,7 @@ class Injector:
 
     def _apply_lasting_faults(self) -> None:
         world = self._world
-        spec: ClusterSpec = self._first_spec
-        for change in world.faults_on(faults.ConfigChange):
-            spec = change.applied_to(spec)
+        spec = _edited(self._first_spec, world.faults_on(faults.ConfigChange))
         if spec != world.spec:
             world.spec = spec
         for machine in world.cloud.machines.values():
@@ -172,3 +188,14 @@ class Injector:
     def _destroy(self, node: Node) -> None:
         if machine := self._world.cloud.machines.get(node.name):
             self._world.cloud.destroy(machine, TERMINATED)
+
+
+def _edited(spec: ClusterSpec, edits: Iterable[faults.ConfigChange]) -> ClusterSpec:
+    """An edit of a pool lapses while it cannot apply, as after healing the edit that added it."""
+    for edit in edits:
+        settings = dataclasses.replace(edit, pools={})
+        spec = settings.applied_to(spec)
+        for name, change in edit.pools.items():
+            with contextlib.suppress(ValueError):
+                spec = faults.ConfigChange({name: change}).applied_to(spec)
+    return spec
