@@ -1,0 +1,220 @@
+"""What each fault does to the cluster, and how each autoscaler recovers."""
+
+import time
+
+import pytest
+import ray
+
+from fakecluster import NotSimulated, Pool, UnknownName, faults
+
+BOTH = ["v1", "v2"]
+pytestmark = [
+    pytest.mark.fakecluster([Pool("cpu", boot_s=10)], autoscaler=BOTH, idle_timeout_s=30),
+    pytest.mark.usefixtures("virtual_time"),
+]
+
+
+@ray.remote
+def work(seconds=0):
+    time.sleep(seconds)
+    return ray.get_runtime_context().get_node_id()
+
+
+def times(cluster, kind):
+    return [round(event.time_s) for event in cluster.events(kind)]
+
+
+def names(cluster):
+    return [node.name for node in cluster.nodes()]
+
+
+def test_a_task_outlasts_a_stockout(fake_cluster):
+    with fake_cluster.inject(faults.Stockout("cpu")):
+        result = work.remote()
+        fake_cluster.advance(60)
+        assert fake_cluster.events("launch_failed")
+        assert not fake_cluster.events("launch_requested")
+    ray.get(result, timeout=30)
+
+
+def test_status_shows_a_stockouts_reason_on_v1_and_only_the_failure_on_v2(fake_cluster):
+    fake_cluster.inject(faults.Stockout("cpu", reason="NoSpotLeft"))
+    work.remote()
+    fake_cluster.advance(20)
+    assert "NoSpotLeft" in str(fake_cluster.explain())
+    if fake_cluster.autoscaler == "v1":
+        assert "cpu: NoSpotLeft" in fake_cluster.status().text
+    else:  # NodeProviderAdapter leaves the exception out of the error's text
+        assert "cpu: LaunchFailed" in fake_cluster.status().text
+        assert "NoSpotLeft" not in fake_cluster.status(verbose=True).text
+
+
+@pytest.mark.fakecluster([Pool("cpu"), Pool("gpu", cpus=0, gpus=1)])
+def test_a_fault_of_one_pool_spares_the_other(fake_cluster):
+    fake_cluster.inject(faults.Stockout("gpu"))
+    ray.get(work.remote(), timeout=30)
+    assert not fake_cluster.events("launch_failed")
+
+
+def test_a_quota_caps_the_workers_until_it_is_lifted(fake_cluster):
+    with fake_cluster.inject(faults.Quota("cpu", max_nodes=2)):
+        [work.remote(1000) for _ in range(3)]
+        fake_cluster.advance(60)
+        assert len(fake_cluster.nodes()) == 2
+        assert "QuotaExceeded" in fake_cluster.events("launch_failed")[0].detail
+    fake_cluster.advance(30)
+    assert len(fake_cluster.nodes()) == 3
+
+
+def test_a_slow_launch_adds_to_the_boot(fake_cluster):
+    fake_cluster.inject(faults.SlowLaunch("cpu", extra_s=100))
+    ray.get(work.remote())
+    assert times(fake_cluster, "node_alive") == [0, 5 + 10 + 100]
+
+
+def test_a_lost_launch_is_retried_at_once_by_v1_and_after_ten_minutes_by_v2(fake_cluster):
+    with fake_cluster.inject(faults.LostLaunch()):
+        result = work.remote()
+        fake_cluster.advance(7)
+    ray.get(result)
+    assert times(fake_cluster, "launch_lost") == [5]
+    [retried_s] = times(fake_cluster, "launch_requested")
+    assert retried_s == 10 if fake_cluster.autoscaler == "v1" else 605 <= retried_s <= 615
+
+
+def test_a_node_that_never_joins_stays_pending(fake_cluster):
+    fake_cluster.inject(faults.NeverJoins("cpu"))
+    work.remote()
+    fake_cluster.advance(600)
+    assert fake_cluster.nodes() == []
+    assert fake_cluster.status().pending_nodes == {"cpu": 1}
+
+
+@pytest.mark.parametrize("keep_instance", [False, True])
+def test_a_crashed_nodes_task_is_retried_on_its_replacement(fake_cluster, keep_instance):
+    result = work.remote(100)
+    [node] = fake_cluster.wait_until(fake_cluster.nodes)
+    fake_cluster.inject(faults.Crash(node.id, keep_instance))
+    assert bool(fake_cluster.events("node_terminated")) != keep_instance
+    assert ray.get(result) != node.id
+    assert [event.node for event in fake_cluster.events("node_terminated")] == ["cpu-1"]
+
+
+@pytest.mark.parametrize(("seconds", "finishes"), [(20, True), (100, False)])
+def test_a_preempted_node_runs_its_task_until_the_notice_ends(fake_cluster, seconds, finishes):
+    result = work.remote(seconds)
+    [node] = fake_cluster.wait_until(fake_cluster.nodes)
+    fake_cluster.inject(faults.Preempt(node.id, notice_s=30))
+    assert fake_cluster.nodes()[0].draining
+    assert (ray.get(result) == node.id) == finishes
+    assert times(fake_cluster, "node_dead")[0] == 15 + min(seconds, 30)
+
+
+def test_a_node_that_is_preempted_while_it_boots_is_replaced(fake_cluster):
+    result = work.remote()
+    fake_cluster.inject(faults.Preempt("cpu-1"), after_s=12)
+    ray.get(result)
+    assert names(fake_cluster) == ["cpu-2"]
+
+
+@pytest.mark.parametrize("silently", [False, True])
+def test_a_failed_termination_is_retried(fake_cluster, silently):
+    with fake_cluster.inject(faults.FailedTermination(silently=silently)):
+        ray.get(work.remote())
+        fake_cluster.advance(90)
+        assert fake_cluster.events("termination_failed")
+        assert not fake_cluster.events("node_terminated")
+    fake_cluster.check_liveness(within_s=400)
+    assert len(fake_cluster.events("node_terminated")) == 1
+
+
+def test_a_restarted_autoscaler_adopts_its_nodes_and_catches_up(fake_cluster):
+    work.remote(1000)
+    fake_cluster.advance(20)
+    fake_cluster.inject(faults.AutoscalerRestart(down_s=100))
+    ray.get(work.remote())
+    assert times(fake_cluster, "launch_requested") == [5, 125]
+    assert names(fake_cluster) == ["cpu-1", "cpu-2"]
+
+
+@pytest.mark.parametrize("demand_only", [False, True])
+def test_stale_reports_delay_a_launch(fake_cluster, demand_only):
+    fake_cluster.inject(faults.StaleReports(lag_s=42, demand_only=demand_only))
+    fake_cluster.advance(1)
+    ray.get(work.remote())
+    assert times(fake_cluster, "launch_requested")[0] == 45
+
+
+def test_a_config_change_applies_and_healing_reverts_it(fake_cluster):
+    with fake_cluster.inject(faults.ConfigChange({"cpu": {"min_workers": 2}})):
+        fake_cluster.advance(100)
+        assert len(fake_cluster.nodes()) == 2
+    fake_cluster.advance(20)
+    assert fake_cluster.nodes() == []
+
+
+def test_a_fault_starts_when_it_is_due_and_can_be_called_off(fake_cluster):
+    fake_cluster.inject(faults.Stockout(), after_s=50)
+    fake_cluster.inject(faults.NeverJoins(), after_s=20).heal()
+    fake_cluster.advance(100)
+    assert times(fake_cluster, "fault_injected") == [50]
+
+
+def test_healing_one_injection_twice_leaves_another_of_the_same_fault(fake_cluster):
+    stockout = faults.Stockout()
+    first = fake_cluster.inject(stockout)
+    fake_cluster.inject(stockout)
+    first.heal()
+    first.heal()
+    fake_cluster.inject(stockout, after_s=500).heal()
+    assert len(fake_cluster.events("fault_healed")) == 1
+
+
+@pytest.mark.fakecluster(autoscaler="v1")
+@pytest.mark.parametrize("fault", [faults.BootJitter(None, 60), faults.PreemptionRate(None, 30)])
+def test_rates_follow_the_seed(fake_cluster_factory, fault):
+    def history(seed):
+        cluster = fake_cluster_factory([Pool("cpu")], seed=seed)
+        cluster.inject(fault)
+        [work.remote(1000) for _ in range(3)]
+        cluster.advance(200)
+        return cluster.events()
+
+    assert history(1) == history(1) != history(2)
+
+
+@pytest.mark.fakecluster([Pool("cpu", min_workers=400, max_workers=400)], autoscaler=None)
+def test_a_preemption_rate_is_per_node_hour_and_ends_when_healed(fake_cluster):
+    with fake_cluster.inject(faults.PreemptionRate("cpu", per_node_hour=0.5)):
+        fake_cluster.advance(3600)
+    survivors = len(fake_cluster.nodes())
+    assert survivors == pytest.approx(400 * 0.607, abs=30)
+    fake_cluster.advance(3600)
+    assert len(fake_cluster.nodes()) == survivors
+
+
+@pytest.mark.fakecluster(autoscaler="v2")
+@pytest.mark.parametrize(
+    ("fault", "after_s", "error", "words"),
+    [
+        (faults.Stockout("cpus"), 0, UnknownName, 'Did you mean "cpu"'),
+        (faults.Crash("cpu-9"), 0, UnknownName, "cpu-9"),
+        (faults.Crash("head"), 5, NotSimulated, "head node"),
+        (faults.ConfigChange({"gpu": None}), 5, UnknownName, "gpu"),
+        (faults.ConfigChange({"cpu": {"min_workers": 99}}), 5, ValueError, "min_workers is 99"),
+        (faults.ConfigChange({"cpu": {"max_worker": 1}}), 0, UnknownName, '"max_workers"'),
+    ],
+)
+def test_misuse_is_refused_at_the_call(fake_cluster, fault, after_s, error, words):
+    with pytest.raises(error, match=words):
+        fake_cluster.inject(fault, after_s)
+
+
+@pytest.mark.fakecluster(autoscaler="v2")
+def test_an_edit_can_be_healed_before_one_that_builds_on_it(fake_cluster):
+    added = fake_cluster.inject(faults.ConfigChange({"new": Pool("new")}))
+    fake_cluster.inject(faults.ConfigChange({"new": {"max_workers": 1}}, idle_timeout_s=5))
+    added.heal()
+    ray.get(work.remote())
+    fake_cluster.check_liveness(within_s=25)
+    assert {event.pool for event in fake_cluster.events("launch_requested")} == {"cpu"}
