@@ -14,7 +14,13 @@ from typing import Any, TypeVar
 
 from fakecluster.backends.active import using_backend
 from fakecluster.backends.protocol import Backend, RunningCluster
-from fakecluster.errors import FakeClusterError, NotOnRealRay, WaitTimeout, unknown_name
+from fakecluster.errors import (
+    FakeClusterError,
+    InvariantViolation,
+    NotOnRealRay,
+    WaitTimeout,
+    unknown_name,
+)
 from fakecluster.record import events
 from fakecluster.record.events import Event
 from fakecluster.record.explanation import Explanation
@@ -67,6 +73,7 @@ class FakeCluster:
         seed: int | None = None,
         backend: str | None = None,
         exact: bool = False,
+        invariants: bool = True,
     ) -> None:
         if config is None:
             spec = ClusterSpec(pools=tuple(pools or ()))
@@ -90,7 +97,7 @@ class FakeCluster:
             changes["head"] = Pool.from_ray(name, head_resources, max_workers=0)
         self._spec = dataclasses.replace(spec, **changes)
         self._seed = seed
-        self._exact = exact
+        self._switches = {"exact": exact, "invariants": invariants}
         self._backend_name = backend
         self._cleanup = contextlib.ExitStack()
         self._backend: Backend | None = None
@@ -98,7 +105,7 @@ class FakeCluster:
 
     def __enter__(self) -> FakeCluster:
         with contextlib.ExitStack() as stack:
-            backend = stack.enter_context(using_backend(self._backend_name, exact=self._exact))
+            backend = stack.enter_context(using_backend(self._backend_name, **self._switches))
             import ray  # only now: the backend has settings to make first
 
             if ray.is_initialized():
@@ -126,6 +133,10 @@ class FakeCluster:
         swallowed = self._backend.take_errors()
         if swallowed and error is None:
             raise swallowed[0]
+        # The caller may expect `error`, and a violation must not be lost behind it.
+        for violation in swallowed if isinstance(error, Exception) else ():
+            if isinstance(violation, InvariantViolation):
+                raise violation
 
     @classmethod
     def _attached_to(cls, cluster: RunningCluster) -> FakeCluster:
@@ -214,6 +225,14 @@ class FakeCluster:
     def explain(self) -> Explanation:
         """Why each demand is pending and each worker stays up: `str()` it, or read its data."""
         return self._cluster.explain()
+
+    def check_liveness(self, within_s: float = 7200) -> None:
+        """Run until tasks have ended, feasible demand is met and idle nodes have left.
+
+        Raises InvariantViolation if, after `within_s`, such a demand or node remains.
+        """
+        __tracebackhide__ = True
+        self._cluster.check_liveness(_duration("within_s", within_s))
 
     def inject(self, fault: Fault, after_s: float = 0) -> Injection:
         """Apply a fault from `fakecluster.faults`, at once or `after_s` from now."""

@@ -46,6 +46,10 @@ class AutoscalerError(FakeClusterError):
 class InvariantViolation(FakeClusterError, AssertionError):
     """A rule that must always hold was broken, by Ray or by the simulator."""
 
+    rule = ""
+    at_fault = ""  # "ray" or "simulator"
+    cause = ""  # of a liveness rule: the code that explain() gives
+
 
 class UnknownName(FakeClusterError, LookupError, ValueError):
     """No pool, node or metric has the name given."""

@@ -6,6 +6,7 @@ import contextlib
 
 import pytest
 
+import fakecluster.plugin  # noqa: F401  (first: see plain_imports)
 from fakecluster.backends.active import BACKENDS, open_backend
 from fakecluster.errors import FakeClusterError
 from fakecluster.plugin.settings import backend_for, option
@@ -39,6 +40,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="real: run the same tests on real Ray processes",
     )
     add("--fakecluster-exact", action="store_true", help="skip no quiet autoscaler tick")
+    add("--fakecluster-no-invariants", action="store_true", help="check no invariants")
     parser.addini(
         "fakecluster_real_block_timeout",
         "real seconds for which a task may block on something real (default: 15)",

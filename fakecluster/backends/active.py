@@ -28,7 +28,7 @@ def using_backend(name: str | None = None, **simulation_options: Any) -> Iterato
     if _open is not None:
         if name not in (None, _open.name):
             raise FakeClusterError(f"The {name} backend cannot run inside the {_open.name} one.")
-        with _ticking_exactly(_open, simulation_options.get("exact", False)):
+        with _switched(_open, simulation_options):
             yield _open
         return
     with contextlib.ExitStack() as stack:
@@ -43,10 +43,12 @@ def using_backend(name: str | None = None, **simulation_options: Any) -> Iterato
 
 
 @contextlib.contextmanager
-def _ticking_exactly(backend: Backend, wanted: bool) -> Iterator[None]:
+def _switched(backend: Backend, options: dict[str, Any]) -> Iterator[None]:
+    """A switch that the caller leaves at its default stays as the open backend has it."""
     with Patches() as patches:
-        if wanted:
-            patches.attribute(backend, "exact", True)
+        for name, default in (("exact", False), ("invariants", True)):
+            if options.get(name, default) != default:
+                patches.attribute(backend, name, not default)
         yield
 
 

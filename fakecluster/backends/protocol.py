@@ -43,6 +43,9 @@ class RunningCluster(Protocol):
 
     def explain(self) -> Explanation: ...
 
+    def check_liveness(self, within_s: float) -> None:
+        """Run until feasible demand is met and idle nodes have left, or raise."""
+
     def inject(self, fault: Fault, after_s: float) -> Callable[[], None]:
         """Start a fault, now or later. The result heals it, or calls it off if it is not due."""
 

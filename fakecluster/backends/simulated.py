@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 from fakecluster.analysis.explain import explain
 from fakecluster.backends.active import on_simulated_start
+from fakecluster.backends.invariants import Invariants, check_liveness
 from fakecluster.backends.metrics_port import metrics_port
 from fakecluster.backends.swallowed import SwallowedErrors
 from fakecluster.kernel.watchdog import DEFAULT_PATIENCE_S
@@ -28,7 +29,7 @@ from fakecluster.world.snapshots import take_snapshot
 class SimulatedCluster:
     """A RunningCluster. Reading it costs no virtual time, but first lets due work happen."""
 
-    def __init__(self, host: Host, session: Session) -> None:
+    def __init__(self, host: Host, session: Session, invariants: bool) -> None:
         self._host = host
         self.session = session
         self.world = session.world
@@ -36,6 +37,7 @@ class SimulatedCluster:
         self.address = session.address
         self.seed = session.world.seed
         self.metrics_url = f"http://127.0.0.1:{metrics_port()}/metrics"
+        self._invariants = Invariants(session, host.on_error) if invariants else None
 
     @property
     def spec(self) -> ClusterSpec:
@@ -91,12 +93,22 @@ class SimulatedCluster:
     def explain(self) -> Explanation:
         return explain(self.snapshot())
 
+    def check_liveness(self, within_s: float) -> None:
+        __tracebackhide__ = True
+        check_liveness(self, within_s)
+
+    def check_invariants(self) -> None:
+        """Bring the checks up to date. A violation goes to the backend's errors."""
+        if self._invariants is not None:
+            self._invariants.catch_up()
+
     def describe(self) -> str:
         """What a deadlock error adds about the cluster."""
         now = take_snapshot(self.world, autoscaler_state(self.session))  # nothing more may happen
         return f"{explain(now)}\n\n{last_events(self.world.events)}"
 
     def stop(self) -> None:
+        self.check_invariants()
         self._host.stop(self.session)
 
     def _settle(self) -> None:
@@ -111,9 +123,13 @@ class SimulatedBackend:
     name = "simulated"
 
     def __init__(
-        self, exact: bool = False, real_block_timeout_s: float = DEFAULT_PATIENCE_S
+        self,
+        exact: bool = False,
+        real_block_timeout_s: float = DEFAULT_PATIENCE_S,
+        invariants: bool = True,
     ) -> None:
         self.exact = exact
+        self.invariants = invariants
         self._real_block_timeout_s = real_block_timeout_s
         self._patches = Patches()
         self._errors = SwallowedErrors()
@@ -150,9 +166,11 @@ class SimulatedBackend:
         return None if self._cluster is None or self._cluster.world.stopped else self._cluster
 
     def take_errors(self) -> list[Exception]:
+        if self._cluster is not None:
+            self._cluster.check_invariants()
         return self._errors.take()
 
     def _on_start(self, host: Host, session: Session) -> None:
-        self._cluster = SimulatedCluster(host, session)
+        self._cluster = SimulatedCluster(host, session, self.invariants)
         for observer in on_simulated_start:
             observer(session.world)

@@ -17,7 +17,7 @@ from fakecluster.plugin.settings import option
 from fakecluster.record.events import last_events
 from fakecluster.record.explanation import NODES_HEADING, PENDING_HEADING
 
-_SWITCHES = ("fakecluster", "fakecluster_exact")
+_SWITCHES = ("fakecluster", "fakecluster_exact", "fakecluster_no_invariants")
 
 
 def _checked() -> Generator[None, None, None]:

@@ -23,6 +23,7 @@ def option(config: pytest.Config, name: str) -> Any:
 @contextlib.contextmanager
 def backend_for(config: pytest.Config) -> Iterator[Backend]:
     options: dict[str, Any] = {"exact": bool(option(config, "fakecluster_exact"))}
+    options["invariants"] = not option(config, "fakecluster_no_invariants")
     if patience_s := config.getini("fakecluster_real_block_timeout"):
         options["real_block_timeout_s"] = float(patience_s)
     with using_backend(option(config, "fakecluster_backend"), **options) as backend:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from fakecluster.record.events import Event
+from fakecluster.record.explanation import Cause
 from fakecluster.spec.labels import Selector
 from fakecluster.spec.pools import ClusterSpec
 
@@ -34,7 +35,7 @@ class Waiting:
     group: str = ""  # the group in which the work must run
     group_state: str = ""
     pinned_to: str = ""  # the node of its affinity
-    room_on: str = ""  # a node that could start a job now, if it were the job's turn
+    room_on: str = ""  # a node that could start it now; only a job may wait its turn
 
 
 @dataclass(frozen=True)
@@ -77,5 +78,6 @@ class Snapshot:
     autoscaler: AutoscalerState = AutoscalerState()
     # By pool: the failed and lost launches since the last one that gave a machine.
     bad_launches: Mapping[str, tuple[Event, ...]] = field(default_factory=dict)
+    pod_obstacles: Mapping[str, Cause] = field(default_factory=dict)  # on KubeRay, by group
     errors: tuple[Event, ...] = ()  # what the autoscaler has swallowed
     faults: tuple[str, ...] = ()  # those in force

@@ -29,6 +29,7 @@ def take_snapshot(world: World, autoscaler: AutoscalerState) -> Snapshot:
         waiting=tuple(_waiting(world)),
         autoscaler=autoscaler,
         bad_launches=_bad_launches(world.events),
+        pod_obstacles=dict(world.operator.obstacles) if world.operator else {},
         errors=tuple(event for event in world.events if event.kind == events.AUTOSCALER_ERROR),
         faults=tuple(map(repr, world.faults)),
     )
@@ -82,7 +83,7 @@ def _waiting(world: World) -> Iterator[Waiting]:
             group=_name(request.group) if request.group else "",
             group_state=request.group.state if request.group else "",
             pinned_to=target.name if target else "",
-            room_on=_room_for(world, request) if first.manual else "",
+            room_on=_room_for(world, request) if not (request.group or request.affinity) else "",
         )
     if world.requested:
         yield Waiting(snapshot.REQUEST, _asks(world.requested))
@@ -98,7 +99,8 @@ def _asks(requests: Iterable[tuple[Request, int]]) -> tuple[Ask, ...]:
 def _room_for(world: World, request: Request) -> str:
     for node in world.nodes.values():
         suits = any(labels.matches(selector, node.labels) for selector in request.selectors)
-        if suits and node.schedulable and node.capacity.fits(request.hold):
+        roomy = node.capacity.fits(request.hold) and node.capacity.could_hold(request.need)
+        if suits and roomy and node.schedulable:
             return node.name
     return ""
 

@@ -9,7 +9,7 @@ from fakecluster.analysis.explain import fitting, shapes
 from fakecluster.analysis.explain.fitting import Room
 from fakecluster.analysis.explain.supply import Supply, autoscaler_trouble
 from fakecluster.record.explanation import Cause, PendingDemand, some_of
-from fakecluster.record.snapshot import ALIVE, BOOTING, GROUP, REQUEST, Ask, Snapshot, Waiting
+from fakecluster.record.snapshot import ALIVE, BOOTING, GROUP, JOB, REQUEST, Ask, Snapshot, Waiting
 from fakecluster.spec.labels import as_expressions
 from fakecluster.spec.units import format_clock
 
@@ -204,6 +204,8 @@ def _own_cause(waiting: Waiting) -> Cause | None:
     if waiting.pinned_to:
         text = f"its node affinity ties it to {waiting.pinned_to}, which has no room"
         return Cause("node_affinity", text)
+    if waiting.room_on and waiting.kind != JOB:
+        return Cause("not_placed", f"{waiting.room_on} has room, but has not been given it")
     if waiting.room_on:
         text = f"{waiting.room_on} has room, but the order of jobs puts another first"
         return Cause("job_order", text)

@@ -54,9 +54,21 @@ class Supply:
             limit = self._spec.worker_limit
             return Cause("cluster_max", f"the cluster is at max_workers={limit}")
         return (
-            self._launch_trouble(pool)
+            self._snapshot.pod_obstacles.get(pool.name)
+            or self._part_of_a_replica(pool)
+            or self._launch_trouble(pool)
             or self._throttle(pool)
             or Cause("not_launched", f"{subject} could add a node, but none has been asked for")
+        )
+
+    def _part_of_a_replica(self, pool: Pool) -> Cause | None:
+        hosts = self._spec.hosts_per_replica(pool.name)
+        if hosts == 1 or not self._snapshot.autoscaler.unanswered.get(pool.name):
+            return None
+        return Cause(
+            "launch_lost",
+            f'v2 asked for part of a replica of group "{pool.name}" (numOfHosts={hosts}), and Ray '
+            f"rounds that down to none; ask for {hosts} hosts at once, as a placement group does",
         )
 
     def _launch_trouble(self, pool: Pool) -> Cause | None:

@@ -1,0 +1,83 @@
+"""Watches a simulated cluster's invariants, and checks its liveness on request."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from fakecluster.analysis import liveness
+from fakecluster.errors import FakeClusterError
+from fakecluster.rayside.scaling.agreement import Agreement, misreport
+from fakecluster.rayside.session import Session
+from fakecluster.record.events import last_events
+from fakecluster.record.violations import RAY, SIMULATOR, violation
+from fakecluster.spec import faults
+from fakecluster.world.audit import Audit
+from fakecluster.world.maxima import Maxima
+
+if TYPE_CHECKING:
+    from fakecluster.backends.simulated import SimulatedCluster
+
+_LOOKS_PER_DOUBLING = 8
+# These slow a cluster down, but do not stop it.
+_HARMLESS = (
+    faults.BootJitter,
+    faults.ConfigChange,
+    faults.SlowLaunch,
+    faults.SlowLink,
+    faults.SlowNode,
+)
+
+
+class Invariants:
+    """The first violation of each rule goes to `on_error`. None is raised, so none is caught."""
+
+    def __init__(self, session: Session, on_error: Callable[[Exception], None]) -> None:
+        self._session = session
+        self._world = world = session.world
+        self._on_error = on_error
+        self._broken: set[str] = set()
+        self._audit = Audit(world, self._report)
+        Maxima(world, self._report)
+        world.kernel.soon(self._watch_autoscaler)  # it starts after us
+
+    def catch_up(self) -> None:
+        """Make the checks that have been put off."""
+        if not self._world.stopped:
+            self._audit.recount()
+
+    def _watch_autoscaler(self) -> None:
+        if self._world.spec.autoscaler and (autoscaler := self._session.autoscaler):
+            Agreement(self._session, autoscaler, self._report)
+
+    def _report(self, rule: str, found: str, at_fault: str) -> None:
+        if rule not in self._broken:
+            self._broken.add(rule)
+            world = self._world
+            self._on_error(violation(rule, world.now, found, at_fault, last_events(world.events)))
+
+
+def check_liveness(cluster: SimulatedCluster, within_s: float) -> None:
+    __tracebackhide__ = True
+    world = cluster.world
+    if unhealed := [fault for fault in world.faults if not isinstance(fault, _HARMLESS)]:
+        raise FakeClusterError(f"Heal {unhealed[0]!r} first: no progress is promised under it.")
+    started_s = world.now
+    while not liveness.is_at_rest(explanation := cluster.explain()):
+        waited_s = world.now - started_s
+        if waited_s >= within_s - 1e-6:
+            break
+        step_s = max(world.spec.update_interval_s, waited_s // _LOOKS_PER_DOUBLING)
+        cluster.advance(min(step_s, within_s - waited_s))
+    rules = {
+        "demand_met": liveness.unmet_demands(explanation),
+        "idle_nodes_leave": liveness.surplus_nodes(explanation),
+    }
+    for rule, offenders in rules.items():
+        for subject, cause in offenders:
+            untruth = misreport(cluster.session)
+            at_fault = SIMULATOR if untruth or cause.code == "not_placed" else RAY
+            found = f"After {within_s:g} s, {subject}: {cause}. {untruth}".rstrip()
+            error = violation(rule, world.now, found, at_fault, cluster.describe())
+            error.cause = cause.code
+            raise error
