@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import bisect
 import dataclasses
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 
 from fakecluster.record.events import Event
 from fakecluster.record.status import Status
@@ -65,6 +67,7 @@ class StatusHistory:
 
     paragraphs: tuple[str, ...] = ()
     changes: tuple[StatusChange, ...] = ()
+    interval_s: float = 5  # between ticks, of which the quiet ones left no change
 
     def at(self, time_s: float, verbose: bool) -> Status:
         """The last status up to this moment, or else the first. There must be one."""
@@ -72,7 +75,21 @@ class StatusHistory:
         change = self.changes[max(later - 1, 0)]
         numbers = change.verbose_text if verbose else change.text
         text = PARAGRAPH_BREAK.join(self.paragraphs[number] for number in numbers)
-        return dataclasses.replace(change.data, text=text)
+        quiet_s = max(time_s - change.time_s, 0)
+        skipped_s = quiet_s - quiet_s % self.interval_s if self.interval_s else 0
+        return dataclasses.replace(change.data, text=_stamped_later(text, skipped_s))
+
+
+def _stamped_later(text: str, seconds: float) -> str:
+    """A quiet tick would have printed the same status under a later time."""
+
+    def later(stamp: re.Match[str]) -> str:
+        try:
+            return str(datetime.fromisoformat(stamp[0]) + timedelta(seconds=int(seconds)))
+        except (ValueError, OverflowError):
+            return stamp[0]
+
+    return re.sub(r"(?<=Autoscaler status: )[-\d]+ [:\d]+", later, text, count=1)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -34,7 +34,8 @@ class StatusLog:
         self._changes.append(StatusChange(now, *texts, dataclasses.replace(status, text="")))
 
     def history(self) -> StatusHistory:
-        return StatusHistory(tuple(self._numbers), tuple(self._changes))
+        interval_s = self._cluster.spec.update_interval_s
+        return StatusHistory(tuple(self._numbers), tuple(self._changes), interval_s)
 
     def _look_soon(self) -> None:
         if not self._is_look_due:

@@ -15,4 +15,4 @@ def status_at(path: str | os.PathLike[str], at_s: float | None, verbose: bool = 
     if not record.statuses.changes:
         remedy = "Save a run that has an autoscaler, with `fakecluster run --save`."
         raise InputError(Problem(os.fspath(path), "this run holds no status.", remedy))
-    return record.statuses.at(record.end_s if at_s is None else at_s, verbose)
+    return record.statuses.at(record.end_s if at_s is None else min(at_s, record.end_s), verbose)

@@ -184,6 +184,7 @@ def test_a_saved_run_has_the_status_of_each_moment(write_cluster, run, autoscale
     booting, busy, end = (status_at("run.json", at_s) for at_s in (30, 300, None))
     assert (booting.pending_nodes, booting.pending_demands[0].count) == ({"cpu": 1}, 1)
     assert "1.0/4.0 CPU" in busy.text
+    assert "00:05:00" in busy.text.splitlines()[0]
     assert "cpu" not in {**end.active_nodes, **end.idle_nodes}
     assert len(status_at("run.json", 300, verbose=True).text) > len(busy.text)
 
