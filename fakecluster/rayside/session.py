@@ -31,6 +31,7 @@ from fakecluster.spec.pools import MAX_NODES, ClusterSpec
 from fakecluster.world import groups
 from fakecluster.world.cloud import HEAD_IP, CloudRefusal
 from fakecluster.world.injection import Injector
+from fakecluster.world.kube_operator import host_resources
 from fakecluster.world.world import World
 
 if TYPE_CHECKING:
@@ -89,8 +90,9 @@ class Session:
             if autoscaler:
                 autoscaler.tick_now()
             for pool in spec.pools if fixed else ():
-                for _ in range(pool.fixed_workers):
-                    world.cloud.add(pool.name, pool.ray_resources, pool.labels)
+                hosts = spec.hosts_per_replica(pool.name)
+                for index in range(pool.fixed_workers):
+                    world.cloud.add(pool.name, host_resources(pool, index % hosts), pool.labels)
 
     def stop(self) -> None:
         with self._patches:
