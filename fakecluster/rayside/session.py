@@ -57,7 +57,7 @@ class Session:
         self.world = World(kernel, spec, seed)
         self.codec = RayCodec(self)
         self.runtime = Runtime(self.world, self.codec, environment.current())
-        self.injector = Injector(self.world, self._restart_autoscaler)
+        self.injector = Injector(self.world, self._restart_autoscaler, EPOCH_S)
         # Ray exports a function again only if the cluster's id has changed.
         self.cluster_id = ray.ClusterID(next(_cluster_serials).to_bytes(28, "little"))
         self.autoscaling_state: Any = None

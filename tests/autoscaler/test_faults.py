@@ -110,6 +110,14 @@ def test_a_preempted_node_runs_its_task_until_the_notice_ends(fake_cluster, seco
     assert times(fake_cluster, "node_dead")[0] == 15 + min(seconds, 30)
 
 
+def test_a_preemptions_deadline_can_be_read_from_the_gcs(fake_cluster):
+    work.remote(100)
+    [node] = fake_cluster.wait_until(fake_cluster.nodes)
+    fake_cluster.inject(faults.Preempt(node.id, notice_s=30))
+    deadlines_ms = ray._private.state.state.get_draining_nodes()
+    assert deadlines_ms[node.id] / 1000 - time.time() == pytest.approx(30, abs=0.1)
+
+
 def test_a_node_that_is_preempted_while_it_boots_is_replaced(fake_cluster):
     result = work.remote()
     fake_cluster.inject(faults.Preempt("cpu-1"), after_s=12)
