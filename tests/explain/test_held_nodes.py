@@ -71,3 +71,10 @@ def test_a_failed_termination_is_named(fake_cluster):
     ray.get(make.remote())
     fake_cluster.advance(120)
     assert codes(fake_cluster) == ["termination_failed"]
+
+
+@pytest.mark.fakecluster([Pool("cpu", max_workers=1), Pool("slow", cpus=0, gpus=1, boot_s=900)])
+def test_an_idle_node_that_a_pending_group_will_need_is_named(fake_cluster):
+    placement_group([{"CPU": 1}, {"GPU": 1}])
+    fake_cluster.advance(300)
+    assert sorted(codes(fake_cluster)) == ["booting", "pending_group"]

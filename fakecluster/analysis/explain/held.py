@@ -14,6 +14,7 @@ from fakecluster.record.snapshot import (
     BOOTING,
     DEAD,
     DRAINING,
+    GROUP,
     REQUEST,
     Ask,
     MachineState,
@@ -32,13 +33,18 @@ _WHILE_PENDING = {
 
 
 def held_nodes(snapshot: Snapshot, awaited: Collection[str]) -> Iterator[HeldNode]:
-    """`awaited` are the booting machines that pending work counts on."""
+    """`awaited` are the machines that pending work counts on."""
     floors = _floors(snapshot)
+    for_groups = _wanted_by_groups(snapshot) if snapshot.spec.autoscaler == "v1" else awaited
     for machine in snapshot.machines:
         if not machine.is_head:
             causes = list(_contents(machine))
             if not causes and machine.name in floors:
                 causes.append(floors[machine.name])
+            if not causes and machine.state == ALIVE and machine.name in for_groups:
+                causes.append(
+                    Cause("pending_group", "idle, but kept for a pending placement group")
+                )
             if machine.state == BOOTING:
                 causes.insert(0, _boot(snapshot, machine, bool(causes) or machine.name in awaited))
             yield HeldNode(machine.name, machine.pool, tuple(causes or [_idle(snapshot, machine)]))
@@ -90,6 +96,20 @@ def _floors(snapshot: Snapshot) -> dict[str, Cause]:
     for name in fitting.pack(asks, rooms, spread=False)[1]:
         floors.setdefault(name, Cause("request_resources", "request_resources counts on it"))
     return floors
+
+
+def _wanted_by_groups(snapshot: Snapshot) -> list[str]:
+    """v1 keeps a node for any bundle that it could hold, even if the rest can never be placed."""
+    alive = sorted((m for m in snapshot.machines if m.state == ALIVE), key=lambda m: m.idle_s)
+    alive.sort(key=lambda m: not m.is_head)
+    rooms = [fitting.Room(m.name, dict(m.resources), m.labels) for m in alive]
+    wanted = []
+    for group in (waiting for waiting in snapshot.waiting if waiting.kind == GROUP):
+        spread = group.strategy == "STRICT_SPREAD"
+        asks = [fitting.as_one(group.asks)] if group.strategy == "STRICT_PACK" else group.asks
+        left, used = fitting.pack([Ask(a.resources, count=a.count) for a in asks], rooms, spread)
+        wanted += [] if spread and left else used
+    return wanted
 
 
 def _boot(snapshot: Snapshot, machine: MachineState, is_needed: bool) -> Cause:

@@ -55,7 +55,6 @@ class PendingWork:
                 return _demand(waiting, ask, self._with_remark(waiting, cause), self._pools(ask))
         left, used = fitting.pack(asks, self._rooms(waiting), waiting.strategy == "STRICT_SPREAD")
         booting = [name for name in used if self._machines[name].state == BOOTING]
-        self.awaited.update(booting)
         if not left and not booting and waiting.kind == REQUEST:
             return None
         ask = (left or asks)[0]
@@ -66,11 +65,15 @@ class PendingWork:
             pools |= {name: cause for name in pools if name in coming}
             pools = {n: c for n, c in pools.items() if c.code != "not_launched"}
         else:
-            cause = self._too_many(waiting, left) or self._main_obstacle(ask, pools)
-            if booting:
+            hopeless = self._too_many(waiting, left)
+            cause = hopeless or self._main_obstacle(ask, pools)
+            if hopeless:
+                used = booting if self._spec.autoscaler == "v1" else []  # v1 launches for part
+            elif booting:
                 also = self._boot_cause(booting)
                 code = also.code if also.code == "never_joined" else cause.code
                 cause = Cause(code, f"{also}; for the rest, {cause}")
+        self.awaited.update(booting if waiting.kind == REQUEST and used else used)
         return _demand(waiting, ask, cause, pools)
 
     def _rooms(self, waiting: Waiting) -> list[Room]:
