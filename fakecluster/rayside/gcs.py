@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import ray
 from ray._private import ray_constants
 from ray.core.generated import autoscaler_pb2
 
@@ -155,9 +156,33 @@ class GcsClient(Duck):
                 self._world.remove(node, TERMINATED)
         return asked
 
+    def get_all_node_info(
+        self, timeout: Any = None, state_filter: int | None = None, node_selectors: Any = None
+    ) -> dict[Any, Any]:
+        self._call()
+        rows = map(reports.node_info, (*self._world.nodes.values(), *self._world.dead_nodes))
+        return {
+            ray.NodeID(row.node_id): row
+            for row in rows
+            if state_filter in (None, row.state)
+            and (not node_selectors or any(_selects(each, row) for each in node_selectors))
+        }
+
+    def check_alive(self, node_ids: Iterable[Any], timeout: Any = None) -> list[bool]:
+        self._call()
+        return [node_id.hex() in self._world.nodes for node_id in node_ids]
+
     def get_draining_nodes(self, timeout: Any = None) -> dict[str, int]:
         self._call()
         return {n.id: n.drain.deadline_ms for n in self._world.nodes.values() if n.drain}
+
+
+def _selects(selector: Any, row: Any) -> bool:
+    columns = {"node_ip_address": "node_manager_address"}
+    return all(
+        getattr(row, columns.get(field.name, field.name)) == value
+        for field, value in selector.ListFields()
+    )
 
 
 def _cancel_infeasible(world: World, reported: Sequence[Any]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from typing import TYPE_CHECKING, Any
 
@@ -97,8 +98,12 @@ class Identity(Duck):
         return self._process.actor.max_concurrency if self._process.actor else 1
 
     def set_current_actor_should_exit(self) -> None:
-        assert self._process.actor is not None
-        self._process.actor.should_exit = True
+        actor, task = self._process.actor, tasks.running.get()
+        assert actor is not None
+        actor.exit_asked_by = task
+        # A thread or a coroutine of the actor's own has no call that would end with it.
+        if (task is None or task.done) and actor.incarnation is not None:
+            self._session.world.kernel.soon(functools.partial(actor.incarnation.exit, 0))
 
     def get_placement_group_id(self) -> Any:
         request = self._placed.request if self._placed else None

@@ -29,10 +29,11 @@ class Report(NamedTuple):
 
 
 def demand_shapes(world: World) -> Counter[Shape]:
-    """Waiting work by shape. Work with an affinity is left out: a new node could not run it."""
+    """Waiting work by shape. Work tied to a node counts only if no live node could hold it."""
     counts: Counter[Shape] = Counter()
     for request, queue in world.scheduler.waiting():
-        if request.affinity is None:
+        is_tied = request.affinity is not None or request.names_nodes
+        if not (is_tied and world.scheduler.could_hold(request)):
             counts[shape_of(request)] += len(queue)
     return counts
 
@@ -54,6 +55,25 @@ def resource_request(amounts: Amounts, selectors: Iterable[Selector] = ()) -> An
     return message
 
 
+def node_info(node: Node) -> Any:
+    row = gcs_pb2.GcsNodeInfo(
+        node_id=bytes.fromhex(node.id),
+        node_manager_address=node.ip,
+        node_manager_hostname=node.name,
+        node_name=node.ip,
+        state="ALIVE" if node.alive else "DEAD",
+        resources_total=node.registered_resources(),
+        labels=node.labels,
+        instance_id=node.name,
+        node_type_name=node.pool,
+        is_head_node=node.is_head,
+    )
+    if node.death is not None:
+        row.death_info.reason = node.death.reason.name
+        row.death_info.reason_message = node.death.message
+    return row
+
+
 def group_row(world: World, group: Group) -> Any:
     group_id = bytes.fromhex(group.id)
     row = gcs_pb2.PlacementGroupTableData(
@@ -66,7 +86,7 @@ def group_row(world: World, group: Group) -> Any:
     for bundle in group.bundles:
         entry = row.bundles.add(
             unit_resources=to_floats(bundle.amounts),
-            node_id=bytes.fromhex(bundle.node.id) if bundle.node else b"",
+            node_id=bytes.fromhex(bundle.node_id),
             label_selector=labels.as_expressions(bundle.selector),
         )
         entry.bundle_id.placement_group_id = group_id

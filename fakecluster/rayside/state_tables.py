@@ -124,7 +124,7 @@ def _groups(session: Session) -> Iterator[Row]:
                 {
                     "bundle_id": {"placement_group_id": group.id, "bundle_index": bundle.index},
                     "unit_resources": to_floats(bundle.amounts),
-                    "node_id": bundle.node.id if bundle.node else "",
+                    "node_id": bundle.node_id,
                     "label_selector": labels.as_expressions(bundle.selector),
                 }
                 for bundle in group.bundles

@@ -41,6 +41,8 @@ class Incarnation:
         self._process = process
         self._instance: Any = None
         self._exiting = False
+        self._calls_running = 0
+        self._when_quiet: Callable[[], object] | None = None
         widths = {"": actor.max_concurrency, **actor.concurrency_groups}
         self._lanes = {name: _Lane(width) for name, width in widths.items()}
         self._coroutines: set[asyncio.Task[None]] = set()
@@ -66,8 +68,11 @@ class Incarnation:
             lane.running += 1
 
     def shut_down(self, then: Callable[[], object]) -> None:
-        """A graceful end runs the actor's `__ray_shutdown__` first."""
+        """A graceful end waits for the calls under way, then runs `__ray_shutdown__`."""
         self._exiting = True
+        if self._calls_running:
+            self._when_quiet = lambda: self.shut_down(then)
+            return
         hook = getattr(self._instance, "__ray_shutdown__", None)
         if hook is None:
             then()
@@ -137,7 +142,7 @@ class Incarnation:
         if error is None:
             runtime.actors.on_constructed(actor)
         elif (code := runtime.codec.exit_code(error)) is not None:
-            self._exit(code)
+            self.exit(code)
         else:
             dumped = runtime.codec.dump_creation_error(actor.creation, self._process, error)
             runtime.actors.on_constructor_error(actor, dumped)
@@ -156,6 +161,7 @@ class Incarnation:
         if task.done:
             return
         self._runtime.ledger.mark_running(task, self._process)
+        self._calls_running += 1
         task.interrupt = lambda: None  # a thread cannot be interrupted; it may ask is_canceled()
         outcome = self._runtime.executor.run(task, self._process, lambda: self._method(task))
         self._report(task, outcome)
@@ -190,6 +196,7 @@ class Incarnation:
         assert coroutine is not None and loop is not None
         if not task.done and self._process.alive:
             self._runtime.ledger.mark_running(task, self._process)
+            self._calls_running += 1
             task.interrupt = lambda: loop.call_soon_threadsafe(coroutine.cancel)
             with contextlib.suppress(Killed):  # the loop's next wait raises it again
                 executor = self._runtime.executor
@@ -206,14 +213,19 @@ class Incarnation:
     def _report(self, task: Task, outcome: Outcome) -> None:
         if not self._process.alive:
             return
+        self._calls_running -= 1
+        if self._actor.exit_asked_by is task:  # it may have caught the exception
+            outcome = Exited(0)
         if isinstance(outcome, Exited):
-            self._exit(outcome.code)
-        elif self._actor.should_exit:
-            self._exit(0)
+            self.exit(outcome.code)
+            if self._process.alive:
+                self._runtime.calls.on_exit(task)
         else:
             self._runtime.calls.on_outcome(task, outcome)
+        if self._when_quiet is not None and not self._calls_running:
+            self._when_quiet()
 
-    def _exit(self, code: int) -> None:
+    def exit(self, code: int) -> None:
         if code:
             self._runtime.workers.kill(self._process, Death("Worker exits with an exit code."))
         elif not self._exiting:

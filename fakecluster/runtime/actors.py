@@ -48,10 +48,11 @@ class Actor:
     handle: StoredObject = field(init=False)  # counts the handles that keep the actor alive
     handle_state: dict[str, Any] | None = None  # what rayside needs to make another handle
     state: str = "DEPENDENCIES_UNREADY"
+    has_run: bool = False  # until then, calls wait even through a restart
     restarts: int = 0
     restarts_after_preemption: int = 0
     restart_pins: list[StoredObject] = field(default_factory=list)  # the constructor's arguments
-    should_exit: bool = False
+    exit_asked_by: Task | None = None
     lease: Lease | None = None
     process: Process | None = None  # the latest, even if dead
     incarnation: Incarnation | None = None
@@ -92,8 +93,8 @@ class Actors:
     def kill(self, actor: Actor, no_restart: bool) -> None:
         if no_restart:
             self._die(actor, Failure("ACTOR_DIED", _KILLED, actor, "RAY_KILL"))
-        elif actor.process is not None:
-            self._runtime.workers.kill(actor.process, Death("It was killed by `ray.kill`."))
+        elif actor.lease is not None:
+            self._evict(actor, f"Worker exits because the actor is killed. {_KILLED}")
 
     def kill_orphan(self, actor: Actor) -> None:
         self._die(actor, Failure("ACTOR_DIED", _OWNER_DIED, actor, "OWNER_DIED"))
@@ -104,7 +105,7 @@ class Actors:
             actor.restart_pins = list(creation.pins)
             self._runtime.store.retain(actor.restart_pins)
         self._runtime.ledger.succeed(creation, [])
-        actor.state = ALIVE
+        actor.state, actor.has_run = ALIVE, True
         self._runtime.calls.send_all(actor)
 
     def on_constructor_error(self, actor: Actor, error: bytes) -> None:
@@ -155,11 +156,16 @@ class Actors:
             message = f"Required placement group for this actor is removed. {loss.message}"
             self._die(actor, Failure("ACTOR_UNSCHEDULABLE_ERROR", message, actor))
         else:
-            message = (
-                f"{_WORKER_DIED} Worker exit type: INTENDED_SYSTEM_EXIT Worker exit detail: "
-                f"Destroying worker since its placement group was removed. {loss.message}"
-            )
-            self._die(actor, Failure("ACTOR_DIED", message, actor, "WORKER_DIED"))
+            why = f"Destroying worker since its placement group was removed. {loss.message}"
+            self._evict(actor, why)
+
+    def _evict(self, actor: Actor, why: str) -> None:
+        """End this life of an actor, even one that has not begun. A restart may follow."""
+        death = Death(why, exit_type="INTENDED_SYSTEM_EXIT")
+        if actor.process is not None and actor.process.alive:
+            self._runtime.workers.kill(actor.process, death)
+        else:
+            self._on_process_death(actor, death)
 
     def _on_process_death(self, actor: Actor, death: Death) -> None:
         loss = death.loss
@@ -168,7 +174,8 @@ class Actors:
             message = f"{_NODE_DIED} Node Id: {loss.node.id}\n\t{loss.message}"
             failure = Failure("ACTOR_DIED", message, actor, "NODE_DIED", preempted)
         else:
-            message = f"{_WORKER_DIED} Worker exit type: SYSTEM_ERROR Detail: {death.message}"
+            detail = f"Worker exit type: {death.exit_type} Worker exit detail: {death.message}"
+            message = f"{_WORKER_DIED} {detail}"
             failure = Failure("ACTOR_DIED", message, actor, "WORKER_DIED")
         used = actor.restarts - actor.restarts_after_preemption
         if not (
@@ -186,7 +193,7 @@ class Actors:
             ledger.retry(creation, failure.reason)
         actor.restarts += 1
         actor.restarts_after_preemption += preempted
-        actor.state, actor.should_exit = RESTARTING, False
+        actor.state, actor.exit_asked_by = RESTARTING, None
         self._runtime.calls.on_restart(actor, failure)
         self._ask(actor)
 

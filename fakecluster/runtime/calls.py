@@ -52,7 +52,7 @@ class Calls:
     def on_outcome(self, task: Task, outcome: list[Payload] | Raised) -> None:
         actor = _actor_of(task)
         actor.in_flight.pop(task, None)
-        if task.cancelled:
+        if task.cancelled and not (actor.is_async and isinstance(outcome, Raised)):
             self._ledger.fail(task, CANCELLED)
         elif not isinstance(outcome, Raised):
             self._ledger.succeed(task, outcome)
@@ -62,6 +62,12 @@ class Calls:
             self._send(actor, task.owner)
         else:
             self._ledger.fail(task, outcome.error, outcome.results)
+
+    def on_exit(self, task: Task) -> None:
+        """This call has told its actor to exit, which may first have others to finish."""
+        task.interrupt = None
+        error = _unavailable(_actor_of(task), "exit_actor() is called.")
+        self._clock.after(_DEATH_INFO_WAIT_S, functools.partial(self._fail, task, error))
 
     def on_restart(self, actor: Actor, cause: Failure) -> None:
         interrupted, actor.in_flight = actor.in_flight, {}
@@ -99,7 +105,8 @@ class Calls:
     def _send(self, actor: Actor, caller: Process) -> None:
         """Send a caller's calls in order, up to the first that waits for an argument."""
         queue = actor.unsent.get(caller)
-        unreachable = actor.state == RESTARTING and actor.max_task_retries == 0
+        if queue and actor.state == RESTARTING and actor.has_run and not actor.max_task_retries:
+            queue = actor.unsent[caller] = self._refuse_impatient(actor, queue)
         while queue and (queue[0].done or not queue[0].missing_arguments):
             task = queue[0]
             if task.done:
@@ -110,15 +117,21 @@ class Calls:
                 self._clock.after(
                     CALL_LATENCY_S, functools.partial(actor.incarnation.deliver, task)
                 )
-            elif unreachable and task.max_retries == 0:
-                error = _unavailable(actor, "The actor is restarting.")
-                self._clock.after(
-                    CALL_LATENCY_S, functools.partial(self._fail, queue.popleft(), error)
-                )
             else:
                 break
         if not queue:
             actor.unsent.pop(caller, None)
+
+    def _refuse_impatient(self, actor: Actor, queue: deque[Task]) -> deque[Task]:
+        """Fail the calls that have no retry with which to wait for a restart. Returns the rest."""
+        error = _unavailable(actor, "The actor is restarting.")
+        patient: deque[Task] = deque()
+        for task in queue:
+            if task.max_retries or task.missing_arguments:
+                patient.append(task)
+            else:
+                self._clock.after(CALL_LATENCY_S, functools.partial(self._fail, task, error))
+        return patient
 
     def _fail(self, task: Task, error: Value) -> None:
         actor = _actor_of(task)

@@ -90,11 +90,12 @@ class Executor:
         self._kernel.check_caller()
         if (code := self._codec.exit_code(error)) is not None:
             return Exited(code)
-        if task.cancelled and isinstance(error, KeyboardInterrupt | asyncio.CancelledError):
+        if isinstance(error, KeyboardInterrupt | asyncio.CancelledError):
+            payload = self._codec.dump_interruption(task, worker, error)
             if task.actor is None and task.stream is None:
                 # The worker stores the error as the task's result (execute_task in _raylet.pyx).
-                return [self._codec.dump_interruption(task, worker, error)] * len(task.outputs)
-            return Raised(CANCELLED)
+                return [payload] * len(task.outputs)
+            return Raised(payload)
         payload = self._codec.dump_error(task, worker, error)
         retryable = isinstance(error, task.retry_on)
         if task.stream is not None and not (retryable and task.has_retry):

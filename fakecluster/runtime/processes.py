@@ -41,6 +41,7 @@ class Death:
     message: str
     loss: Loss | None = None
     exit_code: int = 1
+    exit_type: str = "SYSTEM_ERROR"  # a name in Ray's WorkerExitType
 
 
 @dataclass(eq=False)

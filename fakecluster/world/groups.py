@@ -30,6 +30,7 @@ class Bundle:
         self.amounts = amounts
         self.selector = selector
         self.node: Node | None = None
+        self.node_id = ""  # as the GCS lists it: the removal of the group leaves it
         self.devices: DeviceShares = {}
         self.capacity = Capacity(())
         self.lease_count = 0
@@ -133,6 +134,7 @@ class Groups:
         """A dead node's bundles wait for another; their groups keep the rest."""
         groups = {bundle.group: None for bundle in node.bundles}
         for bundle in list(node.bundles):
+            bundle.node_id = ""
             self._vacate(bundle)
         for group in groups:
             group.state = RESCHEDULING
@@ -144,7 +146,7 @@ class Groups:
         if homes is None:
             return
         for bundle, node in homes.items():
-            bundle.node = node
+            bundle.node, bundle.node_id = node, node.id
             bundle.devices = node.capacity.take(bundle.amounts)
             bundle.capacity = Capacity(bundle.amounts, bundle.devices)
             node.bundles[bundle] = None

@@ -1,0 +1,150 @@
+import subprocess
+import time
+
+import pytest
+import ray
+from ray import exceptions as errors
+from ray.util import placement_group, placement_group_table, remove_placement_group
+
+from .support import (
+    LARGE,
+    Runner,
+    crash,
+    error_of,
+    eventually,
+    finish,
+    get,
+    here,
+    inside,
+    on,
+    pending,
+    run,
+)
+
+
+def drain(node, reason, deadline_ms=0):
+    from ray.core.generated.autoscaler_pb2 import DrainNodeReason
+
+    gcs = ray._raylet.GcsClient(address=ray.get_runtime_context().gcs_address)
+    code = DrainNodeReason.Value(f"DRAIN_NODE_REASON_{reason}")
+    return gcs.drain_node(node.node_id, code, "for a test", deadline_ms)[0]
+
+
+def is_alive(node):
+    return next(row["Alive"] for row in ray.nodes() if row["NodeID"] == node.node_id)
+
+
+def homes(group):
+    row = placement_group_table(group)
+    return row["state"], list(row["bundles_to_node_id"].values())
+
+
+def test_lost_objects_are_made_again_if_their_lineage_allows(cluster, add_node, gate):
+    doomed = add_node(num_cpus=1)
+    first = run.remote(lambda: bytes(LARGE + gate.arrive()))
+    chained = run.remote(lambda data: data + bytes(gate.arrive()), first)
+    unrepeatable = run.options(max_retries=0).remote(bytes, LARGE)
+    built_on_it = run.remote(lambda data: data, unrepeatable)
+    fetched = run.options(max_retries=0).remote(bytes, LARGE)
+    owned_there = get(run.remote(lambda: ray.put("gone")))
+    finish(chained, built_on_it)
+    get(fetched)
+    del first
+
+    crash(cluster, doomed)
+    add_node(num_cpus=1)
+    assert len(get(chained)) == LARGE + 3 + 4
+    assert len(get(fetched)) == LARGE
+    assert isinstance(error_of(unrepeatable), errors.ObjectLostError)
+    assert isinstance(error_of(built_on_it), errors.ObjectLostError)
+    assert type(error_of(owned_there)) is errors.OwnerDiedError
+
+
+def test_a_restarted_actor_makes_its_lost_results_again(cluster, add_node):
+    doomed = add_node(num_cpus=1)
+    actor = Runner.options(num_cpus=1, max_restarts=1, max_task_retries=1).remote()
+    result = actor.run.remote(lambda: (here(), bytes(LARGE)))
+    finish(result)
+    crash(cluster, doomed)
+    spare = add_node(num_cpus=1)
+    assert get(result)[0] == spare.node_id
+
+
+def test_groups_keep_their_surviving_bundles_and_their_strategy(cluster, add_node):
+    kept, doomed = add_node(num_cpus=4), add_node(num_cpus=2, resources={"here": 1})
+    strict, loose = (placement_group([{"CPU": 1}] * 2, s) for s in ("STRICT_SPREAD", "SPREAD"))
+    get([strict.ready(), loose.ready()])
+    index = homes(strict)[1].index(doomed.node_id)
+    member = Runner.options(max_restarts=1, max_task_retries=-1, **inside(strict, index)).remote()
+    assert get(member.run.remote(here)) == doomed.node_id
+
+    crash(cluster, doomed)
+    eventually(lambda: homes(loose), ("CREATED", [kept.node_id] * 2))
+    state, nodes = homes(strict)
+    assert (state, sorted(nodes)) == ("RESCHEDULING", ["", kept.node_id])
+    assert not strict.wait(0.2)
+    assert get(run.options(**inside(strict, 1 - index)).remote(here)) == kept.node_id
+    spare = add_node(num_cpus=1)
+    assert get(member.run.remote(here)) == spare.node_id
+    for group in (strict, loose):
+        remove_placement_group(group)
+
+
+def test_a_preemption_spends_no_retry_and_no_restart(cluster, add_node, gate):
+    node = add_node(num_cpus=3)
+    task = run.options(max_retries=1).remote(gate.wait)
+    fragile = run.options(max_retries=0).remote(gate.wait)
+    actor, mortal = Runner.options(max_restarts=1).remote(gate.arrive), Runner.remote()
+    get(mortal.run.remote(int))
+    for arrivals in (3, 5):
+        gate.expect(arrivals)
+        get(actor.run.options(max_task_retries=-1).remote(int))
+        assert drain(node, "PREEMPTION", deadline_ms=1)
+        crash(cluster, node)
+        node = add_node(num_cpus=2)
+    gate.open()
+    assert get([task, actor.run.options(max_task_retries=-1).remote(here)]) == [node.node_id] * 2
+    assert type(error_of(fragile)) is errors.NodeDiedError
+    assert error_of(mortal.run.remote(int)).preempted
+
+
+def test_a_draining_node_takes_no_new_work_and_leaves_when_idle(cluster, add_node, gate):
+    node = add_node(num_cpus=2)
+    running = run.remote(gate.wait)
+    gate.expect(1)
+    assert not drain(node, "IDLE_TERMINATION")
+    command = ["ray", "drain-node", "--address", cluster.address, "--node-id", node.node_id]
+    reason = ["--reason", "DRAIN_NODE_REASON_PREEMPTION", "--reason-message", "spot"]
+    subprocess.run(command + reason, check=True)
+    time.sleep(0.5)
+    late, group = run.options(num_cpus=0.5).remote(here), placement_group([{"CPU": 1}])
+    assert pending(late, group.ready())
+    tied = run.options(**on(node)).remote(here)
+    assert type(error_of(tied)) is errors.TaskUnschedulableError
+    gate.open()
+    assert get(running) == node.node_id
+    eventually(lambda: is_alive(node), False)
+    ray.cancel(late)
+    remove_placement_group(group)
+
+
+def test_a_group_keeps_a_draining_node_alive_but_starts_nothing_there(add_node):
+    node = add_node(num_cpus=1)
+    group = placement_group([{"CPU": 1}])
+    get(group.ready())
+    assert drain(node, "PREEMPTION")
+    time.sleep(0.5)
+    member = run.options(**inside(group)).remote(here)
+    assert not ray.wait([member], timeout=3)[0] and is_alive(node)
+    ray.cancel(member)
+    remove_placement_group(group)
+    eventually(lambda: is_alive(node), False)
+
+
+@pytest.mark.parametrize("graceful", [True, False])
+def test_a_dead_node_is_listed_with_why_it_died(cluster, add_node, graceful):
+    node = add_node(num_cpus=1)
+    cluster.remove_node(node, allow_graceful=graceful)
+    eventually(lambda: is_alive(node), False)
+    [row] = (row for row in ray.nodes() if row["NodeID"] == node.node_id)
+    assert (row["Resources"], row["DeathReason"]) == ({}, 1 if graceful else 2)
