@@ -66,7 +66,7 @@ def command(
     from fakecluster.live.signals import until_signalled
 
     with (
-        until_signalled(),
+        until_signalled() as is_stopping,
         directory.new_entry(name, "cluster" if file == "-" else Path(file).stem) as entry,
         contextlib.closing(ControlPort(entry)) as control,
     ):
@@ -94,4 +94,4 @@ def command(
             )
 
         launch = Launch(spec=cluster.spec, work=work, speed=speed, port=port, seed=options.seed)
-        keep_running(entry, control, launch, greet, print_lines)
+        keep_running(entry, control, launch, greet, print_lines, is_stopping)

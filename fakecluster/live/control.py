@@ -21,7 +21,7 @@ _CLIENT_PATIENCE_S = 60
 _SERVER_PATIENCE_S = 2  # the cluster stands still meanwhile
 
 
-class NoAnswer(FakeClusterError):
+class Unreachable(FakeClusterError):
     """A running cluster could not be reached."""
 
 
@@ -37,9 +37,9 @@ def ask(entry: Entry, action: str, **arguments: object) -> Message:
             with line.makefile("rb") as stream:
                 answer: Message = json.loads(stream.readline())
     except TimeoutError:
-        raise NoAnswer(f"{cluster} is suspended or busy, and did not answer.") from None
+        raise Unreachable(f"{cluster} is suspended or busy, and did not answer.") from None
     except (OSError, ValueError):
-        raise NoAnswer(f"{cluster} has stopped.") from None
+        raise Unreachable(f"{cluster} has stopped.") from None
     if "problems" in answer:
         raise InputError(*(Problem(**problem) for problem in answer["problems"]))
     return answer

@@ -48,6 +48,8 @@ class Desk:
 
     def _status(self, verbose: bool) -> Message:
         cluster = self._cluster
+        why = cluster.explain()
+        shown = why if verbose else dataclasses.replace(why, nodes=())
         return {
             "status": {
                 **self._about,
@@ -55,7 +57,9 @@ class Desk:
                 **dataclasses.asdict(cluster.status(verbose)),
                 "nodes": [dataclasses.asdict(node) for node in cluster.nodes()],
                 "faults": [repr(fault) for fault in cluster.world.faults],
+                "explanation": why.as_dict(),
             },
+            "explanation": str(shown) if shown.pending or shown.nodes else "\n".join(why.notes),
             "events": last_events(cluster.events()),
         }
 

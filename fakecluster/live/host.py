@@ -42,8 +42,9 @@ def keep_running(
     launch: Launch,
     on_ready: Callable[[str], None],
     show: Callable[[str], None],
+    is_stopping: Callable[[], bool],
 ) -> None:
-    """Run until an exception, such as KeyboardInterrupt. `on_ready` is given the metrics URL."""
+    """Run until it `is_stopping`, or a KeyboardInterrupt. `on_ready` is given the metrics URL."""
     _reserve(launch.port)
     with contextlib.ExitStack() as stack:
         with Patches() as patches:  # the simulation's own folder is then swept up with ours
@@ -75,7 +76,7 @@ def keep_running(
         on_ready(cluster.metrics_url)
 
         pace = Pace(cluster.kernel, launch.speed)
-        while cluster.world.now < MAX_TIME_S and not cluster.world.stopped:
+        while not is_stopping():
             control.serve_one(desk.answer, _REST_S)
             try:
                 pace.keep_up()
@@ -84,9 +85,10 @@ def keep_running(
             refresh_metrics()
             while lines:
                 show(lines.popleft())
-        if cluster.world.stopped:
-            raise FakeClusterError("The script ended the cluster. Let ray.init() join this one.")
-        show("The cluster has run for 100 years, which is its limit.")
+            if cluster.world.stopped:
+                raise FakeClusterError("The script ended the cluster. Let ray.init() join it.")
+            if cluster.world.now > MAX_TIME_S:
+                raise FakeClusterError("The cluster has run for 100 years, which is its limit.")
 
 
 def _reserve(port: int) -> None:

@@ -5,12 +5,15 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 
 @contextlib.contextmanager
-def until_signalled() -> Iterator[None]:
-    """End the block quietly at Ctrl-C, SIGTERM or a hang-up. More of them do not cut that short."""
+def until_signalled() -> Iterator[Callable[[], bool]]:
+    """End the block quietly at Ctrl-C, SIGTERM or a hang-up. More of them do not cut that short.
+
+    The block is given a way to ask, since code that it calls may swallow the KeyboardInterrupt.
+    """
     pid, is_stopping = os.getpid(), False
 
     def stop(number: int, _: object) -> None:
@@ -27,4 +30,4 @@ def until_signalled() -> Iterator[None]:
     with contextlib.ExitStack() as handlers, contextlib.suppress(KeyboardInterrupt):
         for number in numbers:
             handlers.callback(signal.signal, number, signal.signal(number, stop))
-        yield
+        yield lambda: is_stopping

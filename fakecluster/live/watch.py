@@ -16,14 +16,13 @@ _INTERVAL_S = 1
 
 
 def page(answer: Message) -> str:
-    """A heading, what `ray status` prints, and the faults in force."""
+    """A heading, what `ray status` prints, and why things are as they are."""
     status = answer["status"]
     heading = (
         f"{status['name']} at {format_clock(status['time_s'])}: "
         f"autoscaler {status['autoscaler'] or 'off'}, speed {status['speed']:g}"
     )
-    faults = "\n  ".join(["Faults", *status["faults"]]) if status["faults"] else ""
-    return "\n\n".join(filter(None, (heading, status["text"].strip(), faults)))
+    return "\n\n".join(filter(None, (heading, status["text"].strip(), answer["explanation"])))
 
 
 def answers(entry: Entry, verbose: bool) -> Iterator[Message]:

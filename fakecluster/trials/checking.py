@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from fakecluster.errors import InputError, Problem
 from fakecluster.formats.clusters import ClusterFile
 from fakecluster.formats.values import printable, quoted
-from fakecluster.record.explanation import some_of
-from fakecluster.spec.pools import UNBOUNDED, ClusterSpec, Pool
+from fakecluster.spec.pools import ClusterSpec, Pool
 from fakecluster.trials.findings import FINDING, NOTE, Remark
 from fakecluster.trials.limits import review_settings, spare_workers, why_fixed
 from fakecluster.trials.scaling import PoolResult, try_scaling
@@ -19,7 +18,6 @@ _VERDICTS = {
     "below-minimum": "misses its minimum",
     "no-scale-up": "does not scale up",
     "no-scale-down": "does not scale down",
-    "never-chosen": "never chosen",
 }
 
 
@@ -47,12 +45,13 @@ def review_cluster(
     review.verdicts = {pool.name: {} for pool in spec.pools}
     remarks = list(review_settings(file)) if spec.autoscaler else []
     if spec.autoscaler is None:
-        review.verdicts = {pool.name: {"off": why_fixed(spec, pool) or ""} for pool in spec.pools}
+        review.verdicts = {pool.name: {"off": why_fixed(file, pool) or ""} for pool in spec.pools}
     elif spare_workers(spec) >= 0:
         for version in versions:
             level = FINDING if version == spec.autoscaler else NOTE
             remarks += _try(file, version, level, seed, review.verdicts)
-    told = {(remark.problem.line, remark.problem.column) for remark in remarks if remark.code}
+    # The reader has warned of some of these already.
+    told = {(each.problem.line, each.problem.column) for each in remarks if each.level == FINDING}
     warnings = [
         each for each in file.warnings if not each.line or (each.line, each.column) not in told
     ]
@@ -67,8 +66,9 @@ def review_cluster(
 def _try(
     file: ClusterFile, version: str, level: str, seed: int, verdicts: dict[str, dict[str, str]]
 ) -> Iterator[Remark]:
-    spec = file.with_autoscaler(version).spec
-    fixed = {pool.name: why_fixed(spec, pool) for pool in spec.pools}
+    file = file.with_autoscaler(version)
+    spec = file.spec
+    fixed = {pool.name: why_fixed(file, pool) for pool in spec.pools}
     try:
         result = try_scaling(spec, {name for name, why in fixed.items() if not why}, seed)
     except InputError as error:
@@ -105,23 +105,4 @@ def _trouble(
         why = f": {result.held_by}" if result.held_by else ""
         remedy = "Watch it with `fakecluster up`."
         return "no-scale-down", f"does not return to its minimum{why}.", remedy
-    twins = [other for other in spec.pools if other.name in result.after and _is_twin(other, pool)]
-    room = sum(other.max_workers - other.min_workers for other in twins)
-    if twins and (room >= spare_workers(spec) or any(t.max_workers >= UNBOUNDED for t in twins)):
-        cause = (
-            "is never chosen while launches succeed: the autoscaler prefers "
-            f"{some_of([quoted(twin.name) for twin in twins])}, with the same resources, and no "
-            "limit makes it turn elsewhere."
-        )
-        remedy = "Give the preferred pool a lower maximum, or this one a resource of its own."
-        return "never-chosen", cause, remedy
     return None
-
-
-def _is_twin(one: Pool, other: Pool) -> bool:
-    """A pool of lower priority is none: it is meant as a reserve for when launches fail."""
-
-    def traits(pool: Pool) -> object:
-        return pool.ray_resources, pool.labels, pool.priority
-
-    return one.name != other.name and traits(one) == traits(other)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from fakecluster.errors import Problem
 from fakecluster.formats.clusters import ClusterFile
 from fakecluster.formats.values import quoted
 from fakecluster.record.explanation import some_of
@@ -20,8 +21,9 @@ def spare_workers(spec: ClusterSpec) -> int:
     return spec.worker_limit - sum(pool.min_workers for pool in spec.pools)
 
 
-def why_fixed(spec: ClusterSpec, pool: Pool) -> str | None:
+def why_fixed(file: ClusterFile, pool: Pool) -> str | None:
     """Why the pool is not expected to grow, if it is not."""
+    spec = file.spec
     if spec.autoscaler is None:
         return f"fixed at {pool.fixed_workers:,}"
     if group_of(spec, pool).get("suspend"):
@@ -30,7 +32,7 @@ def why_fixed(spec: ClusterSpec, pool: Pool) -> str | None:
         return f"fixed at {pool.min_workers:,}" if pool.max_workers else "switched off"
     if spare_workers(spec) < hosts_of(spec, pool):
         return "has no room"
-    return None if _offers_something(pool) else "never chosen"
+    return "never chosen" if _never_chosen(file, pool) else None
 
 
 def review_settings(file: ClusterFile) -> Iterator[Remark]:
@@ -38,28 +40,35 @@ def review_settings(file: ClusterFile) -> Iterator[Remark]:
     spec = file.spec
     yield from _cluster_maximum(file)
     for pool in spec.pools:
-        name = quoted(pool.name)
         if not pool.max_workers:
-            cause = f"{name} has a maximum of 0, so it never launches a node."
+            cause = f"{quoted(pool.name)} has a maximum of 0, so it never launches a node."
             yield Remark(NOTE, "", file.problem(f"{pool.name}.max_workers", cause), pool.name)
-        elif pool.max_workers > pool.min_workers and not _offers_something(pool):
-            cause = f"{name} can never be chosen: it has no CPU, GPU, custom resource or label."
-            problem = file.problem(pool.name, cause, "Give it resources that tasks ask for.")
+        elif pool.max_workers > pool.min_workers and (problem := _never_chosen(file, pool)):
             yield Remark(FINDING, "never-chosen", problem, pool.name)
     yield from _v2_only(file)
     timeouts_s = [
         spec.idle_timeout_s if pool.idle_timeout_s is None else pool.idle_timeout_s
         for pool in spec.pools
-        if not why_fixed(spec, pool)
+        if not why_fixed(file, pool)
     ]
     if (longest_s := max(timeouts_s, default=0)) > _LONG_IDLE_TIMEOUT_S:
         cause = f"an idle worker stays up for as long as {format_duration(longest_s)}."
         yield Remark(NOTE, "", file.problem("idle_timeout_minutes", cause))
 
 
-def _offers_something(pool: Pool) -> bool:
+def _never_chosen(file: ClusterFile, pool: Pool) -> Problem | None:
+    """Having a twin is no such case: the autoscaler does not keep to one of two equals."""
+    opening = f"{quoted(pool.name)} can never be chosen"
+    place, machine = file.places[pool.name], file.nodes[pool.name].machine
+    is_on_gcp = file.format == "launcher" and machine is not None and machine.cloud == "gce"
+    if is_on_gcp and not (place["resources"].data or pool.min_workers):
+        cause = f"{opening}: it states no resources, and Ray fills them in only on AWS."
+        return place.key_problem(cause, "Write them out, such as resources: {CPU: 4}.")
     amounts = (n for name, n in pool.ray_resources.items() if not name.endswith("memory"))
-    return any(amounts) or bool(pool.labels)
+    if any(amounts) or pool.labels:
+        return None
+    cause = f"{opening}: it has no CPU, GPU, custom resource or label."
+    return place.key_problem(cause, "Give it resources that tasks ask for.")
 
 
 def _cluster_maximum(file: ClusterFile) -> Iterator[Remark]:

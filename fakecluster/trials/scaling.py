@@ -31,12 +31,11 @@ _LONGEST_IDLE_TIMEOUT_S = 600
 
 @dataclass
 class PoolResult:
-    """Counts are of the small copy. `after` are the pools that were full when this one grew."""
+    """Counts are of the small copy."""
 
     minimum: int
     at_start: int
     grew: bool = False
-    after: frozenset[str] = frozenset()
     why_not: str = ""
     at_end: int = 0
     held_by: str = ""
@@ -164,9 +163,7 @@ class _Pressure:
         kernel.wake(kernel.main)
         alive = Counter(node.pool for node in self._world.nodes.values() if not node.is_head)
         if result and event.pool in self._wanted and alive[event.pool] > result.at_start:
-            launched, pools = workers_by_pool(self._cluster), self._world.spec.pools
             result.grew = True
-            result.after = frozenset(p.name for p in pools if launched[p.name] >= p.max_workers)
             request = self._wanted.pop(event.pool)
             if request not in self._wanted.values():
                 for probe in self._probes.pop(request):
