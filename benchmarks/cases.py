@@ -12,7 +12,7 @@ from time import process_time as cpu_s
 
 import psutil
 
-from fakecluster import FakeCluster, Pool
+from fakecluster import FakeCluster, Pool, faults
 
 NO_LAUNCH_LIMITS = {
     "upscaling_speed": 10**6,
@@ -76,14 +76,12 @@ def warm_test_on_rays_tool():
 
 def memory_per_node(autoscaler):
     """Bytes of resident memory for each of 1,000 idle nodes, with Ray's autoscaler's records."""
-    import ray.autoscaler.sdk
-
     pools = [Pool("cpu", max_workers=1000)]
     with FakeCluster(pools, autoscaler=autoscaler, **NO_LAUNCH_LIMITS) as cluster:
         run_one_task()
         gc.collect()
         before = psutil.Process().memory_info().rss
-        ray.autoscaler.sdk.request_resources(num_cpus=1000)
+        cluster.inject(faults.ConfigChange({"cpu": {"min_workers": 1000}}))
         cluster.advance(30)
         assert len(cluster.nodes()) == 1000
         gc.collect()

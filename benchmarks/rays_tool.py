@@ -26,7 +26,7 @@ def supply_missing_config():
 
     def open_or_supply(path, *args):
         is_missing = str(path).endswith("example.yaml")
-        return io.StringIO(json.dumps(config)) if is_missing else open(path, *args)  # noqa: SIM115
+        return io.StringIO(json.dumps(config)) if is_missing else open(path, *args)
 
     ray.cluster_utils.open = open_or_supply
 
