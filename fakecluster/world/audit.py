@@ -99,9 +99,9 @@ class Audit:
                 continue
             for bundle in node.bundles:  # it draws from several: count each part where it is
                 users[bundle].append(_part_in(bundle, lease))
-        for bundle, leases in users.items():
-            carved = () if bundle else node.bundles
-            self._balance(node, bundle.capacity if bundle else node.capacity, leases, carved)
+        self._balance(node, node.capacity, users[None], node.bundles)
+        for bundle in node.bundles:
+            self._balance(node, bundle.capacity, users[bundle], ())
 
     def _balance(
         self, node: Node, capacity: Capacity, leases: list[Lease], bundles: Iterable[Bundle]

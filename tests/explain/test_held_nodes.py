@@ -78,3 +78,12 @@ def test_an_idle_node_that_a_pending_group_will_need_is_named(fake_cluster):
     placement_group([{"CPU": 1}, {"GPU": 1}])
     fake_cluster.advance(300)
     assert sorted(codes(fake_cluster)) == ["booting", "pending_group"]
+
+
+@pytest.mark.fakecluster([Pool("small", cpus=2), Pool("large", cpus=4)], autoscaler="v2")
+def test_a_request_that_ray_spreads_over_more_nodes_than_it_needs_holds_them_all(fake_cluster):
+    ray.get([make.options(num_cpus=cpus).remote() for cpus in (2, 4)])
+    fake_cluster.advance(10)
+    request_resources(num_cpus=3)
+    fake_cluster.advance(600)
+    assert codes(fake_cluster) == ["request_resources"] * 2

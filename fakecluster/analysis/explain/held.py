@@ -23,6 +23,7 @@ from fakecluster.record.snapshot import (
 from fakecluster.spec.pools import ClusterSpec
 from fakecluster.spec.units import format_clock
 
+_REQUESTED = Cause("request_resources", "request_resources counts on it")
 _WHILE_PENDING = {
     "v1": "v1 applies no idle timeout to a node that has not joined",
     "v2": (
@@ -94,7 +95,16 @@ def _floors(snapshot: Snapshot) -> dict[str, Cause]:
         asks = [Ask(ask.resources, count=ask.count) for ask in asks]
     rooms = (fitting.Room(m.name, dict(m.resources), m.labels) for m in usable)
     for name in fitting.pack(asks, rooms, spread=False)[1]:
-        floors.setdefault(name, Cause("request_resources", "request_resources counts on it"))
+        floors.setdefault(name, _REQUESTED)
+    # Ray's packing is not the tightest: a node that outstays its timeout has been given a bundle.
+    unspent = fitting.total(asks) - sum(cause is _REQUESTED for cause in floors.values())
+    for machine in usable if not autoscaler_trouble(snapshot) else ():
+        late_s = machine.idle_s - idle_timeout_s(spec, machine.pool)
+        is_kept = late_s > 2 * spec.update_interval_s and not machine.is_head
+        room = fitting.Room(machine.name, dict(machine.resources), machine.labels)
+        is_useful = any(fitting.how_many_fit(ask, room) for ask in asks)
+        if unspent > 0 and is_kept and is_useful and machine.name not in floors:
+            floors[machine.name], unspent = _REQUESTED, unspent - 1
     return floors
 
 

@@ -1,0 +1,1 @@
+"""Searches random scenarios for broken invariants."""

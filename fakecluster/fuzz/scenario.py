@@ -1,0 +1,78 @@
+"""A scenario is the text of a test. What is run is what is printed, so a failure pastes as is."""
+
+from __future__ import annotations
+
+import dataclasses
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fakecluster.spec.faults import Fault
+from fakecluster.spec.pools import Pool
+
+# Each is printed only if the test has the word.
+_IMPORTS = {
+    "time.": "import time",
+    "pytest.": "import pytest",
+    "ray.": "import ray",
+    "request_resources(": "from ray.autoscaler.sdk import request_resources",
+    "placement_group(": "from ray.util import placement_group, remove_placement_group",
+    "InGroup(": (
+        "from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy as InGroup"
+    ),
+    "Pool(": "from fakecluster import FakeCluster, Pool, faults",
+}
+_DEFINITIONS = {
+    "work.": "@ray.remote\ndef work(seconds, size=0):\n    time.sleep(seconds)\n"
+    "    return bytes(size)",
+    "parent.": "@ray.remote\ndef parent(seconds):\n    ray.get(work.remote(seconds))",
+    "Server.": "@ray.remote\nclass Server:\n    pass",
+}
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """`settings` are FakeCluster's arguments and `steps` are statements, both as source code."""
+
+    settings: tuple[str, ...]
+    steps: tuple[str, ...]
+
+    def source(self, name: str = "test_scenario", exact: bool = False) -> str:
+        """A pytest file. Its test takes no fixture, so it can also just be called."""
+        settings = [*self.settings, *["exact=True"] * exact]
+        test = "\n".join(
+            [
+                f"def {name}():",
+                "    with FakeCluster(",
+                *(textwrap.indent(f"{setting},", " " * 8) for setting in settings),
+                "    ) as cluster:",
+                *(textwrap.indent(step, " " * 8) for step in self.steps),
+            ]
+        )
+        for word, definition in reversed(_DEFINITIONS.items()):
+            if word in test:
+                test = f"{definition}\n\n\n{test}"
+        imports = "\n".join(line for word, line in _IMPORTS.items() if word in test)
+        return f"{imports}\n\n\n{test}\n"
+
+
+def call(function: str, *arguments: object, **keywords: object) -> str:
+    parts = [*map(repr, arguments), *(f"{name}={value!r}" for name, value in keywords.items())]
+    return f"{function}({', '.join(parts)})"
+
+
+def pool_source(pool: Pool) -> str:
+    changes = _changes(pool)
+    return call("Pool", changes.pop("name"), **changes)
+
+
+def fault_source(fault: Fault) -> str:
+    return call(f"faults.{type(fault).__name__}", **_changes(fault))
+
+
+def _changes(value: Any) -> dict[str, Any]:
+    """The fields that are not at their default."""
+    fields = {field.name: field.default for field in dataclasses.fields(value)}
+    given: Mapping[str, Any] = {name: getattr(value, name) for name in fields}
+    return {name: each for name, each in given.items() if each not in (fields[name], {})}

@@ -1,0 +1,89 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from fakecluster.backends.active import using_backend
+from fakecluster.cli.main import main
+from fakecluster.fuzz import search
+from fakecluster.fuzz.runner import as_test, run_scenario
+from fakecluster.fuzz.scenario import Scenario
+from fakecluster.fuzz.strategies import scenarios
+from fakecluster.world.resources import Capacity
+
+LOST_LAUNCH = Scenario(
+    ("[Pool('a')]", "autoscaler='v2'", "update_interval_s=20"),
+    (
+        "with cluster.inject(faults.LostLaunch()):\n    work.remote(1)\n    cluster.advance(30)",
+        "cluster.check_liveness(within_s=1200)",
+    ),
+)
+
+
+def fuzz(*arguments):
+    return CliRunner().invoke(main, ["fuzz", *arguments])
+
+
+def run_pasted(source, name):
+    namespace = {"__name__": "pasted"}
+    exec(compile(source, "pasted.py", "exec"), namespace)
+    namespace[name]()
+
+
+@pytest.mark.parametrize("autoscaler", ["v1", "v2"])
+def test_skipping_quiet_ticks_changes_no_event_under_faults(autoscaler):
+    @settings(
+        max_examples=10,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(scenarios(autoscaler), st.sampled_from(["LostLaunch", "Stockout", "NeverJoins"]))
+    def check(scenario, fault):
+        first = (
+            f"with cluster.inject(faults.{fault}()):\n    work.remote(1)\n    cluster.advance(30)"
+        )
+        failure = run_scenario(Scenario(scenario.settings, (first, *scenario.steps)))
+        assert failure is None or failure.at_fault == "ray", failure.message
+
+    with using_backend("simulated"):
+        check()
+
+
+def test_a_deadline_that_skipping_misses_is_found_and_pastes_as_a_failing_test(monkeypatch):
+    assert run_scenario(LOST_LAUNCH) is None
+    monkeypatch.setattr("fakecluster.rayside.scaling.monitors.V2.deadlines", lambda *_: iter(()))
+    failure = run_scenario(LOST_LAUNCH)
+    assert (failure.rule, failure.at_fault) == ("skipping_is_exact", "simulator")
+    with pytest.raises(AssertionError):
+        run_pasted(as_test(LOST_LAUNCH, failure.rule), "test_skipping_is_exact")
+
+
+def test_a_clean_search_exits_0_and_leaves_no_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = fuzz("--cases", "2")
+    assert result.exit_code == 0, result.output
+    assert "v1: 2 cases; 0 with a simulator fault" in result.stdout
+    assert "v2: 2 cases; 0 with a simulator fault" in result.stdout
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_planted_leak_is_shrunk_to_a_test_that_fails_only_with_the_leak(monkeypatch):
+    monkeypatch.setattr(search, "_SHRINK_RUNS", 15)
+    with monkeypatch.context() as leak:
+        leak.setattr(Capacity, "give_back_one", lambda *_: None)
+        result = fuzz("--cases", "3", "--autoscaler", "v1", "--json")
+        assert result.exit_code == 1
+        [finding] = json.loads(result.stdout)["findings"]
+        assert (finding["rule"], finding["at_fault"]) == ("conserved", "simulator")
+        assert len(finding["test"].splitlines()) < 30
+        with pytest.raises(AssertionError, match="conserved"):
+            run_pasted(finding["test"], "test_conserved")
+    run_pasted(finding["test"], "test_conserved")
+
+
+def test_no_cases_is_bad_input():
+    assert fuzz("--cases", "0").exit_code == 2
