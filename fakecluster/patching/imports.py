@@ -28,7 +28,7 @@ class _Watcher:
             execute = loader.exec_module
 
             def execute_and_call_back(module: ModuleType) -> None:
-                del loader.exec_module
+                vars(loader).pop("exec_module", None)  # another watcher may have removed it
                 execute(module)
                 self._callback(module)
 

@@ -212,6 +212,7 @@ def _task_error(task: Task, worker: Process, error: BaseException) -> Any:
         frames = frames.tb_next
     text = "".join(traceback.format_exception(type(error), error, frames))
     assert worker.node is not None
+    actor = worker.actor
     return RayTaskError(
         task.name,
         text,
@@ -219,8 +220,8 @@ def _task_error(task: Task, worker: Process, error: BaseException) -> Any:
         proctitle=f"ray::{task.name}",
         pid=worker.pid,
         ip=worker.node.ip,
-        actor_repr=worker.actor and f"<{worker.actor.class_name} object>",
-        actor_id=worker.actor and worker.actor.id.hex(),
+        actor_repr=actor and (actor.repr_name or f"<{actor.class_name} object>"),
+        actor_id=actor and actor.id.hex(),
     )
 
 

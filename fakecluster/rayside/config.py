@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import dataclasses
+import os
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from fakecluster.spec.pools import HEAD_POOL, ClusterSpec, Pool
@@ -42,6 +44,33 @@ def autoscaling_config(spec: ClusterSpec, provider: Mapping[str, Any]) -> dict[s
         "file_mounts": {},
         **{key: [] for key in _NO_COMMANDS},
     }
+
+
+def with_environment_settings(spec: ClusterSpec) -> ClusterSpec:
+    """Ray's C++ also reads each system setting from a variable `RAY_<name>`."""
+    found = {
+        name: read(os.environ[f"RAY_{name}"])
+        for name, read in _SIMULATED_SETTINGS.items()
+        if f"RAY_{name}" in os.environ
+    }
+    return (
+        dataclasses.replace(spec, system_config={**found, **spec.system_config}) if found else spec
+    )
+
+
+def _is_on(text: str) -> bool:
+    return text.lower() in ("true", "1")
+
+
+_SIMULATED_SETTINGS: dict[str, Callable[[str], object]] = {
+    "enable_infeasible_task_early_exit": _is_on,
+    "max_direct_call_object_size": int,
+    "maximum_gcs_dead_node_cached_count": int,
+    "scheduler_avoid_gpu_nodes": _is_on,
+    "scheduler_spread_threshold": float,
+    "scheduler_top_k_absolute": int,
+    "scheduler_top_k_fraction": float,
+}
 
 
 def _node_type(pool: Pool) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from ray.experimental import internal_kv
 
 from fakecluster.patching.imports import when_imported
 from fakecluster.patching.undo import Patches
-from fakecluster.rayside import raylets, state_api, submissions, versions
+from fakecluster.rayside import os_calls, raylets, state_api, submissions, versions
 from fakecluster.rayside.config import spec_of_autoscaling_cluster
 from fakecluster.rayside.core_worker import CoreWorker
 from fakecluster.rayside.ducks import refusal
@@ -53,8 +53,11 @@ def install(host: Host, patches: Patches) -> None:
     _simulate_autoscaling_cluster(host, patches)
     _remember_actor_handles(host, patches)
     _keep_off_the_machine(patches)
-    replace_helper = functools.partial(raylets.replace_test_helper, host, patches)
-    patches.callback(when_imported("ray._private.test_utils", replace_helper))
+    for module, patch in (
+        ("ray._private.test_utils", raylets.replace_test_helper),
+        ("psutil", os_calls.let_psutil_find_its_caller),
+    ):
+        patches.callback(when_imported(module, functools.partial(patch, host, patches)))
     patches.callback(
         when_imported(
             "ray.util.state.api", lambda api: state_api.install(api, patches, host.running_session)

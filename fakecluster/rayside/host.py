@@ -19,6 +19,7 @@ from fakecluster.patching import environment, virtual
 from fakecluster.patching.imports import when_imported
 from fakecluster.patching.undo import Patches
 from fakecluster.rayside import children, codec, entry_points, os_calls, servers, shell, versions
+from fakecluster.rayside.config import with_environment_settings
 from fakecluster.rayside.ducks import refusal
 from fakecluster.rayside.process_globals import ProcessSwitch
 from fakecluster.rayside.session import Session
@@ -92,6 +93,7 @@ class Host:
         with Patches() as patches:
             for name, value in (node_env or {}).items():
                 patches.item(os.environ, name, value)
+            spec = with_environment_settings(spec)
             session = self.session = Session(self.kernel, self.switch, spec, seed, self.on_error)
         try:
             self.on_start(session)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import types
 from typing import TYPE_CHECKING, Any
 
 from fakecluster.rayside import raylets
@@ -72,6 +73,11 @@ class Node(Duck):
             "object_store_address": self.plasma_store_socket_name,
             "raylet_socket_name": self.raylet_socket_name,
         }
+
+    @property
+    def all_processes(self) -> dict[str, list[Any]]:
+        raylet = raylets.RayletProcess(self._host, self._node)
+        return {"raylet": [types.SimpleNamespace(process=raylet)]}
 
     def get_session_dir_path(self) -> str:
         return self.temp_dir

@@ -1,16 +1,18 @@
-"""`os._exit`, `os.getpid` and `os.kill`, as they act on a simulated process and not on pytest."""
+"""Exits, pids and signals, as they act on a simulated process and not on pytest."""
 
 from __future__ import annotations
 
+import atexit
 import functools
 import os
 import signal
 import sys
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from fakecluster.kernel.strand import Killed
 from fakecluster.patching.callers import is_user_code, kernel_for
+from fakecluster.patching.undo import Patches
 from fakecluster.rayside import raylets
 from fakecluster.rayside.ducks import refusal
 from fakecluster.runtime.processes import FIRST_PID, Death, Process
@@ -23,6 +25,7 @@ _FATAL_SIGNALS = ("SIGKILL", "SIGTERM", "SIGINT", "SIGABRT", "SIGSEGV", "SIGQUIT
 
 def fakes(host: Host) -> list[tuple[Any, str, Any]]:
     real_getpid, real_kill = os.getpid, os.kill
+    real_signal, real_register = signal.signal, atexit.register
 
     def simulated_caller() -> Process | None:
         process = host.switch.current
@@ -55,21 +58,70 @@ def fakes(host: Host) -> list[tuple[Any, str, Any]]:
             raise ProcessLookupError(pid)
         if not signal_number:
             return None
-        name = signal.Signals(signal_number).name
-        if name not in _FATAL_SIGNALS:
-            raise refusal(f"Sending {name} to a Ray process")
         if process is not None:
-            host.kill(process, Death(f"It received {name}.", exit_code=-signal_number))
+            send_signal(host, process, signal_number)
         elif node is not None:
-            raylets.end(host, node, graceful=name == "SIGTERM")
+            raylets.end(host, node, graceful=_fatal_name(signal_number) == "SIGTERM")
         return host.kernel.check_caller()
+
+    @functools.wraps(real_signal)
+    def set_handler(signal_number: int, handler: Any) -> Any:
+        if (process := simulated_caller()) is None:
+            return real_signal(signal_number, handler)
+        previous = process.signal_handlers.get(signal_number, signal.SIG_DFL)
+        process.signal_handlers[signal_number] = handler
+        return previous
+
+    @functools.wraps(real_register)
+    def register(hook: Any, /, *args: Any, **kwargs: Any) -> Any:
+        process = simulated_caller()
+        if process is None or not _is_the_programs_own(sys._getframe(1)):
+            return real_register(hook, *args, **kwargs)
+        process.exit_hooks.append(functools.partial(hook, *args, **kwargs))
+        return hook
 
     return [
         (os, "_exit", ending(os._exit)),
         (os, "abort", ending(os.abort)),
         (os, "getpid", getpid),
         (os, "kill", kill),
+        (signal, "signal", set_handler),
+        (atexit, "register", register),
     ]
+
+
+def send_signal(host: Host, process: Process, number: int) -> None:
+    handler: Any = process.signal_handlers.get(number)
+
+    def handle() -> None:
+        try:
+            handler(number, None)
+        except SystemExit as error:
+            code = error.code if isinstance(error.code, int) else int(error.code is not None)
+            process.run_exit_hooks()
+            host.kill(process, Death("Its signal handler exited.", exit_code=code))
+
+    if callable(handler) and process.alive:
+        host.kernel.spawn(handle, "a signal handler", process)
+    elif handler is not signal.SIG_IGN:
+        host.kill(process, Death(f"It received {_fatal_name(number)}.", exit_code=-number))
+
+
+def let_psutil_find_its_caller(host: Host, patches: Patches, psutil: ModuleType) -> None:
+    """`psutil.Process(os.getpid())` in a worker describes the one real process."""
+    construct = psutil.Process.__init__
+
+    def construct_for_real(self: Any, pid: int | None = None) -> None:
+        construct(self, None if pid == host.switch.current.pid else pid)
+
+    patches.attribute(psutil.Process, "__init__", construct_for_real)
+
+
+def _fatal_name(number: int) -> str:
+    name = signal.Signals(number).name
+    if name not in _FATAL_SIGNALS:
+        raise refusal(f"Sending {name} to a Ray process")
+    return name
 
 
 def _is_the_programs_own(frame: FrameType) -> bool:

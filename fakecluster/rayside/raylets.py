@@ -39,6 +39,27 @@ def end(host: Host, node: Node, graceful: bool) -> None:
         session.world.cloud.destroy(machine, TERMINATED if graceful else CRASHED)
 
 
+class RayletProcess:
+    """What Ray's Node keeps of the Popen that started a raylet."""
+
+    def __init__(self, host: Host, node: Node) -> None:
+        self._host = host
+        self._node = node
+        self.pid = pid_of(node)
+
+    def kill(self) -> None:
+        end(self._host, self._node, graceful=False)
+
+    def terminate(self) -> None:
+        end(self._host, self._node, graceful=True)
+
+    def poll(self) -> int | None:
+        return None if self._node.alive else 1
+
+    def wait(self, timeout: float | None = None) -> int | None:
+        return self.poll()
+
+
 def replace_test_helper(host: Host, patches: Patches, test_utils: ModuleType) -> None:
     def kill_raylet(raylet: Mapping[str, Any], graceful: bool = False) -> None:
         end(host, host.running_session().world.find_node(raylet["NodeID"]), graceful)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import signal
 import subprocess
 import sys
 import traceback
@@ -14,10 +13,13 @@ import ray
 
 from fakecluster.kernel.strand import Strand
 from fakecluster.patching import environment
+from fakecluster.rayside import os_calls
 from fakecluster.runtime.processes import Death, Process
 
 if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
+
+_LOG_FLUSH_S = 0.5  # Ray's exit handler sleeps this long, while the script's actors live on
 
 
 class _Pipe(io.RawIOBase):
@@ -82,15 +84,18 @@ class ScriptProcess(subprocess.Popen[bytes]):
         self._host.kernel.spawn(lambda: self._run(source), "a second driver", self._process)
 
     def _run(self, source: bytes) -> None:
-        code = 0
+        code, namespace = 0, {"__name__": "__main__"}
         try:
-            exec(compile(source, "<string>", "exec"), {"__name__": "__main__"})
+            exec(compile(source, "<string>", "exec"), namespace)
         except SystemExit as error:
             code = error.code if isinstance(error.code, int) else int(error.code is not None)
-        except Exception:
+        except (Exception, KeyboardInterrupt):
             traceback.print_exc(file=sys.stderr)
             code = 1
-        ray.shutdown()
+        self._process.run_exit_hooks()
+        if ray.is_initialized():
+            self._host.kernel.sleep(_LOG_FLUSH_S)
+            ray.shutdown()
         self._host.kill(self._process, Death("The driver exited.", exit_code=code))
 
     def _on_death(self, death: Death) -> None:
@@ -127,9 +132,7 @@ class ScriptProcess(subprocess.Popen[bytes]):
         return self.stdout.read(), self.stderr and self.stderr.read()
 
     def send_signal(self, sig: int) -> None:
-        self._host.kill(
-            self._process, Death(f"It received {signal.Signals(sig).name}.", exit_code=-sig)
-        )
+        os_calls.send_signal(self._host, self._process, sig)
 
 
 def _text(pipe: Any) -> io.TextIOWrapper:

@@ -67,7 +67,8 @@ def _actors(session: Session) -> Iterator[Row]:
         process = actor.process
         yield {
             "actor_id": actor.id.hex(),
-            "class_name": actor.class_name.rpartition(".")[2],
+            "class_name": actor.class_name,
+            "repr_name": actor.repr_name,
             "state": actor.state,
             "job_id": actor.creation.job.id,
             "name": actor.name,

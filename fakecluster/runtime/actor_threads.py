@@ -68,22 +68,22 @@ class Incarnation:
             lane.running += 1
 
     def shut_down(self, then: Callable[[], object]) -> None:
-        """A graceful end waits for the calls under way, then runs `__ray_shutdown__`."""
+        """A graceful end waits for the calls under way, then runs the actor's exit hooks."""
         self._exiting = True
         if self._calls_running:
             self._when_quiet = lambda: self.shut_down(then)
             return
-        hook = getattr(self._instance, "__ray_shutdown__", None)
-        if hook is None:
-            then()
-            return
+        if hook := getattr(self._instance, "__ray_shutdown__", None):
+            self._process.exit_hooks.append(hook)
 
-        def run_hook() -> None:
-            with contextlib.suppress(Exception):  # Ray only logs it
-                hook()
+        def leave() -> None:
+            self._process.run_exit_hooks()
             then()
 
-        self._spawn(run_hook)
+        if self._process.exit_hooks:
+            self._spawn(leave)
+        else:
+            then()
 
     def _spawn(self, body: Callable[[], object]) -> None:
         def guarded() -> None:
@@ -140,6 +140,9 @@ class Incarnation:
         if not self._process.alive:
             return
         if error is None:
+            if type(self._instance).__repr__ is not object.__repr__:
+                with contextlib.suppress(Exception):
+                    actor.repr_name = repr(self._instance)
             runtime.actors.on_constructed(actor)
         elif (code := runtime.codec.exit_code(error)) is not None:
             self.exit(code)

@@ -49,6 +49,7 @@ class Actor:
     handle_state: dict[str, Any] | None = None  # what rayside needs to make another handle
     state: str = "DEPENDENCIES_UNREADY"
     has_run: bool = False  # until then, calls wait even through a restart
+    repr_name: str = ""  # what its own __repr__ said after the constructor
     restarts: int = 0
     restarts_after_preemption: int = 0
     restart_pins: list[StoredObject] = field(default_factory=list)  # the constructor's arguments

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -60,7 +61,17 @@ class Process:
     on_death: Callable[[Death], object] | None = None
     streams: tuple[Any, Any] | None = None  # its own stdout and stderr
     ray_globals: Any = None
+    signal_handlers: dict[int, Any] = field(default_factory=dict)
+    exit_hooks: list[Callable[[], object]] = field(default_factory=list)
     functions: dict[bytes, Any] = field(default_factory=dict)
     owned_tasks: dict[Task, None] = field(default_factory=dict)
     owned_actors: dict[Actor, None] = field(default_factory=dict)
     owned_objects: dict[StoredObject, None] = field(default_factory=dict)
+
+    def run_exit_hooks(self) -> None:
+        """What a graceful exit does, on one of its own strands."""
+        while self.exit_hooks:
+            try:
+                self.exit_hooks.pop()()
+            except Exception:
+                traceback.print_exc()

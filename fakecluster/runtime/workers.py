@@ -94,11 +94,13 @@ class Workers:
             self.kill(worker, Death("Its node has died."))
 
     def _expand(self, value: str) -> str:
-        """Ray fills `${NAME}` from the node's environment."""
-        variables = self._node_variables
-        return re.sub(
-            r"\$\{(\w+)\}", lambda m: os.fsdecode(variables.get(os.fsencode(m[1]), b"")), value
-        )
+        """Ray fills `$NAME` and `${NAME}` from the node, and drops the latter if it is unset."""
+
+        def fill(match: re.Match[str]) -> str:
+            found = self._node_variables.get(os.fsencode(match[1] or match[2]))
+            return os.fsdecode(found) if found is not None else "" if match[1] else match[0]
+
+        return re.sub(r"\$(?:\{(\w+)\}|(\w+))", fill, value)
 
 
 def _kind_for(task: Task, lease: Lease) -> _Kind:

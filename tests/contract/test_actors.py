@@ -1,4 +1,5 @@
 import asyncio
+import atexit
 import os
 import signal
 import sys
@@ -69,10 +70,13 @@ def test_an_exit_with_an_error_code_is_a_crash(gate):
     assert get(actor.run.remote(lambda: gate.arrive() > 1 or sys.exit(3)))
 
 
-@pytest.mark.parametrize(("end", "hooks"), [("terminate", 1), ("del", 1), ("kill", 0)])
-def test_only_a_graceful_end_runs_the_shutdown_hook(gate, end, hooks):
+@pytest.mark.parametrize(("end", "hooks"), [("terminate", 2), ("del", 2), ("kill", 0)])
+def test_only_a_graceful_end_runs_the_exit_hooks(gate, end, hooks):
     @ray.remote(num_cpus=2)
     class Tidy:
+        def __init__(self):
+            atexit.register(gate.arrive)
+
         def __ray_shutdown__(self):
             gate.arrive()
 

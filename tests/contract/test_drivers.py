@@ -3,9 +3,11 @@ import concurrent.futures
 import datetime
 import os
 import queue
+import signal
 import threading
 import time
 
+import psutil
 import pytest
 import ray
 from ray._common import test_utils as common_utils
@@ -103,3 +105,14 @@ def test_a_worker_is_a_process_of_its_own():
     assert get(actor.run.remote(lambda: os.environ["ONLY_THERE"])) == "1"
     assert get(actor.run.remote(lambda: os.getpid())) != os.getpid()
     assert "ONLY_THERE" not in os.environ
+    assert get(actor.run.remote(lambda: psutil.Process(os.getpid()).memory_info().rss)) > 0
+
+
+def test_an_actor_handles_its_own_signals(gate):
+    def listen():
+        signal.signal(signal.SIGUSR1, lambda *_: gate.arrive())
+
+    actor = Runner.remote(listen)
+    os.kill(get(actor.run.remote(lambda: os.getpid())), signal.SIGUSR1)
+    get(actor.run.remote(time.sleep, 0.1))
+    gate.expect(1)

@@ -9,7 +9,7 @@ from ray.util.scheduling_strategies import (
     NotIn,
 )
 
-from .support import Runner, crash, error_of, eventually, free, get, here, on, pending, run
+from .support import LARGE, Runner, crash, error_of, eventually, free, get, here, on, pending, run
 
 
 @pytest.fixture(scope="module")
@@ -119,3 +119,46 @@ def test_work_tied_to_a_dead_node_is_unschedulable(cluster, nodes):
         assert type(error_of(where(**tie))) is errors.TaskUnschedulableError
         actor = Runner.options(**tie).remote()
         assert type(error_of(actor.run.remote(int))) is errors.ActorUnschedulableError
+
+
+def test_a_default_actor_needs_a_node_with_a_cpu_but_holds_none(nodes, east_is_full):
+    actor = Runner.options(label_selector={"zone": "east"}).remote()
+    assert get(actor.run.remote(here)) == nodes[0].node_id
+    assert free() == 3
+
+
+@pytest.mark.parametrize(
+    ("strategy", "cpus", "nodes_used"),
+    [
+        ("PACK", [1, 1], 1),
+        ("PACK", [2, 1], 2),
+        ("SPREAD", [1, 1, 1, 1], 3),
+        ("STRICT_PACK", [2, 1], 0),
+        ("STRICT_SPREAD", [1, 1, 1], 3),
+        ("STRICT_SPREAD", [1, 1, 1, 1], 0),
+    ],
+)
+def test_each_strategy_uses_as_many_nodes_as_it_should(nodes, strategy, cpus, nodes_used):
+    group = ray.util.placement_group([{"CPU": count} for count in cpus], strategy)
+    assert group.wait(40 if nodes_used else 0.5) == bool(nodes_used)
+    homes = ray.util.placement_group_table(group)["bundles_to_node_id"].values()
+    assert len(set(homes) - {""}) == nodes_used
+    ray.util.remove_placement_group(group)
+
+
+def test_a_primary_copy_keeps_a_node_busy_but_a_replica_or_a_small_result_does_not(nodes):
+    from ray.autoscaler.v2.sdk import get_cluster_resource_state
+    from ray.core.generated.autoscaler_pb2 import RUNNING
+
+    def busy():
+        gcs = ray._raylet.GcsClient(address=ray.get_runtime_context().gcs_address)
+        rows = get_cluster_resource_state(gcs).node_states
+        return [row.node_id.hex() for row in rows if row.status == RUNNING]
+
+    east, west, _ = nodes
+    large = run.options(**on(east)).remote(bytes, LARGE)
+    small = run.options(**on(west)).remote(len, large)
+    assert get(small) == LARGE
+    eventually(busy, [east.node_id])
+    del large
+    eventually(busy, [])

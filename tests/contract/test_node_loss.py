@@ -47,14 +47,15 @@ def test_lost_objects_are_made_again_if_their_lineage_allows(cluster, add_node, 
     built_on_it = run.remote(lambda data: data, unrepeatable)
     fetched = run.options(max_retries=0).remote(bytes, LARGE)
     owned_there = get(run.remote(lambda: ray.put("gone")))
-    finish(chained, built_on_it)
+    [streamed] = stream = ray.remote(lambda: (yield bytes(LARGE))).remote()
+    finish(chained, built_on_it, stream.completed())
     get(fetched)
     del first
 
     crash(cluster, doomed)
     add_node(num_cpus=1)
     assert len(get(chained)) == LARGE + 3 + 4
-    assert len(get(fetched)) == LARGE
+    assert len(get(fetched)) == len(get(streamed)) == LARGE
     assert isinstance(error_of(unrepeatable), errors.ObjectLostError)
     assert isinstance(error_of(built_on_it), errors.ObjectLostError)
     assert type(error_of(owned_there)) is errors.OwnerDiedError

@@ -174,7 +174,9 @@ def test_env_vars_are_inherited_and_stay_in_their_task():
     def parent():
         return ray.get(run.options(runtime_env={"env_vars": {"INNER": "2"}}).remote(read))
 
-    assert get(run.options(runtime_env={"env_vars": {"OUTER": "1"}}).remote(parent)) == ("1", "2")
+    assert get(
+        run.options(runtime_env={"env_vars": {"OUTER": "$HOME${UNSET_ONE}"}}).remote(parent)
+    ) == (os.environ["HOME"], "2")
     assert get(run.remote(read)) == read() == (None, None)
 
 

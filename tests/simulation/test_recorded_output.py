@@ -24,7 +24,7 @@ POOLS = {
 VARYING = [
     (r"node_f{40}\w+", "ray.head.default"),
     (r"[0-9a-f]{36,}|\b(head|[cg]pu-\d+)\b(?!\.)", "ID"),
-    (r"127\.\d+\.\d+\.\d+", "IP"),
+    (r"127\.\d+\.\d+\.\d+", "ID"),
     (r"-{9,}", ""),  # as long as the time above it
     (r"(GCS request|Node Provider non_terminated_nodes) time.*", ""),  # Ray omits a time of zero
     (r"[\d.]+GiB", "SIZE"),

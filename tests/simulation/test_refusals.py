@@ -1,0 +1,48 @@
+import os
+import signal
+
+import pytest
+import ray
+
+from fakecluster.errors import NotSimulated
+
+pytestmark = pytest.mark.usefixtures("local_ray")
+
+
+@pytest.mark.parametrize("field", [{"pip": ["emoji"]}, {"py_executable": "python"}])
+def test_a_runtime_env_beyond_env_vars_is_refused_by_its_field(field):
+    with pytest.raises(NotSimulated, match=next(iter(field))):
+        ray.remote(runtime_env=field)(lambda: None).remote()
+
+
+@pytest.mark.parametrize("library", ["Data", "Train", "Serve"])
+def test_rays_libraries_are_refused_at_their_first_remote_call(library):
+    def internal():
+        pass
+
+    internal.__module__ = f"ray.{library.lower()}._internal"
+    with pytest.raises(NotSimulated, match=f"Ray {library} is not simulated"):
+        ray.remote(internal).remote()
+
+
+def test_logs_and_memory_dumps_are_refused():
+    from ray._private.internal_api import get_memory_info_reply
+    from ray.util import state
+
+    with pytest.raises(NotSimulated, match="logs"):
+        state.list_logs(node_id=ray.get_runtime_context().get_node_id())
+    with pytest.raises(NotSimulated, match="runtime_envs"):
+        state.list_runtime_envs()
+    with pytest.raises(NotSimulated, match="raylet"):
+        get_memory_info_reply(ray._private.state.state)
+
+
+def test_a_signal_that_would_not_end_a_worker_is_refused():
+    pid = ray.get(ray.remote(lambda: os.getpid()).remote())
+    with pytest.raises(NotSimulated, match="SIGSTOP"):
+        os.kill(pid, signal.SIGSTOP)
+
+
+def test_a_compiled_graph_is_refused():
+    with pytest.raises(NotSimulated, match="compiled graph"):
+        ray.remote(lambda: None).bind().experimental_compile()
