@@ -71,13 +71,14 @@ def test_only_v2_reads_a_groups_own_idle_timeout(start):
 
 def test_a_suspended_group_gets_no_pods_and_a_wait_for_it_fails(start):
     cluster = start(cpu={"minReplicas": 1, "suspend": True})
-    with pytest.raises(Deadlock):
+    with pytest.raises(Deadlock, match="is suspended"):
         ray.get(work.remote())
     assert cluster.events("launch_requested") == []
 
 
-def test_only_the_first_host_of_a_slice_is_its_head(start):
-    cluster = start(tpu={**SLICE, "minReplicas": 2})
+@pytest.mark.parametrize("settings", [{}, {"autoscaler": None}], ids=["scaling", "fixed"])
+def test_only_the_first_host_of_a_slice_is_its_head(start, settings):
+    cluster = start(settings, tpu={**SLICE, "minReplicas": 2})
     cluster.advance(60)
     assert [node.resources.get("TPU-v4-16-head", 0) for node in cluster.nodes()] == [1, 0, 1, 0]
     assert ray.cluster_resources()["TPU"] == 16
@@ -110,6 +111,7 @@ def test_v2_rounds_part_of_a_replica_down_to_nothing(start):
     work.options(resources={"TPU": 4}).remote(1000)
     cluster.advance(100)
     assert len(cluster.nodes()) == {"v1": 2, "v2": 0}[cluster.autoscaler]
+    assert ("part of a replica" in str(cluster.explain())) == (cluster.autoscaler == "v2")
 
 
 @pytest.mark.parametrize("keep_instance", [False, True])
@@ -135,6 +137,7 @@ def test_a_pod_without_a_machine_is_pending_until_there_is_one(start, fault, eve
         cluster.advance(302)
         assert cluster.metric("autoscaler_pending_nodes", NodeType="cpu") == 1
         assert (times(cluster, event), times(cluster, "launch_requested")) == ([5], [])
+        assert 'pods of group "cpu" are Pending' in cluster.explain().pending[0].cause.text
     ray.get(ref)
     assert (names(cluster), round(cluster.now)) == (["cpu-1"], 362)
 
@@ -148,6 +151,8 @@ def test_a_quota_leaves_pods_uncreated_and_holds_up_later_groups(start):
         cluster.advance(100)
         assert names(cluster) == ["cpu-1"]
         assert "QuotaExceeded" in cluster.events("launch_failed")[0].detail
+        quota, behind = (demand.cause.text for demand in cluster.explain().pending)
+        assert "QuotaExceeded" in quota and 'an error in group "cpu"' in behind
     cluster.advance(61)
     assert names(cluster) == ["cpu-1", "cpu-2", "cpu-3", "gpu-1"]
 
@@ -168,7 +173,7 @@ def test_a_pod_that_cannot_be_deleted_goes_when_it_can(start, silently):
     "fault", [faults.Stockout(), faults.Quota(None, 0), faults.NeverJoins()], ids=repr
 )
 def test_a_wait_for_a_pod_that_never_comes_fails(start, fault):
-    start(cpu={}).inject(fault)
+    start({"update_interval_s": 120}, cpu={}).inject(fault)  # v2 retries for hours
     with pytest.raises(Deadlock):
         ray.get(work.remote())
 
