@@ -4,8 +4,9 @@ RAY_STYLE = """
     import pytest, ray
 
     POOLS = {"cpu": {"resources": {"CPU": 1}, "node_config": {}, "max_workers": 1}}
+    CLUSTER = ({"CPU": 0}, POOLS, None)
 
-    @pytest.mark.parametrize("local_autoscaling_cluster", [({"CPU": 0}, POOLS, None)], indirect=True)
+    @pytest.mark.parametrize("local_autoscaling_cluster", [CLUSTER], indirect=True)
     @pytest.mark.parametrize("enable_v2", [False, True], ids=["says_v2", "says_v1"])
     def test_swapped_ids(local_autoscaling_cluster, shutdown_only, fake_cluster):
         ray.init(address="auto")
