@@ -25,7 +25,8 @@ _FATAL_SIGNALS = ("SIGKILL", "SIGTERM", "SIGINT", "SIGABRT", "SIGSEGV", "SIGQUIT
 
 def fakes(host: Host) -> list[tuple[Any, str, Any]]:
     real_getpid, real_kill = os.getpid, os.kill
-    real_signal, real_register = signal.signal, atexit.register
+    real_signal = signal.signal
+    real_register: Any = atexit.register
 
     def simulated_caller() -> Process | None:
         process = host.switch.current

@@ -77,7 +77,7 @@ def _actors(session: Session) -> Iterator[Row]:
             "ray_namespace": actor.namespace,
             "is_detached": actor.detached,
             "num_restarts": actor.restarts,
-            "num_restarts_due_to_lineage_reconstruction": 0,
+            "num_restarts_due_to_lineage_reconstruction": actor.revivals,
             "num_restarts_due_to_node_preemption": actor.restarts_after_preemption,
             "death_cause": actor.death
             and MessageToDict(death_cause(actor.death), preserving_proto_field_name=True),

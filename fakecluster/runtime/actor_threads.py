@@ -140,7 +140,7 @@ class Incarnation:
         if not self._process.alive:
             return
         if error is None:
-            if type(self._instance).__repr__ is not object.__repr__:
+            if any("__repr__" in vars(cls) for cls in type(self._instance).__mro__[:-1]):
                 with contextlib.suppress(Exception):
                     actor.repr_name = repr(self._instance)
             runtime.actors.on_constructed(actor)

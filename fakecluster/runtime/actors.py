@@ -13,6 +13,7 @@ from fakecluster.runtime.processes import Death, Process
 from fakecluster.runtime.tasks import CALL_LATENCY_S, Task
 from fakecluster.runtime.values import Failure, Payload
 from fakecluster.world.leases import Cause, Lease, Loss
+from fakecluster.world.nodes import Exit
 
 if TYPE_CHECKING:
     from fakecluster.runtime.runtime import Runtime
@@ -26,6 +27,11 @@ _OUT_OF_SCOPE = "The actor is dead because all references to the actor were remo
 _OWNER_DIED = "The actor is dead because its owner has died."
 _WORKER_DIED = "The actor is dead because its worker process has died."
 _NODE_DIED = "The actor died because its node has died."
+_NODE_FATES: dict[Exit | None, str] = {
+    Exit.EXPECTED_TERMINATION: "terminated expectedly",
+    Exit.UNEXPECTED_TERMINATION: "terminated unexpectedly",
+    Exit.AUTOSCALER_DRAIN_PREEMPTED: "preempted",
+}
 
 
 @dataclass(eq=False, kw_only=True)
@@ -52,6 +58,7 @@ class Actor:
     repr_name: str = ""  # what its own __repr__ said after the constructor
     restarts: int = 0
     restarts_after_preemption: int = 0
+    revivals: int = 0
     restart_pins: list[StoredObject] = field(default_factory=list)  # the constructor's arguments
     exit_asked_by: Task | None = None
     lease: Lease | None = None
@@ -80,16 +87,28 @@ class Actors:
         runtime.store.retain([actor.handle])  # for the handle that Ray is about to make
         runtime.ledger.open(creation)
         if not actor.detached:
-            creation.owner.owned_actors[actor] = None
-            actor.handle.on_free = lambda: self._end_gracefully(
-                actor, _OUT_OF_SCOPE, "OUT_OF_SCOPE"
-            )
+            self._tie_to_owner(actor)
 
         def schedule() -> None:
             actor.state = "PENDING_CREATION"
             self._ask(actor)
 
         runtime.ledger.when_arguments_ready(creation, schedule)
+
+    def revive(self, actor: Actor) -> None:
+        """An actor that went out of scope spends a restart to make a lost result again."""
+        if _is_revivable(actor) and actor.id in self.by_id:
+            self._dead.remove(actor.id)
+            actor.state, actor.death = RESTARTING, None
+            actor.restarts += 1
+            actor.revivals += 1
+            self._tie_to_owner(actor)
+            self._runtime.ledger.open(actor.creation)
+            self._runtime.ledger.when_arguments_ready(actor.creation, lambda: self._ask(actor))
+
+    def _tie_to_owner(self, actor: Actor) -> None:
+        actor.creation.owner.owned_actors[actor] = None
+        actor.handle.on_free = lambda: self._end_gracefully(actor, _OUT_OF_SCOPE, "OUT_OF_SCOPE")
 
     def kill(self, actor: Actor, no_restart: bool) -> None:
         if no_restart:
@@ -172,18 +191,15 @@ class Actors:
         loss = death.loss
         preempted = loss is not None and loss.preempted
         if loss is not None and loss.node is not None:
-            message = f"{_NODE_DIED} Node Id: {loss.node.id}\n\t{loss.message}"
+            how = _NODE_FATES.get(loss.node.death.reason if loss.node.death else None, "terminated")
+            why = f"the actor's node was {how}: {loss.message}"
+            message = f"{_NODE_DIED} Node Id: {loss.node.id}\n\t{why}"
             failure = Failure("ACTOR_DIED", message, actor, "NODE_DIED", preempted)
         else:
             detail = f"Worker exit type: {death.exit_type} Worker exit detail: {death.message}"
             message = f"{_WORKER_DIED} {detail}"
             failure = Failure("ACTOR_DIED", message, actor, "WORKER_DIED")
-        used = actor.restarts - actor.restarts_after_preemption
-        if not (
-            actor.max_restarts < 0
-            or used < actor.max_restarts
-            or (preempted and actor.max_restarts)
-        ):
+        if not (_has_restart(actor) or (preempted and actor.max_restarts)):
             self._die(actor, failure)
             return
         self._release(actor)
@@ -212,7 +228,9 @@ class Actors:
             runtime.workers.kill(actor.process, Death(failure.message))
         runtime.ledger.fail(creation, failure)
         runtime.store.release(actor.restart_pins)
-        actor.restart_pins, creation.arguments = [], ()
+        actor.restart_pins = []
+        if not _is_revivable(actor):
+            creation.arguments = ()
         runtime.calls.on_death(actor, failure)
         runtime.remove_orphaned_groups()
         self._dead.append(actor.id)
@@ -223,3 +241,11 @@ class Actors:
         if actor.lease is not None:
             self._scheduler.release(actor.lease)
         actor.lease = actor.incarnation = None
+
+
+def _has_restart(actor: Actor) -> bool:
+    return not 0 <= actor.max_restarts <= actor.restarts - actor.restarts_after_preemption
+
+
+def _is_revivable(actor: Actor) -> bool:
+    return actor.death is not None and actor.death.reason == "OUT_OF_SCOPE" and _has_restart(actor)

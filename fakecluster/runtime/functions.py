@@ -118,7 +118,8 @@ class Functions:
                 "NODE_DIED",
                 f"Task failed because the node it was running on is dead or unavailable. Node IP: "
                 f"{loss.node.ip}, node ID: {loss.node.id}. This can happen if the node was "
-                f"preempted, had a hardware failure, or its raylet crashed. {loss.message}",
+                f"preempted, had a hardware failure, or its raylet crashed unexpectedly. "
+                f"Cause: {loss.message}",
             )
         is_free_retry = loss is not None and loss.preempted and task.max_retries != 0
         if task.cancelled:

@@ -119,5 +119,7 @@ class Runtime:
             return Failure("OBJECT_UNRECONSTRUCTABLE_TASK_CANCELLED")
         if not task.spend_retry():
             return Failure("OBJECT_UNRECONSTRUCTABLE_MAX_ATTEMPTS_EXCEEDED")
+        if task.actor is not None:
+            self.actors.revive(task.actor)
         self.submit(task)
         return None

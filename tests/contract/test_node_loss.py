@@ -13,6 +13,7 @@ from .support import (
     error_of,
     eventually,
     finish,
+    free,
     get,
     here,
     inside,
@@ -61,14 +62,19 @@ def test_lost_objects_are_made_again_if_their_lineage_allows(cluster, add_node, 
     assert type(error_of(owned_there)) is errors.OwnerDiedError
 
 
-def test_a_restarted_actor_makes_its_lost_results_again(cluster, add_node):
-    doomed = add_node(num_cpus=1)
-    actor = Runner.options(num_cpus=1, max_restarts=1, max_task_retries=1).remote()
-    result = actor.run.remote(lambda: (here(), bytes(LARGE)))
-    finish(result)
+def test_actors_restart_to_make_lost_results_again_even_if_out_of_scope(cluster, add_node):
+    doomed = add_node(num_cpus=2)
+    restartable = Runner.options(num_cpus=1, max_restarts=1, max_task_retries=1)
+    actors, mortal = [restartable.remote(), restartable.remote()], Runner.remote()
+    results = [actor.run.remote(lambda: (here(), bytes(LARGE))) for actor in actors]
+    finish(*results, mortal.run.remote(int))
+    actors.pop()
+    eventually(free, 1)
     crash(cluster, doomed)
-    spare = add_node(num_cpus=1)
-    assert get(result)[0] == spare.node_id
+    spare = add_node(num_cpus=2)
+    assert [node_id for node_id, _ in get(results)] == [spare.node_id] * 2
+    assert "the actor's node was terminated" in str(error_of(mortal.run.remote(int)))
+    eventually(free, 1)
 
 
 def test_groups_keep_their_surviving_bundles_and_their_strategy(cluster, add_node):
