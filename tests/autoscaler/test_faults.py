@@ -6,6 +6,7 @@ import pytest
 import ray
 
 from fakecluster import NotSimulated, Pool, UnknownName, faults
+from fakecluster.rayside.versions import release
 
 BOTH = ["v1", "v2"]
 pytestmark = [
@@ -26,6 +27,12 @@ def times(cluster, kind):
 
 def names(cluster):
     return [node.name for node in cluster.nodes()]
+
+
+def expect_old_v1_to_keep_the_machine(request, cluster):
+    has_bug = cluster.autoscaler == "v1" and release() < (2, 59)
+    reason = "v1 takes a dead node in the GCS's list for a live one"
+    request.applymarker(pytest.mark.xfail(has_bug, reason=reason, raises=AssertionError))
 
 
 def test_a_task_outlasts_a_stockout(fake_cluster):
@@ -91,7 +98,9 @@ def test_a_node_that_never_joins_stays_pending(fake_cluster):
 
 
 @pytest.mark.parametrize("keep_instance", [False, True])
-def test_a_crashed_nodes_task_is_retried_on_its_replacement(fake_cluster, keep_instance):
+def test_a_crashed_nodes_task_is_retried_on_its_replacement(request, fake_cluster, keep_instance):
+    if keep_instance:
+        expect_old_v1_to_keep_the_machine(request, fake_cluster)
     result = work.remote(100)
     [node] = fake_cluster.wait_until(fake_cluster.nodes)
     fake_cluster.inject(faults.Crash(node.id, keep_instance))
@@ -126,7 +135,8 @@ def test_a_node_that_is_preempted_while_it_boots_is_replaced(fake_cluster):
 
 
 @pytest.mark.parametrize("silently", [False, True])
-def test_a_failed_termination_is_retried(fake_cluster, silently):
+def test_a_failed_termination_is_retried(request, fake_cluster, silently):
+    expect_old_v1_to_keep_the_machine(request, fake_cluster)
     with fake_cluster.inject(faults.FailedTermination(silently=silently)):
         ray.get(work.remote())
         fake_cluster.advance(90)
