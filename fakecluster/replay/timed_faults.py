@@ -22,7 +22,7 @@ def check_faults(workload: Workload, spec: ClusterSpec) -> None:
     problems = []
     for number, timed in enumerate(workload.faults):
         try:
-            _check(timed.fault, spec)
+            check_fault(timed.fault, spec)
         except ValueError as error:
             problems.append(
                 Problem(workload.name, f"faults[{number}]: {printable(str(error), 999)}")
@@ -31,7 +31,7 @@ def check_faults(workload: Workload, spec: ClusterSpec) -> None:
         raise InputError(*problems)
 
 
-def _check(fault: faults.Fault, spec: ClusterSpec) -> None:
+def check_fault(fault: faults.Fault, spec: ClusterSpec) -> None:
     pools = [pool.name for pool in spec.pools]
     if (pool := getattr(fault, "pool", None)) is not None and pool not in pools:
         raise unknown_name("pool", pool, pools)
