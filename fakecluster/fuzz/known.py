@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from fakecluster.fuzz.runner import Failure
@@ -11,39 +12,44 @@ from fakecluster.record.violations import RAY
 
 class _Known(NamedTuple):
     title: str  # its heading in the docs
-    autoscalers: tuple[str, ...]
-    symptoms: tuple[str, ...]  # rule:detail
-    needs: tuple[str, ...]  # the scenario has one of these words
+    symptom: str  # a pattern for "autoscaler rule detail"
+    trigger: str  # a pattern that the scenario or the failure's message must contain
 
 
 _KNOWN = (
     _Known(
         "v1 waits for ever for a node that never joins",
-        ("v1",),
-        (
-            "demand_met:never_joined",
-            "idle_nodes_leave:never_joined",
-            "idle_nodes_leave:pending_unneeded",
-        ),
-        ("NeverJoins",),
+        "v1 (demand_met|idle_nodes_leave) (never_joined|pending_unneeded)",
+        "Ray has not started",
     ),
     _Known(
-        "v1 keeps idle nodes for a group that can never be placed",
-        ("v1",),
-        ("idle_nodes_leave:pending_group",),
-        ("placement_group",),
+        "v1 runs nodes for a group that can never be placed",
+        "v1 idle_nodes_leave (pending_group|idle_timeout|overdue|booting|pending_unneeded)",
+        r"placement group .*\n +(no pool|a group is placed whole|STRICT_SPREAD needs)",
+    ),
+    _Known(
+        "Removing a pool that has nodes makes rounds fail",
+        "v[12] autoscaler_error .*",
+        r"(?s)ConfigChange\(pools=\{('\w+'): None.*KeyError: \1",
+    ),
+    _Known(
+        "A group that fits the live nodes may never be placed",
+        "v[12] demand_met greedy_placement",
+        "placement_group",
+    ),
+    _Known(
+        "Work waits for ever on a node whose GPUs are partly in use",
+        "v[12] demand_met fragmented",
+        "GPU",
     ),
 )
 
 
 def known_as(autoscaler: str, scenario: Scenario, failure: Failure) -> str:
     """The title of the behaviour, or "" for a new one."""
-    source = scenario.source()
+    symptom = f"{autoscaler} {failure.rule} {failure.detail}"
+    account = f"{scenario.source()}\n{failure.message}"
     for known in _KNOWN if failure.at_fault == RAY else ():
-        if (
-            autoscaler in known.autoscalers
-            and f"{failure.rule}:{failure.detail}" in known.symptoms
-            and any(word in source for word in known.needs)
-        ):
+        if re.fullmatch(known.symptom, symptom) and re.search(known.trigger, account):
             return known.title
     return ""

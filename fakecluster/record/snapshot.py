@@ -35,6 +35,7 @@ class Waiting:
     group: str = ""  # the group in which the work must run
     group_state: str = ""
     pinned_to: str = ""  # the node of its affinity
+    has_label_strategy: bool = False  # a hard NodeLabelSchedulingStrategy
     room_on: str = ""  # a node that could start it now; only a job may wait its turn
 
 

@@ -12,7 +12,7 @@ from fakecluster.record.snapshot import Ask, AutoscalerState, MachineState, Snap
 from fakecluster.spec import labels
 from fakecluster.world.cloud import Machine
 from fakecluster.world.groups import Group
-from fakecluster.world.leases import Lease, Request
+from fakecluster.world.leases import Lease, Request, obeys
 from fakecluster.world.resources import to_floats
 from fakecluster.world.world import World
 
@@ -82,6 +82,7 @@ def _waiting(world: World) -> Iterator[Waiting]:
             names=tuple(dict.fromkeys(x.name for x in itertools.islice(queue, _LEASES_NAMED))),
             group=_name(request.group) if request.group else "",
             group_state=request.group.state if request.group else "",
+            has_label_strategy=bool(request.hard_labels),
             pinned_to=target.name if target else "",
             room_on=_room_for(world, request) if not (request.group or request.affinity) else "",
         )
@@ -100,7 +101,7 @@ def _room_for(world: World, request: Request) -> str:
     for node in world.nodes.values():
         suits = any(labels.matches(selector, node.labels) for selector in request.selectors)
         roomy = node.capacity.fits(request.hold) and node.capacity.could_hold(request.need)
-        if suits and roomy and node.schedulable:
+        if suits and roomy and node.schedulable and obeys(node, request.hard_labels):
             return node.name
     return ""
 

@@ -5,7 +5,9 @@ import ray
 from ray.autoscaler.sdk import request_resources
 from ray.util.placement_group import placement_group
 from ray.util.scheduling_strategies import (
+    In,
     NodeAffinitySchedulingStrategy,
+    NodeLabelSchedulingStrategy,
     PlacementGroupSchedulingStrategy,
 )
 
@@ -197,3 +199,33 @@ def test_a_name_cannot_steer_the_terminal(fake_cluster):
     work.options(resources={"a\x1b[2J": 1}).remote()
     assert "a\\x1b[2J" in str(fake_cluster.explain())
     assert "\x1b" not in str(fake_cluster.explain())
+
+
+@ray.remote(num_cpus=0)
+class Server:
+    pass
+
+
+@pytest.mark.fakecluster([Pool("gpu", gpus=2, min_workers=1)], autoscaler=BOTH)
+def test_free_shares_of_several_gpus_are_named(fake_cluster):
+    servers = [Server.options(num_gpus=0.6).remote() for _ in range(3)]
+    fake_cluster.advance(60)
+    assert only_demand(fake_cluster).cause.code == "fragmented"
+    del servers
+
+
+@pytest.mark.fakecluster([Pool("cpu", cpus=2, gpus=1, min_workers=2)], autoscaler=BOTH)
+def test_a_group_that_the_gcs_packs_badly_is_named(fake_cluster):
+    work.remote()
+    fake_cluster.advance(20)
+    placement_group([{"CPU": 1, "GPU": 1}, {"CPU": 2}], "STRICT_SPREAD")
+    fake_cluster.advance(60)
+    assert only_demand(fake_cluster).cause.code == "greedy_placement"
+
+
+@pytest.mark.fakecluster([Pool("cpu", min_workers=1), Pool("ssd", labels={"disk": "ssd"})])
+def test_a_label_strategy_that_the_autoscaler_never_sees_is_named(fake_cluster):
+    fake_cluster.advance(10)
+    work.options(scheduling_strategy=NodeLabelSchedulingStrategy({"disk": In("ssd")})).remote()
+    fake_cluster.advance(60)
+    assert only_demand(fake_cluster).cause.code == "selector_ignored"

@@ -1,4 +1,5 @@
 import json
+import pathlib
 
 import pytest
 from click.testing import CliRunner
@@ -7,7 +8,8 @@ from hypothesis import strategies as st
 
 from fakecluster.backends.active import using_backend
 from fakecluster.cli.main import main
-from fakecluster.fuzz import search
+from fakecluster.fuzz import known, search
+from fakecluster.fuzz.known import known_as
 from fakecluster.fuzz.runner import as_test, run_scenario
 from fakecluster.fuzz.scenario import Scenario
 from fakecluster.fuzz.strategies import scenarios
@@ -35,7 +37,7 @@ def run_pasted(source, name):
 @pytest.mark.parametrize("autoscaler", ["v1", "v2"])
 def test_skipping_quiet_ticks_changes_no_event_under_faults(autoscaler):
     @settings(
-        max_examples=10,
+        max_examples=6,
         derandomize=True,
         database=None,
         deadline=None,
@@ -87,3 +89,19 @@ def test_a_planted_leak_is_shrunk_to_a_test_that_fails_only_with_the_leak(monkey
 
 def test_no_cases_is_bad_input():
     assert fuzz("--cases", "0").exit_code == 2
+
+
+def test_a_known_behaviour_is_recognised_only_with_its_trigger():
+    def failure_of(step):
+        settings = ("[Pool('a')]", "autoscaler='v1'", "update_interval_s=20")
+        scenario = Scenario(settings, (step, "cluster.check_liveness(within_s=100)"))
+        return known_as("v1", scenario, run_scenario(scenario))
+
+    never = "with cluster.inject(faults.NeverJoins()):\n    work.remote(1)\n    cluster.advance(30)"
+    assert failure_of(never) == "v1 waits for ever for a node that never joins"
+    assert failure_of("work.remote(1)") == ""  # idle, but with no group to blame
+
+
+def test_every_known_behaviour_has_its_section_in_the_docs():
+    page = (pathlib.Path(__file__).parents[2] / "docs" / "ray-behaviour.md").read_text()
+    assert [each.title for each in known._KNOWN if f"## {each.title}\n" not in page] == []

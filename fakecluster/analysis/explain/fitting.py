@@ -7,11 +7,13 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from fakecluster.record.snapshot import Ask
+from fakecluster.record.snapshot import Ask, MachineState
 from fakecluster.spec import labels
 from fakecluster.spec.pools import Pool
 
 _ROUNDING = 1e-6  # Ray counts in ten-thousandths
+_MOST_BUNDLES_SEARCHED = 16
+_MOST_TRIES = 200
 
 
 @dataclass
@@ -28,6 +30,10 @@ class Room:
 
 def empty_node(pool: Pool) -> Room:
     return Room(pool.name, pool.ray_resources, pool.labels)
+
+
+def whole_node(machine: MachineState) -> Room:
+    return Room(machine.name, dict(machine.resources), machine.labels)
 
 
 def selects(ask: Ask, node_labels: Mapping[str, str]) -> bool:
@@ -84,6 +90,25 @@ def pack_into_new_nodes(
         left, name = min(tries, key=lambda attempt: total(attempt[0]))
         spare[name] -= 1
     return left
+
+
+def fits_somehow(asks: Sequence[Ask], rooms: Sequence[Room], spread: bool) -> bool:
+    """Whether a short search finds a place for every bundle."""
+    if total(asks) > _MOST_BUNDLES_SEARCHED:
+        return not pack(asks, [room.copy() for room in rooms], spread)[0]
+    bundles = [dataclasses.replace(ask, count=1) for ask in asks for _ in range(ask.count)]
+    tries = iter(range(_MOST_TRIES))
+
+    def place(left: list[Ask], rooms: list[Room]) -> bool:
+        for position, room in enumerate(rooms if left else ()):
+            if how_many_fit(left[0], room) and next(tries, None) is not None:
+                pack(left[:1], [filled := room.copy()], spread)
+                others = [*rooms[:position], *rooms[position + 1 :]]
+                if place(left[1:], others if spread else [filled, *others]):
+                    return True
+        return not left
+
+    return place(bundles, [r for r in rooms if any(how_many_fit(ask, r) for ask in asks)])
 
 
 def total(asks: Iterable[Ask]) -> int:

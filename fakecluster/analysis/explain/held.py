@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from fakecluster.analysis.explain import fitting
 from fakecluster.analysis.explain.shapes import amount_text
@@ -51,7 +51,7 @@ def held_nodes(snapshot: Snapshot, awaited: Collection[str]) -> Iterator[HeldNod
             yield HeldNode(machine.name, machine.pool, tuple(causes or [_idle(snapshot, machine)]))
 
 
-def idle_timeout_s(spec: ClusterSpec, pool: str) -> float:
+def _timeout_s(spec: ClusterSpec, pool: str) -> float:
     own_s = next((each.idle_timeout_s for each in spec.pools if each.name == pool), None)
     return own_s if own_s is not None and spec.autoscaler == "v2" else spec.idle_timeout_s
 
@@ -93,33 +93,38 @@ def _floors(snapshot: Snapshot) -> dict[str, Cause]:
     asks = [ask for waiting in snapshot.waiting if waiting.kind == REQUEST for ask in waiting.asks]
     if spec.autoscaler == "v1":
         asks = [Ask(ask.resources, count=ask.count) for ask in asks]
-    rooms = (fitting.Room(m.name, dict(m.resources), m.labels) for m in usable)
+    rooms = (fitting.whole_node(m) for m in usable)
     for name in fitting.pack(asks, rooms, spread=False)[1]:
         floors.setdefault(name, _REQUESTED)
-    # Ray's packing is not the tightest: a node that outstays its timeout has been given a bundle.
     unspent = fitting.total(asks) - sum(cause is _REQUESTED for cause in floors.values())
-    for machine in usable if not autoscaler_trouble(snapshot) else ():
-        late_s = machine.idle_s - idle_timeout_s(spec, machine.pool)
-        is_kept = late_s > 2 * spec.update_interval_s and not machine.is_head
-        room = fitting.Room(machine.name, dict(machine.resources), machine.labels)
-        is_useful = any(fitting.how_many_fit(ask, room) for ask in asks)
-        if unspent > 0 and is_kept and is_useful and machine.name not in floors:
-            floors[machine.name], unspent = _REQUESTED, unspent - 1
+    late = [m.name for m in usable if m.name not in floors and _has_outstayed(snapshot, m, asks)]
+    floors |= dict.fromkeys(late[:unspent], _REQUESTED)
     return floors
 
 
-def _wanted_by_groups(snapshot: Snapshot) -> list[str]:
+def _wanted_by_groups(snapshot: Snapshot) -> set[str]:
     """v1 keeps a node for any bundle that it could hold, even if the rest can never be placed."""
     alive = sorted((m for m in snapshot.machines if m.state == ALIVE), key=lambda m: m.idle_s)
     alive.sort(key=lambda m: not m.is_head)
-    rooms = [fitting.Room(m.name, dict(m.resources), m.labels) for m in alive]
+    rooms = [fitting.whole_node(m) for m in alive]
     wanted = []
     for group in (waiting for waiting in snapshot.waiting if waiting.kind == GROUP):
         spread = group.strategy == "STRICT_SPREAD"
         asks = [fitting.as_one(group.asks)] if group.strategy == "STRICT_PACK" else group.asks
-        left, used = fitting.pack([Ask(a.resources, count=a.count) for a in asks], rooms, spread)
+        asks = [Ask(ask.resources, count=ask.count) for ask in asks]
+        left, used = fitting.pack(asks, rooms, spread)
         wanted += [] if spread and left else used
-    return wanted
+        wanted += [m.name for m in alive if _has_outstayed(snapshot, m, asks)]
+    return set(wanted)
+
+
+def _has_outstayed(snapshot: Snapshot, machine: MachineState, asks: Sequence[Ask]) -> bool:
+    """Ray packs otherwise than we do: if it keeps a node that suits a bundle, that is why."""
+    spec = snapshot.spec
+    late_s = machine.idle_s - _timeout_s(spec, machine.pool) - 2 * spec.update_interval_s
+    if machine.is_head or late_s <= 0 or autoscaler_trouble(snapshot):
+        return False
+    return any(fitting.how_many_fit(ask, fitting.whole_node(machine)) for ask in asks)
 
 
 def _boot(snapshot: Snapshot, machine: MachineState, is_needed: bool) -> Cause:
@@ -134,7 +139,7 @@ def _boot(snapshot: Snapshot, machine: MachineState, is_needed: bool) -> Cause:
 
 
 def _idle(snapshot: Snapshot, machine: MachineState) -> Cause:
-    timeout_s = idle_timeout_s(snapshot.spec, machine.pool)
+    timeout_s = _timeout_s(snapshot.spec, machine.pool)
     if (left_s := timeout_s - machine.idle_s) > 0:
         return Cause(
             "idle_timeout", f"idle, with {left_s:.0f} s left of its {timeout_s:g} s timeout"

@@ -23,6 +23,11 @@ _MOST_TELLING = (
     "pool_max",
     "no_autoscaler",
 )
+_GREEDY = Cause(
+    "greedy_placement",
+    "the live nodes have room in total, so the autoscaler sees no need to launch; but the GCS "
+    "places one bundle after another, and finds no place for the last",
+)
 
 
 class PendingWork:
@@ -53,7 +58,12 @@ class PendingWork:
         for ask in asks:
             if cause := shapes.why_nothing_fits(ask, self._kinds):
                 return _demand(waiting, ask, self._with_remark(waiting, cause), self._pools(ask))
-        left, used = fitting.pack(asks, self._rooms(waiting), waiting.strategy == "STRICT_SPREAD")
+        rooms, spread = self._rooms(waiting), waiting.strategy == "STRICT_SPREAD"
+        live = [room for room in rooms if self._machines[room.name].state == ALIVE]
+        if waiting.kind == GROUP and fitting.fits_somehow(asks, live, spread):
+            self.awaited.update(fitting.pack(asks, live, spread)[1])
+            return _demand(waiting, asks[0], _GREEDY, {})
+        left, used = fitting.pack(asks, rooms, spread)
         booting = [name for name in used if self._machines[name].state == BOOTING]
         if not left and not booting and waiting.kind == REQUEST:
             return None
@@ -66,7 +76,7 @@ class PendingWork:
             pools = {n: c for n, c in pools.items() if c.code != "not_launched"}
         else:
             hopeless = self._too_many(waiting, left)
-            cause = hopeless or self._main_obstacle(ask, pools)
+            cause = hopeless or self._main_obstacle(waiting, ask, pools)
             if hopeless:
                 used = booting if self._spec.autoscaler == "v1" else []  # v1 launches for part
             elif booting:
@@ -78,7 +88,7 @@ class PendingWork:
 
     def _rooms(self, waiting: Waiting) -> list[Room]:
         if waiting.kind == REQUEST:  # it counts whole nodes, busy or not
-            return [Room(m.name, dict(m.resources), m.labels) for m in self._usable]
+            return [fitting.whole_node(m) for m in self._usable]
         barred = waiting.placed_on if waiting.strategy == "STRICT_SPREAD" else ()
         return [
             self._free[m.name] if m.state == BOOTING else self._free[m.name].copy()
@@ -155,7 +165,7 @@ class PendingWork:
         remark = "v2 finds the whole request infeasible and launches nothing for it"
         return Cause(cause.code, f"{remark}: {cause}")
 
-    def _main_obstacle(self, ask: Ask, pools: Mapping[str, Cause]) -> Cause:
+    def _main_obstacle(self, waiting: Waiting, ask: Ask, pools: Mapping[str, Cause]) -> Cause:
         obstacles = [cause for cause in pools.values() if cause.code in _MOST_TELLING]
         if not obstacles:
             return self._only_live_nodes(ask, pools)
@@ -171,8 +181,19 @@ class PendingWork:
                 "or a custom resource",
             )
         if cause.code == "not_launched":
-            return autoscaler_trouble(self._snapshot) or cause
+            split = None if waiting.kind in (GROUP, REQUEST) else self._fragmented(ask)
+            return autoscaler_trouble(self._snapshot) or split or cause
         return cause
+
+    def _fragmented(self, ask: Ask) -> Cause | None:
+        for machine in self._usable:
+            if machine.state == ALIVE and fitting.how_many_fit(ask, self._free[machine.name]):
+                return Cause(
+                    "fragmented",
+                    f"{machine.name} has enough free in total, so the autoscaler sees no need to "
+                    "launch; but it is split over devices that are partly in use",
+                )
+        return None
 
     def _misleads_v1(self, ask: Ask) -> bool:
         plain = dataclasses.replace(ask, selectors=((),))
@@ -188,11 +209,7 @@ class PendingWork:
                 "no live node has the memory free, and the autoscaler launches nothing for it "
                 "from a pool that does not say how much memory it has",
             )
-        able = [
-            m.name
-            for m in self._usable
-            if fitting.how_many_fit(ask, Room(m.name, dict(m.resources), m.labels))
-        ]
+        able = [m.name for m in self._usable if fitting.how_many_fit(ask, fitting.whole_node(m))]
         return Cause("busy", f"only {some_of(able)} can hold it, and has no room now")
 
 
@@ -212,6 +229,12 @@ def _own_cause(waiting: Waiting) -> Cause | None:
     if waiting.room_on:
         text = f"{waiting.room_on} has room, but the order of jobs puts another first"
         return Cause("job_order", text)
+    if waiting.has_label_strategy:
+        return Cause(
+            "selector_ignored",
+            "no node with room meets its NodeLabelSchedulingStrategy, of which the autoscaler is "
+            "not told; use label_selector",
+        )
     return None
 
 
