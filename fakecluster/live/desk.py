@@ -15,7 +15,7 @@ from fakecluster.replay.player import Player
 from fakecluster.replay.scenario import Script, read_work
 from fakecluster.replay.selection import Selection
 from fakecluster.replay.slow_faults import check_factor
-from fakecluster.replay.timed_faults import check_faults
+from fakecluster.replay.timed_faults import check_fault, check_faults
 from fakecluster.report.figures import format_duration
 from fakecluster.spec.units import format_clock
 from fakecluster.spec.workload import Workload
@@ -89,7 +89,7 @@ class Desk:
         timed = parse_fault(words)
         check_factor(timed.fault)
         if timed.at_s:  # a name that is wrong would otherwise show only when the fault is due
-            check_faults(Workload("fakecluster inject", (), faults=(timed,)), self._cluster.spec)
+            check_fault(timed.fault, self._cluster.spec)
         heal = self._cluster.inject(timed.fault, timed.at_s)
         self._heals.append(heal)
         text = f"injected {timed.fault!r}"

@@ -10,7 +10,7 @@ from fakecluster.formats.values import printable, quoted
 from fakecluster.spec.units import parse_bytes
 from fakecluster.spec.workload import gpus_problem
 
-MAX_TASKS = 100_000
+MAX_TASKS = 10_000  # Ray's autoscaler packs each waiting one on every tick
 MAX_BUNDLES = 1000
 _SMALLEST_AMOUNT = 0.0001  # Ray's fixed point
 _LARGEST_AMOUNT = 2**63

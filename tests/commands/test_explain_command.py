@@ -86,7 +86,7 @@ def test_the_trial_ends_when_the_cluster_keeps_evicting_the_work(explain, manife
         ("--bundle CPU=0", "empty bundle"),
         ("--task CPU=1 --strategy PACK", "--bundle"),
         ("--task CPU=1 --label zone", "KEY=VALUE"),
-        ("--task CPU=1 --count 100001", "limit of 100,000"),
+        ("--task CPU=1 --count 10001", "limit of 10,000"),
     ],
 )
 def test_bad_work_is_refused(cli, words, complaint):

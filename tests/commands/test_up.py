@@ -176,6 +176,13 @@ def test_a_fault_lasts_as_long_as_it_says_or_until_it_is_healed(cluster):
     assert (in_force, cluster.world.faults) == ([1, 2, 1], [])
 
 
+def test_a_delayed_fault_is_checked_at_once(cluster):
+    with pytest.raises(ValueError, match='Did you mean "cpu"'):
+        Desk(cluster, {}, print).answer(
+            "inject", words=["config_change", "cpux.max_workers=1", "at=1m"]
+        )
+
+
 def test_words_make_a_fault():
     assert parse_fault(["quota", "max_nodes=2", "for=1m"]) == TimedFault(
         faults.Quota(None, 2), 0, 60
