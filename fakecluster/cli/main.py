@@ -47,6 +47,9 @@ class _LazyGroup(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> object:
+        # Unwind on SIGTERM as on Ctrl-C, so that temporary files and children go too.
+        previous = signal.signal(signal.SIGTERM, _interrupt)
+        ctx.call_on_close(lambda: signal.signal(signal.SIGTERM, previous))
         try:
             result = super().invoke(ctx)
             sys.stdout.flush()  # a full disk or a closed pipe must show here, not at exit
@@ -55,8 +58,9 @@ class _LazyGroup(click.Group):
             message, code = str(error), BAD_INPUT
         except FakeClusterError as error:
             message, code = f"{type(error).__name__}: {error}", 1
-        except KeyboardInterrupt:
-            message, code = "Interrupted.", 128 + signal.SIGINT
+        except KeyboardInterrupt as error:
+            number = signal.SIGTERM if error.args == (signal.SIGTERM,) else signal.SIGINT
+            message, code = "Interrupted.", 128 + number
         except BrokenPipeError:
             _discard_output()
             ctx.exit(128 + signal.SIGPIPE)
@@ -65,6 +69,10 @@ class _LazyGroup(click.Group):
             message, code = f"{error.filename or 'fakecluster'}: {error.strerror or error}", 1
         click.echo(message, err=True)
         ctx.exit(code)
+
+
+def _interrupt(number: int, _: object) -> None:
+    raise KeyboardInterrupt(number)
 
 
 def _discard_output() -> None:

@@ -1,5 +1,8 @@
+import os
+import signal
 import subprocess
 import sys
+import tempfile
 
 import pytest
 from click.testing import CliRunner
@@ -37,3 +40,35 @@ def test_a_closed_pipe_or_a_full_disk_gives_no_traceback():
         with open("/dev/full", "w") as disk:
             full = subprocess.run(command, stdout=disk, stderr=subprocess.PIPE, text=True)
         assert (full.stderr, full.returncode) == ("fakecluster: No space left on device\n", 1)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_during_a_busy_task_leaves_no_file_behind(tmp_path, pytestconfig, number):
+    (tmp_path / "spin.py").write_text(
+        "import ray\n"
+        "def spin():\n"
+        "    print('spinning', flush=True)\n"
+        "    while True: pass\n"
+        "ray.get(ray.remote(spin).remote())\n"
+    )
+    cluster = pytestconfig.rootpath / "examples" / "cluster.yaml"
+    command = [sys.executable, "-m", "fakecluster", "run", cluster, "spin.py", "--save", "run.json"]
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        subprocess.Popen(
+            command,
+            cwd=tmp_path,
+            env={**os.environ, "TMPDIR": scratch},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            preexec_fn=lambda: signal.signal(
+                signal.SIGINT, signal.SIG_DFL
+            ),  # a shell may ignore it
+        ) as child,
+    ):
+        next(line for line in child.stdout if "spinning" in line)
+        child.send_signal(number)
+        assert "Traceback" not in child.stdout.read()
+        assert child.wait() == 128 + number
+        assert os.listdir(scratch) + os.listdir(tmp_path) == ["spin.py"]
