@@ -42,6 +42,16 @@ _KNOWN = (
         "v[12] demand_met fragmented",
         "GPU",
     ),
+    _Known(
+        "Raising a minimum in a full cluster makes v2's rounds fail",
+        "v2 autoscaler_error .*",
+        "upsert must be true",
+    ),
+    _Known(
+        "Lowering a maximum during a launch makes v2's rounds fail",
+        "v2 autoscaler_error .*",
+        "from REQUESTED to RAY_STOP_REQUESTED",
+    ),
 )
 
 

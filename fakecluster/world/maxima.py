@@ -52,8 +52,11 @@ class Maxima:
                     f"which has max_workers={pool.max_workers}."
                 )
                 self._report("within_maximum", found, SIMULATOR if on_kuberay else RAY)
+            if count <= pool.min_workers:  # Ray restores a minimum first, and makes room after
+                launched.pop(pool.name, None)
         count = sum(map(len, self._staying.values()))
-        if count > spec.worker_limit and not on_kuberay:  # the operator knows no such limit
+        # KubeRay's operator knows no limit for the whole cluster.
+        if launched and count > spec.worker_limit and not on_kuberay:
             found = (
                 f"{next(reversed(launched.values()))} makes {count} workers in a cluster with "
                 f"max_workers={spec.worker_limit}."
