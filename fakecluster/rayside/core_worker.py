@@ -172,7 +172,9 @@ class CoreWorker(WorkerObjects):
         ref = ref_to(placed)
         self._store.wait([placed], 1, "a placement group", None if timeout_s < 0 else timeout_s)
         del ref
-        return placed.value is not None and not placed.value.is_error
+        if placed.value is not None and placed.value.is_error:
+            raise Exception(f"Placement group {group_id} does not exist.")  # Ray's own type
+        return placed.value is not None
 
     def _when_placed(self, group_id: Any, value: Any) -> StoredObject:
         group, placed = self._session.world.groups.all[group_id.hex()], self._new_object()

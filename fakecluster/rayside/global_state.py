@@ -134,7 +134,7 @@ def _node_entry(node: Node) -> dict[str, Any]:
         "alive": node.alive,
         "NodeManagerAddress": node.ip,
         "NodeManagerHostname": node.name,
-        "NodeName": node.ip,
+        "NodeName": node.ray_name,
         "NodeManagerPort": 0,
         "ObjectManagerPort": 0,
         "ObjectStoreSocketName": f"plasma-{node.name}",

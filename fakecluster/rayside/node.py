@@ -31,14 +31,17 @@ def start_node(host: Host, params: Any, head: bool, connect_only: bool) -> Node:
     }
     resources = {name: amount for name, amount in asked.items() if amount is not None}
     labels = params.labels or {}
-    if not head:
+    if head:
+        pool = Pool.from_ray(HEAD_POOL, resources, labels=labels, max_workers=0)
+        spec = ClusterSpec(head=pool, autoscaler=None, system_config=params._system_config or {})
+        session = host.start(spec, host.settings.seed)
+        node = session.world.head
+    else:
         session = host.running_session()
-        machine = session.world.cloud.add("worker", resources, labels)
-        return Node(host, session, machine.node, owned=True)
-    pool = Pool.from_ray(HEAD_POOL, resources, labels=labels, max_workers=0)
-    spec = ClusterSpec(head=pool, autoscaler=None, system_config=params._system_config or {})
-    session = host.start(spec, host.settings.seed)
-    return Node(host, session, session.world.head, owned=True)
+        node = session.world.cloud.add("worker", resources, labels).node
+    node.ray_name = params.node_name or node.ip
+    session.runtime.workers.node_env_vars[node] = params.env_vars or {}
+    return Node(host, session, node, owned=True)
 
 
 class Node(Duck):
@@ -55,6 +58,7 @@ class Node(Duck):
         self.node_id = self.unique_id = node.id
         self.node_ip_address = node.ip
         self.node_labels = node.labels
+        self.head = self.is_head()
         self.address = self.gcs_address = session.address
         self.cluster_id = session.cluster_id
         self.temp_dir = host.folder

@@ -60,7 +60,7 @@ def node_info(node: Node) -> Any:
         node_id=bytes.fromhex(node.id),
         node_manager_address=node.ip,
         node_manager_hostname=node.name,
-        node_name=node.ip,
+        node_name=node.ray_name,
         state="ALIVE" if node.alive else "DEAD",
         resources_total=node.registered_resources(),
         labels=node.labels,

@@ -54,10 +54,10 @@ class Session:
         on_error: Callable[[Exception], None],
     ) -> None:
         self.switch = switch
-        self.world = World(kernel, spec, seed)
+        self.world = World(kernel, spec, seed, EPOCH_S)
         self.codec = RayCodec(self)
         self.runtime = Runtime(self.world, self.codec, environment.current())
-        self.injector = Injector(self.world, self._restart_autoscaler, EPOCH_S)
+        self.injector = Injector(self.world, self._restart_autoscaler)
         # Ray exports a function again only if the cluster's id has changed.
         self.cluster_id = ray.ClusterID(next(_cluster_serials).to_bytes(28, "little"))
         self.autoscaling_state: Any = None

@@ -39,7 +39,7 @@ def _nodes(session: Session) -> Iterator[Row]:
         yield {
             "node_id": node.id,
             "node_ip": node.ip,
-            "node_name": node.ip,
+            "node_name": node.ray_name,
             "is_head_node": node.is_head,
             "state": "ALIVE" if node.alive else "DEAD",
             "state_message": _state_message(node),

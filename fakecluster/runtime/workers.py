@@ -28,6 +28,7 @@ class Workers:
         self._kinds: dict[Process, _Kind] = {}
         self._calls: dict[Process, Counter[bytes]] = {}
         self.by_pid: dict[int, Process] = {}
+        self.node_env_vars: dict[Node, Mapping[str, str]] = {}  # what a node was started with
         runtime.world.on_node_death.append(self._on_node_death)
 
     def take(self, task: Task, lease: Lease) -> Process:
@@ -43,9 +44,10 @@ class Workers:
     def start(self, task: Task, lease: Lease) -> Process:
         node, job, extra = _kind_for(task, lease)
         expanded = {name: self._expand(value) for name, value in extra}
+        expanded = {**self.node_env_vars.get(node, {}), **expanded}
         variables = self._node_variables
         worker = Process(
-            environment.extended(variables, expanded) if extra else variables,
+            environment.extended(variables, expanded) if expanded else variables,
             node,
             job,
             is_worker=True,

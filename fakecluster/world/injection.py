@@ -27,10 +27,7 @@ _ONE_OFF = (faults.Crash, faults.Preempt, faults.AutoscalerRestart, faults.SetRe
 class Injector:
     """Lasting faults stand in `world.faults`, where the cloud and the GCS look them up."""
 
-    def __init__(
-        self, world: World, restart_autoscaler: Callable[[float], None], epoch_s: float
-    ) -> None:
-        self._epoch_s = epoch_s  # the date at which the clock reads 0
+    def __init__(self, world: World, restart_autoscaler: Callable[[float], None]) -> None:
         self._world = world
         self._restart_autoscaler = restart_autoscaler
         self._first_spec = world.spec
@@ -182,7 +179,7 @@ class Injector:
             self._doom[id(rate), node] = self.after(lifetime_s, strike, background=True)
 
     def _preempt(self, node: Node, notice_s: float) -> None:
-        deadline_s = self._epoch_s + self._world.kernel.clock.now + notice_s
+        deadline_s = self._world.epoch_s + self._world.kernel.clock.now + notice_s
         self._world.drain(node, dataclasses.replace(_PREEMPTED, deadline_ms=int(deadline_s * 1000)))
         if notice_s == 0:
             self._destroy(node)

@@ -55,6 +55,7 @@ class Node:
         self.name = name
         self.pool = pool
         self.ip = ip
+        self.ray_name = ip  # Ray's NodeName
         self.is_head = HEAD_RESOURCE in resources
         memory = resources.get("memory", _DEFAULT_MEMORY_BYTES)
         implied = {

@@ -27,11 +27,12 @@ _DEAD_NODES_LISTED = 1000  # the GCS's maximum_gcs_dead_node_cached_count
 class World:
     """Changes take effect at once; what follows from them is settled before time moves on."""
 
-    def __init__(self, kernel: Kernel, spec: ClusterSpec, seed: int) -> None:
+    def __init__(self, kernel: Kernel, spec: ClusterSpec, seed: int, epoch_s: float = 0) -> None:
         self.kernel = kernel
         self.spec = spec  # replaced when the configuration changes
         self.seed = seed
         self.started_ns = kernel.clock.now_ns
+        self.epoch_s = epoch_s  # the date at which the clock reads 0
         self.stopped = False
         self.nodes: dict[str, Node] = {}  # the live ones by id, in the order of joining
         listed = spec.system_config.get("maximum_gcs_dead_node_cached_count", _DEAD_NODES_LISTED)
@@ -121,6 +122,9 @@ class World:
         if not node.alive:
             return
         preempted = node.drain is not None and node.drain.reason is Exit.AUTOSCALER_DRAIN_PREEMPTED
+        if node.drain is not None and departure.reason is Exit.UNEXPECTED_TERMINATION:
+            # The GCS takes a crash for the preemption only past its deadline (InferDeathInfo).
+            preempted &= 0 < node.drain.deadline_ms <= (self.epoch_s + self.kernel.clock.now) * 1000
         node.death = node.drain if preempted and node.drain else departure
         node.alive, node.died_ns = False, self.kernel.clock.now_ns
         node.version += 1

@@ -60,9 +60,9 @@ def inside(group, index=-1, capture=None):
     return {"scheduling_strategy": PlacementGroupSchedulingStrategy(group, index, capture)}
 
 
-def crash(cluster, node):
+def remove(cluster, node, graceful=True):
     """End a node, and wait until the GCS knows."""
-    cluster.remove_node(node)
+    cluster.remove_node(node, allow_graceful=graceful)
     eventually(lambda: any(n["Alive"] for n in ray.nodes() if n["NodeID"] == node.node_id), False)
 
 

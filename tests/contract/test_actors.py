@@ -87,7 +87,8 @@ def test_only_a_graceful_end_runs_the_exit_hooks(gate, end, hooks):
         assert type(error_of(actor.__ray_terminate__.remote())) is errors.ActorDiedError
     elif end == "kill":
         ray.kill(actor)
-    del actor
+    else:
+        del actor
     eventually(free, 2)
     gate.expect(hooks)
 

@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 import ray
 from ray import exceptions as errors
@@ -95,19 +97,27 @@ def test_work_that_comes_after_the_removal_waits_for_good(group, gate):
 def test_a_removed_group_never_becomes_ready():
     group = placement_group([{"CPU": 9}], name="huge")
     early = group.ready()
-    assert not group.wait(0.2)
-    assert placement_group_table(group)["stats"]["scheduling_state"] == "INFEASIBLE"
+    assert not group.wait(1)
+    eventually(lambda: placement_group_table(group)["stats"]["scheduling_state"], "INFEASIBLE")
     remove_placement_group(group)
     assert type(error_of(early)) is errors.TaskPlacementGroupRemoved
     assert type(error_of(group.ready())) is errors.TaskPlacementGroupRemoved
-    assert not group.wait(0.2)
+    with pytest.raises(Exception, match="does not exist"):
+        group.wait(40)
     with pytest.raises(ValueError):
         get_placement_group("huge")
 
 
+def test_a_wait_fails_when_its_group_is_removed_meanwhile():
+    group = placement_group([{"CPU": 9}])
+    threading.Timer(0.5, remove_placement_group, [group]).start()
+    with pytest.raises(Exception, match="does not exist"):
+        group.wait(40)
+
+
 def test_a_waiting_group_takes_what_another_gives_up(group):
     second = placement_group([{"CPU": 2}])
-    assert not second.wait(0.2)
+    assert not second.wait(1)
     remove_placement_group(group)
     assert second.wait(40)
     remove_placement_group(second)

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import ray
 from ray import exceptions as errors
@@ -9,7 +11,7 @@ from ray.util.scheduling_strategies import (
     NotIn,
 )
 
-from .support import LARGE, Runner, crash, error_of, eventually, free, get, here, on, pending, run
+from .support import LARGE, Runner, error_of, eventually, free, get, here, on, pending, remove, run
 
 
 @pytest.fixture(scope="module")
@@ -17,7 +19,7 @@ def started(cluster):
     return (
         cluster.add_node(num_cpus=2, labels={"zone": "east", "spot": "yes"}),
         cluster.add_node(num_cpus=2, labels={"zone": "west"}),
-        cluster.add_node(num_cpus=1, num_gpus=1),
+        cluster.add_node(num_cpus=1, num_gpus=1, node_name="big", env_vars={"RACK": "7"}),
     )
 
 
@@ -57,6 +59,12 @@ def test_a_task_goes_to_its_large_argument(nodes):
     for node in nodes[:2]:
         large = run.options(**on(node)).remote(bytes, 10**6)
         assert get(run.remote(lambda _: here(), large)) == node.node_id
+
+
+def test_a_node_has_the_name_and_variables_that_it_was_started_with(nodes):
+    assert [row["NodeID"] for row in ray.nodes() if row["NodeName"] == "big"] == [nodes[2].node_id]
+    racks = [run.options(**on(node)).remote(lambda: os.environ.get("RACK")) for node in nodes]
+    assert get(racks) == [None, None, "7"]
 
 
 def test_spread_takes_the_nodes_in_turn(nodes):
@@ -113,7 +121,7 @@ def test_label_strategies_filter_hard_and_prefer_soft(nodes):
 
 def test_work_tied_to_a_dead_node_is_unschedulable(cluster, nodes):
     gone = cluster.add_node(num_cpus=1)
-    crash(cluster, gone)
+    remove(cluster, gone)
     assert get(where(**on(gone, soft=True))) != gone.node_id
     for tie in (on(gone), {"label_selector": {"ray.io/node-id": gone.node_id}}):
         assert type(error_of(where(**tie))) is errors.TaskUnschedulableError
@@ -140,7 +148,7 @@ def test_a_default_actor_needs_a_node_with_a_cpu_but_holds_none(nodes, east_is_f
 )
 def test_each_strategy_uses_as_many_nodes_as_it_should(nodes, strategy, cpus, nodes_used):
     group = ray.util.placement_group([{"CPU": count} for count in cpus], strategy)
-    assert group.wait(40 if nodes_used else 0.5) == bool(nodes_used)
+    assert group.wait(40 if nodes_used else 1) == bool(nodes_used)
     homes = ray.util.placement_group_table(group)["bundles_to_node_id"].values()
     assert len(set(homes) - {""}) == nodes_used
     ray.util.remove_placement_group(group)

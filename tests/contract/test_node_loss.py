@@ -9,7 +9,6 @@ from ray.util import placement_group, placement_group_table, remove_placement_gr
 from .support import (
     LARGE,
     Runner,
-    crash,
     error_of,
     eventually,
     finish,
@@ -19,6 +18,7 @@ from .support import (
     inside,
     on,
     pending,
+    remove,
     run,
 )
 
@@ -53,7 +53,7 @@ def test_lost_objects_are_made_again_if_their_lineage_allows(cluster, add_node, 
     get(fetched)
     del first
 
-    crash(cluster, doomed)
+    remove(cluster, doomed)
     add_node(num_cpus=1)
     assert len(get(chained)) == LARGE + 3 + 4
     assert len(get(fetched)) == len(get(streamed)) == LARGE
@@ -70,7 +70,7 @@ def test_actors_restart_to_make_lost_results_again_even_if_out_of_scope(cluster,
     finish(*results, mortal.run.remote(int))
     actors.pop()
     eventually(free, 1)
-    crash(cluster, doomed)
+    remove(cluster, doomed)
     spare = add_node(num_cpus=2)
     assert [node_id for node_id, _ in get(results)] == [spare.node_id] * 2
     assert "the actor's node was terminated" in str(error_of(mortal.run.remote(int)))
@@ -85,11 +85,11 @@ def test_groups_keep_their_surviving_bundles_and_their_strategy(cluster, add_nod
     member = Runner.options(max_restarts=1, max_task_retries=-1, **inside(strict, index)).remote()
     assert get(member.run.remote(here)) == doomed.node_id
 
-    crash(cluster, doomed)
+    remove(cluster, doomed)
     eventually(lambda: homes(loose), ("CREATED", [kept.node_id] * 2))
     state, nodes = homes(strict)
     assert (state, sorted(nodes)) == ("RESCHEDULING", ["", kept.node_id])
-    assert not strict.wait(0.2)
+    assert not strict.wait(1)
     assert get(run.options(**inside(strict, 1 - index)).remote(here)) == kept.node_id
     spare = add_node(num_cpus=1)
     assert get(member.run.remote(here)) == spare.node_id
@@ -107,7 +107,7 @@ def test_a_preemption_spends_no_retry_and_no_restart(cluster, add_node, gate):
         gate.expect(arrivals)
         get(actor.run.options(max_task_retries=-1).remote(int))
         assert drain(node, "PREEMPTION", deadline_ms=1)
-        crash(cluster, node)
+        remove(cluster, node)
         node = add_node(num_cpus=2)
     gate.open()
     assert get([task, actor.run.options(max_task_retries=-1).remote(here)]) == [node.node_id] * 2
@@ -148,10 +148,26 @@ def test_a_group_keeps_a_draining_node_alive_but_starts_nothing_there(add_node):
     eventually(lambda: is_alive(node), False)
 
 
-@pytest.mark.parametrize("graceful", [True, False])
-def test_a_dead_node_is_listed_with_why_it_died(cluster, add_node, graceful):
+@pytest.mark.parametrize(
+    ("deadline_ms", "graceful", "reason"),
+    [
+        (None, True, "EXPECTED_TERMINATION"),
+        (None, False, "UNEXPECTED_TERMINATION"),
+        (0, False, "UNEXPECTED_TERMINATION"),
+        (2**60, False, "UNEXPECTED_TERMINATION"),
+        (1, False, "AUTOSCALER_DRAIN_PREEMPTED"),
+    ],
+)
+def test_a_crash_is_a_preemption_only_past_the_deadline(
+    cluster, add_node, deadline_ms, graceful, reason
+):
+    from ray.core.generated.common_pb2 import NodeDeathInfo
+
     node = add_node(num_cpus=1)
-    cluster.remove_node(node, allow_graceful=graceful)
-    eventually(lambda: is_alive(node), False)
+    group = placement_group([{"CPU": 1}])  # keeps a draining node alive
+    get(group.ready())
+    assert deadline_ms is None or drain(node, "PREEMPTION", deadline_ms)
+    remove(cluster, node, graceful)
+    remove_placement_group(group)
     [row] = (row for row in ray.nodes() if row["NodeID"] == node.node_id)
-    assert (row["Resources"], row["DeathReason"]) == ({}, 1 if graceful else 2)
+    assert (row["Resources"], NodeDeathInfo.Reason.Name(row["DeathReason"])) == ({}, reason)
