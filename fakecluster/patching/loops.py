@@ -67,7 +67,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         """What a deadlock report says that the idle loop waits for; empty leaves it out."""
         self._parking.waiting_for = what
 
-    def add_signal_handler(self, sig: int, callback: Any, *args: Any) -> None:
+    def add_signal_handler(self, *_: Any) -> None:  # type: ignore[override]
         raise NotImplementedError("A simulated event loop takes no signal handlers.")
 
     def _write_to_self(self) -> None:
