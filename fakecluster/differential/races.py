@@ -89,6 +89,10 @@ class Position:
             return self._seen.waiting(work.name) == 1
         others = list(self._seen.nodes)
         others.remove(step.node)
+        pool = self._spec.pool(step.node.pool)
+        is_replaced = sum(node.pool == pool.name for node in others) < pool.min_workers
+        if is_replaced and any(node in others for node in self._with_room(work)):
+            return False  # the replacement may join before or after the GCS notices the loss
         as_one = names.count(work.name) == 1 or work.strategy == "STRICT_PACK"
         return as_one and self._has_one_best_node(work, others)
 

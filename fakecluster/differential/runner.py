@@ -46,6 +46,7 @@ def play(
             player.do(step)
             transcript.steps.append(step)
             transcript.seen.append(player.rest())
+        player.abandon_work()
         for error in backend.take_errors():
             raise error
     return transcript
@@ -89,6 +90,11 @@ class _Player:
                 self._lost.add(node_id)
                 fault = faults.Crash(node_id) if step.how == "crash" else faults.Preempt(node_id)
                 self._cluster.inject(fault, 0)
+
+    def abandon_work(self) -> None:
+        for work in reversed(self._work.values()):
+            if isinstance(work, Calls):
+                work.abandon()
 
     def rest(self) -> Observation:
         """Wait until nothing changes. The expected result plays no part in when that is."""

@@ -71,6 +71,12 @@ class Calls:
                 ray.kill(self._actors[index])
         self._actors.clear()  # an actor that has finished goes out of scope
 
+    def abandon(self) -> None:
+        """Leave nothing in flight, for Ray's driver to trip over as it shuts down."""
+        if self._actors or self.step.kind == "task":
+            self.end("kill" if self._actors else "cancel")
+            ray.wait(list(self._refs.values()), num_returns=len(self._refs), timeout=10)
+
     def look(self, alive: Collection[str]) -> tuple[list[str], list[str]]:
         """Each unit's outcome, and the ids of the nodes that hold one."""
         refs = list(self._refs.values())

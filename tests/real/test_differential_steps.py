@@ -69,6 +69,14 @@ def test_a_lost_node_may_displace_one_unit_but_not_two():
     assert not twice.is_forced(Lose(doomed, "crash"))
 
 
+def test_displaced_work_may_not_choose_between_old_room_and_a_replacement():
+    doomed, work = node("b", 3, "x"), {"x": task("x", 1, retries=1)}
+    seen = Observation([node("a", 2), doomed], {"x": [RUNNING]})
+    crash = Lose(doomed, "crash")
+    assert Position(SPEC, work, seen).is_forced(crash)
+    assert not Position(SPEC.with_pool("b", min_workers=1), work, seen).is_forced(crash)
+
+
 def transcript_in_which_all_waits(seed):
     transcript = Transcript([], [Observation()])
     while step := scenarios.draw_step(seed, transcript.steps, transcript.seen[-1]):
