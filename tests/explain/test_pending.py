@@ -148,6 +148,7 @@ def test_a_group_that_cannot_be_placed_says_why(fake_cluster, strategy, cpus, co
     gang, task = fake_cluster.explain().pending
     assert (gang.names, gang.cause.code) == (("gang",), code)
     assert words in gang.cause.text
+    assert "could add a node" not in str(fake_cluster.explain())
     assert task.cause.text == "placement group gang is not placed"
 
 

@@ -73,12 +73,13 @@ class PendingWork:
             cause = self._boot_cause(booting)
             coming = {self._machines[name].pool for name in booting}
             pools |= {name: cause for name in pools if name in coming}
-            pools = {n: c for n, c in pools.items() if c.code != "not_launched"}
+            pools = _without_untried(pools)
         else:
             hopeless = self._too_many(waiting, left)
             cause = hopeless or self._main_obstacle(waiting, ask, pools)
             if hopeless:
                 used = booting if self._spec.autoscaler == "v1" else []  # v1 launches for part
+                pools = _without_untried(pools)
             elif booting:
                 also = self._boot_cause(booting)
                 code = also.code if also.code == "never_joined" else cause.code
@@ -211,6 +212,11 @@ class PendingWork:
             )
         able = [m.name for m in self._usable if fitting.how_many_fit(ask, fitting.whole_node(m))]
         return Cause("busy", f"only {some_of(able)} can hold it, and has no room now")
+
+
+def _without_untried(pools: Mapping[str, Cause]) -> dict[str, Cause]:
+    """Where one more node would not help, it misleads to say that a pool could add one."""
+    return {name: cause for name, cause in pools.items() if cause.code != "not_launched"}
 
 
 def _own_cause(waiting: Waiting) -> Cause | None:
