@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import inspect
-import logging
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -21,6 +20,7 @@ from fakecluster.errors import (
     WaitTimeout,
     unknown_name,
 )
+from fakecluster.rayside.quiet import connecting_quietly
 from fakecluster.record import events
 from fakecluster.record.events import Event
 from fakecluster.record.explanation import Explanation
@@ -117,7 +117,8 @@ class FakeCluster:
             cluster = backend.start(self._spec, seed)
             stack.callback(cluster.stop)
             stack.callback(ray.shutdown)
-            _connect_quietly(ray.init, cluster.address)
+            with connecting_quietly():
+                ray.init(address=cluster.address)
             self._backend, self._started, self._cleanup = backend, cluster, stack.pop_all()
         return self
 
@@ -256,15 +257,6 @@ def _read(
     for warning in file.warnings:
         warnings.warn(str(warning), stacklevel=3)
     return (file if autoscaler in (_DEFAULT, None) else file.with_autoscaler(autoscaler)).spec
-
-
-def _connect_quietly(init: Callable[..., object], address: str) -> None:
-    log = logging.getLogger("ray._private.worker")
-    was_disabled, log.disabled = log.disabled, True
-    try:
-        init(address=address)
-    finally:
-        log.disabled = was_disabled
 
 
 def _duration(name: str, seconds: float) -> float:

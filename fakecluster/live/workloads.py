@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable
 
 from fakecluster.backends.simulated import SimulatedCluster
@@ -35,21 +34,16 @@ def start_script(cluster: SimulatedCluster, script: Script, say: Say) -> Callabl
     """Run a script on a strand, since the main one keeps the pace. The result stops it."""
     import ray
 
-    kernel, ray_log = cluster.kernel, logging.getLogger("ray._private.worker")
+    kernel = cluster.kernel
 
     def run() -> None:
-        say(run_script(script) or f"{script.name} has ended")
+        say(run_script(script, lambda note: say(f"note: {note}")) or f"{script.name} has ended")
         ray.shutdown()
 
-    def is_worth_logging(record: logging.LogRecord) -> bool:
-        return "SIGTERM handler is not set" not in str(record.msg)  # ours stays in place
-
     def stop() -> None:
-        ray_log.removeFilter(is_worth_logging)
         kernel.throw(strand, Killed())
         kernel.settle()
         ray.shutdown()
 
-    ray_log.addFilter(is_worth_logging)
     strand = kernel.spawn(run, script.name, kernel.main.owner)
     return stop

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 from fakecluster.backends.active import using_backend
 from fakecluster.backends.protocol import Backend
+from fakecluster.record import events
+from fakecluster.record.explanation import some_of
 from fakecluster.record.run import RunRecord, StatusHistory
 from fakecluster.replay.recorder import LeaseLog, Recorder
 from fakecluster.replay.scenario import Scenario, Script
@@ -33,6 +35,7 @@ class Replay:
         self._jobs: Player | LeaseLog | None = None
         self._faults: FaultSchedule | None = None
         self._job_count: int | None = None
+        self._notes: list[str] = []
         self.gangs: dict[int, Gang] = {}
         self.decisions = 0  # the autoscaler's ticks that ran
         self.decision_cpu_s = 0.0
@@ -75,14 +78,13 @@ class Replay:
         scenario, world = self._scenario, cluster.world
         self._world, recorder = world, Recorder(world)
         statuses = StatusLog(cluster) if self._keep_statuses else None
-        notes = [] if isinstance(scenario.work, Script) else list(scenario.work.notes)
         failure = self._do_work(cluster)
         if not world.stopped:
-            if failure is None and not self._scale_down(world):
-                notes.append(
-                    "The cluster did not scale back down, and is billed until the run gave up "
-                    f"waiting, at {format_duration(world.now)}."
-                )
+            # A script that has failed is gone, and its nodes are billed until they are too.
+            if failure is None or isinstance(scenario.work, Script):
+                first_event = len(cluster.events())
+                if not self._scale_down(world):
+                    self._notes.append(_why_still_up(cluster, first_event))
             if statuses:
                 statuses.look()
         if scenario.spec.autoscaler and (autoscaler := cluster.session.autoscaler):
@@ -100,7 +102,7 @@ class Replay:
             workload=scenario.work.name,
             cluster=scenario.cluster_name,
             statuses=statuses.history() if statuses else StatusHistory(),
-            notes=(*notes, *(self._faults.notes if self._faults else ())),
+            notes=(*dict.fromkeys(self._notes), *(self._faults.notes if self._faults else ())),
             failure="\n\n".join(filter(None, (failure, *swallowed))) or None,
         )
 
@@ -111,6 +113,7 @@ class Replay:
 
         scenario = self._scenario
         if not isinstance(scenario.work, Script):
+            self._notes += scenario.work.notes
             run = DeclaredRun(cluster, scenario.work, scenario.order, scenario.strict)
             self._jobs, self._faults = run.player, run.faults
             self.gangs = run.player.gangs
@@ -118,7 +121,7 @@ class Replay:
             return run.play()
         self._jobs = LeaseLog(cluster.world)
         try:
-            failure = run_script(scenario.work)
+            failure = run_script(scenario.work, self._notes.append)
         finally:
             ray.shutdown()
         if cluster.world.stopped:
@@ -146,6 +149,20 @@ class Replay:
                 return True
             if not may_yet_heal:
                 return False
+
+
+def _why_still_up(cluster: SimulatedCluster, first_event: int) -> str:
+    """`first_event` is the first after the work had ended."""
+    later = Counter(event.kind for event in cluster.events()[first_event:])
+    if later[events.LAUNCH_REQUESTED] > cluster.spec.worker_limit:
+        why = "idle nodes are removed and replaced, again and again"
+    else:
+        causes = (cause.text for node in cluster.explain().nodes for cause in node.causes)
+        why = some_of(list(dict.fromkeys(causes)))
+    return (
+        f"The cluster did not scale back down ({why}), and is billed until the run gave up "
+        f"waiting, at {format_duration(cluster.world.now)}."
+    )
 
 
 def _is_at_minimum(world: World) -> bool:

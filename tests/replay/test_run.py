@@ -130,6 +130,30 @@ def test_a_script_that_fails_or_cannot_finish_exits_1(write_cluster, run, last_l
     assert words in run(f"import ray\n{last_line}\n", name="main.py", exits=1)["failure"]
 
 
+def test_a_failed_script_is_billed_until_its_nodes_have_gone(write_cluster, run):
+    write_cluster()
+    summary = run("import ray\nray.get(ray.remote(lambda: 1 / 0).remote())", name="a.py", exits=1)
+    assert (summary["peak_workers"], summary["final_workers"]) == (1, 0)
+    assert "ZeroDivisionError" in summary["failure"]
+    assert "\x1b" not in summary["failure"]
+
+
+def test_a_script_written_for_a_laptop_gets_the_nodes_of_the_file(write_cluster, run):
+    write_cluster()
+    script = "import ray\nray.init(num_cpus=2)\nray.get(ray.remote(num_cpus=4)(lambda: 1).remote())"
+    summary = run(script, name="main.py")
+    assert [job["pool"] for job in summary["jobs"]] == ["cpu"]
+    assert "ray.init ignores num_cpus" in summary["notes"][0]
+
+
+def test_a_cluster_that_stays_up_says_what_holds_it(write_cluster, run):
+    write_cluster()
+    script = "import ray.autoscaler.sdk\nray.init()\nray.autoscaler.sdk.request_resources(4)\n"
+    summary = run(script + "ray.get(ray.remote(lambda: 1).remote())", name="main.py")
+    assert summary["final_workers"] == 1
+    assert "request_resources" in summary["notes"][0]
+
+
 @pytest.mark.parametrize(
     ("condition", "exits"),
     [("makespan<45m", 0), ("makespan<10m", 1), ("wait.p95 <= 2m", 0), ("cost>0", 1), ("x<1", 2)],
