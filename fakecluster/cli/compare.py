@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 import json
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from fakecluster.cli.options import ClusterOptions, file_options, load_cluster
+from fakecluster.cli.options import SETTINGS, ClusterOptions, load_cluster, source_options
+from fakecluster.cli.parameters import DURATION, split_pair
 from fakecluster.cli.progress import showing_progress
 from fakecluster.cli.replay_options import (
     ReplayOptions,
@@ -22,7 +23,6 @@ from fakecluster.cli.replay_options import (
 from fakecluster.errors import InputError, Problem, unknown_name
 from fakecluster.scheduling.queue import ORDERS
 from fakecluster.spec.pools import AUTOSCALERS
-from fakecluster.spec.units import parse_duration_s
 
 if TYPE_CHECKING:
     from fakecluster.formats.clusters import ClusterFile
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 BootTimes = dict[str | None, list[float]]  # by pool, with None for all pools
 MAX_RUNS = 10_000
+K = TypeVar("K")
+V = TypeVar("V")
 
 
 def _listed(text: str) -> list[str]:
@@ -46,18 +48,41 @@ def _choices(known: Sequence[str]) -> Callable[[click.Context, click.Parameter, 
     return parse
 
 
+def _gathered(pairs: Iterable[tuple[K, Iterable[V]]]) -> dict[K, list[V]]:
+    """A key that is given again adds its values, as if they had followed a comma."""
+    values: dict[K, list[V]] = {}
+    for key, more in pairs:
+        values[key] = list(dict.fromkeys([*values.get(key, ()), *more]))
+    return values
+
+
+def _overrides(
+    _: click.Context, option: click.Parameter, given: tuple[str, ...]
+) -> dict[str, list[str]]:
+    pairs = (split_pair(text, option) for text in given)
+    return _gathered((key, _listed(values)) for key, values in pairs)
+
+
 def _boot_times(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -> BootTimes:
-    try:
-        parts = (text.rpartition("=") for text in given)
-        return {pool or None: [*map(parse_duration_s, _listed(times))] for pool, _, times in parts}
-    except ValueError as error:
-        raise click.BadParameter(f"{error}.") from None
+    parts = (text.rpartition("=") for text in given)
+    return _gathered(
+        (pool or None, [DURATION(time, option) for time in _listed(times)])
+        for pool, _, times in parts
+    )
 
 
 @click.command("compare")
 @click.argument("cluster_files", metavar="CLUSTER...", nargs=-1, required=True)
 @click.option("--workload", required=True, metavar="FILE", help="Anything that `run` takes.")
-@file_options
+@source_options
+@click.option(
+    "--set",
+    "overrides",
+    multiple=True,
+    metavar="KEY=VALUE,...",
+    callback=_overrides,
+    help=f"The values to try for {SETTINGS}. Repeatable.",
+)
 @click.option(
     "--autoscaler",
     "autoscalers",
@@ -102,6 +127,7 @@ def command(
     cluster_files: tuple[str, ...],
     workload: str,
     options: ClusterOptions,
+    overrides: dict[str, list[str]],
     autoscalers: list[str],
     orders: list[str],
     boot_times: BootTimes,
@@ -131,7 +157,6 @@ def command(
         raise InputError(Problem("--csv", "--json also prints to stdout.", "Name a file."))
     inputs = [*cluster_files, workload, *replay.price_files]
     check_outputs([None if csv_file == "-" else csv_file, report], inputs)
-    overrides = {key: _listed(values) for key, values in options.overrides.items()}
     axes = [cluster_files, autoscalers, orders, *overrides.values(), *boot_times.values()]
     if (count := seeds * math.prod(len(axis) or 1 for axis in axes)) > MAX_RUNS:
         cause = f"{count:,} runs pass the limit of {MAX_RUNS:,}."

@@ -10,13 +10,13 @@ def command(file: str, options: ClusterOptions) -> None:
 from __future__ import annotations
 
 import dataclasses
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
+from fakecluster.cli.parameters import Command, Option, bundled, parse_pairs
 from fakecluster.errors import InputError, Problem, UnknownName
 from fakecluster.formats.values import printable
 from fakecluster.spec.pools import AUTOSCALERS
@@ -26,7 +26,10 @@ if TYPE_CHECKING:
     from fakecluster.formats.clusters import ClusterFile
     from fakecluster.formats.source import Source
 
-Command = Callable[..., Any]
+SETTINGS = (
+    "max_workers, idle_timeout_minutes, upscaling_speed, POOL.min_workers, POOL.max_workers, "
+    "or one of the file's own keys by its dotted path"
+)
 
 
 @dataclass(frozen=True)
@@ -41,18 +44,6 @@ class ClusterOptions:
     seed: int = 0
 
 
-def parse_pairs(
-    _: click.Context, option: click.Parameter, given: tuple[str, ...]
-) -> dict[str, str]:
-    pairs = {}
-    for text in given:
-        name, equals, value = text.partition("=")
-        if not (name.strip() and equals):
-            raise click.BadParameter(f"write {option.metavar}, not {text!r}.")
-        pairs[name.strip()] = value
-    return pairs
-
-
 def _boot_times(
     _: click.Context, option: click.Parameter, given: tuple[str, ...]
 ) -> dict[str | None, float]:
@@ -63,7 +54,7 @@ def _boot_times(
         raise click.BadParameter(f"{error}.") from None
 
 
-_FILE_OPTIONS: list[Callable[[Command], Command]] = [
+_SOURCE_OPTIONS: list[Option] = [
     click.option(
         "--var",
         "variables",
@@ -72,18 +63,21 @@ _FILE_OPTIONS: list[Callable[[Command], Command]] = [
         callback=parse_pairs,
         help="Fill a placeholder, such as $NAME or {{ NAME }}. Repeatable.",
     ),
+    click.option("--cluster", metavar="NAME", help="Which cluster, if the file has several."),
+]
+_FILE_OPTIONS: list[Option] = [
+    *_SOURCE_OPTIONS,
     click.option(
         "--set",
         "overrides",
         multiple=True,
         metavar="KEY=VALUE",
         callback=parse_pairs,
-        help="Override max_workers, idle_timeout_minutes, upscaling_speed, POOL.min_workers, "
-        "POOL.max_workers, or one of the file's own keys by its dotted path. Repeatable.",
+        help=f"Override {SETTINGS}. Repeatable.",
     ),
-    click.option("--cluster", metavar="NAME", help="Which cluster, if the file has several."),
 ]
-_RUN_OPTIONS: list[Callable[[Command], Command]] = [
+_RUN_OPTIONS: list[Option] = [
+    *_FILE_OPTIONS,
     click.option(
         "--autoscaler",
         type=click.Choice(AUTOSCALERS),
@@ -107,29 +101,21 @@ _RUN_OPTIONS: list[Callable[[Command], Command]] = [
 ]
 
 
+def source_options(command: Command) -> Command:
+    """Add --var and --cluster, which reach the command as `options`."""
+    return bundled(command, _SOURCE_OPTIONS, "options", ClusterOptions, ("variables", "cluster"))
+
+
 def file_options(command: Command) -> Command:
-    """Add --var, --set and --cluster, which reach the command as `options`."""
-    return _bundled(command, _FILE_OPTIONS, ("variables", "overrides", "cluster"))
+    """Add those and --set, likewise."""
+    names = ("variables", "cluster", "overrides")
+    return bundled(command, _FILE_OPTIONS, "options", ClusterOptions, names)
 
 
 def run_options(command: Command) -> Command:
     """Add the file options and --autoscaler, --boot and --seed, likewise."""
-    names = tuple(each.name for each in dataclasses.fields(ClusterOptions))
-    return _bundled(command, _FILE_OPTIONS + _RUN_OPTIONS, names)
-
-
-def _bundled(
-    command: Command, decorators: list[Callable[[Command], Command]], names: tuple[str, ...]
-) -> Command:
-    @functools.wraps(command)
-    def with_options(*args: Any, **kwargs: Any) -> Any:
-        options = ClusterOptions(**{name: kwargs.pop(name) for name in names})
-        return command(*args, options=options, **kwargs)
-
-    decorated: Command = with_options
-    for decorator in reversed(decorators):
-        decorated = decorator(decorated)
-    return decorated
+    names = (each.name for each in dataclasses.fields(ClusterOptions))
+    return bundled(command, _RUN_OPTIONS, "options", ClusterOptions, names)
 
 
 def load_cluster(

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from fakecluster.cli.options import Command
+from fakecluster.cli.parameters import DURATION, Command, Option, bundled
 from fakecluster.errors import InputError, Problem, unknown_name
-from fakecluster.formats.values import printable
-from fakecluster.spec.units import is_amount, parse_duration_s
+from fakecluster.formats.values import printable, quoted
+from fakecluster.spec.units import is_amount
 
 if TYPE_CHECKING:
     from fakecluster.formats.clusters import ClusterFile
@@ -46,6 +45,10 @@ class ReplayOptions:
         from fakecluster.formats.prices import parse_usd, read_prices
 
         files = self.price_files
+        for path in files:
+            if path != "-" and not os.path.exists(path):
+                remedy = "Write POOL=USD_PER_HOUR, such as gpu=3.06, or the path of a price file."
+                raise InputError(Problem("--price", f"there is no file {quoted(path)}.", remedy))
         prices = {price.pool: price.usd_per_hour for path in files for price in read_prices(path)}
         problems = []
         for given in self.prices:
@@ -87,13 +90,6 @@ class ReplayOptions:
         )
 
 
-def _time(_: click.Context, option: click.Parameter, given: str | None) -> float | None:
-    try:
-        return None if given is None else parse_duration_s(given)
-    except ValueError as error:
-        raise click.BadParameter(f"{error}.") from None
-
-
 def _task_cpus(
     _: click.Context, option: click.Parameter, given: tuple[str, ...]
 ) -> dict[str, float]:
@@ -106,7 +102,7 @@ def _task_cpus(
     return cpus
 
 
-_OPTIONS: list[Callable[[Command], Command]] = [
+_OPTIONS: list[Option] = [
     click.option(
         "--price",
         "--prices",
@@ -144,14 +140,14 @@ _OPTIONS: list[Callable[[Command], Command]] = [
         "from_s",
         default="0",
         metavar="TIME",
-        callback=_time,
+        type=DURATION,
         help="Leave out the jobs that arrive earlier, and start the clock here.",
     ),
     click.option(
         "--until",
         "until_s",
         metavar="TIME",
-        callback=_time,
+        type=DURATION,
         help="Leave out the jobs that arrive from then on.",
     ),
     click.option(
@@ -170,16 +166,8 @@ _OPTIONS: list[Callable[[Command], Command]] = [
 
 def replay_options(command: Command) -> Command:
     """Add the options, which reach the command as `replay`."""
-
-    @functools.wraps(command)
-    def with_options(*args: Any, **kwargs: Any) -> Any:
-        given = {each.name: kwargs.pop(each.name) for each in dataclasses.fields(ReplayOptions)}
-        return command(*args, replay=ReplayOptions(**given), **kwargs)
-
-    decorated: Command = with_options
-    for add_option in reversed(_OPTIONS):
-        decorated = add_option(decorated)
-    return decorated
+    names = (each.name for each in dataclasses.fields(ReplayOptions))
+    return bundled(command, _OPTIONS, "replay", ReplayOptions, names)
 
 
 def check_outputs(outputs: list[str | None], inputs: list[str]) -> None:

@@ -7,35 +7,20 @@ import dataclasses
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from fakecluster.cli.parameters import DURATION, Parsed
 from fakecluster.errors import InputError, Problem
 from fakecluster.spec.centres import Vm
-from fakecluster.spec.units import parse_duration_s
 
 if TYPE_CHECKING:
     from fakecluster.scheduling.workflows.policies import Policy
     from fakecluster.scheduling.workflows.study import Study
 
 MAX_SEEDS = 10_000
-
-
-class _Parsed(click.ParamType):  # type: ignore[type-arg, unused-ignore]
-    """An option's value through a function that raises ValueError."""
-
-    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
-        self.name, self._parse = name, parse
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        try:
-            return self._parse(value)
-        except InputError as error:
-            self.fail(" ".join(f"{p.cause} {p.remedy}" for p in error.problems), param, ctx)
-        except ValueError as error:
-            self.fail(f"{error}.", param, ctx)
 
 
 def _numbers(text: str, separator: str, example: str) -> tuple[float, ...]:
@@ -48,9 +33,8 @@ def _numbers(text: str, separator: str, example: str) -> tuple[float, ...]:
     return numbers
 
 
-_DURATION = _Parsed("TIME", parse_duration_s)
-_VM = _Parsed("SPEED:KW", lambda text: Vm(*_numbers(text, ":", "2:0.5")))
-_ALPHAS = _Parsed("A,B,C", lambda text: _numbers(text, ",", "0.2,0.5,0.3"))
+_VM = Parsed(lambda text: Vm(*_numbers(text, ":", "2:0.5")), "SPEED:KW")
+_ALPHAS = Parsed(lambda text: _numbers(text, ",", "0.2,0.5,0.3"), "A,B,C")
 
 
 @click.command("schedule")
@@ -83,8 +67,8 @@ _ALPHAS = _Parsed("A,B,C", lambda text: _numbers(text, ",", "0.2,0.5,0.3"))
 )
 @click.option("--max-tasks", type=int, help="In a generated workflow: 30, or 60 for recipes.")
 @click.option("--arrivals-per-hour", type=float, help="The mean rate of workflows; default 3.")
-@click.option("--duration", "duration_s", type=_DURATION, help="Of the arrivals; default 24h.")
-@click.option("--slot", "slot_s", type=_DURATION, help="Between two batches; default 10m.")
+@click.option("--duration", "duration_s", type=DURATION, help="Of the arrivals; default 24h.")
+@click.option("--slot", "slot_s", type=DURATION, help="Between two batches; default 10m.")
 @click.option("--rho", type=float, help="A deadline's slack, as a share of the workflow's span.")
 @click.option("--alphas", type=_ALPHAS, help="The weights of slack, work and contention.")
 @click.option("--beta", type=float, help="The weight of a bottleneck layer.")

@@ -8,9 +8,8 @@ import json
 import click
 
 from fakecluster.cli.live_options import name_option
+from fakecluster.cli.parameters import DURATION
 from fakecluster.cli.replay_options import print_lines
-from fakecluster.cli.work_options import Parsed
-from fakecluster.spec.units import parse_duration_s
 
 
 @click.command("status")
@@ -18,7 +17,7 @@ from fakecluster.spec.units import parse_duration_s
 @click.option(
     "--at",
     "at_s",
-    type=Parsed(parse_duration_s),
+    type=DURATION,
     metavar="TIME",
     help="The moment of a saved run, such as 5m.  [default: its end]",
 )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fakecluster.cli.options import Command
+from fakecluster.cli.parameters import Command
 from fakecluster.errors import InputError, Problem
 
 if TYPE_CHECKING:

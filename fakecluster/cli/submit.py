@@ -8,7 +8,8 @@ import os
 import click
 
 from fakecluster.cli.live_options import name_option, tell
-from fakecluster.cli.work_options import EXAMPLES, Parsed, work_options
+from fakecluster.cli.parameters import Parsed
+from fakecluster.cli.work_options import EXAMPLES, work_options
 from fakecluster.formats.faults import parse_run_time_s
 from fakecluster.trials.work import Work
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import click
 
 from fakecluster.cli.options import ClusterOptions, load_cluster, run_options
+from fakecluster.cli.parameters import Parsed
 from fakecluster.cli.replay_options import ReplayOptions, print_lines
-from fakecluster.cli.work_options import Parsed
 
 _MAX_SPEED = 100_000
 

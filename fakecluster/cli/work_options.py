@@ -2,35 +2,18 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import click
 
-from fakecluster.cli.options import Command, parse_pairs
+from fakecluster.cli.parameters import Command, Option, Parsed, bundled, parse_pairs
 from fakecluster.spec.training import STRATEGIES
 from fakecluster.trials.work import MAX_BUNDLES, MAX_TASKS, Work, parse_bundle, parse_task
 
 EXAMPLES = "Give --task CPU=4,GPU=1 for tasks, or --bundle GPU=1 for a placement group."
 
 
-class Parsed(click.ParamType):  # type: ignore[type-arg,unused-ignore]
-    """An option's text as `parse` reads it. Its ValueError is the message."""
-
-    name = "text"
-
-    def __init__(self, parse: Callable[[str], object]) -> None:
-        self._parse = parse
-
-    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        try:
-            return self._parse(value)
-        except ValueError as error:
-            self.fail(f"{error}.", param, ctx)
-
-
-_OPTIONS: list[Callable[[Command], Command]] = [
+_OPTIONS: list[Option] = [
     click.option(
         "--task",
         "tasks",
@@ -73,20 +56,14 @@ _OPTIONS: list[Callable[[Command], Command]] = [
 
 def work_options(command: Command) -> Command:
     """Add the options, which reach the command as `work`: None if none of them is given."""
-
-    @functools.wraps(command)
-    def with_options(*args: Any, **kwargs: Any) -> Any:
-        names = ("tasks", "bundles", "strategy", "count", "labels")
-        given = {name: value for name in names if (value := kwargs.pop(name))}
-        return command(*args, work=_checked(given) if given else None, **kwargs)
-
-    decorated: Command = with_options
-    for add_option in reversed(_OPTIONS):
-        decorated = add_option(decorated)
-    return decorated
+    names = ("tasks", "bundles", "strategy", "count", "labels")
+    return bundled(command, _OPTIONS, "work", _checked, names)
 
 
-def _checked(given: dict[str, Any]) -> Work:
+def _checked(**values: Any) -> Work | None:
+    given = {name: value for name, value in values.items() if value}
+    if not given:
+        return None
     work = Work(**given)
     if not (work.tasks or work.bundles):
         raise click.UsageError(EXAMPLES)

@@ -42,6 +42,18 @@ def test_a_longer_timeout_costs_more_and_waits_less(write_cluster, folder, cli, 
     assert len(table) == 5
 
 
+def test_a_key_given_twice_keeps_both_values(write_cluster, folder, cli):
+    write_cluster()
+    (folder / "work.yaml").write_text(TWO_BURSTS)
+    result = cli(
+        *(*COMPARE, "--set", "max_workers=1", "--set", "max_workers=2,1"),
+        *("--boot", "10s", "--boot", "1m", "--json", "--processes", "1"),
+    )
+    settings = [row["settings"] for row in json.loads(result.stdout)]
+    tried = [(each["max_workers"], each["boot_s"]) for each in settings]
+    assert tried == [(1, 10), (1, 60), (2, 10), (2, 60)]
+
+
 def test_an_interrupted_comparison_resumes_and_seeds_spread(
     write_cluster, folder, cli, monkeypatch
 ):

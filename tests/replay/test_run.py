@@ -169,6 +169,7 @@ def test_an_expectation_decides_the_exit_code(write_cluster, folder, cli, condit
     [
         (["--price", "cpus=1"], 'Did you mean "cpu"'),
         (["--price", "cpu=free"], "not a price"),
+        (["--price", "3"], "POOL=USD_PER_HOUR"),
         (["--save", "work.yaml"], "also uses this file"),
         (["--report", "nowhere/run.html"], "no folder"),
         (["--from", "1h"], "no job arrives"),
