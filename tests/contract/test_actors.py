@@ -175,7 +175,8 @@ def test_a_running_call_of_a_plain_actor_is_only_told_of_a_cancel(gate):
         gate.arrive()
 
     actor = Runner.remote()
-    running, queued = actor.run.remote(until_cancelled), actor.run.remote(gate.arrive)
+    # Real Ray may still run the queued call, but reports it as cancelled.
+    running, queued = actor.run.remote(until_cancelled), actor.run.remote(int)
     gate.expect(1)
     with pytest.raises(ValueError, match="force"):
         ray.cancel(running, force=True)
