@@ -52,6 +52,11 @@ _KNOWN = (
         "v2 autoscaler_error .*",
         "from REQUESTED to RAY_STOP_REQUESTED",
     ),
+    _Known(
+        "v2 refuses a request that a larger pool could meet",
+        "v2 demand_met request_refused",
+        "request_resources",
+    ),
 )
 
 

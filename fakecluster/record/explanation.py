@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from fakecluster.spec.text import escaped
+
 PENDING_HEADING = "Still pending"
 NODES_HEADING = "Nodes that stay up"
 _MAX_ENTRIES = 20
@@ -76,7 +78,7 @@ class Explanation:
             "Notes": list(self.notes),
         }
         blocks = [
-            "\n".join([heading, *(f"  {_printable(line)}" for line in lines)])
+            "\n".join([heading, *(f"  {escaped(line)}" for line in lines)])
             for heading, lines in sections.items()
             if lines
         ]
@@ -110,11 +112,6 @@ def _shortened(entries: list[list[str]]) -> list[str]:
     lines = [line for entry in entries[:_MAX_ENTRIES] for line in entry]
     left_out = len(entries) - _MAX_ENTRIES
     return [*lines, f"and {left_out:,} more"] if left_out > 0 else lines
-
-
-def _printable(line: str) -> str:
-    """Names come from users, and must not steer a terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
 
 
 def _with_lists(value: Any) -> Any:

@@ -65,6 +65,7 @@ class AutoscalerState:
 
     down: bool = False
     failing: bool = False  # its last round ended in an exception
+    refuses_request: bool = False  # v2 has found request_resources infeasible
     report_lag_s: float = 0
     queued: Mapping[str, int] = field(default_factory=dict)  # wanted, not yet asked of the cloud
     unanswered: Mapping[str, int] = field(default_factory=dict)  # asked for, and never seen

@@ -198,7 +198,7 @@ def test_work_that_only_the_busy_head_can_run_says_so(fake_cluster):
 @pytest.mark.fakecluster([Pool("cpu")])
 def test_a_name_cannot_steer_the_terminal(fake_cluster):
     work.options(resources={"a\x1b[2J": 1}).remote()
-    assert "a\\x1b[2J" in str(fake_cluster.explain())
+    assert "a\\u001b[2J" in str(fake_cluster.explain())
     assert "\x1b" not in str(fake_cluster.explain())
 
 

@@ -96,7 +96,8 @@ def _floors(snapshot: Snapshot) -> dict[str, Cause]:
     rooms = (fitting.whole_node(m) for m in usable)
     for name in fitting.pack(asks, rooms, spread=False)[1]:
         floors.setdefault(name, _REQUESTED)
-    unspent = fitting.total(asks) - sum(cause is _REQUESTED for cause in floors.values())
+    idle = (m for m in usable if not (m.is_head or m.holders or m.object_count))
+    unspent = fitting.total(asks) - sum(floors.get(m.name) is _REQUESTED for m in idle)
     late = [m.name for m in usable if m.name not in floors and _has_outstayed(snapshot, m, asks)]
     floors |= dict.fromkeys(late[:unspent], _REQUESTED)
     return floors

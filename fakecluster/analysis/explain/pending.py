@@ -181,6 +181,10 @@ class PendingWork:
                 "v1 ignores label selectors, so it counts on nodes that lack these labels; use v2, "
                 "or a custom resource",
             )
+        is_refused = waiting.kind == REQUEST and self._snapshot.autoscaler.refuses_request
+        if cause.code == "not_launched" and is_refused:
+            text = "larger nodes could meet it, but v2 fills the maxima with the tightest fit"
+            return self._with_remark(waiting, Cause("request_refused", text))
         if cause.code == "not_launched":
             split = None if waiting.kind in (GROUP, REQUEST) else self._fragmented(ask)
             return autoscaler_trouble(self._snapshot) or split or cause

@@ -28,7 +28,9 @@ def autoscaler_state(session: Session) -> AutoscalerState:
         if machine.launched_ns >= autoscaler.last_tick_ns
     )
     tick_s = world.seconds_at(autoscaler.last_tick_ns)
+    verdict = session.autoscaling_state
     return AutoscalerState(
+        refuses_request=bool(verdict and verdict.infeasible_cluster_resource_constraints),
         failing=any(e.kind == events.AUTOSCALER_ERROR and e.time_s >= tick_s for e in world.events),
         report_lag_s=session.lagging.lag_ns / NS_PER_S,
         queued=dict(Counter(i.instance_type for i in instances if i.status == i.QUEUED)),
