@@ -34,7 +34,7 @@ def parse_run(source: Source) -> RunRecord:
     try:
         document = json.loads(source.text)
     except json.JSONDecodeError as error:
-        cause = f"this is not a whole saved run: {error.msg}."
+        cause = f"this is not a whole saved run: {error.msg.removesuffix(' at')}."
         raise InputError(source.problem_at(error.pos, cause, _REMEDY)) from None
     except (RecursionError, ValueError):
         document = None

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeVar
 
 from fakecluster.errors import InputError, Problem, nearest
+from fakecluster.spec.text import escaped
 
 MAX_PROBLEMS = 100
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -94,8 +94,7 @@ class Value:
 
 def printable(text: str, max_length: int = 80) -> str:
     """A user's text cut short, with what a terminal would obey or hide written as escapes."""
-    short = text if len(text) <= max_length else text[:max_length] + "..."
-    return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in short)
+    return escaped(text if len(text) <= max_length else text[:max_length] + "...")
 
 
 def quoted(text: str) -> str:

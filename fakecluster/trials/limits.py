@@ -11,7 +11,7 @@ from fakecluster.record.explanation import some_of
 from fakecluster.report.figures import format_duration
 from fakecluster.spec.pools import UNBOUNDED, ClusterSpec, Pool
 from fakecluster.trials.findings import FINDING, NOTE, Remark
-from fakecluster.trials.scaling import group_of, hosts_of
+from fakecluster.trials.scaling import group_of
 
 _LONG_IDLE_TIMEOUT_S = 86400
 
@@ -30,7 +30,7 @@ def why_fixed(file: ClusterFile, pool: Pool) -> str | None:
         return "suspended"
     if pool.min_workers == pool.max_workers:
         return f"fixed at {pool.min_workers:,}" if pool.max_workers else "switched off"
-    if spare_workers(spec) < hosts_of(spec, pool):
+    if spare_workers(spec) < spec.hosts_per_replica(pool.name):
         return "has no room"
     return "never chosen" if _never_chosen(file, pool) else None
 

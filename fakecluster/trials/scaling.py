@@ -53,11 +53,6 @@ def group_of(spec: ClusterSpec, pool: Pool) -> Mapping[str, Any]:
     return next((group for group in groups if group["groupName"] == pool.name), {})
 
 
-def hosts_of(spec: ClusterSpec, pool: Pool) -> int:
-    """How many nodes the pool grows by at a time."""
-    return int(group_of(spec, pool).get("numOfHosts", 1))
-
-
 def try_scaling(spec: ClusterSpec, to_grow: Collection[str], seed: int) -> ScalingResult:
     """Raises an InputError if Ray refuses the configuration."""
     pools = tuple(_small_pool(spec, pool, pool.name in to_grow) for pool in spec.pools)
@@ -84,7 +79,8 @@ def try_scaling(spec: ClusterSpec, to_grow: Collection[str], seed: int) -> Scali
 
 
 def _small_pool(spec: ClusterSpec, pool: Pool, may_grow: bool) -> Pool:
-    most = 0 if group_of(spec, pool).get("suspend") else _MOST_REPLICAS * hosts_of(spec, pool)
+    replicas = 0 if group_of(spec, pool).get("suspend") else _MOST_REPLICAS
+    most = replicas * spec.hosts_per_replica(pool.name)
     minimum = min(pool.min_workers, most)
     return dataclasses.replace(
         pool,
@@ -112,7 +108,7 @@ class _Pressure:
                 request = self._wanted[pool.name] = self._whole_node(pool)
                 probes = self._probes.setdefault(request, [])
                 # A replica of several hosts grows only for work on all of them.
-                missing = hosts_of(cluster.spec, pool) - len(probes)
+                missing = cluster.spec.hosts_per_replica(pool.name) - len(probes)
                 probes += [_lease(pool.name, request) for _ in range(missing)]
 
     def apply(self) -> None:
