@@ -44,12 +44,12 @@ _KNOWN = (
     ),
     _Known(
         "Raising a minimum in a full cluster makes v2's rounds fail",
-        "v2 autoscaler_error .*",
+        "v2 .*autoscaler_error.*",
         "upsert must be true",
     ),
     _Known(
         "Lowering a maximum during a launch makes v2's rounds fail",
-        "v2 autoscaler_error .*",
+        "v2 .*autoscaler_error.*",
         "from REQUESTED to RAY_STOP_REQUESTED",
     ),
     _Known(
