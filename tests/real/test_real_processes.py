@@ -80,3 +80,16 @@ def test_the_keeper_cleans_up_after_sigkill(start, eventually):
     owner.kill()
 
     eventually(lambda: (runs(orphan), Path(folder).exists()), (False, False), timeout_s=10)
+
+
+def test_an_xdist_worker_ends_with_its_controller(start, eventually, monkeypatch):
+    monkeypatch.setenv("PYTEST_XDIST_WORKER", "gw0")
+    controller = start(
+        "sh", "-c", '"$@" & wait', "sh", sys.executable, "-c", f"import xdist{OWNER}"
+    )
+    folder, _ = controller.stdout.readline().split()
+    (worker,) = psutil.Process(controller.pid).children()
+
+    controller.kill()
+
+    eventually(lambda: (runs(worker), Path(folder).exists()), (False, False), timeout_s=10)

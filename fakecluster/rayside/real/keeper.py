@@ -32,7 +32,7 @@ class Keeper:
         # Not under TMPDIR: Ray's socket names take all but about 20 of the 107 bytes allowed.
         self.folder = folder = Path(tempfile.mkdtemp(prefix="fc-", dir="/tmp"))
         owners = [os.getpid()]
-        if "PYTEST_XDIST_WORKER" in os.environ:
+        if "PYTEST_XDIST_WORKER" in os.environ and "xdist" in sys.modules:
             owners.append(os.getppid())  # a worker finishes its test after the controller is killed
         read_end, self._pipe = os.pipe()
         try:
@@ -79,14 +79,18 @@ def python_path() -> str:
 def _follow(owner_pids: list[int]) -> list[Session]:
     """Read the pipe until it ends or an owner does. Returns the sessions that are left."""
     sessions: dict[int, Session] = {}
-    owners = []
+    owners: list[psutil.Process] = []
     with contextlib.suppress(psutil.NoSuchProcess):
-        owners = [psutil.Process(pid) for pid in owner_pids]
+        owners.extend(map(psutil.Process, owner_pids))  # keeps those before one that has gone
     with open(0, "rb", buffering=0) as pipe:
         while True:
             if not select.select([pipe], [], [], _POLL_S)[0]:
-                if owners and all(map(runs, owners)):
+                if sum(map(runs, owners)) == len(owner_pids):
                     continue
+                if owners and runs(owners[0]):
+                    # An xdist worker without its controller: it would hang on the dead cluster.
+                    with contextlib.suppress(psutil.Error):
+                        owners[0].kill()
                 break
             line = pipe.readline()
             if line.startswith(b"+"):
