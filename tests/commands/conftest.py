@@ -81,8 +81,9 @@ def cli():
 
 
 @pytest.fixture
-def temp_root(monkeypatch):
+def temp_root(monkeypatch, tmp_path_factory):
     """A temporary folder of the test's own, short enough for sockets."""
+    tmp_path_factory.getbasetemp()  # or pytest would make its own folder in ours
     root = tempfile.mkdtemp(prefix="fc", dir="/tmp")
     monkeypatch.setenv("TMPDIR", root)
     monkeypatch.setattr(tempfile, "tempdir", root)

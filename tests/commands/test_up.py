@@ -86,6 +86,23 @@ def test_sigterm_ends_a_running_script_cleanly(up, launcher, temp_root):
     assert (process.returncode, list(temp_root.iterdir())) == (0, [])
 
 
+@pytest.mark.parametrize(
+    ("rest_of_the_turn", "output"), [("pass", "turn\nend\n"), ("time.sleep(600)", "end\n")]
+)
+def test_a_signal_lets_a_loop_finish_its_turn_unless_it_is_stuck(rest_of_the_turn, output):
+    program = f"""
+import signal, time
+from fakecluster.live.signals import until_signalled
+with until_signalled() as is_stopping:
+    while not is_stopping():
+        signal.raise_signal(signal.SIGTERM)
+        {rest_of_the_turn}
+        print("turn")
+print("end")
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True, timeout=60) == output
+
+
 def test_a_fixed_cluster_plays_a_workload_and_sigkill_confuses_nothing(
     up, cli, status, eventually, manifest, temp_root
 ):
