@@ -89,6 +89,8 @@ class Table:
                 cause = f"the file ends after {len(cells)} of this row's {width} cells."
                 self._add(cause, "If it is not cut short, add the empty cells.", row.line)
             else:
+                if len(cells) < width:  # this file leaves out empty cells, so its last row may too
+                    unended_line = None
                 yield row
 
     def text(self, row: Row, column: str) -> str:

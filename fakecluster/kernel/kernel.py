@@ -188,6 +188,9 @@ class Kernel:
         while self.strands:
             for strand in list(self.strands):
                 self.throw(strand, Killed())
+                self._ready.append(
+                    strand
+                )  # Ctrl-C may have struck as it was being handed the baton
             self._park("strands to end", self.clock.now_ns)
         self._closed = True
         self._holder = None

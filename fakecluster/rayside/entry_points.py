@@ -21,7 +21,7 @@ from ray.experimental import internal_kv
 
 from fakecluster.patching.imports import when_imported
 from fakecluster.patching.undo import Patches
-from fakecluster.rayside import os_calls, raylets, state_api, submissions, versions
+from fakecluster.rayside import auth, os_calls, raylets, state_api, submissions
 from fakecluster.rayside.config import spec_of_autoscaling_cluster
 from fakecluster.rayside.core_worker import CoreWorker
 from fakecluster.rayside.ducks import refusal
@@ -176,11 +176,11 @@ def _remember_actor_handles(host: Host, patches: Patches) -> None:
 
 def _keep_off_the_machine(patches: Patches) -> None:
     patches.item(os.environ, "RAY_USAGE_STATS_ENABLED", "0")
+    auth.switch_off(patches)
     silenced = [
         (ray._private.utils, "set_sigterm_handler"),
         (ray._private.utils, "write_ray_address"),
         (ray._common.utils, "reset_ray_address"),
-        *versions.auth_hooks(),
     ]
     for owner, name in silenced:
         patches.attribute(owner, name, _do_nothing)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -106,7 +105,7 @@ class Reporter:
 
     def __init__(self, world: World) -> None:
         self._world = world
-        self._rows: weakref.WeakKeyDictionary[Node, tuple[int, Any]] = weakref.WeakKeyDictionary()
+        self._rows: dict[Node, tuple[int, Any]] = {}
         self.reports_requests = False  # only v2 is told of request_resources this way
 
     def report(self) -> Report:
@@ -114,7 +113,10 @@ class Reporter:
         state = autoscaler_pb2.ClusterResourceState(
             cluster_resource_state_version=world.revision, cluster_session_name=SESSION_NAME
         )
-        state.node_states.extend(map(self._node_row, (*world.nodes.values(), *world.dead_nodes)))
+        listed = (*world.nodes.values(), *world.dead_nodes)
+        state.node_states.extend(map(self._node_row, listed))
+        if len(self._rows) > 2 * len(listed):
+            self._rows = {node: self._rows[node] for node in listed}
         for (amounts, selectors), count in demand_shapes(world).items():
             request = resource_request(amounts, selectors)
             state.pending_resource_requests.add(request=request, count=count)
@@ -154,14 +156,21 @@ def _new_node_row(node: Node) -> Any:
     if not node.alive:
         return row
     total, available = node.total_resources(), node.available_resources()
-    row.total_resources.update(total)
-    row.available_resources.update(available)
-    row.labels.update(node.labels)
-    row.dynamic_labels.update({_group_label(bundle.group): "" for bundle in node.bundles})
+    _fill(row.total_resources, total)
+    _fill(row.available_resources, available)
+    _fill(row.labels, node.labels)
+    for bundle in node.bundles:
+        row.dynamic_labels[_group_label(bundle.group)] = ""
     row.status = "DRAINING" if node.drain else "RUNNING" if node.busy else "IDLE"
     if node.busy:
         row.node_activity.extend(_activity(node, total, available))
     return row
+
+
+def _fill(field: Any, values: Mapping[str, object]) -> None:
+    """Twice as quick as the map's own `update`."""
+    for key, value in values.items():
+        field[key] = value
 
 
 def _activity(node: Node, total: Mapping[str, float], available: Mapping[str, float]) -> list[str]:

@@ -27,6 +27,7 @@ class Workers:
         self._idle: dict[_Kind, list[Process]] = {}
         self._kinds: dict[Process, _Kind] = {}
         self._calls: dict[Process, Counter[bytes]] = {}
+        self._by_node: dict[Node | None, dict[Process, None]] = {}
         self.by_pid: dict[int, Process] = {}
         self.node_env_vars: dict[Node, Mapping[str, str]] = {}  # what a node was started with
         runtime.world.on_node_death.append(self._on_node_death)
@@ -55,6 +56,7 @@ class Workers:
             streams=job.driver.streams,
         )
         self.by_pid[worker.pid] = worker
+        self._by_node.setdefault(node, {})[worker] = None
         return worker
 
     def put_back(self, worker: Process, task: Task, max_calls: int) -> None:
@@ -73,6 +75,7 @@ class Workers:
             return
         process.alive = False
         self.by_pid.pop(process.pid, None)
+        self._by_node.get(process.node, {}).pop(process, None)
         self._calls.pop(process, None)
         kind = self._kinds.pop(process, None)
         if kind is not None and process in self._idle.get(kind, ()):
@@ -92,7 +95,7 @@ class Workers:
                     self.kill(worker, Death("Its job has ended."))
 
     def _on_node_death(self, node: Node) -> None:
-        for worker in [worker for worker in self.by_pid.values() if worker.node is node]:
+        for worker in self._by_node.pop(node, {}):
             self.kill(worker, Death("Its node has died."))
 
     def _expand(self, value: str) -> str:

@@ -92,17 +92,13 @@ class Node:
 
     def total_resources(self) -> dict[str, float]:
         """As Ray reports them, with the resources that bundles add."""
-        amounts = Counter(self.capacity.total)
-        for bundle in self.bundles:
-            amounts.update(bundle.reported_total())
-        return to_floats(amounts.items())
+        return _summed(self.capacity.total, [b.reported_total() for b in self.bundles])
 
     def available_resources(self) -> dict[str, float]:
-        amounts = Counter(self.capacity.free)
-        amounts[OBJECT_STORE] -= self.object_bytes * UNIT
-        for bundle in self.bundles:
-            amounts.update(bundle.reported_free())
-        return to_floats(amounts.items())
+        changes = [bundle.reported_free() for bundle in self.bundles]
+        if self.object_bytes:
+            changes.append({OBJECT_STORE: -self.object_bytes * UNIT})
+        return _summed(self.capacity.free, changes)
 
     def info(self) -> NodeInfo:
         return NodeInfo(
@@ -117,3 +113,11 @@ class Node:
             idle=not self.busy,
             draining=self.drain is not None,
         )
+
+
+def _summed(base: Mapping[str, int], changes: list[dict[str, int]]) -> dict[str, float]:
+    if changes:
+        base = Counter(base)
+        for change in changes:
+            base.update(change)
+    return to_floats(base.items())

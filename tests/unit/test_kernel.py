@@ -80,3 +80,17 @@ def test_a_strand_that_ignores_its_death_is_frozen(kernel):
     kernel.kill_strands("owner")
     kernel.sleep(1)
     assert strand.done
+
+
+def test_closing_ends_a_strand_whose_turn_was_lost_to_an_interrupt(monkeypatch):
+    def interrupt(strand):
+        raise KeyboardInterrupt
+
+    kernel = Kernel()
+    strand = kernel.spawn(lambda: kernel.sleep(100), "sleeper", None)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(kernel, "_hand_over", interrupt)
+        patch.setattr(kernel, "_recall_baton", lambda patience_s: None)
+        kernel.sleep(1)
+    kernel.close()
+    assert strand.done

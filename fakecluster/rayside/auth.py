@@ -1,0 +1,19 @@
+"""Turns off token authentication, which demands a token or writes one to the home folder."""
+
+from __future__ import annotations
+
+import os
+
+from ray._private.authentication_test_utils import reset_auth_token_state
+
+from fakecluster.patching.undo import Patches
+from fakecluster.rayside import versions
+
+
+def switch_off(patches: Patches) -> None:
+    # Ray's compiled settings read the variable only when told to.
+    patches.callback(reset_auth_token_state)
+    patches.item(os.environ, "RAY_AUTH_MODE", "disabled")
+    reset_auth_token_state()
+    for owner, name in versions.auth_hooks():
+        patches.attribute(owner, name, lambda *_, **__: None)
