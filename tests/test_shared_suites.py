@@ -1,5 +1,6 @@
 """Ray's own end-to-end test, and the plain-Ray conformance cases, unchanged in an empty folder."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,9 @@ pytestmark = pytest.mark.shared
 
 def summary_of(folder, *flags):
     command = [sys.executable, "-m", "pytest", "-q", "--fakecluster", *flags]
-    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    # A sandbox sets some of Ray's variables; a user has none of them.
+    env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    result = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout.splitlines()[-1]
 

@@ -10,9 +10,11 @@ from fakecluster.patching.undo import Patches
 from fakecluster.rayside import versions
 
 
-def switch_off(patches: Patches) -> None:
-    # Ray's compiled settings read the variable only when told to.
-    patches.callback(reset_auth_token_state)
+def switch_off(patches: Patches, is_real: bool) -> None:
+    # Ray's compiled settings read the variable only when told to. After real Ray they stay as
+    # they are: a thread that is still draining would abort the process for want of a token.
+    if not is_real:
+        patches.callback(reset_auth_token_state)
     patches.item(os.environ, "RAY_AUTH_MODE", "disabled")
     reset_auth_token_state()
     for owner, name in versions.auth_hooks():

@@ -176,7 +176,7 @@ def _remember_actor_handles(host: Host, patches: Patches) -> None:
 
 def _keep_off_the_machine(patches: Patches) -> None:
     patches.item(os.environ, "RAY_USAGE_STATS_ENABLED", "0")
-    auth.switch_off(patches)
+    auth.switch_off(patches, is_real=False)
     silenced = [
         (ray._private.utils, "set_sigterm_handler"),
         (ray._private.utils, "write_ray_address"),

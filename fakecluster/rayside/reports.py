@@ -168,7 +168,7 @@ def _new_node_row(node: Node) -> Any:
 
 
 def _fill(field: Any, values: Mapping[str, object]) -> None:
-    """Twice as quick as the map's own `update`."""
+    """Quicker than the map's own `update`."""
     for key, value in values.items():
         field[key] = value
 

@@ -174,3 +174,24 @@ def test_an_older_ray_is_refused_and_a_newer_one_warned_of(monkeypatch):
     monkeypatch.setattr(ray, "__version__", "3.0.0.dev0")
     with pytest.warns(UserWarning, match="tested on Ray 2.55 to 2.61"):
         versions.check_supported()
+
+
+@pytest.mark.parametrize("backend", ["simulated", pytest.param("real", marks=pytest.mark.real_ray)])
+def test_with_none_of_rays_variables_no_token_is_needed_and_nothing_dials_out(backend):
+    program = f"""if True:
+        import sys
+        def only_loopback(event, args):
+            if event == "socket.connect" and isinstance(args[1], tuple):
+                assert args[1][0] == "127.0.0.1", args[1]
+        sys.addaudithook(only_loopback)
+
+        import ray
+        from ray._private.test_utils import fetch_prometheus
+        from fakecluster import FakeCluster, Pool
+        with FakeCluster([Pool("cpu")], backend="{backend}", update_interval_s=1) as cluster:
+            ray.get(ray.remote(lambda: ray.util.get_node_ip_address()).remote())
+            print(fetch_prometheus([cluster.metrics_url.split("/")[2]]))
+    """
+    env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    output = subprocess.check_output([sys.executable, "-c", program], env=env, text=True)
+    assert "autoscaler_active_nodes" in output

@@ -22,7 +22,7 @@ from ray.dashboard import utils as dashboard_utils
 
 from fakecluster.errors import NotOnRealRay
 from fakecluster.patching.undo import Patches
-from fakecluster.rayside import versions
+from fakecluster.rayside import auth, versions
 from fakecluster.rayside.config import spec_of_autoscaling_cluster
 from fakecluster.rayside.real import bytecode, loopback, nodes
 from fakecluster.rayside.real.cluster import RealCluster, Site
@@ -63,8 +63,7 @@ class Guard:
         patch(dashboard_utils, "ray_address_to_api_server_url", _needing_extra())
         for name, method in self._autoscaling_cluster_methods().items():
             patch(cluster_utils.AutoscalingCluster, name, method)
-        for owner, name in versions.auth_hooks():
-            patch(owner, name, _do_nothing)
+        auth.switch_off(undo, is_real=True)
         self._announce()
         undo.callback(self._stop_all)
 
