@@ -144,8 +144,8 @@ def thousand_nodes(autoscaler):
         began, in_ticks_s, ours_in_ticks_s = cpu_s(), ticker.cpu_s, 0
         nap = ray.remote(lambda: time.sleep(300))
         ray.get([nap.remote() for _ in range(1000)])
-        assert len(cluster.nodes()) == 1000
         cluster.advance(600)
+        assert len(cluster.events("node_terminated")) == 1000
         assert cluster.nodes() == []
         rays_s = ticker.cpu_s - in_ticks_s - ours_in_ticks_s
         return {"ray_s": rays_s, "ours_s": cpu_s() - began - rays_s}

@@ -186,7 +186,7 @@ def test_with_none_of_rays_variables_no_token_is_needed_and_nothing_dials_out(ba
         sys.addaudithook(only_loopback)
 
         import ray
-        from ray._private.test_utils import fetch_prometheus
+        from ray._common.test_utils import fetch_prometheus
         from fakecluster import FakeCluster, Pool
         with FakeCluster([Pool("cpu")], backend="{backend}", update_interval_s=1) as cluster:
             ray.get(ray.remote(lambda: ray.util.get_node_ip_address()).remote())
