@@ -13,7 +13,9 @@ import ray.cluster_utils
 from fakecluster.rayside.config import autoscaling_config, spec_of_autoscaling_cluster
 
 PROVIDER = {
-    "type": "fake_multinode",
+    # By its own type, "fake_multinode", the monitor would look for the missing file too.
+    "type": "external",
+    "module": "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider",
     "use_node_id_as_ip": True,
     "disable_node_updaters": True,
     "disable_launch_config_check": True,

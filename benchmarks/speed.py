@@ -64,7 +64,7 @@ def end_to_end(options):
 
         ours_s = timed("--fakecluster", repeats=5)
         collect_s = timed("--collect-only", repeats=5)
-        tool_flags = ("-p", "no:fakecluster.pytest_plugin", "-p", "rays_tool")
+        tool_flags = ("-p", "no:fakecluster.pytest_plugin", "-p", "rays_tool", "--timeout=120")
         tool_s = timed(*tool_flags) if options.rays_tool else None
         real_s = timed("--fakecluster", "--fakecluster-backend=real") if options.real else None
     ours = f"{ours_s:.2f} s"
