@@ -1,6 +1,7 @@
 # Each target sets up the virtual environment that it needs. Neither starts real Ray.
 PYTHON ?= python3
 VENV ?= .venv
+EXTRAS ?= test
 
 .PHONY: demo test
 
@@ -18,5 +19,5 @@ $(VENV)/.demo: pyproject.toml | $(VENV)/bin/python
 	touch $@
 
 $(VENV)/.test: pyproject.toml | $(VENV)/bin/python
-	$(VENV)/bin/python -m pip install --quiet --editable '.[test]' $(PIP_ARGS)
+	$(VENV)/bin/python -m pip install --quiet --editable '.[$(EXTRAS)]' $(PIP_ARGS)
 	touch $@
