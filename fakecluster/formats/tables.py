@@ -90,7 +90,7 @@ class Table:
                 self._add(cause, "If it is not cut short, add the empty cells.", row.line)
             else:
                 if len(cells) < width:  # this file leaves out empty cells, so its last row may too
-                    unended_line = None
+                    unended_line = 0
                 yield row
 
     def text(self, row: Row, column: str) -> str:
