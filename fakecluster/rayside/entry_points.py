@@ -33,8 +33,8 @@ from fakecluster.runtime.processes import Process
 if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
 
-# About what a node of Ray's own fake cluster takes, but in time for the next tick.
-_TEST_CLUSTER_BOOT_S = 0.9
+# About what a node of Ray's own fake cluster takes: long enough for one tick to see it pending.
+_TEST_CLUSTER_BOOT_S = 1.9
 # Modules whose use cannot work here: (module, attribute path, what to call it).
 _REFUSED = [
     ("ray._private.services", "start_ray_process", "Starting a real Ray process"),
