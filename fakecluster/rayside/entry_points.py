@@ -38,7 +38,7 @@ _TEST_CLUSTER_BOOT_S = 1.9
 # Modules whose use cannot work here: (module, attribute path, what to call it).
 _REFUSED = [
     ("ray._private.services", "start_ray_process", "Starting a real Ray process"),
-    ("ray.client_builder", "ClientBuilder.connect", "Ray Client (ray://)"),
+    ("ray.client_builder", "ClientBuilder.__init__", "Ray Client (ray://)"),
     ("ray.util.client_connect", "connect", "Ray Client (ray://)"),
     ("ray.dag.dag_node", "DAGNode.experimental_compile", "A compiled graph"),
     ("ray.dashboard.modules.job.sdk", "JobSubmissionClient.__init__", "The Jobs API"),
@@ -177,6 +177,8 @@ def _remember_actor_handles(host: Host, patches: Patches) -> None:
 
 def _keep_off_the_machine(patches: Patches) -> None:
     patches.item(os.environ, "RAY_USAGE_STATS_ENABLED", "0")
+    # As newer Rays do by default; older ones print a warning at every connection without it.
+    patches.item(os.environ, "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "0")
     auth.switch_off(patches, is_real=False)
     silenced = [
         (ray._private.utils, "set_sigterm_handler"),
