@@ -74,6 +74,7 @@ def test_every_metric_follows_a_scale_up_and_down(fake_cluster, eventually):
 
 
 def test_the_endpoint_serves_no_metric_that_this_suite_leaves_out(fake_cluster):
+    fake_cluster.metric("autoscaler_active_nodes")  # on real Ray, this waits for the endpoint
     response = requests.get(fake_cluster.metrics_url, timeout=30)
     served = {
         family.name.removeprefix("autoscaler_")

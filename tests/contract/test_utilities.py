@@ -59,6 +59,8 @@ def test_only_large_objects_have_a_location():
         ray.experimental.get_object_locations,
         ray.experimental.get_local_object_locations,
     ):
+        # The owner hears where an object is a moment after it hears that it is ready.
+        eventually(lambda look_up=look_up: look_up([large])[large]["node_ids"], [here()])
         found = look_up([small, large])
         assert (found[small]["node_ids"], found[large]["node_ids"]) == ([], [here()])
         assert found[large]["object_size"] == pytest.approx(LARGE, abs=100)
