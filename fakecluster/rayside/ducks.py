@@ -13,6 +13,10 @@ def refusal(what: str, why: str = "is not simulated") -> NotSimulated:
     return NotSimulated(f"{what} {why}.\n  {USE_REAL_RAY}")
 
 
+def do_nothing(*_: object, **__: object) -> None:
+    """Stands in for a function whose effect is not wanted."""
+
+
 class Duck:
     """Refuses by name whatever it does not implement."""
 

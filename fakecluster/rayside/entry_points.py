@@ -24,7 +24,7 @@ from fakecluster.patching.undo import Patches
 from fakecluster.rayside import auth, os_calls, raylets, state_api, submissions
 from fakecluster.rayside.config import spec_of_autoscaling_cluster
 from fakecluster.rayside.core_worker import CoreWorker
-from fakecluster.rayside.ducks import refusal
+from fakecluster.rayside.ducks import do_nothing, refusal
 from fakecluster.rayside.gcs import GcsClient
 from fakecluster.rayside.global_state import GlobalStateAccessor
 from fakecluster.rayside.node import Node, start_node
@@ -113,7 +113,7 @@ def _start_and_connect(host: Host, patches: Patches) -> None:
     patches.attribute(ray._private.node, "Node", new_node)
     patches.attribute(worker, "connect", connect)
     patches.attribute(services, "canonicalize_bootstrap_address", resolve)
-    patches.attribute(services, "wait_for_node", _do_nothing)
+    patches.attribute(services, "wait_for_node", do_nothing)
     patches.attribute(
         state, "GlobalStateAccessor", lambda _: GlobalStateAccessor(host.running_session())
     )
@@ -186,7 +186,7 @@ def _keep_off_the_machine(patches: Patches) -> None:
         (ray._common.utils, "reset_ray_address"),
     ]
     for owner, name in silenced:
-        patches.attribute(owner, name, _do_nothing)
+        patches.attribute(owner, name, do_nothing)
     for module, path, what in _REFUSED:
         patches.callback(when_imported(module, _refuser(patches, path, what)))
 
@@ -200,7 +200,3 @@ def _refuser(patches: Patches, path: str, what: str) -> Callable[[ModuleType], N
         patches.attribute(getattr(module, class_name) if class_name else module, name, refuse)
 
     return patch
-
-
-def _do_nothing(*_: object, **__: object) -> None:
-    pass
