@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -22,6 +20,7 @@ from fakecluster.differential.steps import (
     Transcript,
 )
 from fakecluster.differential.work import Calls, Group
+from fakecluster.scratch import scratch_folder
 from fakecluster.spec import faults
 from fakecluster.spec.pools import ClusterSpec
 
@@ -39,8 +38,8 @@ def play(
     backend: Backend, spec: ClusterSpec, seed: int, next_step: NextStep, quiet_s: float = QUIET_S
 ) -> Transcript:
     transcript = Transcript()
-    with _connected(backend, spec, seed) as cluster, _scratch_folder() as folder:
-        player = _Player(cluster, Path(folder), quiet_s)
+    with _connected(backend, spec, seed) as cluster, scratch_folder() as folder:
+        player = _Player(cluster, folder, quiet_s)
         transcript.seen.append(player.rest())
         while step := next_step(transcript.steps, transcript.seen[-1]):
             player.do(step)
@@ -61,11 +60,6 @@ def _connected(backend: Backend, spec: ClusterSpec, seed: int) -> Iterator[Runni
         ray.init(address=cluster.address, log_to_driver=False, logging_level="ERROR")
         undo.callback(ray.shutdown)
         yield cluster
-
-
-def _scratch_folder() -> tempfile.TemporaryDirectory[str]:
-    # The real backend removes Ray's folder even after SIGKILL.
-    return tempfile.TemporaryDirectory(dir=os.environ.get("RAY_TMPDIR"), ignore_cleanup_errors=True)
 
 
 class _Player:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -18,6 +17,7 @@ from fakecluster.fuzz.runner import Failure, as_test, run_scenario
 from fakecluster.fuzz.scenario import Scenario
 from fakecluster.fuzz.strategies import scenarios
 from fakecluster.patching.undo import Patches
+from fakecluster.scratch import scratch_folder
 
 _SHRINK_RUNS = 300
 _MOST_DRAWS_PER_CASE = 50
@@ -135,7 +135,7 @@ class Search:
 @contextlib.contextmanager
 def _scratch_folder_for_hypothesis() -> Iterator[None]:
     """It would leave caches in the working directory."""
-    with tempfile.TemporaryDirectory(prefix="fakecluster-") as folder:
+    with scratch_folder() as folder:
         set_hypothesis_home_dir(folder)
         try:
             yield

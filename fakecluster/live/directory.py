@@ -1,28 +1,20 @@
-"""How running clusters are found: each has a private folder, which it keeps locked.
-
-The system drops the lock however the process ends, so a folder that SIGKILL left behind is known
-for what it is.
-"""
+"""How running clusters are found: each has a scratch folder with its name and its socket."""
 
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import json
 import os
-import shutil
 import stat
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from fakecluster.errors import InputError, Problem
 from fakecluster.formats.values import printable, quoted
+from fakecluster.scratch import socket_folder, socket_root, sweep
 
-_PREFIX = "fakecluster-up-"
 _ABOUT = "about.json"
-_LONGEST_ROOT = 60  # a Unix socket's path ends at about 100 bytes
 
 
 @dataclass(frozen=True)
@@ -53,18 +45,13 @@ def new_entry(name: str | None, default_name: str) -> Iterator[Entry]:
         raise InputError(Problem("--name", cause, "Stop it, or choose another name."))
     candidates = (default_name, *(f"{default_name}-{n}" for n in range(2, len(taken) + 2)))
     name = name or next(each for each in candidates if each not in taken)
-    with tempfile.TemporaryDirectory(prefix=_PREFIX, dir=_root()) as folder:
-        lock = os.open(folder, os.O_RDONLY)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield Entry(Path(folder), name, os.getpid())
-        finally:
-            os.close(lock)
+    with socket_folder() as folder:
+        yield Entry(folder, name, os.getpid())
 
 
 def running() -> list[Entry]:
     """This user's clusters, by name. What killed ones left behind is removed on the way."""
-    entries = filter(None, map(_entry_in, Path(_root()).glob(f"{_PREFIX}*")))
+    entries = filter(None, map(_entry_in, sweep(socket_root())))
     return sorted(entries, key=lambda entry: (entry.name, entry.pid))
 
 
@@ -87,31 +74,12 @@ def find(name: str | None, command: str) -> Entry:
     raise InputError(Problem(f"fakecluster {command}", cause, remedy))
 
 
-def _root() -> str:
-    root = tempfile.gettempdir()
-    return root if len(os.fsencode(root)) <= _LONGEST_ROOT else "/tmp"
-
-
 def _entry_in(folder: Path) -> Entry | None:
     try:
-        lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-    except OSError:
-        return None
-    try:
-        if os.fstat(lock).st_uid != os.geteuid():
-            return None
         about = json.loads((folder / _ABOUT).read_text("utf-8"))
-        entry = Entry(folder, str(about["name"]), int(about["pid"]))
-        try:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return entry
-        shutil.rmtree(folder, ignore_errors=True)
-        return None
+        return Entry(folder, str(about["name"]), int(about["pid"]))
     except (OSError, ValueError, LookupError, TypeError):
         return None  # it is starting or stopping, or it is not a cluster's
-    finally:
-        os.close(lock)
 
 
 def _check_private(folder: Path) -> None:

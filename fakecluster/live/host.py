@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import tempfile
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +13,6 @@ from fakecluster.errors import FakeClusterError, InputError, Problem
 from fakecluster.live.control import ControlPort
 from fakecluster.live.directory import Entry
 from fakecluster.live.pace import Pace
-from fakecluster.patching.undo import Patches
 from fakecluster.replay.scenario import Script
 from fakecluster.spec.pools import ClusterSpec
 from fakecluster.spec.units import format_clock
@@ -47,9 +45,7 @@ def keep_running(
     """Run until it `is_stopping`, or a KeyboardInterrupt. `on_ready` is given the metrics URL."""
     _reserve(launch.port)
     with contextlib.ExitStack() as stack:
-        with Patches() as patches:  # the simulation's own folder is then swept up with ours
-            patches.attribute(tempfile, "tempdir", str(entry.folder))
-            cluster = stack.enter_context(simulated_cluster(launch.spec, launch.seed))
+        cluster = stack.enter_context(simulated_cluster(launch.spec, launch.seed))
         # These import Ray, which had to wait for the simulation.
         from fakecluster.live.desk import Desk
         from fakecluster.live.workloads import start_script

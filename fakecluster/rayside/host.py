@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import os
-import tempfile
 from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any, Protocol
@@ -25,9 +24,9 @@ from fakecluster.rayside.process_globals import ProcessSwitch
 from fakecluster.rayside.session import Session
 from fakecluster.rayside.status import forget_autoscaler_version
 from fakecluster.runtime.processes import Death, Process
+from fakecluster.scratch import socket_folder
 from fakecluster.spec.pools import ClusterSpec
 
-_LONGEST_TEMP_ROOT = 70  # a Unix socket's path ends at about 100 bytes
 _ALLOCATIONS_PER_COLLECTION = 20_000
 
 
@@ -62,10 +61,7 @@ class Host:
         self.switch = ProcessSwitch(self.main)
         self.kernel.on_switch = self._on_switch
 
-        root = None if len(tempfile.gettempdir()) <= _LONGEST_TEMP_ROOT else "/tmp"
-        self.folder = patches.enter_context(
-            tempfile.TemporaryDirectory(prefix="fakecluster-", dir=root)
-        )
+        self.folder = str(patches.enter_context(socket_folder()))
         listening = [
             patches.enter_context(shell.server(self)),
             patches.enter_context(servers.metrics_server(metrics_port, self.metrics)),

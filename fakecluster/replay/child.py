@@ -18,6 +18,7 @@ from fakecluster.errors import FakeClusterError
 from fakecluster.replay.runner import Replay
 from fakecluster.replay.scenario import Scenario
 from fakecluster.report.figures import run_notes
+from fakecluster.scratch import socket_root, sweep
 
 Result = dict[str, Any]  # the `summary`, `jobs`, `notes` and `failure` of one run
 
@@ -60,6 +61,7 @@ class Child:
         self._process.kill()
         with contextlib.suppress(OSError), self._errors, self._process:
             pass
+        sweep(socket_root())  # a run that was cut short has left its folder
 
 
 def serve() -> None:

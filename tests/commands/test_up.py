@@ -159,7 +159,7 @@ def test_another_users_cluster_is_neither_found_nor_removed(published, monkeypat
 
 def test_a_link_to_a_folder_is_not_followed(published, temp_root):
     entry = published()
-    (temp_root / "fakecluster-up-link").symlink_to(entry.folder)
+    (temp_root / "fakecluster-link").symlink_to(entry.folder)
     assert directory.running() == [entry]
 
 

@@ -7,7 +7,6 @@ import dataclasses
 import os
 import re
 import sqlite3
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -27,6 +26,7 @@ from fakecluster.record.steps import (
     Transfer,
     step_label,
 )
+from fakecluster.scratch import scratch_folder
 
 FILE_NAME = "cluster_analysis.db"
 MAX_BYTES = 4 * 2**30
@@ -221,8 +221,8 @@ class _Reader:
 
 def database_bytes(trace: StepTrace) -> bytes:
     """The content of a database file. Only Python 3.11 and later can make one in memory."""
-    with tempfile.TemporaryDirectory(prefix="fakecluster-") as folder:
-        path = Path(folder, FILE_NAME)
+    with scratch_folder() as folder:
+        path = folder / FILE_NAME
         try:
             with contextlib.closing(sqlite3.connect(path)) as connection, connection:
                 for table, rows in _tables_to_write(trace).items():

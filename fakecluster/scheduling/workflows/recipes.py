@@ -5,13 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import random
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 
 from fakecluster.errors import InputError, Problem
 from fakecluster.formats.wfformat import read_wfformat
 from fakecluster.kernel.streams import stream
+from fakecluster.scratch import scratch_folder
 from fakecluster.spec.workload import Workload
 
 RECIPES = {"montage": "MontageRecipe", "epigenomics": "EpigenomicsRecipe", "genome": "GenomeRecipe"}
@@ -34,9 +33,9 @@ def from_recipe(recipe: str, max_tasks: int, variant: int) -> Workload:
         except ValueError as error:
             cause = f"wfcommons cannot make a {recipe} of that size: {error}."
             raise InputError(Problem("max_tasks", cause, "Try a larger number.")) from None
-    with tempfile.TemporaryDirectory() as folder:  # a file is what every release can write
-        workflow.write_json(Path(folder, "workflow.json"))
-        return read_wfformat(Path(folder, "workflow.json"))
+    with scratch_folder() as folder:  # a file is what every release can write
+        workflow.write_json(folder / "workflow.json")
+        return read_wfformat(folder / "workflow.json")
 
 
 @contextlib.contextmanager
