@@ -39,8 +39,8 @@ class RealBackend:
             commands = keeper.folder / "bin"
             command.install(commands)
             path = os.pathsep.join([str(commands), *os.get_exec_path()])
-            variables = {"RAY_TMPDIR": str(keeper.folder), "PATH": path}
-            undo.callback(real_environment.set_variables(variables))
+            undo.item(os.environ, "PATH", path)
+            undo.item(os.environ, "RAY_TMPDIR", str(keeper.folder))
 
             from fakecluster.rayside.real.guard import Guard  # only now may Ray be imported
 

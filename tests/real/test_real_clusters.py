@@ -1,8 +1,10 @@
 """Each test makes several claims of one cluster, because a real one takes seconds to start."""
 
 import os
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -156,3 +158,23 @@ def test_sigkill_leaves_nothing_and_spares_another_ray(backend, eventually):
     assert names.count("raylet") == 2
     eventually(lambda: (list(filter(runs, started)), Path(folder).exists()), ([], False), 10)
     assert ray.get(ray.remote(lambda: "unharmed").remote(), timeout=60) == "unharmed"
+
+
+def test_cancel_interrupts_a_task_though_we_ignore_sigint(backend, eventually, tmp_path):
+    @ray.remote
+    def linger():
+        (tmp_path / "started").touch()
+        for _ in range(1000):
+            time.sleep(0.1)
+
+    previous = signal.signal(signal.SIGINT, signal.SIG_IGN)  # as a script's background job does
+    try:
+        ray.init(num_cpus=1, log_to_driver=False)
+        ref = linger.remote()
+        eventually((tmp_path / "started").exists)
+        ray.cancel(ref)
+        with pytest.raises(ray.exceptions.TaskCancelledError):
+            ray.get(ref, timeout=20)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+        ray.shutdown()

@@ -24,6 +24,7 @@ from fakecluster.errors import NotOnRealRay
 from fakecluster.patching.undo import Patches
 from fakecluster.rayside import auth, versions
 from fakecluster.rayside.config import spec_of_autoscaling_cluster
+from fakecluster.rayside.ducks import do_nothing
 from fakecluster.rayside.real import bytecode, loopback, nodes
 from fakecluster.rayside.real.cluster import RealCluster, Site
 from fakecluster.rayside.real.keeper import Keeper
@@ -56,8 +57,8 @@ class Guard:
         patch(services, "find_gcs_addresses", _finder(self.clusters))
         patch(ray_constants, "ENABLE_RAY_CLUSTER", False)  # in case Ray was imported before us
         patch(ray_constants, "RAY_ADDRESS_ENVIRONMENT_VARIABLE", "RAY_ADDRESS")
-        patch(usage_lib, "record_hardware_usage", _do_nothing)
-        patch(Node, "start_api_server", _do_nothing)
+        patch(usage_lib, "record_hardware_usage", do_nothing)
+        patch(Node, "start_api_server", do_nothing)
         patch(Node, "__init__", self._adopting(Node.__init__))
         patch(Node, "kill_all_processes", self._releasing(Node.kill_all_processes))
         patch(dashboard_utils, "ray_address_to_api_server_url", _needing_extra())
@@ -191,7 +192,7 @@ def _finder(clusters: list[RealCluster]) -> Callable[[], set[str]]:
     def find_gcs_addresses() -> set[str]:
         return {cluster.address for cluster in clusters}
 
-    vars(find_gcs_addresses)["cache_clear"] = _do_nothing
+    vars(find_gcs_addresses)["cache_clear"] = do_nothing
     return find_gcs_addresses
 
 
@@ -207,7 +208,3 @@ def _needing_extra() -> Callable[[str | None], str]:
         return str(look_up(address))
 
     return ray_address_to_api_server_url
-
-
-def _do_nothing(*args: object, **options: object) -> None:
-    pass

@@ -114,6 +114,8 @@ class Spawner:
     def _before_exec(self) -> None:
         # Ray's own hook would also tie the daemon's life to the thread that started it.
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        # A background job ignores SIGINT. Workers would inherit that, and then ignore ray.cancel.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
         self._keeper.enrol_this_process()
 
 
