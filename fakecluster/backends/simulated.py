@@ -143,7 +143,7 @@ class SimulatedBackend:
             self._errors.watch_refusals(patches)
             host = Host(patches, metrics_port(), self._errors.add, self)
             host.kernel.real_block_patience_s = self._real_block_timeout_s
-            host.kernel.describe_world = lambda: self._cluster.describe() if self._cluster else ""
+            host.kernel.deadlocks.describe_world = self._describe
             host.on_start = lambda session: self._on_start(host, session)
         except BaseException:
             patches.close()
@@ -169,6 +169,9 @@ class SimulatedBackend:
         if self._cluster is not None:
             self._cluster.check_invariants()
         return self._errors.take()
+
+    def _describe(self) -> str:
+        return self._cluster.describe() if self._cluster else ""
 
     def _on_start(self, host: Host, session: Session) -> None:
         self._cluster = SimulatedCluster(host, session, self.invariants)

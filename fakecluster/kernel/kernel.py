@@ -14,25 +14,17 @@ import threading
 from _thread import get_ident
 from collections import deque
 from collections.abc import Callable, Iterator
-from time import sleep as real_sleep
 from typing import Any
 
-from fakecluster.errors import Deadlock, NotSimulated
-from fakecluster.kernel.clock import NS_PER_S, Clock, Timer, to_ns
+from fakecluster.errors import NotSimulated
+from fakecluster.kernel.carriers import Carriers
+from fakecluster.kernel.clock import Clock, to_ns
+from fakecluster.kernel.deadlocks import Deadlocks
 from fakecluster.kernel.strand import Killed, Strand, closed_gate
 from fakecluster.kernel.watchdog import DEFAULT_PATIENCE_S, Watchdog, kill_thread
 
-_MAX_IDLE_CARRIERS = 32
 _MAX_KILLS_IGNORED = 100
 _FREE_POLLS = 1000  # then a polling loop starts to take time, so that it can end
-_OUTSIDER_PATIENCE_S = 2.0
-# A driver that waits this long while other strands only spin will wait for good.
-_LIVELOCK_NS = 7 * 86400 * NS_PER_S
-_LIVELOCK_TURNS = 100_000
-
-
-class _Carrier(threading.Thread):
-    start = threading.Thread.start  # as it is before any patch
 
 
 class Kernel:
@@ -46,9 +38,7 @@ class Kernel:
         self.turns = 0
         self.real_block_patience_s = DEFAULT_PATIENCE_S
         self.on_switch: Callable[[Any], None] = lambda owner: None
-        self.describe_world: Callable[[], str] = lambda: ""
-        self.spare_timer: Timer | None = None  # a timer that is known to change nothing
-        self.outsiders: list[threading.Thread] = []  # real threads that may yet wake a strand
+        self.deadlocks = Deadlocks(self.clock)
         self._ready: deque[Strand | Callable[[], object]] = deque()
         self._owned: dict[Any, dict[Strand, None]] = {}
         self._holder: int | None = get_ident()
@@ -56,11 +46,8 @@ class Kernel:
         self._in_callbacks = False
         self._callback_lock = _thread.RLock()
         self._recalled = False
-        self._closed = False
-        self._idle_gates: list[_thread.LockType] = []
-        self._carriers: dict[_thread.LockType, _Carrier] = {}
+        self._carriers = Carriers(self._run, self._hand_over)
         self._polls = 0
-        self._progress = (0, 0)  # the time and turn at which the driver last had reason to hope
 
     def on_strand(self) -> bool:
         """Whether the caller is a strand, and so may wait."""
@@ -161,7 +148,7 @@ class Kernel:
             self.sleep(seconds, "a remote call")
 
     def note_progress(self) -> None:
-        self._progress = (self.clock.now_ns, self.turns)
+        self.deadlocks.note_progress(self.turns)
 
     def check_caller(self) -> None:
         """Refuse work from a dead process, or from a thread that is not a strand."""
@@ -175,12 +162,7 @@ class Kernel:
             self._raise_thrown(self.current)
 
     def declare_deadlock(self, reason: str) -> None:
-        waits = [strand for strand in (self.main, *self.strands) if strand.waiting_for]
-        lines = [f"  {strand.name} waits for {strand.waiting_for}" for strand in waits[:8]]
-        if len(waits) > len(lines):
-            lines.append(f"  and {len(waits) - len(lines)} more")
-        text = "\n".join([f"this wait can never end: {reason}.", *lines])
-        self.throw(self.main, Deadlock(f"{text}\n\n{self.describe_world()}".rstrip()))
+        self.throw(self.main, self.deadlocks.error(reason, (self.main, *self.strands)))
 
     def close(self) -> None:
         """Unwind every strand and end the threads that carried them."""
@@ -188,16 +170,11 @@ class Kernel:
         while self.strands:
             for strand in list(self.strands):
                 self.throw(strand, Killed())
-                self._ready.append(
-                    strand
-                )  # Ctrl-C may have struck as it was being handed the baton
+                # Ctrl-C may have struck as it was being handed the baton.
+                self._ready.append(strand)
             self._park("strands to end", self.clock.now_ns)
-        self._closed = True
         self._holder = None
-        for gate in self._idle_gates:
-            gate.release()
-        for carrier in list(self._carriers.values()):
-            carrier.join()
+        self._carriers.close()
 
     def forget_threads(self) -> None:
         """In a forked child, which has none of our threads, nobody holds the baton."""
@@ -272,49 +249,26 @@ class Kernel:
             self._in_callbacks = False
 
     def _next_timer(self) -> Callable[[], object] | None:
-        spare = self.spare_timer is not None and self.spare_timer.callback is not None
-        if self.clock.live_timers == spare:
-            if not self._outsider_helped():
-                return lambda: self.declare_deadlock("nothing is left to run")
-            return None
-        since_ns, since_turn = self._progress
-        if (
-            self.turns - since_turn > _LIVELOCK_TURNS
-            and self.clock.now_ns - since_ns > _LIVELOCK_NS
-            and self.main.waiting_for != "sleep"
-        ):
+        if self.deadlocks.is_out_of_timers():
+            self.deadlocks.wait_for_outsiders(self._ready)
+            return None if self._ready else lambda: self.declare_deadlock("nothing is left to run")
+        if self.deadlocks.is_spinning(self.turns) and self.main.waiting_for != "sleep":
             self.note_progress()
             return lambda: self.declare_deadlock("no task has finished for a virtual week")
         return self.clock.pop()
-
-    def _outsider_helped(self) -> bool:
-        """A real thread may yet set the event that a strand waits for: give it a moment."""
-        for _ in range(round(_OUTSIDER_PATIENCE_S * 1000)):
-            self.outsiders = [thread for thread in self.outsiders if thread.is_alive()]
-            if self._ready or not self.outsiders:
-                break
-            real_sleep(0.001)
-        return bool(self._ready)
 
     def _hand_over(self, strand: Strand) -> None:
         self.current, self._holder = strand, None
         if strand.gate is not None:
             strand.gate.release()
-        elif self._idle_gates:
-            self._idle_gates.pop().release()
-        else:
-            gate = closed_gate()
-            carrier = _Carrier(target=self._carry, args=(gate,), name="fakecluster", daemon=True)
-            try:
-                carrier.start()
-            except RuntimeError as error:
-                self._abandon(strand)
-                cause = f"{len(self.strands)} tasks and actors at once, each on a thread"
-                self.throw(self.main, NotSimulated(f"This machine cannot run {cause}: {error}."))
-                self._hand_over(self.main)
-            else:
-                self._carriers[gate] = carrier
-                gate.release()
+            return
+        try:
+            self._carriers.carry(strand)
+        except RuntimeError as error:
+            self._abandon(strand)
+            cause = f"{len(self.strands)} tasks and actors at once, each on a thread"
+            self.throw(self.main, NotSimulated(f"This machine cannot run {cause}: {error}."))
+            self._hand_over(self.main)
 
     def _switch(self, strand: Strand, successor: Strand) -> None:
         assert strand.gate is not None
@@ -358,8 +312,7 @@ class Kernel:
 
     def _abandon(self, strand: Strand) -> None:
         """Give up on a strand whose thread does not come back."""
-        if strand.gate is not None:
-            self._carriers.pop(strand.gate, None)
+        self._carriers.abandon(strand)
         if not strand.done:
             self._finish(strand)
 
@@ -386,20 +339,3 @@ class Kernel:
             return None
         self._finish(strand)
         return self._choose()
-
-    def _carry(self, gate: _thread.LockType) -> None:
-        while gate.acquire() and not self._closed:
-            strand: Strand | None = self.current
-            while strand is not None and strand.gate is None:
-                strand.gate = gate
-                strand = self._run(strand)
-            if strand is None:
-                return
-            retiring = len(self._idle_gates) >= _MAX_IDLE_CARRIERS
-            if retiring:
-                del self._carriers[gate]
-            else:
-                self._idle_gates.append(gate)
-            self._hand_over(strand)
-            if retiring:
-                return

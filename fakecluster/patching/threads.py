@@ -39,7 +39,7 @@ def _start(thread: threading.Thread) -> None:
     if kernel is None or thread.ident is not None:
         return _real_start(thread)
     if not _runs_simulated_code(thread):
-        kernel.outsiders.append(thread)
+        kernel.deadlocks.outsiders.append(thread)
         return _real_start(thread)
     kernel.check_caller()
     run = thread.run

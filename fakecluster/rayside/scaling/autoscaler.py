@@ -120,7 +120,7 @@ class Autoscaler:
             self._timer = self._clock.at_ns(
                 due_ns, lambda: self._tick(due_ns), background=True, first=True
             )
-        self._world.kernel.spare_timer = self._timer if spare else None
+        self._world.kernel.deadlocks.spare_timer = self._timer if spare else None
 
     def _tick(self, now_ns: int) -> None:
         world = self._world
