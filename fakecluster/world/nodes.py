@@ -64,6 +64,7 @@ class Node:
             f"node:{ip}": 1,
         }
         self.capacity = Capacity(to_amounts({**implied, **resources}))
+        self.has_gpu = "GPU" in self.capacity.total
         self.labels = {**labels, NODE_ID_LABEL: node_id}
         self.serial = 0  # its place in the order of joining
         self.alive = False

@@ -15,12 +15,15 @@ class Policies:
     """Real Ray breaks ties by a hash of the node id; we take the order of joining."""
 
     def __init__(self, system_config: Mapping[str, Any], rng: random.Random) -> None:
-        self._spread_threshold = system_config.get("scheduler_spread_threshold", 0.5)
+        self._scores = _Scores(system_config.get("scheduler_spread_threshold", 0.5))
         self._top_k_fraction = system_config.get("scheduler_top_k_fraction", 0.2)
         self._top_k_absolute = system_config.get("scheduler_top_k_absolute", 1)
         self._avoid_gpu_nodes = system_config.get("scheduler_avoid_gpu_nodes", True)
         self._rng = rng
         self._last_spread = -1
+
+    def note_change(self, node: Node) -> None:
+        self._scores.pop(node, None)
 
     def choose(self, lease: Lease, candidates: Sequence[Node], cluster_size: int) -> Node:
         """One of `candidates`, which are in the order of joining and can all take the lease."""
@@ -49,17 +52,26 @@ class Policies:
     ) -> Node:
         """Pack up to the threshold, then spread (HybridSchedulingPolicy::Schedule)."""
         if self._avoid_gpu_nodes and all(name != "GPU" for name, _ in request.need):
-            candidates = [n for n in candidates if "GPU" not in n.capacity.total] or candidates
+            candidates = [n for n in candidates if not n.has_gpu] or candidates
         top_k = max(self._top_k_absolute, int(cluster_size * self._top_k_fraction))
-        ranked = sorted(candidates, key=self._score)
-        if near is not None and near in candidates and self._score(near) <= self._score(ranked[0]):
+        score = self._scores.__getitem__
+        ranked = sorted(candidates, key=score)
+        if near is not None and near in candidates and score(near) <= score(ranked[0]):
             return near
         return ranked[0] if top_k == 1 else self._rng.choice(ranked[:top_k])
 
-    def _score(self, node: Node) -> float:
+
+class _Scores(dict[Node, float]):
+    """How full each node is; 0 below the threshold. Ranking a large cluster needs them cached."""
+
+    def __init__(self, spread_threshold: float) -> None:
+        self._spread_threshold = spread_threshold
+
+    def __missing__(self, node: Node) -> float:
         total, free = node.capacity.total, node.capacity.free
         used = node.object_bytes * UNIT / total.get(OBJECT_STORE, UNIT)
         for name in ("CPU", "memory"):
             if name in total:
                 used = max(used, 1 - free[name] / total[name])
-        return used if used >= self._spread_threshold else 0.0
+        score = self[node] = used if used >= self._spread_threshold else 0.0
+        return score

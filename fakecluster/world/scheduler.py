@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
-from operator import attrgetter
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from fakecluster.kernel.streams import stream
@@ -14,6 +13,7 @@ from fakecluster.world.leases import Cause, Lease, Loss, Request, obeys
 from fakecluster.world.nodes import Node
 from fakecluster.world.policies import Policies
 from fakecluster.world.resources import Capacity
+from fakecluster.world.vacancies import Vacancies, Vacancy
 
 if TYPE_CHECKING:
     from fakecluster.world.world import World
@@ -31,9 +31,7 @@ class Scheduler:
         self._policies = Policies(world.spec.system_config, stream(world.seed, "scheduler"))
         self._queues: dict[Request, Queue] = {}
         self._manual: dict[Request, Queue] = {}
-        # A queue that found no room need only look again at the nodes that have gained some.
-        self._blocked: set[Request] = set()
-        self._gained: dict[Node, None] = {}
+        self._vacancies = Vacancies(world.nodes)
 
     def waiting(self) -> Iterator[tuple[Request, Queue]]:
         """Each distinct request that waits, with its leases, oldest first."""
@@ -104,63 +102,53 @@ class Scheduler:
         """Whether some live node is large enough, however busy it is."""
         return any(self._is_feasible(request, node) for node in self._world.nodes.values())
 
-    def try_place(self, lease: Lease) -> bool:
-        """Grant a manual lease now, if there is room."""
-        return self._place(lease, self._world.nodes.values()) is not None
-
-    def note_gain(self, node: Node) -> None:
-        self._gained[node] = None
+    def note_change(self, node: Node) -> None:
+        self._vacancies.note_change(node)
+        self._policies.note_change(node)
 
     def dispatch(self) -> None:
-        gained = sorted(self._gained, key=attrgetter("serial"))
-        self._gained.clear()
-        for request, queue in list(self._queues.items()):
-            # Affinity also reacts to the loss of its node.
-            narrow = request in self._blocked and not (request.affinity or request.names_nodes)
-            nodes: Iterable[Node] | None = gained if narrow else self._world.nodes.values()
-            while queue and nodes is not None:
-                nodes = self._place(next(iter(queue)), nodes)
-            if queue:
-                self._blocked.add(request)
+        for queue in list(self._queues.values()):
+            while queue and self.try_place(next(iter(queue))):
+                pass
 
-    def _place(self, lease: Lease, nodes: Iterable[Node]) -> list[Node] | None:
-        """Grant or fail the lease. Returns the nodes that may suit its like; None if it waits."""
+    def try_place(self, lease: Lease) -> bool:
+        """Grant a lease, or fail it if it can never be granted. False if it must wait."""
         request = lease.request
         if request.group is not None:
-            return [] if self._place_in_group(lease) else None
+            return self._place_in_group(lease)
         if request.affinity is not None:
             target = self._world.nodes.get(request.affinity.node_id)
             if target is not None and target.schedulable and self._is_feasible(request, target):
                 if target.capacity.fits(request.hold):
                     self._grant(lease, target)
-                    return list(nodes)
+                    return True
                 if not (
                     request.affinity.spill_on_unavailable or request.affinity.fail_on_unavailable
                 ):
-                    return None
+                    return False
             if not request.affinity.soft:
                 self.fail(lease, Loss(Cause.UNSCHEDULABLE, _AFFINITY_LOST))
-                return list(nodes)
-        roomy = [node for node in nodes if node.capacity.fits(request.hold) and node.schedulable]
-        if request.hard_labels:
-            roomy = [node for node in roomy if obeys(node, request.hard_labels)]
-        for selector in request.selectors:
-            suitable = (
-                [n for n in roomy if labels.matches(selector, n.labels)] if selector else roomy
-            )
-            if request.need != request.hold:
-                feasible = [node for node in suitable if node.capacity.could_hold(request.need)]
-                suitable = [n for n in feasible if n.capacity.fits(request.need)] or feasible
-            if suitable:
-                self._grant(lease, self._policies.choose(lease, suitable, len(self._world.nodes)))
-                return roomy
+                return True
+        if suitable := self._suitable_nodes(request):
+            self._grant(lease, self._policies.choose(lease, suitable, len(self._world.nodes)))
+            return True
         if request.names_nodes and not any(
             node.schedulable and self._is_feasible(request, node)
             for node in self._world.nodes.values()
         ):
             self.fail(lease, Loss(Cause.UNSCHEDULABLE, _AFFINITY_LOST))
-            return roomy
-        return None
+            return True
+        return False
+
+    def _suitable_nodes(self, request: Request) -> list[Node]:
+        """By the first selector that finds any. Room for all it needs beats room for its hold."""
+        need, hold = request.need, request.hold
+        for selector in request.selectors:
+            for free in (need,) if need == hold else (need, hold):
+                vacancy = Vacancy(free, need, selector, request.hard_labels)
+                if nodes := self._vacancies.nodes_with(vacancy):
+                    return nodes
+        return []
 
     def _place_in_group(self, lease: Lease) -> bool:
         request = lease.request
@@ -211,7 +199,6 @@ class Scheduler:
             queue.pop(lease, None)
             if not queue:
                 del queues[lease.request]
-                self._blocked.discard(lease.request)
 
     @staticmethod
     def _is_feasible(request: Request, node: Node) -> bool:

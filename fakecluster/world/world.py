@@ -113,7 +113,7 @@ class World:
                 self._draining.append(node)
                 self.record(events.NODE_DRAINING, node, detail=departure.message)
             node.drain = departure
-            node.version += 1
+            self._revise(node)
             self.changed()
         return True
 
@@ -127,7 +127,7 @@ class World:
             preempted &= 0 < node.drain.deadline_ms <= (self.epoch_s + self.kernel.clock.now) * 1000
         node.death = node.drain if preempted and node.drain else departure
         node.alive, node.died_ns = False, self.kernel.clock.now_ns
-        node.version += 1
+        self._revise(node)
         del self.nodes[node.id]
         self.dead_nodes.append(node)
         self.record(events.NODE_DEAD, node, detail=node.death.reason.value)
@@ -149,11 +149,9 @@ class World:
         """Note that what a node holds has changed. `gained`: it may have more room now."""
         if not node.alive:
             return
-        node.version += 1
+        self._revise(node)
         node.idle_since_ns = self.kernel.clock.now_ns  # read only once the node is idle
-        if gained:
-            self._has_gained = True
-            self.scheduler.note_gain(node)
+        self._has_gained |= gained
         for observer in self.on_node_change:
             observer(node)
         self.changed()
@@ -172,6 +170,10 @@ class World:
                 machine.boot.cancel()
         for observer in self.on_stop:
             observer()
+
+    def _revise(self, node: Node) -> None:
+        node.version += 1
+        self.scheduler.note_change(node)
 
     def _settle(self) -> None:
         settled = None
