@@ -106,7 +106,6 @@ class Reporter:
     def __init__(self, world: World) -> None:
         self._world = world
         self._rows: dict[Node, tuple[int, Any]] = {}
-        self.reports_requests = False  # only v2 is told of request_resources this way
 
     def report(self) -> Report:
         world = self._world
@@ -122,7 +121,7 @@ class Reporter:
             state.pending_resource_requests.add(request=request, count=count)
         for group in world.groups.waiting:
             _fill_gang(state.pending_gang_resource_requests.add(), group)
-        if self.reports_requests and world.requested:
+        if world.requested and world.spec.autoscaler == "v2":  # v1 reads them from the KV store
             constraint = state.cluster_resource_constraints.add()
             for wish, count in world.requested:
                 request = resource_request(wish.need, filter(None, wish.selectors))

@@ -67,12 +67,11 @@ class Session:
             (ray_constants.KV_NAMESPACE_SESSION, b"session_name"): reports.SESSION_NAME.encode(),
             (b"__autoscaler", b"__autoscaler_v2_enabled"): b"1" if is_v2 else b"0",
         }
-        reporter = reports.Reporter(self.world)
-        reporter.reports_requests = is_v2
-        self.lagging = LaggingReports(self.world, reporter)
+        self.lagging = LaggingReports(self.world, reports.Reporter(self.world))
         self.autoscaler: Autoscaler | None = None
         self._on_error = on_error
         self._errors_seen: set[str] = set()
+        self._status_moved_to_ns = 0
         self._patches = Patches()
 
     def start(self, exact: bool) -> None:
@@ -112,9 +111,12 @@ class Session:
             with self.world.kernel.visit():
                 (self.autoscaler or self._create_autoscaler(exact=False)).tick_now()
         elif self.autoscaler is not None and _V1_STATUS in self.kv:
-            report = json.loads(self.kv[_V1_STATUS])
-            report["time"] = EPOCH_S + self.autoscaler.latest_grid_ns / NS_PER_S
-            self.kv[_V1_STATUS] = json.dumps(report).encode()
+            grid_ns = self.autoscaler.latest_grid_ns
+            if grid_ns > max(self.autoscaler.last_tick_ns, self._status_moved_to_ns):
+                report = json.loads(self.kv[_V1_STATUS])
+                report["time"] = EPOCH_S + grid_ns / NS_PER_S
+                self.kv[_V1_STATUS] = json.dumps(report).encode()
+                self._status_moved_to_ns = grid_ns
 
     def stored(self, ref: Any) -> StoredObject:
         stored = self.runtime.store.by_key.get(ref.binary())
@@ -130,10 +132,8 @@ class Session:
 
     def named_group(self, name: str, namespace: str) -> groups.Group | None:
         for group, owner in self.runtime.group_owners.items():
-            if (group.name, owner.job.namespace) == (
-                name,
-                namespace,
-            ) and group.state != groups.REMOVED:
+            is_named = group.name == name and owner.job.namespace == namespace
+            if is_named and group.state != groups.REMOVED:
                 return group
         return None
 

@@ -62,9 +62,8 @@ class V1:
         timeout_s = self._autoscaler.config["idle_timeout_minutes"] * 60
         for _, since_s in idle:
             yield since_s + timeout_s
-            yield (
-                since_s + 0.001
-            )  # idleness is reported as at least 1 ms; the next tick corrects it
+            # Idleness is reported as at least 1 ms; the next tick corrects it.
+            yield since_s + 0.001
         for ip, heard_s in load.last_heartbeat_time_by_ip.items():
             if heard_s < tick_s or ip not in load.node_id_by_ip:
                 yield heard_s + constants.AUTOSCALER_HEARTBEAT_TIMEOUT_S
@@ -118,9 +117,8 @@ class V2:
             for times in versions.unneeded_pending_nodes(self._autoscaler._scheduler).values():
                 yield from (since_s + timeout_s for since_s in times)
         # After an allocation timeout, a pool's score rises with every tick.
-        for (
-            since_s
-        ) in self._autoscaler._cloud_resource_monitor._last_unavailable_timestamp.values():
+        unavailable = self._autoscaler._cloud_resource_monitor._last_unavailable_timestamp
+        for since_s in unavailable.values():
             if tick_s <= since_s + versions.availability_recovery_s(constants):
                 yield tick_s
 
