@@ -1,4 +1,14 @@
-from fakecluster.cli.main import main
+import signal
+
+
+def run() -> None:
+    # Before a command starts and after it ends, Ctrl-C has nothing to tidy up or to report.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    from fakecluster.cli.main import main
+
+    main()
+
 
 if __name__ == "__main__":
-    main()
+    run()

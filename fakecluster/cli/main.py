@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import os
 import signal
 import sys
+from collections.abc import Iterator
 
 import click
 
+from fakecluster.cli.signals import Interrupt, interruptible
 from fakecluster.errors import FakeClusterError, InputError, UnknownName
 
 BAD_INPUT = 2
@@ -46,41 +49,48 @@ class _LazyGroup(click.Group):
         with formatter.section("Commands"):
             formatter.write_dl(list(COMMANDS.items()))
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _ending_with_exit_code(ctx):  # --help and --version print from here
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> object:
-        # Unwind on SIGTERM as on Ctrl-C, so that temporary files and children go too.
-        previous = signal.signal(signal.SIGTERM, _interrupt)
-        ctx.call_on_close(lambda: signal.signal(signal.SIGTERM, previous))
-        try:
+        if sys.stdout is None:  # it was closed, as by >&-
+            sys.stdout = open(os.devnull, "w")  # noqa: SIM115
+        with _ending_with_exit_code(ctx), interruptible():
             result = super().invoke(ctx)
             sys.stdout.flush()  # a full disk or a closed pipe must show here, not at exit
             return result
-        except (InputError, UnknownName) as error:
-            message, code = str(error), BAD_INPUT
-        except FakeClusterError as error:
-            message, code = f"{type(error).__name__}: {error}", 1
-        except KeyboardInterrupt as error:
-            number = signal.SIGTERM if error.args == (signal.SIGTERM,) else signal.SIGINT
-            message, code = "Interrupted.", 128 + number
-        except BrokenPipeError:
-            _discard_output()
-            ctx.exit(128 + signal.SIGPIPE)
-        except OSError as error:
-            _discard_output()
-            message, code = f"{error.filename or 'fakecluster'}: {error.strerror or error}", 1
-        click.echo(message, err=True)
-        ctx.exit(code)
 
 
-def _interrupt(number: int, _: object) -> None:
-    raise KeyboardInterrupt(number)
-
-
-def _discard_output() -> None:
-    """Keep Python from failing again when it flushes a broken standard output at exit."""
+@contextlib.contextmanager
+def _ending_with_exit_code(ctx: click.Context) -> Iterator[None]:
     try:
-        sys.stdout.flush()
-    except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        yield
+        return
+    except (InputError, UnknownName) as error:
+        message, code = str(error), BAD_INPUT
+    except FakeClusterError as error:
+        message, code = f"{type(error).__name__}: {error}", 1
+    except KeyboardInterrupt as error:
+        number = error.number if isinstance(error, Interrupt) else signal.SIGINT
+        message, code = "Interrupted.", 128 + number
+    except BrokenPipeError:
+        message, code = "", 128 + signal.SIGPIPE
+    except OSError as error:
+        message, code = f"{error.filename or 'fakecluster'}: {error.strerror or error}", 1
+    with contextlib.suppress(OSError):
+        click.echo(message, err=True, nl=bool(message))
+    _discard_unwritable_output()
+    ctx.exit(code)
+
+
+def _discard_unwritable_output() -> None:
+    """Keep Python from failing again when it flushes a broken stream at exit."""
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})

@@ -10,6 +10,7 @@ import click
 from fakecluster.cli.live_options import name_option
 from fakecluster.cli.parameters import DURATION
 from fakecluster.cli.replay_options import print_lines
+from fakecluster.cli.signals import until_signalled
 
 
 @click.command("status")
@@ -56,7 +57,6 @@ def command(
 
 def _show_running(name: str | None, verbose: bool, watch: bool, as_json: bool) -> None:
     from fakecluster.live.directory import find
-    from fakecluster.live.signals import until_signalled
     from fakecluster.live.watch import answers, page, screen
 
     updates = answers(find(name, "status"), verbose)

@@ -12,6 +12,7 @@ import click
 from fakecluster.cli.options import ClusterOptions, load_cluster, run_options
 from fakecluster.cli.parameters import Parsed
 from fakecluster.cli.replay_options import ReplayOptions, print_lines
+from fakecluster.cli.signals import until_signalled
 
 _MAX_SPEED = 100_000
 
@@ -63,7 +64,6 @@ def command(
     """
     from fakecluster.live import directory
     from fakecluster.live.control import ControlPort
-    from fakecluster.live.signals import until_signalled
 
     with (
         until_signalled() as is_stopping,

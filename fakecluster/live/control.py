@@ -29,6 +29,9 @@ def ask(entry: Entry, action: str, **arguments: object) -> Message:
     """The cluster's answer. Its objections are raised as an InputError."""
     cluster = f"the cluster {quoted(entry.name)} (process {entry.pid})"
     request = json.dumps({"action": action, "arguments": arguments}).encode()
+    if len(request) >= _MAX_REQUEST_BYTES:
+        cause = "the request is larger than the limit of 1 MiB."
+        raise InputError(Problem(printable(entry.name), cause, "Split it into several."))
     try:
         with socket.socket(socket.AF_UNIX) as line:
             line.settimeout(_CLIENT_PATIENCE_S)
@@ -42,6 +45,8 @@ def ask(entry: Entry, action: str, **arguments: object) -> Message:
         raise Unreachable(f"{cluster} has stopped.") from None
     if "problems" in answer:
         raise InputError(*(Problem(**problem) for problem in answer["problems"]))
+    if "failure" in answer:
+        raise FakeClusterError(f"{cluster} met an error of its own: {answer['failure']}")
     return answer
 
 
@@ -72,6 +77,8 @@ class ControlPort:
             return answer(request["action"], **request["arguments"])
         except InputError as error:
             problems = error.problems
-        except Exception as error:  # no request may end the cluster
+        except (ValueError, FakeClusterError) as error:
             problems = (Problem(self._name, printable(str(error), 1000)),)
+        except Exception as error:  # no request may end the cluster
+            return {"failure": printable(f"{type(error).__name__}: {error}", 1000)}
         return {"problems": [dataclasses.asdict(problem) for problem in problems]}

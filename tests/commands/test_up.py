@@ -92,7 +92,7 @@ def test_sigterm_ends_a_running_script_cleanly(up, launcher, temp_root):
 def test_a_signal_lets_a_loop_finish_its_turn_unless_it_is_stuck(rest_of_the_turn, output):
     program = f"""
 import signal, time
-from fakecluster.live.signals import until_signalled
+from fakecluster.cli.signals import until_signalled
 with until_signalled() as is_stopping:
     while not is_stopping():
         signal.raise_signal(signal.SIGTERM)
