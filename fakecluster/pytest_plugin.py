@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import gc
+import sys
 
 import pytest
 
@@ -66,3 +68,10 @@ def _take_over(config: pytest.Config) -> None:
             stack.enter_context(backend_for(config))
         except FakeClusterError as error:
             raise pytest.UsageError(str(error)) from None
+        _spare_modules_from_collection(config)
+
+
+def _spare_modules_from_collection(config: pytest.Config) -> None:
+    """The heap is still only pytest and Ray. Walking it at exit took a sixth of a short run."""
+    if list(config.invocation_params.args) == sys.argv[1:]:  # no program of the user's is around us
+        gc.freeze()
