@@ -12,6 +12,7 @@ from fakecluster.backends.active import using_backend
 from fakecluster.backends.protocol import Backend
 
 VERSION_FIXTURE = "fakecluster_autoscaler"
+_PATIENCE = "fakecluster_real_block_timeout"
 _V2_FLAGS = ("enable_v2", "autoscaler_v2")  # what Ray's own tests call the parameter
 
 
@@ -24,11 +25,19 @@ def option(config: pytest.Config, name: str) -> Any:
 def backend_for(config: pytest.Config) -> Iterator[Backend]:
     options: dict[str, Any] = {"exact": bool(option(config, "fakecluster_exact"))}
     options["invariants"] = not option(config, "fakecluster_no_invariants")
-    if patience_s := config.getini("fakecluster_real_block_timeout"):
-        options["real_block_timeout_s"] = float(patience_s)
+    if patience := config.getini(_PATIENCE):
+        options["real_block_timeout_s"] = _seconds(config, patience)
     with using_backend(option(config, "fakecluster_backend"), **options) as backend:
         backend.seed = option(config, "fakecluster_seed") or 0
         yield backend
+
+
+def _seconds(config: pytest.Config, text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if float(text) > 0:
+            return float(text)
+    place = f"{config.inipath}: " if config.inipath else ""
+    raise pytest.UsageError(f"{place}{_PATIENCE} must be seconds above 0, but is {text!r}.")
 
 
 def marker_arguments(item: pytest.Item | pytest.Collector) -> dict[str, Any] | None:

@@ -259,3 +259,10 @@ def test_the_marker_reads_a_cluster_file_beside_the_test(run, pytester):
         """
     )
     result.assert_outcomes(passed=2)
+
+
+def test_a_block_timeout_that_is_no_duration_is_a_usage_error(run, pytester):
+    pytester.makeini("[pytest]\nfakecluster_real_block_timeout = 30s")
+    result = run("def test_nothing(): pass", "--fakecluster")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines(["*tox.ini: fakecluster_real_block_timeout must be*'30s'."])
