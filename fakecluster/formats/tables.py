@@ -60,6 +60,10 @@ class Table:
     def has(self, column: str) -> bool:
         return self._index(column) is not None
 
+    def count(self, character: str) -> int:
+        """How often it occurs in the whole text: a bound that costs no parsing."""
+        return self._text.count(character)
+
     def require(self, *columns: str) -> None:
         """Raise unless the header has all these columns."""
         for column in columns:

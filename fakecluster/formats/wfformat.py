@@ -20,6 +20,7 @@ from fakecluster.formats.documents import parse_document
 from fakecluster.formats.source import read_source
 from fakecluster.formats.values import Checker, Value, printable, quoted
 from fakecluster.spec.workload import (
+    MAX_JOBS,
     MAX_TIME_S,
     Job,
     Workload,
@@ -68,6 +69,9 @@ def parse_wfformat(document: Value) -> Workload:
     else:
         cause = "this is not WfFormat: it has no workflow.specification, .tasks or .jobs."
         raise InputError(workflow.problem(cause, "Give a workflow instance in WfFormat JSON."))
+    if len(tasks) > MAX_JOBS:
+        cause = f"the workflow passes the limit of {MAX_JOBS:,} jobs."
+        raise InputError(listed.problem(cause, "Split it."))
     if not tasks and not check.problems:
         check.add(listed.problem(f"{listed.path} has no tasks.", "List at least one."))
     parents = _parents(check, tasks)

@@ -10,7 +10,7 @@ from fakecluster.errors import InputError
 from fakecluster.formats.faults import FAULT_KINDS
 from fakecluster.formats.prices import parse_prices
 from fakecluster.formats.source import Source, decode_source
-from fakecluster.formats.workloads import parse_workload, read_workload
+from fakecluster.formats.workloads import job_table, parse_workload, read_workload
 from fakecluster.spec.workload import Job, TimedFault
 
 TABLE = "name,submit_s,duration_s,cpus,gpus,memory\na,0,1200.5,2,0,1GB\nb,30,60,0.5,1,2000\n"
@@ -147,6 +147,29 @@ def test_a_mistake_is_named(text, words):
 def test_prices_are_a_mapping_or_a_table(text):
     prices = parse_prices(Source("prices", text))
     assert {price.pool: price.usd_per_hour for price in prices} == {"cpu": 0.5, "gpu": 3}
+
+
+@pytest.mark.parametrize(
+    ("at_the_limit", "one_more", "limit"),
+    [
+        (TABLE + "c,0,1,1,0,0\nTotal,30,1261.5,3.5,1,\n", "d,bad,1,1,0,0\n", "3 jobs"),
+        (PODS + "p2,1,2,0,0,,,,1,3,2\np3,1,2,0,0,,,,1,3,2\n", "p4,bad,2,0,0,,,,1,3,2\n", "3 jobs"),
+        ("name,duration,needs\na,1,\nb,1,a\n", "c,bad,a|b\n", "2 dependencies"),
+    ],
+)
+def test_a_table_past_a_limit_is_refused_unparsed(monkeypatch, at_the_limit, one_more, limit):
+    monkeypatch.setattr(job_table, "MAX_JOBS", 3)
+    monkeypatch.setattr(job_table, "MAX_DEPENDENCIES", 2)
+    assert read(at_the_limit).jobs
+    [problem] = problems(at_the_limit + one_more)
+    assert problem.cause == f"the table passes the limit of {limit}."
+
+
+def test_a_workflow_past_the_limit_of_jobs_is_refused(monkeypatch):
+    monkeypatch.setattr("fakecluster.formats.wfformat.MAX_JOBS", 1)
+    tasks = [{"name": name, "runtime": 1} for name in "ab"]
+    assert read(json.dumps({"workflow": {"tasks": tasks[:1]}})).jobs
+    assert "limit of 1 jobs" in problems(json.dumps({"workflow": {"tasks": tasks}}))[0].cause
 
 
 @st.composite

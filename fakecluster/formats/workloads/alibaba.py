@@ -7,7 +7,7 @@ from fakecluster.formats.faults import parse_run_time_s
 from fakecluster.formats.tables import Row, Table
 from fakecluster.formats.values import quoted
 from fakecluster.formats.workloads.job_table import (
-    check_job_count,
+    check_size,
     parse_amount,
     rows_without_total,
 )
@@ -25,6 +25,7 @@ def is_pod_list(table: Table) -> bool:
 def read_pod_list(table: Table, name: str) -> Workload:
     """A pod arrives when it was created, and runs for as long as it stayed scheduled."""
     table.require(*COLUMNS)
+    check_size(table, "scheduled_time", "name")
     jobs: dict[str, Job] = {}
     never_scheduled = with_models = 0
     for row in rows_without_total(table, "name", "cpu_milli"):
@@ -37,7 +38,6 @@ def read_pod_list(table: Table, name: str) -> Workload:
             table.complain(row, "name", cause, "Give each pod its own name.")
         jobs[job.name] = job
         with_models += bool(table.text(row, "gpu_spec"))
-        check_job_count(table, row, len(jobs))
     table.check()
     if not jobs:
         raise InputError(Problem(table.source, "no pod was ever scheduled.", "Check the file."))

@@ -11,6 +11,7 @@ from fakecluster.formats.tables import Row, Table, column_key
 from fakecluster.formats.values import printable, quoted
 from fakecluster.spec.units import parse_bytes, parse_duration_s
 from fakecluster.spec.workload import (
+    MAX_DEPENDENCIES,
     MAX_JOBS,
     Job,
     Workload,
@@ -43,6 +44,7 @@ def read_job_table(table: Table, name: str) -> Workload:
         for column, others in _SPELLINGS.items()
     }
     table.require(columns["name"], columns["duration_s"])
+    check_size(table, columns["duration_s"], columns["name"])
     jobs: dict[str, Job] = {}
     rows_with_needs: dict[str, Row] = {}
     for row in rows_without_total(table, columns["name"], columns["duration_s"]):
@@ -53,7 +55,6 @@ def read_job_table(table: Table, name: str) -> Workload:
         jobs[job.name] = job
         if job.needs:
             rows_with_needs[job.name] = row
-        check_job_count(table, row, len(jobs))
     _check_needs(table, jobs, rows_with_needs)
     table.check()
     if not jobs:
@@ -79,10 +80,23 @@ def rows_without_total(table: Table, name_column: str, number_column: str) -> It
         yield row
 
 
-def check_job_count(table: Table, row: Row, count: int) -> None:
-    if count > MAX_JOBS:
-        cause = f"the table passes the limit of {MAX_JOBS:,} jobs."
-        raise InputError(Problem(table.source, cause, "Split the file.", row.line))
+def check_size(table: Table, job_column: str, name_column: str) -> None:
+    """Refuse too large a table before its cells are parsed. A job's row fills `job_column`."""
+    lines = table.count("\n")
+    if lines <= MAX_JOBS and lines + table.count("|") <= MAX_DEPENDENCIES:
+        return
+    jobs = dependencies = 0
+    for row in table.rows():
+        if table.text(row, job_column):
+            jobs += table.text(row, name_column).lower() not in _TOTAL_NAMES
+        if needs := table.text(row, "needs"):
+            dependencies += needs.count("|") + 1
+        if jobs > MAX_JOBS or dependencies > MAX_DEPENDENCIES:
+            limit = (
+                f"{MAX_JOBS:,} jobs" if jobs > MAX_JOBS else f"{MAX_DEPENDENCIES:,} dependencies"
+            )
+            cause = f"the table passes the limit of {limit}."
+            raise InputError(Problem(table.source, cause, "Split the file.", row.line))
 
 
 def parse_amount(text: str) -> float:
