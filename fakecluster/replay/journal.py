@@ -14,8 +14,6 @@ from fakecluster.replay.child import Result
 from fakecluster.replay.scenario import Scenario
 from fakecluster.report.files import write_atomically
 
-_RESULT_KEYS = {"summary", "jobs", "notes", "failure"}
-
 
 def default_folder() -> Path:
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
@@ -38,14 +36,14 @@ class Journal:
     def get(self, key: str) -> Result | None:
         """None if the run is missing or its file is damaged."""
         try:
-            result = json.loads(self._path(key).read_bytes())
-        except (OSError, ValueError, RecursionError):
+            result: Result = json.loads(self._path(key).read_bytes())
+            return result if result.pop("checksum") == _checksum(result) else None
+        except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
             return None
-        return result if isinstance(result, dict) and result.keys() == _RESULT_KEYS else None
 
     def put(self, key: str, result: Result) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        write_atomically(self._path(key), json.dumps(result))
+        write_atomically(self._path(key), json.dumps({**result, "checksum": _checksum(result)}))
 
     def forget(self, keys: Iterable[str]) -> None:
         for key in keys:
@@ -54,3 +52,7 @@ class Journal:
 
     def _path(self, key: str) -> Path:
         return self.folder / f"{key}.json"
+
+
+def _checksum(result: Result) -> str:
+    return hashlib.sha256(json.dumps(result).encode()).hexdigest()
