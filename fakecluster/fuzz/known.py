@@ -1,4 +1,4 @@
-"""Failures that are Ray's own and are described in docs/ray-behaviour.md."""
+"""Failures that are Ray's own and are described in docs/ray-behaviour.md or docs/faults.md."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from fakecluster.fuzz.runner import Failure
 from fakecluster.fuzz.scenario import Scenario
+from fakecluster.rayside.versions import release
 from fakecluster.record.violations import RAY
 
 
@@ -14,6 +15,7 @@ class _Known(NamedTuple):
     title: str  # its heading in the docs
     symptom: str  # a pattern for "autoscaler rule detail"
     trigger: str  # a pattern that the scenario or the failure's message must contain
+    fixed_in: tuple[int, int] | None = None  # from this release of Ray on, it would be news
 
 
 _KNOWN = (
@@ -57,6 +59,12 @@ _KNOWN = (
         "v2 demand_met request_refused",
         "request_resources",
     ),
+    _Known(
+        "v1 keeps a machine on which Ray has ended",
+        "v1 idle_nodes_leave (ray_stopped|termination_failed)",
+        "keep_instance=True|FailedTermination",
+        fixed_in=(2, 59),
+    ),
 )
 
 
@@ -65,6 +73,8 @@ def known_as(autoscaler: str, scenario: Scenario, failure: Failure) -> str:
     symptom = f"{autoscaler} {failure.rule} {failure.detail}"
     account = f"{scenario.source()}\n{failure.message}"
     for known in _KNOWN if failure.at_fault == RAY else ():
+        if known.fixed_in and release() >= known.fixed_in:
+            continue
         if re.fullmatch(known.symptom, symptom) and re.search(known.trigger, account):
             return known.title
     return ""

@@ -13,6 +13,7 @@ from fakecluster.fuzz.known import known_as
 from fakecluster.fuzz.runner import as_test, run_scenario
 from fakecluster.fuzz.scenario import Scenario
 from fakecluster.fuzz.strategies import scenarios
+from fakecluster.rayside.versions import release
 from fakecluster.world.resources import Capacity
 
 LOST_LAUNCH = Scenario(
@@ -102,6 +103,28 @@ def test_a_known_behaviour_is_recognised_only_with_its_trigger():
     assert failure_of("work.remote(1)") == ""  # idle, but with no group to blame
 
 
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "cluster.inject(faults.Crash('a-1', keep_instance=True))",
+        "with cluster.inject(faults.FailedTermination(silently=True)):\n    cluster.advance(400)",
+    ],
+)
+def test_a_machine_without_ray_is_known_only_before_the_release_that_removes_it(monkeypatch, fault):
+    scenario = Scenario(
+        ("[Pool('a')]", "autoscaler='v1'", "update_interval_s=20"),
+        ("ray.get(work.remote(30))", fault, "cluster.check_liveness(within_s=1200)"),
+    )
+    failure = run_scenario(scenario)
+    if release() >= (2, 59):
+        assert failure is None
+    else:
+        assert known_as("v1", scenario, failure) == "v1 keeps a machine on which Ray has ended"
+        monkeypatch.setattr(known, "release", lambda: (2, 59))
+        assert known_as("v1", scenario, failure) == ""
+
+
 def test_every_known_behaviour_has_its_section_in_the_docs():
-    page = (pathlib.Path(__file__).parents[2] / "docs" / "ray-behaviour.md").read_text()
+    docs = pathlib.Path(__file__).parents[2] / "docs"
+    page = (docs / "ray-behaviour.md").read_text() + (docs / "faults.md").read_text()
     assert [each.title for each in known._KNOWN if f"## {each.title}\n" not in page] == []
