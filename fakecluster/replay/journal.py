@@ -14,6 +14,8 @@ from fakecluster.replay.child import Result
 from fakecluster.replay.scenario import Scenario
 from fakecluster.report.files import write_atomically
 
+_RESULT_KEYS = {"summary", "jobs", "notes", "failure"}
+
 
 def default_folder() -> Path:
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
@@ -37,8 +39,9 @@ class Journal:
         """None if the run is missing or its file is damaged."""
         try:
             result: Result = json.loads(self._path(key).read_bytes())
-            return result if result.pop("checksum") == _checksum(result) else None
-        except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            is_whole = result.pop("checksum", None) in (None, _checksum(result))  # it is optional
+            return result if is_whole and result.keys() == _RESULT_KEYS else None
+        except (OSError, ValueError, TypeError, AttributeError, RecursionError):
             return None
 
     def put(self, key: str, result: Result) -> None:

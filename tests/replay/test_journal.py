@@ -1,3 +1,5 @@
+import json
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -16,3 +18,8 @@ def test_a_damaged_run_counts_as_absent(tmp_path_factory, at, length, junk):
     text = path.read_text()
     path.write_text(text[:at] + junk + text[at + length :])
     assert journal.get("key") in (None, RESULT)
+
+
+def test_a_run_that_was_kept_without_a_checksum_is_used(tmp_path):
+    (tmp_path / "key.json").write_text(json.dumps(RESULT))
+    assert Journal(tmp_path).get("key") == RESULT
