@@ -1,4 +1,4 @@
-"""Failures that are Ray's own and are described in docs/ray-behaviour.md or docs/faults.md."""
+"""Failures that are Ray's own and are described in docs/ray-behaviour.md."""
 
 from __future__ import annotations
 
