@@ -28,8 +28,6 @@ def install(patches: Patches, is_wanted: Callable[[], bool]) -> None:
 
 
 def _has_frozen_rows(table: Any) -> bool:
-    return (
-        type(table) is dict
-        and all(issubclass(kind, tuple) for kind in set(map(type, table.values())))
-        and {type(cell) for row in table.values() for cell in row} <= _IMMUTABLE
-    )
+    """One row tells: one line of Ray's writes them all."""
+    row = next(iter(table.values()), ()) if type(table) is dict else None
+    return isinstance(row, tuple) and set(map(type, row)) <= _IMMUTABLE
