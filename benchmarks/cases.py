@@ -108,10 +108,29 @@ def memory_per_node_on_rays_tool():
     return (settled_bytes(4) - settled_bytes(0)) / 4
 
 
-def thousand_nodes(autoscaler):
-    """CPU seconds inside Ray's autoscaler and outside it, for a task on each of 1,000 nodes."""
+def run_tasks(cluster, count, duration_s):
     import ray
 
+    nap = ray.remote(lambda: time.sleep(duration_s))
+    ray.get([nap.remote() for _ in range(count)])
+
+
+def run_jobs(cluster, count, duration_s):
+    """The same demand without Python bodies or threads, as `fakecluster run` makes it."""
+    from fakecluster.world.leases import Lease, Request
+
+    world = cluster._cluster.world
+
+    def start(lease):
+        world.kernel.clock.after(duration_s, lambda: world.scheduler.release(lease))
+
+    for _ in range(count):
+        world.scheduler.request(Lease("job", Request.of({"CPU": 1}), start, sys.exit))
+    cluster.advance(duration_s)
+
+
+def thousand_nodes(autoscaler, work):
+    """CPU seconds inside Ray's autoscaler and outside it, for work on each of 1,000 nodes."""
     from fakecluster.rayside.gcs import GcsClient
     from fakecluster.rayside.scaling.provider import SimulatedProvider
 
@@ -142,8 +161,7 @@ def thousand_nodes(autoscaler):
     ) as cluster:
         ticker = cluster._cluster.session.autoscaler
         began, in_ticks_s, ours_in_ticks_s = cpu_s(), ticker.cpu_s, 0
-        nap = ray.remote(lambda: time.sleep(300))
-        ray.get([nap.remote() for _ in range(1000)])
+        {"tasks": run_tasks, "jobs": run_jobs}[work](cluster, 1000, 300)
         cluster.advance(600)
         assert len(cluster.events("node_terminated")) == 1000
         assert cluster.nodes() == []
@@ -156,14 +174,11 @@ def actions(events):
 
 
 def quiet_day(autoscaler, mode):
-    import ray
-
     with FakeCluster(
         [Pool("cpu", boot_s=60)], autoscaler=autoscaler, exact=mode == "exact"
     ) as cluster:
         began = cpu_s()
-        nap = ray.remote(lambda: time.sleep(86400))
-        ray.get([nap.remote() for _ in range(10)])
+        run_tasks(cluster, 10, 86400)
         cluster.advance(600)
         return {"cpu_s": cpu_s() - began, "actions": actions(cluster.events())}
 
@@ -210,11 +225,12 @@ def trace(folder, mode):
     }
 
 
-def no_op_tasks(backend, count):
+def no_op_tasks(backend, count, workers=0):
     import ray
 
-    head = {"CPU": os.cpu_count()}
-    with FakeCluster(head_resources=head, autoscaler=None, backend=backend):
+    head, size = {"CPU": os.cpu_count()}, int(workers)
+    pools = [Pool("cpu", min_workers=size, max_workers=size)] if size else []
+    with FakeCluster(pools, head_resources=head, autoscaler=None, backend=backend):
         nothing = ray.remote(lambda: None)
         ray.get([nothing.remote() for _ in range(100)])
         began = os.times().elapsed  # inside a cluster, perf_counter is virtual

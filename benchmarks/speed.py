@@ -4,6 +4,7 @@ Ray's end-to-end test file and the Alibaba trace are not ours, and are read from
 """
 
 import argparse
+import itertools
 import json
 import os
 import pathlib
@@ -92,9 +93,10 @@ def memory(options):
 
 
 def thousand_nodes(options):
-    for version in VERSIONS:
-        ray_s, ours_s = case("thousand_nodes", version).values()
-        name = f"0 to 1,000 nodes and back, {version}"
+    for work, version in itertools.product(("jobs", "tasks"), VERSIONS):
+        runs = [case("thousand_nodes", version, work).values() for _ in range(3)]
+        ray_s, ours_s = map(statistics.median, zip(*runs, strict=True))
+        name = f"0 to 1,000 nodes and back, with {work}, {version}"
         yield name, f"{ours_s:.2f} s", f"{ray_s:.2f} s in Ray", f"adds {ours_s / ray_s:.0%}"
 
 
@@ -122,6 +124,14 @@ def tasks(options):
     ours = f"{many_s:.1f} s"
     yield "100,000 no-op tasks, against real Ray", ours, *compared(real_s, many_s, "s")
     yield "The same, against 10,000", ours, f"{few_s:.2f} s", f"{many_s / few_s:.1f} times the cost"
+    wide_s = case("no_op_tasks", "simulated", 10_000, 1000)
+    ratio = f"{wide_s / few_s:.1f} times the cost"
+    yield (
+        "10,000 tasks on 1,000 nodes, against one node",
+        f"{wide_s:.2f} s",
+        f"{few_s:.2f} s",
+        ratio,
+    )
 
 
 ROWS = {
