@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Iterable, Sized
-from time import sleep as real_sleep
+from collections.abc import Callable, Iterable
 
 from fakecluster.errors import Deadlock
 from fakecluster.kernel.clock import NS_PER_S, Clock, Timer
 from fakecluster.kernel.strand import Strand
 
-_OUTSIDER_PATIENCE_MS = 2000
 # A driver that waits this long while other strands only spin will wait for good.
 _LIVELOCK_NS = 7 * 86400 * NS_PER_S
 _LIVELOCK_TURNS = 100_000
@@ -22,7 +19,6 @@ class Deadlocks:
         self._clock = clock
         self._progress = (0, 0)  # the time and turn at which the driver last had reason to hope
         self.spare_timer: Timer | None = None  # a timer that is known to change nothing
-        self.outsiders: list[threading.Thread] = []  # real threads that may yet wake a strand
         self.describe_world: Callable[[], str] = lambda: ""
 
     def note_progress(self, turn: int) -> None:
@@ -35,14 +31,6 @@ class Deadlocks:
     def is_spinning(self, turn: int) -> bool:
         since_ns, since_turn = self._progress
         return turn - since_turn > _LIVELOCK_TURNS and self._clock.now_ns - since_ns > _LIVELOCK_NS
-
-    def wait_for_outsiders(self, ready: Sized) -> None:
-        """A real thread may yet put something in `ready`: give it a moment."""
-        for _ in range(_OUTSIDER_PATIENCE_MS):
-            self.outsiders = [thread for thread in self.outsiders if thread.is_alive()]
-            if len(ready) or not self.outsiders:
-                return
-            real_sleep(0.001)
 
     def error(self, reason: str, strands: Iterable[Strand]) -> Deadlock:
         waits = [strand for strand in strands if strand.waiting_for]

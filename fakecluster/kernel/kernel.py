@@ -20,6 +20,7 @@ from fakecluster.errors import NotSimulated
 from fakecluster.kernel.carriers import Carriers
 from fakecluster.kernel.clock import Clock, to_ns
 from fakecluster.kernel.deadlocks import Deadlocks
+from fakecluster.kernel.outsiders import PATIENCE_S, Outsiders
 from fakecluster.kernel.strand import Killed, Strand, closed_gate
 from fakecluster.kernel.watchdog import DEFAULT_PATIENCE_S, Watchdog, kill_thread
 
@@ -39,6 +40,7 @@ class Kernel:
         self.real_block_patience_s = DEFAULT_PATIENCE_S
         self.on_switch: Callable[[Any], None] = lambda owner: None
         self.deadlocks = Deadlocks(self.clock)
+        self.outsiders = Outsiders()
         self._ready: deque[Strand | Callable[[], object]] = deque()
         self._owned: dict[Any, dict[Strand, None]] = {}
         self._holder: int | None = get_ident()
@@ -110,6 +112,13 @@ class Kernel:
             strand.thrown = error
             self.wake(strand)
 
+    def interrupt(self, strand: Strand) -> None:
+        """As `_thread.interrupt_main`: KeyboardInterrupt comes when a sleep or a lock lets go."""
+        if strand.heeds_interrupts:
+            self.throw(strand, KeyboardInterrupt())
+        elif not strand.done and strand.thrown is None:
+            strand.thrown = KeyboardInterrupt()
+
     def kill_strands(self, owner: Any) -> None:
         for strand in self._owned.get(owner, ()):
             self.throw(strand, Killed())
@@ -122,6 +131,18 @@ class Kernel:
                 return False
             self._park(why, deadline_ns)
         return True
+
+    def wait_interruptibly(
+        self, ready: Callable[[], object], why: str, timeout_s: float | None = None
+    ) -> bool:
+        """As Ray's own waits do, which check for signals."""
+        __tracebackhide__ = True
+        strand = self.current
+        strand.heeds_interrupts = True
+        try:
+            return self.wait(ready, why, timeout_s)
+        finally:
+            strand.heeds_interrupts = False
 
     def sleep(self, seconds: float, why: str = "sleep") -> None:
         deadline_ns = self.clock.now_ns + to_ns(seconds)
@@ -156,7 +177,8 @@ class Kernel:
             raise NotSimulated(
                 f'Ray was called from thread "{threading.current_thread().name}", which a library '
                 "started or which is older than the simulation.\n"
-                "  Call Ray from a thread that your own code starts, or use the real backend."
+                "  Call Ray from a thread that your own code starts, pass --fakecluster to start "
+                "the simulation earlier, or use the real backend."
             )
         if self.on_strand() and isinstance(self.current.thrown, Killed):
             self._raise_thrown(self.current)
@@ -250,7 +272,7 @@ class Kernel:
 
     def _next_timer(self) -> Callable[[], object] | None:
         if self.deadlocks.is_out_of_timers():
-            self.deadlocks.wait_for_outsiders(self._ready)
+            self.outsiders.wait(lambda: self._ready, PATIENCE_S)
             return None if self._ready else lambda: self.declare_deadlock("nothing is left to run")
         if self.deadlocks.is_spinning(self.turns) and self.main.waiting_for != "sleep":
             self.note_progress()
@@ -291,7 +313,8 @@ class Kernel:
             raise NotSimulated(
                 f"{culprit} has blocked on something real for {self.real_block_patience_s:g} s, "
                 f"and nothing else can run meanwhile:\n{stack}"
-                "  Use the real backend, or raise fakecluster_real_block_timeout if it would end."
+                "  Use the real backend, or raise fakecluster_real_block_timeout if it would end.\n"
+                "  For a lock or a pool that is older than the cluster, pass --fakecluster."
             )
 
     def _recall_baton(self, patience_s: float) -> None:
@@ -326,8 +349,8 @@ class Kernel:
 
     def _run(self, strand: Strand) -> Strand | None:
         """Run a strand to its end. Returns who is next, or None if it was abandoned meanwhile."""
-        self._enter(strand)
         try:
+            self._enter(strand)
             if strand.body is not None and not isinstance(strand.thrown, Killed):
                 contextvars.Context().run(strand.body)
         except Killed:

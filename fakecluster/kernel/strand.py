@@ -25,6 +25,7 @@ class Strand:
         "body",
         "done",
         "gate",
+        "heeds_interrupts",
         "joiners",
         "kills_ignored",
         "name",
@@ -40,6 +41,7 @@ class Strand:
         self.body = body
         self.gate: _thread.LockType | None = None  # None until a thread carries it
         self.parked = False
+        self.heeds_interrupts = False  # whether its present wait does
         self.done = False
         self.waiting_for = ""
         self.thrown: BaseException | None = None

@@ -8,6 +8,7 @@ from typing import Any
 
 # Encoded as os.environ stores them, so that two can be compared at the speed of C.
 Variables = dict[Any, Any]
+_environ = os.environ  # a test may put a plain dict in its place
 
 
 def current() -> Variables:
@@ -15,7 +16,7 @@ def current() -> Variables:
 
 
 def extended(base: Variables, extra: Mapping[str, str]) -> Variables:
-    encode_key, encode_value = os.environ.encodekey, os.environ.encodevalue
+    encode_key, encode_value = _environ.encodekey, _environ.encodevalue
     return {**base, **{encode_key(name): encode_value(value) for name, value in extra.items()}}
 
 
@@ -35,5 +36,5 @@ def exchange(outgoing: Variables, incoming: Variables) -> Variables:
 
 
 def _live() -> Variables:
-    variables: Variables = vars(os.environ)["_data"]
+    variables: Variables = vars(_environ)["_data"]
     return variables

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import functools
 import queue
 import sys
 import threading
@@ -36,8 +37,9 @@ class VirtualLock:
         waiter = (kernel, kernel.current)
         self._waiters.append(waiter)
         try:
-            timeout_s = None if timeout < 0 else timeout
-            return kernel.wait(lambda: self.real.acquire(False), "a lock or event", timeout_s)
+            take = functools.partial(self.real.acquire, False)
+            is_taken = kernel.wait(take, "a lock or event", None if timeout < 0 else timeout)
+            return is_taken or kernel.outsiders.make_up_for(timeout, take)
         finally:
             self._waiters.remove(waiter)
 

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import selectors
+import signal
+import threading
+import weakref
 from time import monotonic
 from typing import Any
 
+from fakecluster.kernel.carriers import Carrier
 from fakecluster.kernel.strand import Strand
 from fakecluster.patching import callers
 from fakecluster.patching.undo import Patches
@@ -54,7 +58,9 @@ def _real_slice(timeout: float | None) -> float:
 class VirtualLoop(asyncio.SelectorEventLoop):
     """The stock loop on virtual time. It opens no descriptor, so async actors are cheap."""
 
-    def __init__(self) -> None:
+    def __init__(self, takes_signals: bool = True) -> None:
+        self._takes_signals = takes_signals
+        self._replaced_handlers: dict[int, Any] = {}
         self._parking = _ParkingSelector()
         super().__init__(self._parking)
         self._clock_resolution = 1e-7  # far from zero, floats are coarser than a nanosecond
@@ -67,8 +73,24 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         """What a deadlock report says that the idle loop waits for; empty leaves it out."""
         self._parking.waiting_for = what
 
-    def add_signal_handler(self, *_: Any) -> None:  # type: ignore[override]
-        raise NotImplementedError("A simulated event loop takes no signal handlers.")
+    def add_signal_handler(self, sig: int, callback: Any, *args: Any) -> None:  # type: ignore[override]
+        if not self._takes_signals:
+            raise RuntimeError("set_wakeup_fd only works in main thread of the main interpreter")
+        previous = signal.signal(sig, lambda *_: self.call_soon_threadsafe(callback, *args))
+        self._replaced_handlers.setdefault(sig, previous)
+
+    def remove_signal_handler(self, sig: int) -> bool:
+        if is_ours := sig in self._replaced_handlers:
+            signal.signal(sig, self._replaced_handlers.pop(sig))
+        return is_ours
+
+    def close(self) -> None:
+        super().close()
+        for sig in list(self._replaced_handlers):
+            self.remove_signal_handler(sig)
+
+    def __del__(self) -> None:
+        """There is nothing to close, and a worker's loop ends with its process."""
 
     def _write_to_self(self) -> None:
         self._parking.wake()
@@ -91,3 +113,33 @@ def install(patches: Patches) -> None:
 
     patches.attribute(policy, "new_event_loop", new_event_loop)
     patches.attribute(asyncio.get_event_loop_policy(), "_local", policy._Local())  # type: ignore[attr-defined]
+    _give_each_process_a_loop(policy, patches)
+
+
+def _give_each_process_a_loop(policy: Any, patches: Patches) -> None:
+    """A worker's code runs on its main thread in Ray, where Python makes a loop on demand."""
+    real_get, real_set = policy.get_event_loop, policy.set_event_loop
+    loops: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+
+    def process() -> object | None:
+        kernel = callers.active
+        is_carried = isinstance(threading.current_thread(), Carrier)
+        return kernel.current.owner if kernel and is_carried and kernel.on_strand() else None
+
+    def get_event_loop(self: Any) -> Any:
+        if (owner := process()) is None:
+            return real_get(self)
+        if owner not in loops:
+            loops[owner] = VirtualLoop()
+        if loops[owner] is None:
+            raise RuntimeError("There is no current event loop in thread 'MainThread'.")
+        return loops[owner]
+
+    def set_event_loop(self: Any, loop: Any) -> None:
+        if (owner := process()) is None:
+            real_set(self, loop)
+        else:
+            loops[owner] = loop
+
+    patches.attribute(policy, "get_event_loop", get_event_loop)
+    patches.attribute(policy, "set_event_loop", set_event_loop)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import logging
 import sys
 import threading
 from typing import Any
 
 from fakecluster.kernel.kernel import Kernel
-from fakecluster.kernel.strand import Strand
+from fakecluster.kernel.strand import Killed, Strand
 from fakecluster.patching import callers
 from fakecluster.patching.undo import Patches
 
@@ -39,7 +40,7 @@ def _start(thread: threading.Thread) -> None:
     if kernel is None or thread.ident is not None:
         return _real_start(thread)
     if not _runs_simulated_code(thread):
-        kernel.deadlocks.outsiders.append(thread)
+        kernel.outsiders.add(thread)
         return _real_start(thread)
     kernel.check_caller()
     run = thread.run
@@ -88,7 +89,15 @@ def _is_alive(thread: threading.Thread) -> bool:
     return not strand.done
 
 
+def _is_no_kill(record: logging.LogRecord) -> bool:
+    """A thread pool takes the unwinding of a dead process's thread for a critical error."""
+    return not (record.exc_info and isinstance(record.exc_info[1], Killed))
+
+
 def install(patches: Patches) -> None:
+    pools_log = logging.getLogger("concurrent.futures")
+    pools_log.addFilter(_is_no_kill)
+    patches.callback(pools_log.removeFilter, _is_no_kill)
     patches.attribute(threading.Thread, "start", _start)
     patches.attribute(threading.Thread, "join", _join)
     patches.attribute(threading.Thread, "is_alive", _is_alive)

@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from fakecluster.kernel.kernel import Kernel
-from fakecluster.patching import callers, clocks, locks, loops, threads
+from fakecluster.patching import callers, clocks, locks, loops, polls, threads
 from fakecluster.patching.undo import Patches
 
 _RealRLock = type(_thread.RLock())
+_LOCK_TYPES = (_thread.LockType, _RealRLock, locks.VirtualLock, locks.VirtualRLock)
 
 
 def install(
@@ -32,6 +33,7 @@ def install(
         patches.attribute(module, name, fake)
     for part in (clocks, locks, threads, loops):
         part.install(patches)
+    polls.install(kernel, patches)
 
     # `from time import sleep` made copies. Modules imported meanwhile copy the fakes instead.
     to_fake = {id(real): fake for real, fake in pairs}
@@ -42,7 +44,7 @@ def install(
 
 
 def _wrapped_lock(value: object) -> object | None:
-    """A user's module-level lock is older than the simulation, and would block for real."""
+    """A lock of a user's module or class is older than the simulation, and would block for real."""
     if type(value) is _thread.LockType:
         return locks.VirtualLock(value)
     if type(value) is _RealRLock and "unlocked" in repr(value):
@@ -61,6 +63,14 @@ def _rebind(replacement_for: Callable[[object], object | None]) -> None:
         for name, value in list(namespace.items()):
             if (replacement := replacement_for(value)) is not None:
                 namespace[name] = replacement
+            elif issubclass(type(value), type) and value.__module__ == namespace.get("__name__"):
+                _rebind_locks_of(value, replacement_for)
+
+
+def _rebind_locks_of(cls: type, replacement_for: Callable[[object], object | None]) -> None:
+    for name, value in list(vars(cls).items()):
+        if type(value) in _LOCK_TYPES and (replacement := replacement_for(value)) is not None:
+            type.__setattr__(cls, name, replacement)
 
 
 def user_namespaces() -> Iterator[dict[str, Any]]:

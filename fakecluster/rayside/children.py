@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import pathlib
 import subprocess
 import sys
 from collections.abc import Mapping
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+from fakecluster.kernel.kernel import Kernel
+from fakecluster.kernel.outsiders import PATIENCE_S
+from fakecluster.patching.callers import kernel_for_waiting
 from fakecluster.patching.undo import Patches
 from fakecluster.rayside import raylets
 from fakecluster.rayside.scripts import ScriptProcess
@@ -44,8 +49,25 @@ def install(host: Host, patches: Patches) -> None:
         if env is not None and all(isinstance(name, str) for name in env):
             options["env"] = {**env, **guarded(env)}
         real_init(child, raylets.command_to_run(host, args, os.kill), *more, **options)
+        child._fakecluster_times = (host.kernel.clock.now, monotonic())
 
     patches.attribute(subprocess.Popen, "__init__", init)
+    _let_children_catch_up(host.kernel, patches)
+
+
+def _let_children_catch_up(kernel: Kernel, patches: Patches) -> None:
+    """Before `poll` says that a child still runs, it gets the real time that the clock skipped."""
+    real_poll = subprocess.Popen.poll
+
+    def poll(child: Any) -> int | None:
+        if hasattr(child, "_fakecluster_times") and kernel_for_waiting(sys._getframe(1)):
+            virtual_start_s, real_start_s = child._fakecluster_times
+            age_s = min(kernel.clock.now - virtual_start_s, PATIENCE_S)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(max(0, real_start_s + age_s - monotonic()))
+        return real_poll(child)
+
+    patches.attribute(subprocess.Popen, "poll", poll)
 
 
 def _put_first(entry: str, listed: str, separator: str) -> str:

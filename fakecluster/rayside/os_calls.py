@@ -11,7 +11,7 @@ from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from fakecluster.kernel.strand import Killed
-from fakecluster.patching.callers import is_user_code, kernel_for
+from fakecluster.patching.callers import is_simulated
 from fakecluster.patching.undo import Patches
 from fakecluster.rayside import raylets
 from fakecluster.rayside.ducks import refusal
@@ -98,14 +98,17 @@ def send_signal(host: Host, process: Process, number: int) -> None:
         try:
             handler(number, None)
         except SystemExit as error:
-            code = error.code if isinstance(error.code, int) else int(error.code is not None)
             process.run_exit_hooks()
-            host.kill(process, Death("Its signal handler exited.", exit_code=code))
+            host.kill(process, Death("Its signal handler exited.", exit_code=exit_code_of(error)))
 
     if callable(handler) and process.alive:
         host.kernel.spawn(handle, "a signal handler", process)
     elif handler is not signal.SIG_IGN:
         host.kill(process, Death(f"It received {_fatal_name(number)}.", exit_code=-number))
+
+
+def exit_code_of(error: SystemExit) -> int:
+    return error.code if isinstance(error.code, int) else int(error.code is not None)
 
 
 def let_psutil_find_its_caller(host: Host, patches: Patches, psutil: ModuleType) -> None:
@@ -128,6 +131,4 @@ def _fatal_name(number: int) -> str:
 def _is_the_programs_own(frame: FrameType) -> bool:
     """Libraries use the pid to notice a fork, or to read /proc: they get the real one."""
     module = frame.f_globals.get("__name__") or ""
-    if is_user_code(module, frame.f_code.co_filename):
-        return True
-    return not module.startswith("ray.") and kernel_for(frame) is not None
+    return not module.startswith("ray.") and is_simulated(module, frame.f_code.co_filename) is True

@@ -27,15 +27,16 @@ class _RayGlobals:
     classes: Any = field(default_factory=weakref.WeakValueDictionary)
     node: Any = None
     kv: tuple[Any, bool] = (None, False)
+    redirected_streams: tuple[Any, Any] | None = None
 
 
 class ProcessSwitch:
     """Swaps the globals whenever the baton passes to a strand of another process."""
 
     def __init__(self, main: Process) -> None:
-        self.current = main
+        self.current = self._main = main
         self._unconnected_worker = dict(vars(worker.global_worker))
-        self._ambient_streams = (sys.stdout, sys.stderr)
+        self._main_streams = (sys.stdout, sys.stderr)
         main.ray_globals = _RayGlobals(
             vars(worker.global_worker), vars(state.state), cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID
         )
@@ -48,14 +49,16 @@ class ProcessSwitch:
         saved.node = worker._global_node
         saved.kv = (internal_kv.global_gcs_client, internal_kv._initialized)
         outgoing.variables = environment.exchange(outgoing.variables, process.variables)
-        if outgoing.streams or process.streams:
-            if not outgoing.streams:
-                self._ambient_streams = (sys.stdout, sys.stderr)
-            sys.stdout, sys.stderr = process.streams or self._ambient_streams
+        streams = (sys.stdout, sys.stderr)
+        if outgoing is self._main:
+            self._main_streams = streams
+        is_redirected = streams != (outgoing.streams or self._main_streams)
+        saved.redirected_streams = streams if is_redirected else None
 
         if process.ray_globals is None:
             process.ray_globals = self._fresh_globals()
         own = process.ray_globals
+        sys.stdout, sys.stderr = own.redirected_streams or process.streams or self._main_streams
         worker.global_worker.__dict__ = own.worker
         state.state.__dict__ = own.state
         cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID = own.classes

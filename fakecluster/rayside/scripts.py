@@ -88,7 +88,7 @@ class ScriptProcess(subprocess.Popen[bytes]):
         try:
             exec(compile(source, "<string>", "exec"), namespace)
         except SystemExit as error:
-            code = error.code if isinstance(error.code, int) else int(error.code is not None)
+            code = os_calls.exit_code_of(error)
         except (Exception, KeyboardInterrupt):
             traceback.print_exc(file=sys.stderr)
             code = 1

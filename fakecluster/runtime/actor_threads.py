@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import contextvars
 from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -56,9 +57,11 @@ class Incarnation:
             return
         lane = self._lanes[task.concurrency_group]
         lane.queue.append(task)
+        if not lane.width:
+            return
         if self._actor.is_async:
             if lane.loop is None:
-                lane.loop = VirtualLoop()
+                lane.loop = VirtualLoop(takes_signals=False)
                 self._spawn(lambda: self._run_loop(lane))
             lane.loop.call_soon_threadsafe(self._start_coroutines, lane)
         elif lane.idle:
@@ -91,16 +94,21 @@ class Incarnation:
                 body()
             except Killed:
                 self._instance = None  # here, so that its refs are dropped by a connected process
-                self._runtime.workers.kill(self._process, Death("The worker was interrupted."))
+                if self._process.alive:  # a timeout has ended it: a restart would hold up others
+                    self._runtime.actors.kill(self._actor, no_restart=True)
 
         self._kernel.spawn(guarded, f"actor {self._actor.class_name}", self._process)
 
     def _main(self) -> None:
         lane = self._lanes[""]
         if self._actor.is_async:
-            lane.loop = VirtualLoop()
+            lane.loop = VirtualLoop(takes_signals=False)
             lane.loop.call_soon(self._construct)
             self._run_loop(lane)
+        elif lane.width > 1 or self._actor.concurrency_groups:
+            self._construct()
+            # The main thread stays, and takes no calls: sqlite3, for one, can tell.
+            self._kernel.wait(lambda: False, "")
         else:
             lane.running += 1
             self._construct()
@@ -114,6 +122,7 @@ class Incarnation:
             cls: Any = runtime.codec.actor_class(creation)
             args, kwargs = runtime.executor.arguments(creation, self._process)
             self._instance = cls.__new__(cls)
+            self._finalize_at_exit(cls)
             constructed = self._instance.__init__(*args, **kwargs)
             if asyncio.iscoroutine(constructed):
                 self._track(asyncio.ensure_future(self._finish_constructing(constructed)))
@@ -126,6 +135,12 @@ class Incarnation:
             self._report_construction(None)
         finally:
             tasks.running.set(None)
+
+    def _finalize_at_exit(self, cls: Any) -> None:
+        """`__del__` runs last in a graceful end, and never after a kill. The class is our copy."""
+        if finalize := getattr(cls, "__del__", None):
+            cls.__del__ = lambda _: None
+            self._process.exit_hooks.insert(0, lambda: finalize(self._instance))
 
     async def _finish_constructing(self, constructor: Any) -> None:
         try:
@@ -176,6 +191,9 @@ class Incarnation:
         asyncio.set_event_loop(loop)
         try:
             loop.run_forever()
+        except (SystemExit, KeyboardInterrupt):
+            # From a background coroutine. As in Ray, the loop ends and the actor answers no more.
+            lane.width = 0
         finally:
             # Left to the garbage collector, their finally blocks would run in another process.
             for coroutine in asyncio.all_tasks(loop):
@@ -188,7 +206,9 @@ class Incarnation:
     def _start_coroutines(self, lane: _Lane) -> None:
         while lane.queue and lane.running < lane.width and not self._exiting:
             lane.running += 1
-            self._track(asyncio.ensure_future(self._call_async(lane, lane.queue.popleft())))
+            call = self._call_async(lane, lane.queue.popleft())
+            # We may be inside the call before, whose context variables are not this one's.
+            self._track(contextvars.Context().run(asyncio.ensure_future, call))
 
     def _track(self, coroutine: asyncio.Task[None]) -> None:
         self._coroutines.add(coroutine)  # asyncio itself keeps only a weak reference

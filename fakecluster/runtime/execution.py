@@ -55,27 +55,33 @@ class Executor:
     def run(self, task: Task, worker: Process, find: Callable[[], Callable[..., Any]]) -> Outcome:
         """Call what `find` returns, on the running strand."""
         tasks.running.set(task)
+        in_body = False
         try:
             function = find()
             args, kwargs = self.arguments(task, worker)
+            in_body = True
             result = function(*args, **kwargs)
+            in_body = inspect.isgenerator(result)
             if task.stream is None:
                 return self._results(task, worker, result)
             return self._stream(task, worker, result)
         except Killed:
             raise
         except BaseException as error:
-            return self._outcome_of(task, worker, error)
+            return self._outcome_of(task, worker, error, in_body)
         finally:
             tasks.running.set(None)
 
     async def run_async(self, task: Task, worker: Process, method: Callable[..., Any]) -> Outcome:
         tasks.running.set(task)
+        in_body = False
         try:
             args, kwargs = self.arguments(task, worker)
+            in_body = True
             result = method(*args, **kwargs)
             if inspect.iscoroutine(result):
                 result = await result
+            in_body = inspect.isgenerator(result) or inspect.isasyncgen(result)
             if task.stream is None:
                 return self._results(task, worker, result)
             if isinstance(result, AsyncIterator):
@@ -84,9 +90,12 @@ class Executor:
         except (Killed, GeneratorExit):
             raise
         except BaseException as error:
-            return self._outcome_of(task, worker, error)
+            return self._outcome_of(task, worker, error, in_body)
 
-    def _outcome_of(self, task: Task, worker: Process, error: BaseException) -> Outcome:
+    def _outcome_of(
+        self, task: Task, worker: Process, error: BaseException, in_body: bool
+    ) -> Outcome:
+        """Ray retries only what the body raised: no failed argument, no unpicklable result."""
         self._kernel.check_caller()
         if (code := self._codec.exit_code(error)) is not None:
             return Exited(code)
@@ -97,7 +106,7 @@ class Executor:
                 return [payload] * len(task.outputs)
             return Raised(payload)
         payload = self._codec.dump_error(task, worker, error)
-        retryable = isinstance(error, task.retry_on)
+        retryable = in_body and isinstance(error, task.retry_on)
         if task.stream is not None and not (retryable and task.has_retry):
             # A generator's exception is its last item, and its own ref holds no error.
             task.stream.write(task.stream.written, payload, worker.node)
@@ -164,7 +173,7 @@ class Executor:
             stream.write(position, self._codec.dump(value), worker.node)
             # Reporting an item takes a moment, so that an endless generator lets its reader run.
             self._kernel.round_trip(tasks.CALL_LATENCY_S)
-            self._kernel.wait(stream.has_room, "its generator's reader")
+            self._kernel.wait_interruptibly(stream.has_room, "its generator's reader")
         return [self._codec.dump(None)]
 
     async def _stream_async(

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from fakecluster.kernel.strand import Killed
-from fakecluster.runtime.execution import CANCELLED, Exited, Outcome, Raised
+from fakecluster.runtime.execution import CANCELLED, Exited, Raised
 from fakecluster.runtime.objects import StoredObject
 from fakecluster.runtime.processes import Death, Process
 from fakecluster.runtime.tasks import CALL_LATENCY_S, Task
@@ -81,10 +80,13 @@ class Functions:
             return function
 
         self._ledger.mark_running(task, worker)
-        task.interrupt = lambda: self._kernel.throw(strand, KeyboardInterrupt())
-        outcome: Outcome = Exited(1)
-        with contextlib.suppress(Killed):
+        task.interrupt = lambda: self._kernel.interrupt(strand)
+        try:
             outcome = self._runtime.executor.run(task, worker, find)
+        except Killed:
+            if worker.alive:  # a timeout has ended it, and a retry would hold up the next test
+                self.abort(task, Failure("WORKER_DIED"))
+            return
         if not worker.alive:
             return
         if isinstance(outcome, Exited):

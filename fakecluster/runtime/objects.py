@@ -134,7 +134,7 @@ class ObjectStore:
         for stored in pending:
             stored.waiters.append(arrived)
         try:
-            return kernel.wait(lambda: missing <= 0, why, timeout_s)
+            return kernel.wait_interruptibly(lambda: missing <= 0, why, timeout_s)
         finally:
             for stored in pending:
                 if arrived in stored.waiters:

@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 RAY_STYLE = """
     import pytest, ray
 
@@ -266,3 +268,38 @@ def test_a_block_timeout_that_is_no_duration_is_a_usage_error(run, pytester):
     result = run("def test_nothing(): pass", "--fakecluster")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     result.stderr.fnmatch_lines(["*tox.ini: fakecluster_real_block_timeout must be*'30s'."])
+
+
+@pytest.mark.parametrize("call", ["spin.remote()", "Spinner.remote().spin.remote()"])
+def test_work_that_a_timeout_ended_is_not_retried_in_the_next_test(run, call):
+    result = run(
+        f"""
+        import pytest, ray
+
+        @pytest.fixture(scope="module", autouse=True)
+        def connected():
+            ray.init(num_cpus=2)
+
+        @ray.remote
+        def spin():
+            while True:
+                pass
+
+        @ray.remote(max_restarts=-1, max_task_retries=-1)
+        class Spinner:
+            def spin(self):
+                while True:
+                    pass
+
+        @pytest.mark.timeout(2, func_only=True)
+        def test_spins():
+            ray.get({call})
+
+        @pytest.mark.timeout(20, func_only=True)
+        def test_next():
+            for _ in range(10):
+                assert ray.get(ray.remote(lambda: 1).remote()) == 1
+        """,
+        "--fakecluster",
+    )
+    result.assert_outcomes(passed=1, failed=1)

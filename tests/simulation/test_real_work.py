@@ -1,0 +1,98 @@
+"""Where simulated code meets what runs in real time, or what is older than the simulation."""
+
+import asyncio
+import concurrent.futures
+import http.server
+import logging
+import os
+import queue
+import subprocess
+import threading
+import time
+
+import pytest
+import ray
+
+from fakecluster.kernel import outsiders
+
+pytestmark = pytest.mark.usefixtures("local_ray")
+
+
+class Registry:
+    lock = threading.Lock()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_process_pool_has_real_time_before_a_timeout():
+    with concurrent.futures.ProcessPoolExecutor(1) as pool:
+        assert pool.submit(pow, 2, 3).result(timeout=20) == 8
+
+
+def test_a_child_has_real_time_before_it_is_found_running():
+    with subprocess.Popen(["sleep", "0.2"]) as child:
+        time.sleep(60)
+        assert child.poll() == 0
+
+
+def test_timeouts_beside_a_real_server_stay_virtual(monkeypatch):
+    naps = []
+    monkeypatch.setattr(outsiders, "PATIENCE_S", 0.05)
+    monkeypatch.setattr(outsiders, "real_sleep", naps.append)
+    with http.server.HTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        assert not threading.Event().wait(3600)
+        naps.clear()
+        assert not any(threading.Event().wait(3600) for _ in range(100))
+        assert naps == []
+        server.shutdown()
+
+
+def test_a_loop_that_only_polls_lets_others_run():
+    future, mailbox = ray.remote(lambda: 1).remote().future(), queue.Queue()
+    while not future.done():
+        pass
+    threading.Timer(1, mailbox.put, [future.result()]).start()
+    while mailbox.empty():
+        pass
+    assert mailbox.get() == 1
+
+
+def test_tasks_take_turns_at_a_file_lock(tmp_path):
+    from filelock import FileLock
+
+    @ray.remote
+    def download():
+        with FileLock(tmp_path / "lock"):
+            time.sleep(10)
+            return time.time()
+
+    first_s, second_s = sorted(ray.get([download.remote(), download.remote()]))
+    assert second_s - first_s == pytest.approx(10, abs=0.1)
+
+
+def test_a_lock_of_a_class_that_is_older_than_the_simulation_waits_virtually():
+    Registry.lock.acquire()
+    started_s = time.time()
+    threading.Timer(3600, Registry.lock.release).start()
+    assert Registry.lock.acquire(timeout=3601)
+    Registry.lock.release()
+    assert time.time() - started_s == pytest.approx(3600)
+
+
+def test_the_thread_pool_of_a_killed_actor_logs_nothing(caplog):
+    @ray.remote
+    class Host:
+        async def run(self):
+            await asyncio.to_thread(int)
+
+    actor = Host.remote()
+    ray.get(actor.run.remote())
+    ray.kill(actor)
+    time.sleep(1)
+    assert [record for record in caplog.records if record.levelno >= logging.ERROR] == []
+
+
+def test_a_test_may_replace_os_environ(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "environ", dict(os.environ))
+        assert ray.get(ray.remote(lambda: 1).remote()) == 1
