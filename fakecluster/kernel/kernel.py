@@ -28,6 +28,10 @@ _MAX_KILLS_IGNORED = 100
 _FREE_POLLS = 1000  # then a polling loop starts to take time, so that it can end
 
 
+def let_signals_in() -> None:
+    """No change is under way here. `patching.interrupts` knows this function by its name."""
+
+
 class Kernel:
     """The thread that creates it becomes the `main` strand."""
 
@@ -37,6 +41,7 @@ class Kernel:
         self.main.gate = closed_gate()
         self.strands: dict[Strand, None] = {}
         self.turns = 0
+        self.cut_short = False  # a strand was ended by force, perhaps in the middle of a change
         self.real_block_patience_s = DEFAULT_PATIENCE_S
         self.on_switch: Callable[[Any], None] = lambda owner: None
         self.deadlocks = Deadlocks(self.clock)
@@ -73,6 +78,10 @@ class Kernel:
                 self._visitor = previous
                 if was_on_strand:
                     self._in_callbacks = False
+
+    def tidying_up(self) -> contextlib.AbstractContextManager[None]:
+        """An error that only follows from an interrupt must not take that interrupt's place."""
+        return contextlib.suppress(Exception) if self.cut_short else contextlib.nullcontext()
 
     def soon(self, callback: Callable[[], object]) -> None:
         """Call back before time moves on. Safe in any thread, and in the garbage collector."""
@@ -255,6 +264,7 @@ class Kernel:
         self._in_callbacks = True
         try:
             while not self._recalled:
+                let_signals_in()
                 item = self._ready.popleft() if self._ready else self._next_timer()
                 if isinstance(item, Strand):
                     if not item.done:
@@ -302,7 +312,8 @@ class Kernel:
         stack = None
         try:
             self._hand_over(successor)
-            while not stack and not strand.gate.acquire(timeout=0.25):
+            while not stack and not strand.gate.acquire(timeout=0.1):
+                let_signals_in()
                 stack = watchdog.blocked_stack(self.turns, self._holder)
         except BaseException:  # Ctrl-C and pytest-timeout arrive here, without the baton
             self._recall_baton(patience_s=2)
@@ -327,6 +338,7 @@ class Kernel:
             with self._callback_lock:  # a callback must not be cut short
                 culprit, thread_id = self.current, self._holder
                 if thread_id is not None and not self._in_callbacks:
+                    self.cut_short = True
                     kill_thread(thread_id)
             if not gate.acquire(timeout=max(patience_s, 0.1)) and culprit is not self.main:
                 self._abandon(culprit)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from fakecluster.kernel.kernel import Kernel
-from fakecluster.patching import callers, clocks, locks, loops, polls, threads
+from fakecluster.patching import callers, clocks, interrupts, locks, loops, polls, threads
 from fakecluster.patching.undo import Patches
 
 _RealRLock = type(_thread.RLock())
@@ -31,7 +31,7 @@ def install(
     pairs += [(getattr(time, name), fake) for name, fake in clocks.FAKES.items()]
     for module, name, fake in fakes:
         patches.attribute(module, name, fake)
-    for part in (clocks, locks, threads, loops):
+    for part in (clocks, locks, threads, loops, interrupts):
         part.install(patches)
     polls.install(kernel, patches)
 

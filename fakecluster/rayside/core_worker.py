@@ -190,4 +190,5 @@ class CoreWorker(WorkerObjects):
         return placed
 
     def shutdown_driver(self) -> None:
-        self._runtime.end_job(self._job)
+        with self._kernel.tidying_up():
+            self._runtime.end_job(self._job)

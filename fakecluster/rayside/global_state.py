@@ -38,6 +38,10 @@ class GlobalStateAccessor(Duck):
     def connect(self) -> bool:
         return True
 
+    def add_worker_info(self, row: bytes) -> bool:
+        """Ray's excepthook files a driver's traceback, which nothing here reads."""
+        return True
+
     def get_system_config(self) -> str:
         return json.dumps(dict(self._world.spec.system_config))
 

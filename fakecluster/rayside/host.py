@@ -84,6 +84,7 @@ class Host:
             if any(job.ended_ns is None for job in self.session.runtime.jobs):
                 raise refusal("A second cluster, while a driver is connected to the first,")
             self.stop(self.session)
+        self.kernel.cut_short = False
         # Start on a whole second, so that Ray's float stamps are the same for every cluster.
         self.kernel.sleep(-self.kernel.clock.now_ns % NS_PER_S / NS_PER_S)
         with Patches() as patches:

@@ -11,6 +11,7 @@ from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from fakecluster.kernel.strand import Killed
+from fakecluster.patching import interrupts
 from fakecluster.patching.callers import is_simulated
 from fakecluster.patching.undo import Patches
 from fakecluster.rayside import raylets
@@ -25,7 +26,6 @@ _FATAL_SIGNALS = ("SIGKILL", "SIGTERM", "SIGINT", "SIGABRT", "SIGSEGV", "SIGQUIT
 
 def fakes(host: Host) -> list[tuple[Any, str, Any]]:
     real_getpid, real_kill = os.getpid, os.kill
-    real_signal = signal.signal
     real_register: Any = atexit.register
 
     def simulated_caller() -> Process | None:
@@ -65,10 +65,10 @@ def fakes(host: Host) -> list[tuple[Any, str, Any]]:
             raylets.end(host, node, graceful=_fatal_name(signal_number) == "SIGTERM")
         return host.kernel.check_caller()
 
-    @functools.wraps(real_signal)
+    @functools.wraps(signal.signal)
     def set_handler(signal_number: int, handler: Any) -> Any:
         if (process := simulated_caller()) is None:
-            return real_signal(signal_number, handler)
+            return interrupts.set_handler(signal_number, handler)
         previous = process.signal_handlers.get(signal_number, signal.SIG_DFL)
         process.signal_handlers[signal_number] = handler
         return previous

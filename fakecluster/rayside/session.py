@@ -95,7 +95,8 @@ class Session:
 
     def stop(self) -> None:
         with self._patches:
-            self.runtime.stop()
+            with self.world.kernel.tidying_up():
+                self.runtime.stop()
             self.injector.stop()
             self.world.stop()
             if self.autoscaler is not None:
