@@ -11,7 +11,7 @@ from fakecluster.kernel.strand import Strand, closed_gate
 _MAX_IDLE = 32
 
 
-class Carrier(threading.Thread):
+class _Carrier(threading.Thread):
     start = threading.Thread.start  # as it is before any patch
 
 
@@ -26,7 +26,7 @@ class Carriers:
     ) -> None:
         self._run = run
         self._hand_over = hand_over
-        self._threads: dict[_thread.LockType, Carrier] = {}  # by the gate that each waits at
+        self._threads: dict[_thread.LockType, _Carrier] = {}  # by the gate that each waits at
         self._idle: list[_thread.LockType] = []
         self._next: Strand | None = None  # for the thread that is being woken; None ends it
 
@@ -37,7 +37,7 @@ class Carriers:
             self._idle.pop().release()
             return
         gate = closed_gate()
-        thread = Carrier(target=self._serve, args=(gate,), name="fakecluster", daemon=True)
+        thread = _Carrier(target=self._serve, args=(gate,), name="fakecluster", daemon=True)
         self._threads[gate] = thread
         try:
             thread.start()

@@ -11,16 +11,17 @@ from time import monotonic as real_now_s
 from time import sleep as real_sleep
 
 PATIENCE_S = 5.0
+_IDLE_PATIENCE_S = 0.2  # unless a process pool has work, they may well have nothing to say
 
 
 class Outsiders:
     def __init__(self) -> None:
         self._threads: list[threading.Thread] = []
-        self._patience_left_s = 0.0
+        self._wasted_s = 0.0
 
     def add(self, thread: threading.Thread) -> None:
         self._threads.append(thread)
-        self._patience_left_s = PATIENCE_S
+        self._wasted_s = 0
 
     def wait(self, happened: Callable[[], object], timeout_s: float) -> bool:
         """Give them real time to make something happen. False at once if none is alive."""
@@ -36,7 +37,9 @@ class Outsiders:
 
     def make_up_for(self, timeout_s: float, happened: Callable[[], object]) -> bool:
         """After a virtual timeout. Patience runs out, so that a loop of timeouts stays quick."""
-        allowed_s = min(timeout_s, self._patience_left_s)
+        has_work = any(getattr(thread, "pending_work_items", None) for thread in self._threads)
+        patience_s = PATIENCE_S if has_work else _IDLE_PATIENCE_S
+        allowed_s = max(0, min(timeout_s, patience_s - self._wasted_s))
         helped = self.wait(happened, allowed_s)
-        self._patience_left_s = PATIENCE_S if helped else self._patience_left_s - allowed_s
+        self._wasted_s = 0 if helped else self._wasted_s + allowed_s
         return helped

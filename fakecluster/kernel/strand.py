@@ -26,6 +26,7 @@ class Strand:
         "done",
         "gate",
         "heeds_interrupts",
+        "is_main_thread",
         "joiners",
         "kills_ignored",
         "name",
@@ -39,6 +40,7 @@ class Strand:
         self.name = name
         self.owner = owner
         self.body = body
+        self.is_main_thread = False  # of a worker, or of a second driver
         self.gate: _thread.LockType | None = None  # None until a thread carries it
         self.parked = False
         self.heeds_interrupts = False  # whether its present wait does

@@ -16,7 +16,7 @@ from fakecluster.kernel.kernel import Kernel
 
 _TAKE_AFTER_CALLER = frozenset(
     {"asyncio", "concurrent", "contextlib", "queue", "sched", "threading", "timeit"}
-    | {"backoff", "filelock", "retrying", "tenacity"}
+    | {"backoff", "retrying", "tenacity"}
 )
 # Ray's log record factory stamps every record in the process.
 _ALWAYS_REAL = ("ray._private.log", "fakecluster.backends", "fakecluster.rayside")

@@ -5,12 +5,10 @@ from __future__ import annotations
 import asyncio
 import selectors
 import signal
-import threading
 import weakref
 from time import monotonic
 from typing import Any
 
-from fakecluster.kernel.carriers import Carrier
 from fakecluster.kernel.strand import Strand
 from fakecluster.patching import callers
 from fakecluster.patching.undo import Patches
@@ -58,8 +56,7 @@ def _real_slice(timeout: float | None) -> float:
 class VirtualLoop(asyncio.SelectorEventLoop):
     """The stock loop on virtual time. It opens no descriptor, so async actors are cheap."""
 
-    def __init__(self, takes_signals: bool = True) -> None:
-        self._takes_signals = takes_signals
+    def __init__(self) -> None:
         self._replaced_handlers: dict[int, Any] = {}
         self._parking = _ParkingSelector()
         super().__init__(self._parking)
@@ -74,7 +71,8 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         self._parking.waiting_for = what
 
     def add_signal_handler(self, sig: int, callback: Any, *args: Any) -> None:  # type: ignore[override]
-        if not self._takes_signals:
+        kernel = callers.active
+        if kernel and kernel.current is not kernel.main and not kernel.current.is_main_thread:
             raise RuntimeError("set_wakeup_fd only works in main thread of the main interpreter")
         previous = signal.signal(sig, lambda *_: self.call_soon_threadsafe(callback, *args))
         self._replaced_handlers.setdefault(sig, previous)
@@ -123,8 +121,8 @@ def _give_each_process_a_loop(policy: Any, patches: Patches) -> None:
 
     def process() -> object | None:
         kernel = callers.active
-        is_carried = isinstance(threading.current_thread(), Carrier)
-        return kernel.current.owner if kernel and is_carried and kernel.on_strand() else None
+        strand = kernel.current if kernel and kernel.on_strand() else None
+        return strand.owner if strand and strand.is_main_thread else None
 
     def get_event_loop(self: Any) -> Any:
         if (owner := process()) is None:

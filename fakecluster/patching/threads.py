@@ -29,8 +29,12 @@ def _runs_simulated_code(thread: threading.Thread) -> bool:
     if code is None:  # a callable object, or a builtin
         code = getattr(type(target).__call__, "__code__", None)
     module = getattr(target, "__module__", None) or ""
-    if code is None or module == "time":
+    if code is None:
         return module in ("time", "builtins")
+    # Our stand-ins, such as that of os._exit, bear the name of the module that they stand in for.
+    home = getattr(target, "__globals__", {}).get("__name__", "")
+    if home.startswith("fakecluster.") and hasattr(target, "__wrapped__"):
+        return True
     is_process_pool = module == "concurrent.futures.process"
     return callers.is_simulated(module, code.co_filename) is not False and not is_process_pool
 

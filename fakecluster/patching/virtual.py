@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import _thread
+import contextlib
 import os
 import sys
+import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from fakecluster.kernel.kernel import Kernel
@@ -60,17 +62,24 @@ def _unwrapped_lock(value: object) -> object | None:
 
 def _rebind(replacement_for: Callable[[object], object | None]) -> None:
     for namespace in user_namespaces():
-        for name, value in list(namespace.items()):
-            if (replacement := replacement_for(value)) is not None:
-                namespace[name] = replacement
-            elif issubclass(type(value), type) and value.__module__ == namespace.get("__name__"):
-                _rebind_locks_of(value, replacement_for)
+        namespace.update(_replacements(namespace, replacement_for))
+        for value in list(namespace.values()):
+            if issubclass(type(value), type) and value.__module__ == namespace.get("__name__"):
+                for name, lock in _replacements(vars(value), replacement_for).items():
+                    if type(lock) in _LOCK_TYPES:
+                        with contextlib.suppress(Exception):  # a metaclass may forbid it
+                            setattr(value, name, lock)
 
 
-def _rebind_locks_of(cls: type, replacement_for: Callable[[object], object | None]) -> None:
-    for name, value in list(vars(cls).items()):
-        if type(value) in _LOCK_TYPES and (replacement := replacement_for(value)) is not None:
-            type.__setattr__(cls, name, replacement)
+def _replacements(
+    namespace: Mapping[str, Any], replacement_for: Callable[[object], object | None]
+) -> dict[str, object]:
+    items = list(namespace.items())
+    found = {name: new for name, old in items if (new := replacement_for(old)) is not None}
+    # An RLock is replaced and not wrapped, which would part it from its Condition.
+    shared = [vars(c)["_lock"] for _, c in items if type(c) is threading.Condition] if found else []
+    rlocks = {id(lock) for lock in shared if type(lock) in (_RealRLock, locks.VirtualRLock)}
+    return {name: new for name, new in found.items() if id(namespace[name]) not in rlocks}
 
 
 def user_namespaces() -> Iterator[dict[str, Any]]:

@@ -12,7 +12,6 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from fakecluster.kernel.kernel import Kernel
-from fakecluster.kernel.outsiders import PATIENCE_S
 from fakecluster.patching.callers import kernel_for_waiting
 from fakecluster.patching.undo import Patches
 from fakecluster.rayside import raylets
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
 
 _GUARD = str(pathlib.Path(__file__).with_name("guard"))
+_CATCH_UP_S = 1.0  # a child that is meant to keep running costs this much, once
 _DRIVER_HELPERS = ("ray._private.test_utils", "ray._common.test_utils")
 
 
@@ -62,7 +62,7 @@ def _let_children_catch_up(kernel: Kernel, patches: Patches) -> None:
     def poll(child: Any) -> int | None:
         if hasattr(child, "_fakecluster_times") and kernel_for_waiting(sys._getframe(1)):
             virtual_start_s, real_start_s = child._fakecluster_times
-            age_s = min(kernel.clock.now - virtual_start_s, PATIENCE_S)
+            age_s = min(kernel.clock.now - virtual_start_s, _CATCH_UP_S)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 child.wait(max(0, real_start_s + age_s - monotonic()))
         return real_poll(child)

@@ -27,7 +27,7 @@ class _RayGlobals:
     classes: Any = field(default_factory=weakref.WeakValueDictionary)
     node: Any = None
     kv: tuple[Any, bool] = (None, False)
-    redirected_streams: tuple[Any, Any] | None = None
+    redirection: tuple[Any, Any] | None = None  # stdout and stderr, before it and after
 
 
 class ProcessSwitch:
@@ -52,13 +52,20 @@ class ProcessSwitch:
         streams = (sys.stdout, sys.stderr)
         if outgoing is self._main:
             self._main_streams = streams
-        is_redirected = streams != (outgoing.streams or self._main_streams)
-        saved.redirected_streams = streams if is_redirected else None
+        given = outgoing.streams or self._main_streams
+        if streams == given:
+            saved.redirection = None
+        else:
+            saved.redirection = (saved.redirection[0] if saved.redirection else given), streams
 
         if process.ray_globals is None:
             process.ray_globals = self._fresh_globals()
         own = process.ray_globals
-        sys.stdout, sys.stderr = own.redirected_streams or process.streams or self._main_streams
+        # It may have wrapped a stream that pytest has closed since.
+        if own.redirection and any(getattr(old, "closed", False) for old in own.redirection[0]):
+            own.redirection = None
+        given = process.streams or self._main_streams
+        sys.stdout, sys.stderr = own.redirection[1] if own.redirection else given
         worker.global_worker.__dict__ = own.worker
         state.state.__dict__ = own.state
         cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID = own.classes

@@ -84,6 +84,7 @@ class ScriptProcess(subprocess.Popen[bytes]):
         self._host.kernel.spawn(lambda: self._run(source), "a second driver", self._process)
 
     def _run(self, source: bytes) -> None:
+        self._host.kernel.current.is_main_thread = True
         code, namespace = 0, {"__name__": "__main__"}
         try:
             exec(compile(source, "<string>", "exec"), namespace)

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from fakecluster.runtime.actors import Actor
     from fakecluster.runtime.runtime import Runtime
 
+_EXIT_HOOKS_S = 30  # actor_graceful_shutdown_timeout_ms
+
 
 class _Lane:
     """One concurrency group: at most `width` of its calls run at once."""
@@ -61,7 +63,7 @@ class Incarnation:
             return
         if self._actor.is_async:
             if lane.loop is None:
-                lane.loop = VirtualLoop(takes_signals=False)
+                lane.loop = VirtualLoop()
                 self._spawn(lambda: self._run_loop(lane))
             lane.loop.call_soon_threadsafe(self._start_coroutines, lane)
         elif lane.idle:
@@ -80,7 +82,11 @@ class Incarnation:
             self._process.exit_hooks.append(hook)
 
         def leave() -> None:
-            self._process.run_exit_hooks()
+            deadline = self._kernel.clock.after(_EXIT_HOOKS_S, then)
+            try:
+                self._process.run_exit_hooks()
+            finally:
+                deadline.cancel()
             then()
 
         if self._process.exit_hooks:
@@ -101,8 +107,9 @@ class Incarnation:
 
     def _main(self) -> None:
         lane = self._lanes[""]
+        self._kernel.current.is_main_thread = not self._actor.is_async
         if self._actor.is_async:
-            lane.loop = VirtualLoop(takes_signals=False)
+            lane.loop = VirtualLoop()
             lane.loop.call_soon(self._construct)
             self._run_loop(lane)
         elif lane.width > 1 or self._actor.concurrency_groups:
@@ -139,8 +146,14 @@ class Incarnation:
     def _finalize_at_exit(self, cls: Any) -> None:
         """`__del__` runs last in a graceful end, and never after a kill. The class is our copy."""
         if finalize := getattr(cls, "__del__", None):
-            cls.__del__ = lambda _: None
-            self._process.exit_hooks.insert(0, lambda: finalize(self._instance))
+            process = self._process
+            cls.__del__ = lambda instance: finalize(instance) if process.alive else None
+            process.exit_hooks.insert(0, self._finalize)
+
+    def _finalize(self) -> None:
+        if self._actor.lease is not None:  # a worker has left its raylet before Python ends
+            self._runtime.world.scheduler.release(self._actor.lease)
+        self._instance.__del__()
 
     async def _finish_constructing(self, constructor: Any) -> None:
         try:

@@ -73,6 +73,7 @@ class Functions:
 
     def _run(self, task: Task, worker: Process) -> None:
         strand, max_calls = self._kernel.current, 0
+        strand.is_main_thread = True
 
         def find() -> Callable[..., Any]:
             nonlocal max_calls

@@ -73,5 +73,5 @@ class Process:
         while self.exit_hooks:
             try:
                 self.exit_hooks.pop()()
-            except Exception:
+            except (Exception, SystemExit):
                 traceback.print_exc()

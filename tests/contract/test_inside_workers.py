@@ -140,3 +140,36 @@ def test_del_runs_at_a_graceful_end_and_not_after_a_kill(tmp_path):
     ray.kill(killed)
     del released
     eventually(lambda: [path.name for path in tmp_path.iterdir()], ["released"])
+
+
+@pytest.mark.parametrize("ending", [lambda: sys.exit(3), lambda: time.sleep(20)])
+def test_del_cannot_keep_an_actors_resources_or_reach_the_driver(ending):
+    @ray.remote(resources={"disk": 4})
+    class Holder:
+        is_made = False
+
+        def __init__(self):
+            self.is_made = True
+
+        def __del__(self):
+            if self.is_made:
+                ending()
+
+    get(Holder.remote().__ray_ready__.remote())
+    assert ray.get(run.options(resources={"disk": 4}).remote(int), timeout=15) == 0
+
+
+def test_each_thread_of_an_actor_has_its_own_event_loop(gate):
+    def use_a_loop():
+        try:
+            loop = asyncio.get_event_loop()
+        except RuntimeError:
+            asyncio.set_event_loop(loop := asyncio.new_event_loop())
+        loop.run_until_complete(asyncio.to_thread(gate.wait))
+        return id(loop)
+
+    actor = Runner.options(max_concurrency=2).remote()
+    refs = [actor.run.remote(use_a_loop) for _ in range(2)]
+    gate.expect(2)
+    gate.open()
+    assert len(set(get(refs))) == 2

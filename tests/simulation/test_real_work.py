@@ -2,13 +2,18 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
+import ctypes
 import http.server
+import io
 import logging
 import os
 import queue
 import subprocess
+import sys
 import threading
 import time
+import types
 
 import pytest
 import ray
@@ -20,6 +25,12 @@ pytestmark = pytest.mark.usefixtures("local_ray")
 
 class Registry:
     lock = threading.Lock()
+    shared = threading.RLock()
+    changed = threading.Condition(shared)
+
+
+class Packet(ctypes.Structure):
+    lock = threading.Lock()  # its metaclass has a __setattr__ of its own
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -36,7 +47,6 @@ def test_a_child_has_real_time_before_it_is_found_running():
 
 def test_timeouts_beside_a_real_server_stay_virtual(monkeypatch):
     naps = []
-    monkeypatch.setattr(outsiders, "PATIENCE_S", 0.05)
     monkeypatch.setattr(outsiders, "real_sleep", naps.append)
     with http.server.HTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
@@ -57,17 +67,27 @@ def test_a_loop_that_only_polls_lets_others_run():
     assert mailbox.get() == 1
 
 
-def test_tasks_take_turns_at_a_file_lock(tmp_path):
-    from filelock import FileLock
+def test_a_loop_that_works_between_its_polls_takes_little_time():
+    commands, started_s = queue.Queue(), time.time()
+    assert sum(commands.empty() for _ in range(20_000)) == 20_000
+    assert time.time() - started_s < 0.1
 
-    @ray.remote
-    def download():
-        with FileLock(tmp_path / "lock"):
-            time.sleep(10)
-            return time.time()
 
-    first_s, second_s = sorted(ray.get([download.remote(), download.remote()]))
-    assert second_s - first_s == pytest.approx(10, abs=0.1)
+def test_a_lock_stays_with_its_condition():
+    with Registry.shared:
+        Registry.changed.notify()
+        assert not Registry.changed.wait(10)
+
+
+def test_a_worker_forgets_a_stream_that_has_been_closed():
+    def wrap_stdout():
+        sys.stdout = types.SimpleNamespace(write=sys.stdout.write)
+
+    with io.StringIO() as first, contextlib.redirect_stdout(first):
+        ray.get(ray.remote(wrap_stdout).remote())
+    with contextlib.redirect_stdout(io.StringIO()) as second:
+        ray.get(ray.remote(lambda: print("hello")).remote())
+    assert second.getvalue() == "hello\n"
 
 
 def test_a_lock_of_a_class_that_is_older_than_the_simulation_waits_virtually():
