@@ -50,6 +50,8 @@ def _is_safe(frame: FrameType | None) -> bool:
             return code.co_name in _OPENINGS
         if is_user_code(module, code.co_filename):
             break
+        if code.co_name == "__del__":  # such as an actor handle's: Python drops what it raises
+            return False
         frame = frame.f_back
     return True
 

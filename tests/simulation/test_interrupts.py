@@ -39,3 +39,13 @@ def test_a_handler_reads_back_as_it_was_set():
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     assert signal.signal(signal.SIGINT, print) is signal.default_int_handler
     assert signal.getsignal(signal.SIGINT) is print
+
+
+def test_ctrl_c_is_not_lost_in_the_destructor_of_an_actor_handle(monkeypatch):
+    handles = [ray.remote(type("Idle", (), {})).remote()]
+    core_worker = ray._private.worker.global_worker.core_worker
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        pressing = functools.partial(next, iter(PRESS_CTRL_C, 0))
+        patch.setattr(core_worker, "remove_actor_handle_reference", pressing)
+        handles.clear()
+        time.monotonic()
