@@ -14,6 +14,7 @@ import psutil
 
 from fakecluster import FakeCluster, Pool, faults
 
+WINDOW_S = 300
 NO_LAUNCH_LIMITS = {
     "upscaling_speed": 10**6,
     "autoscaler_env": {
@@ -184,23 +185,28 @@ def quiet_day(autoscaler, mode):
 
 
 def trace(folder, mode):
-    """In mode "sampled", every tick runs during 100 windows of five minutes, and is timed."""
+    """In mode "sampled", every tick runs during 100 windows of five minutes, and is timed.
+
+    The time between the windows gives the cost with skipping. So both costs come from one process,
+    and a machine that is faster at one moment than at another favours neither.
+    """
     from fakecluster.backends.active import on_simulated_start, open_backend
     from fakecluster.cli.main import main
 
-    worlds, samples = [], []
+    worlds, samples, windows_cpu_s = [], [], []
 
     def sample_every(world, period_s):
         ticker = open_backend().current().session.autoscaler
-        marks = ticker.ticks, ticker.cpu_s
+        marks = ticker.ticks, ticker.cpu_s, cpu_s()
 
         def end():
             samples.append((ticker.cpu_s - marks[1]) / (ticker.ticks - marks[0]))
+            windows_cpu_s.append(cpu_s() - marks[2])
             ticker.exact = False
 
         ticker.exact = True
         world.changed()
-        world.kernel.clock.after(300, end, background=True)
+        world.kernel.clock.after(WINDOW_S, end, background=True)
         world.kernel.clock.after(period_s, lambda: sample_every(world, period_s), background=True)
 
     def watch(world):
@@ -217,8 +223,9 @@ def trace(folder, mode):
         main(["run", *files, *flags], standalone_mode=False)
     [world] = worlds
     ticks = world.now / world.spec.update_interval_s
+    share_skipping = 1 - len(samples) * WINDOW_S / world.now
     return {
-        "cpu_s": cpu_s() - began,
+        "cpu_s": (cpu_s() - began - sum(windows_cpu_s)) / share_skipping,
         "exact_cpu_s": samples and ticks * sum(samples) / len(samples),
         "peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
         "actions": actions(world.events),

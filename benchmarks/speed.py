@@ -111,9 +111,9 @@ def quiet_day(options):
 def trace(options):
     folder = options.data / "data" / "arrivals"
     quick, sampled = (case("trace", folder, mode) for mode in ("skipping", "sampled"))
-    ours = f"{quick['cpu_s']:.0f} s, {quick['peak_bytes'] / 2**20:.0f} MiB"
+    ours = f"{sampled['cpu_s']:.0f} s, {quick['peak_bytes'] / 2**20:.0f} MiB"
     ratio = (
-        f"{sampled['exact_cpu_s'] / quick['cpu_s']:.0f} times faster, {sameness(quick, sampled)}"
+        f"{sampled['exact_cpu_s'] / sampled['cpu_s']:.0f} times faster, {sameness(quick, sampled)}"
     )
     yield "The Alibaba trace from day 114, v2", ours, f"{sampled['exact_cpu_s']:,.0f} s", ratio
 

@@ -17,7 +17,7 @@ from fakecluster.kernel.clock import NS_PER_S, Timer, to_ns
 from fakecluster.patching import environment
 from fakecluster.patching.clocks import EPOCH_S
 from fakecluster.patching.undo import Patches
-from fakecluster.rayside.scaling import monitors, seams, settings, table_copies
+from fakecluster.rayside.scaling import monitors, seams, settings, quick_copies
 from fakecluster.rayside.scaling.kuberay import KubeRay
 from fakecluster.rayside.scaling.platform import Launcher, Platform
 from fakecluster.rayside.scaling.remarks import Remarks
@@ -61,7 +61,7 @@ class Autoscaler:
         fakes = {"get_event_logger": lambda *_: remarks}
         fakes |= self.platform.fakes() if self.platform else {}
         seams.install(patches, self._tick_clock, self._pool, fakes, self._on_error)
-        table_copies.install(patches, lambda: not self.exact)
+        quick_copies.install(patches, lambda: not self.exact)
         settings.apply(world.spec.autoscaler_env, patches)
         self._start_monitor()
         if self.platform:
