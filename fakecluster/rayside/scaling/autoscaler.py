@@ -17,7 +17,7 @@ from fakecluster.kernel.clock import NS_PER_S, Timer, to_ns
 from fakecluster.patching import environment
 from fakecluster.patching.clocks import EPOCH_S
 from fakecluster.patching.undo import Patches
-from fakecluster.rayside.scaling import monitors, seams, settings, quick_copies
+from fakecluster.rayside.scaling import monitors, quick_copies, seams, settings
 from fakecluster.rayside.scaling.kuberay import KubeRay
 from fakecluster.rayside.scaling.platform import Launcher, Platform
 from fakecluster.rayside.scaling.remarks import Remarks
