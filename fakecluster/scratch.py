@@ -21,18 +21,14 @@ _LONGEST_ROOT = 60  # a Unix socket's path ends at about 100 bytes
 _swept_roots: set[str] = set()
 
 
-@contextlib.contextmanager
-def scratch_folder() -> Iterator[Path]:
+def scratch_folder() -> contextlib.AbstractContextManager[Path]:
     """A private folder for the length of the block."""
-    with _locked_folder(tempfile.gettempdir()) as folder:
-        yield folder
+    return _locked_folder(tempfile.gettempdir())
 
 
-@contextlib.contextmanager
-def socket_folder() -> Iterator[Path]:
+def socket_folder() -> contextlib.AbstractContextManager[Path]:
     """A scratch folder whose path is short enough for the Unix sockets in it."""
-    with _locked_folder(socket_root()) as folder:
-        yield folder
+    return _locked_folder(socket_root())
 
 
 def socket_root() -> str:

@@ -16,11 +16,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fakecluster.cli.parameters import Command, Option, bundled, parse_pairs
+from fakecluster.cli.parameters import DURATION, Command, Option, bundled, parse_pairs
 from fakecluster.errors import InputError, Problem, UnknownName
 from fakecluster.formats.values import printable
 from fakecluster.spec.pools import AUTOSCALERS
-from fakecluster.spec.units import parse_duration_s
 
 if TYPE_CHECKING:
     from fakecluster.formats.clusters import ClusterFile
@@ -47,11 +46,8 @@ class ClusterOptions:
 def _boot_times(
     _: click.Context, option: click.Parameter, given: tuple[str, ...]
 ) -> dict[str | None, float]:
-    try:
-        parts = (text.rpartition("=") for text in given)
-        return {pool or None: parse_duration_s(duration) for pool, _, duration in parts}
-    except ValueError as error:
-        raise click.BadParameter(f"{error}.") from None
+    parts = (text.rpartition("=") for text in given)
+    return {pool or None: DURATION(time, option) for pool, _, time in parts}
 
 
 _SOURCE_OPTIONS: list[Option] = [

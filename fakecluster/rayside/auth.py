@@ -8,6 +8,7 @@ from ray._private.authentication_test_utils import reset_auth_token_state
 
 from fakecluster.patching.undo import Patches
 from fakecluster.rayside import versions
+from fakecluster.rayside.ducks import do_nothing
 
 
 def switch_off(patches: Patches, is_real: bool) -> None:
@@ -18,4 +19,4 @@ def switch_off(patches: Patches, is_real: bool) -> None:
     patches.item(os.environ, "RAY_AUTH_MODE", "disabled")
     reset_auth_token_state()
     for owner, name in versions.auth_hooks():
-        patches.attribute(owner, name, lambda *_, **__: None)
+        patches.attribute(owner, name, do_nothing)
