@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import ctypes
 import inspect
 import pickle
 import traceback
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from fakecluster.rayside.session import Session
 
 _HEADER_BYTES = 9  # Ray's format: the msgpack part's length, that part, then the pickle5 part
+_ALIGNMENT = 64  # of every buffer that Ray writes an object to (kMajorBufferAlign)
 # Ray registers a deserialized ref with the core worker only if it has an owner. Ours need not be.
 NO_OWNER = b""
 
@@ -52,11 +54,21 @@ class _RawBytes:
         return self._value
 
 
-def _split_buffer(data: bytes) -> tuple[bytes, bytearray]:
+def _split_buffer(data: bytes) -> tuple[memoryview, memoryview]:
     header = msgpack.Unpacker()
     header.feed(data[:_HEADER_BYTES])
     end = _HEADER_BYTES + header.unpack()
-    return data[_HEADER_BYTES:end], bytearray(memoryview(data)[end:])
+    whole = _aligned_copy(data) if end < len(data) else memoryview(data)
+    return whole[_HEADER_BYTES:end], whole[end:]
+
+
+def _aligned_copy(data: bytes) -> memoryview:
+    """Ray finds an array by rounding its address up, so an object must start as it was written."""
+    room = bytearray(len(data) + _ALIGNMENT)
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(room)) % _ALIGNMENT
+    aligned = memoryview(room)[start : start + len(data)]
+    aligned[:] = data
+    return aligned
 
 
 def install(patches: Patches) -> None:

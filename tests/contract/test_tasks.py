@@ -3,6 +3,7 @@ import signal
 import sys
 import time
 
+import numpy as np
 import pytest
 import ray
 from ray import exceptions as errors
@@ -73,12 +74,13 @@ def test_what_cannot_be_pickled_is_a_type_error():
     assert isinstance(error_of(run.remote(lambda: [(x for x in ())])), TypeError)
 
 
-def test_arrays_come_back_read_only():
-    np = pytest.importorskip("numpy")
-    for size in (4, LARGE):
-        assert not get(run.remote(np.zeros, size)).flags.writeable
-        assert not get(ray.put(np.zeros(size))).flags.writeable
-        assert not get(run.remote(lambda array: array.flags.writeable, np.zeros(size)))
+@pytest.mark.parametrize("size", [4, LARGE])
+def test_arrays_come_back_whole_and_read_only(size):
+    numbers = list(range(size))
+    for array in get([run.remote(np.arange, size), ray.put(np.arange(size))]):
+        assert (array.tolist(), array.flags.writeable) == (numbers, False)
+    seen = run.remote(lambda array: (array.tolist(), array.flags.writeable), np.arange(size))
+    assert get(seen) == (numbers, False)
 
 
 def test_only_top_level_refs_are_resolved():
