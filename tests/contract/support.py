@@ -15,6 +15,11 @@ PATIENCE_S = 40
 LARGE = 200_000  # bytes: too many to travel inline
 
 
+def large(word):
+    """Too large to travel inline, and not the same as another word's."""
+    return (word * LARGE)[:LARGE].encode()
+
+
 def get(refs):
     return ray.get(refs, timeout=PATIENCE_S)
 

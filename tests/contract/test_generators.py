@@ -18,12 +18,12 @@ def each(*steps):
 
 
 def test_items_arrive_before_the_task_ends(gate):
-    stream = each.remote(int, gate.wait)
+    stream = each.remote(lambda: "first", gate.wait)
     assert ray.wait([stream], timeout=40) == ([stream], [])
-    assert get(next(stream)) == 0
+    assert get(next(stream)) == "first"
     assert pending(stream) and not stream.is_finished()
     gate.open()
-    assert len(list(stream)) == 1
+    assert get(list(stream)) == [ray.get_runtime_context().get_node_id()]
     assert get(stream.completed()) is None and stream.is_finished()
 
 

@@ -16,6 +16,7 @@ from .support import (
     get,
     here,
     inside,
+    large,
     on,
     pending,
     remove,
@@ -42,21 +43,21 @@ def homes(group):
 
 def test_lost_objects_are_made_again_if_their_lineage_allows(cluster, add_node, gate):
     doomed = add_node(num_cpus=1)
-    first = run.remote(lambda: bytes(LARGE + gate.arrive()))
-    chained = run.remote(lambda data: data + bytes(gate.arrive()), first)
+    first = run.remote(lambda: large(f"run {gate.arrive()}"))
+    chained = run.remote(lambda data: data + b"%d" % gate.arrive(), first)
     unrepeatable = run.options(max_retries=0).remote(bytes, LARGE)
     built_on_it = run.remote(lambda data: data, unrepeatable)
-    fetched = run.options(max_retries=0).remote(bytes, LARGE)
+    fetched = run.options(max_retries=0).remote(large, "fetched")
     owned_there = get(run.remote(lambda: ray.put("gone")))
-    [streamed] = stream = ray.remote(lambda: (yield bytes(LARGE))).remote()
+    [streamed] = stream = ray.remote(lambda: (yield large("streamed"))).remote()
     finish(chained, built_on_it, stream.completed())
     get(fetched)
     del first
 
     remove(cluster, doomed)
     add_node(num_cpus=1)
-    assert len(get(chained)) == LARGE + 3 + 4
-    assert len(get(fetched)) == len(get(streamed)) == LARGE
+    assert get(chained) == large("run 3") + b"4"
+    assert get([fetched, streamed]) == [large("fetched"), large("streamed")]
     assert isinstance(error_of(unrepeatable), errors.ObjectLostError)
     assert isinstance(error_of(built_on_it), errors.ObjectLostError)
     assert type(error_of(owned_there)) is errors.OwnerDiedError
@@ -66,13 +67,13 @@ def test_actors_restart_to_make_lost_results_again_even_if_out_of_scope(cluster,
     doomed = add_node(num_cpus=2)
     restartable = Runner.options(num_cpus=1, max_restarts=1, max_task_retries=1)
     actors, mortal = [restartable.remote(), restartable.remote()], Runner.remote()
-    results = [actor.run.remote(lambda: (here(), bytes(LARGE))) for actor in actors]
+    results = [actor.run.remote(lambda: large(here())) for actor in actors]
     finish(*results, mortal.run.remote(int))
     actors.pop()
     eventually(free, 1)
     remove(cluster, doomed)
     spare = add_node(num_cpus=2)
-    assert [node_id for node_id, _ in get(results)] == [spare.node_id] * 2
+    assert get(results) == [large(spare.node_id)] * 2
     assert "the actor's node was terminated" in str(error_of(mortal.run.remote(int)))
     eventually(free, 1)
 
