@@ -127,7 +127,7 @@ class GcsClient(Duck):
         state = self._session.autoscaling_state = autoscaler_pb2.AutoscalingState.FromString(
             serialized
         )
-        if self._world.spec.system_config.get("enable_infeasible_task_early_exit"):
+        if self._world.settings.enable_infeasible_task_early_exit:
             _cancel_infeasible(self._world, state.infeasible_resource_requests)
 
     def drain_node(

@@ -71,10 +71,7 @@ class Identity(Duck):
         return self._task.attempt.number if self._task else 0
 
     def get_task_depth(self) -> int:
-        depth, task = 0, self._task
-        while task is not None:
-            depth, task = depth + 1, task.parent
-        return depth
+        return self._task.depth if self._task else 0
 
     def is_canceled(self) -> bool:
         self._session.world.kernel.poll()

@@ -11,7 +11,7 @@ from ray.core.generated import autoscaler_pb2, gcs_pb2, gcs_service_pb2
 from fakecluster.rayside import versions
 from fakecluster.spec import labels
 from fakecluster.spec.labels import Selector
-from fakecluster.world import packing
+from fakecluster.world import demand, packing
 from fakecluster.world.groups import Group
 from fakecluster.world.leases import Request
 from fakecluster.world.nodes import Node
@@ -28,12 +28,11 @@ class Report(NamedTuple):
 
 
 def demand_shapes(world: World) -> Counter[Shape]:
-    """Waiting work by shape. Work tied to a node counts only if no live node could hold it."""
     counts: Counter[Shape] = Counter()
-    for request, queue in world.scheduler.waiting():
-        is_tied = request.affinity is not None or request.names_nodes
-        if not (is_tied and world.scheduler.could_hold(request)):
-            counts[shape_of(request)] += len(queue)
+    for request, count in demand.reported_requests(world):
+        if not world.settings.report_actor_placement_resources:
+            request = request._replace(need=request.hold)
+        counts[shape_of(request)] += count
     return counts
 
 
@@ -119,7 +118,8 @@ class Reporter:
         for (amounts, selectors), count in demand_shapes(world).items():
             request = resource_request(amounts, selectors)
             state.pending_resource_requests.add(request=request, count=count)
-        for group in world.groups.waiting:
+        groups = demand.reported_groups(world)
+        for group in groups:
             _fill_gang(state.pending_gang_resource_requests.add(), group)
         if world.requested and world.spec.autoscaler == "v2":  # v1 reads them from the KV store
             constraint = state.cluster_resource_constraints.add()
@@ -127,7 +127,7 @@ class Reporter:
                 request = resource_request(wish.need, filter(None, wish.selectors))
                 constraint.resource_requests.add(request=request, count=count)
         # With the bundles that are still placed, as GetPlacementGroupLoad gives them.
-        pending_groups = [group_row(world, group) for group in world.groups.waiting]
+        pending_groups = [group_row(world, group) for group in groups]
         versions.set_pending_groups(state, pending_groups)
         return Report(state, pending_groups)
 

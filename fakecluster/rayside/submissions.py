@@ -26,7 +26,7 @@ from fakecluster.runtime.streams import Stream
 from fakecluster.runtime.tasks import Task
 from fakecluster.spec.labels import parse_selector
 from fakecluster.world.leases import Affinity, LabelRule, Request
-from fakecluster.world.resources import DEVICE_RESOURCES, to_amounts
+from fakecluster.world.resources import to_amounts
 
 if TYPE_CHECKING:
     from fakecluster.rayside.session import Session
@@ -132,6 +132,7 @@ def _task(session: Session, caller: Process, options: Options, kind: str) -> Tas
     retry_on: tuple[type[BaseException], ...] = ()
     if options.get("retry_exceptions"):
         retry_on = options["retry_exception_allowlist"] or (Exception,)
+    parent = tasks.running.get()
     return Task(
         id=session.runtime.new_id(_TASK_ID_BYTES, caller.job),
         kind=kind,
@@ -140,7 +141,8 @@ def _task(session: Session, caller: Process, options: Options, kind: str) -> Tas
         function_name=short_name,
         owner=caller,
         job=caller.job,
-        parent=tasks.running.get(),
+        parent=parent,
+        depth=parent.depth + 1 if parent else 1,
         arguments=session.codec.pack_arguments(options["args"]),
         num_returns=options.get("num_returns", 0),
         max_retries=options.get("max_retries", 0),
@@ -168,7 +170,7 @@ def _place(
     for name, amount in need.items():  # Ray makes this check in Cython, below our seam
         if amount < 0:
             raise ValueError("Resource quantities may not be negative.")
-        if name in DEVICE_RESOURCES and amount > 1 and amount % 1:
+        if amount > 1 and amount % 1 and name in session.world.settings.device_resources:
             raise ValueError(
                 f"{name} resource quantities >1 must be whole numbers. "
                 f"The specified quantity {amount} is invalid."

@@ -210,9 +210,8 @@ class WorkerObjects(Identity):
 
 
 def _location(stored: StoredObject) -> dict[str, Any]:
-    holders = [node for node in (stored.node, *stored.copies) if node is not None and node.alive]
     return {
-        "node_ids": [node.id for node in dict.fromkeys(holders)],
+        "node_ids": [node.id for node in stored.holders()],
         "object_size": len(stored.value.data) if isinstance(stored.value, Payload) else None,
         "did_spill": False,
     }

@@ -37,6 +37,9 @@ class Waiting:
     pinned_to: str = ""  # the node of its affinity
     has_label_strategy: bool = False  # a hard NodeLabelSchedulingStrategy
     room_on: str = ""  # a node that could start it now; only a job may wait its turn
+    split_on: str = ""  # the node that was chosen for it, and has no one device with room
+    capped_on: str = ""  # the node that was chosen for it, and has too many blocked workers
+    is_reported: bool = True  # False if it falls past the limit of Ray's report to the autoscaler
 
 
 @dataclass(frozen=True)

@@ -156,6 +156,7 @@ class Actors:
             lambda lease: self._on_grant(actor, lease),
             lambda loss: self._on_loss(actor, loss),
             near=creation.owner.node,
+            function=creation.scheduling_class,
         )
         self._scheduler.request(actor.lease)
 

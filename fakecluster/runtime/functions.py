@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from fakecluster.kernel.strand import Killed
 from fakecluster.runtime.execution import CANCELLED, Exited, Raised
-from fakecluster.runtime.objects import StoredObject
 from fakecluster.runtime.processes import Death, Process
 from fakecluster.runtime.tasks import CALL_LATENCY_S, Task
 from fakecluster.runtime.values import Failure, Payload
@@ -48,12 +47,15 @@ class Functions:
     def _ask(self, task: Task) -> None:
         def request() -> None:
             assert task.request is not None
+            input_node = self._node_with_most_input(task)
             task.lease = Lease(
                 task.name,
                 task.request,
                 lambda lease: self._on_grant(task, lease),
                 lambda loss: self._on_loss(task, loss),
-                near=_node_with_most_input(task) or task.owner.node,
+                near=input_node or task.owner.node,
+                has_input=input_node is not None,
+                function=task.scheduling_class,
             )
             self._scheduler.request(task.lease)
 
@@ -140,14 +142,19 @@ class Functions:
             self._scheduler.release(task.lease)
             task.lease = None
 
-
-def _node_with_most_input(task: Task) -> Node | None:
-    """Ray asks first where most of a task's large arguments are (LocalityAwareLeasePolicy)."""
-    if not task.arguments:
-        return None
-    sizes: Counter[Node] = Counter()
-    for _, stored in task.arguments:
-        if isinstance(stored, StoredObject) and stored.node and isinstance(stored.value, Payload):
-            for node in (stored.node, *stored.copies):
-                sizes[node] += len(stored.value.data)
-    return sizes.most_common(1)[0][0] if sizes else None
+    def _node_with_most_input(self, task: Task) -> Node | None:
+        """Ray asks first where most of a task's large arguments are (LocalityAwareLeasePolicy)."""
+        settings, request = self._runtime.world.settings, task.request
+        if not (task.arguments and settings.locality_aware_leasing_enabled and request):
+            return None
+        if request.spread or request.affinity or request.names_nodes:
+            return None
+        sizes: Counter[Node] = Counter()
+        for _, argument in task.arguments:
+            if isinstance(argument, Payload):  # a large one would have been put in the store
+                if len(argument.data) > settings.max_direct_call_object_size and task.owner.node:
+                    sizes[task.owner.node] += len(argument.data)
+            elif isinstance(argument.value, Payload):
+                for node in argument.holders():
+                    sizes[node] += len(argument.value.data)
+        return sizes.most_common(1)[0][0] if sizes else None

@@ -14,8 +14,6 @@ from fakecluster.world.world import World
 if TYPE_CHECKING:
     from fakecluster.runtime.tasks import Task
 
-_INLINE_LIMIT_BYTES = 100 * 1024  # max_direct_call_object_size
-
 
 class StoredObject:
     """A small result lives with its owner. A large one, and any `ray.put`, lives on a `node`."""
@@ -45,6 +43,10 @@ class StoredObject:
         self.waiters: list[Callable[[StoredObject], object]] = []
         self.on_free: Callable[[], object] | None = None
 
+    def holders(self) -> list[Node]:
+        """The live nodes that have a copy, the primary first."""
+        return [node for node in dict.fromkeys((self.node, *self.copies)) if node and node.alive]
+
 
 class ObjectStore:
     """One reference count serves every simulated process, since they share a heap."""
@@ -52,9 +54,7 @@ class ObjectStore:
     def __init__(self, world: World, recompute: Callable[[Task], Failure | None]) -> None:
         self._world = world
         self._recompute = recompute
-        self._inline_limit = world.spec.system_config.get(
-            "max_direct_call_object_size", _INLINE_LIMIT_BYTES
-        )
+        self._inline_limit = world.settings.max_direct_call_object_size
         self._primaries: dict[Node, dict[StoredObject, None]] = {}
         self._unreferenced: deque[StoredObject] = deque()
         self.by_key: dict[bytes, StoredObject] = {}

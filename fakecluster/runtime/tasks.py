@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -59,6 +59,7 @@ class Task:
     owner: Process
     job: Job
     parent: Task | None
+    depth: int  # 1 for a driver's task
     arguments: Sequence[tuple[str | None, Payload | StoredObject]]
     num_returns: int = 1
     max_retries: int = 0
@@ -84,6 +85,11 @@ class Task:
 
     def object_key(self, index: int) -> bytes:
         return self.id + index.to_bytes(4, "little")
+
+    @property
+    def scheduling_class(self) -> Hashable:
+        """What a raylet queues, counts and reports together."""
+        return self.descriptor.function_id.binary(), self.depth, self.request
 
     @property
     def has_retry(self) -> bool:

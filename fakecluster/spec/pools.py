@@ -8,12 +8,18 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from fakecluster.errors import unknown_name
+from fakecluster.spec.system import SystemSettings
 from fakecluster.spec.units import is_amount, parse_bytes
 
 HEAD_POOL = "ray.head.default"
 AUTOSCALERS = ("v1", "v2")
 UNBOUNDED = 2**31 - 1  # KubeRay's default maxReplicas
 MAX_NODES = 10_000  # at once, in one simulated cluster
+
+
+def is_implicit(resource: str) -> bool:
+    """Every node has one of any such resource. Serve limits its replicas per node with them."""
+    return resource.startswith("node:__internal_implicit_resource_")
 
 
 @dataclass(frozen=True)
@@ -125,6 +131,10 @@ class ClusterSpec:
             problems.append(f"update_interval_s must be above 0, not {self.update_interval_s!r}")
         if self.max_workers is not None:
             problems += _count_problems({"max_workers": self.max_workers})
+        try:
+            SystemSettings.read(self.system_config)
+        except ValueError as error:
+            problems.append(str(error).rstrip("."))
         if self.autoscaler not in (*AUTOSCALERS, None):
             problems.append(f'autoscaler must be "v1", "v2" or None, not {self.autoscaler!r}')
         if strangers := [pool for pool in self.pools if not isinstance(pool, Pool)]:

@@ -176,7 +176,8 @@ class Cloud:
         labels: Mapping[str, str],
         tags: Mapping[str, str],
     ) -> Machine:
-        node = Node(self._node_ids.randbytes(28).hex(), name, pool, ip, resources, labels)
+        node_id, devices = self._node_ids.randbytes(28).hex(), self._world.settings.device_resources
+        node = Node(node_id, name, pool, ip, resources, labels, devices)
         machine = self.machines[name] = Machine(node, dict(tags), self._world.kernel.clock.now_ns)
         if not node.is_head:
             self._world.record(events.LAUNCH_REQUESTED, node)

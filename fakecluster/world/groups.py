@@ -9,7 +9,7 @@ from fakecluster.kernel.streams import stream
 from fakecluster.spec.labels import Selector, parse_selector
 from fakecluster.world import packing
 from fakecluster.world.leases import Cause, Loss
-from fakecluster.world.nodes import Node
+from fakecluster.world.nodes import Node, by_rank
 from fakecluster.world.resources import UNIT, Amounts, Capacity, DeviceShares, to_amounts
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Bundle:
         self.node: Node | None = None
         self.node_id = ""  # as the GCS lists it: the removal of the group leaves it
         self.devices: DeviceShares = {}
-        self.capacity = Capacity(())
+        self.capacity = Capacity((), {})
         self.lease_count = 0
 
     def reported_total(self) -> dict[str, int]:
@@ -60,6 +60,7 @@ class Group:
         self.strategy = strategy
         self.soft_target_node_id = soft_target_node_id
         self.state = PENDING
+        self.rank = 0.0  # its turn among the groups that wait
         self.observers: list[Callable[[], object]] = []
         self.bundles = [
             Bundle(self, i, to_amounts(bundle), parse_selector(selectors[i] if selectors else None))
@@ -98,7 +99,7 @@ class Groups:
         """The group is placed at once if there is room, so look at its state before observing."""
         group_id = self._ids.randbytes(14).hex() + job_id
         group = Group(group_id, bundles, strategy, selectors, name, soft_target_node_id)
-        self.all[group_id] = group
+        self.all[group_id], group.rank = group, self._world.new_rank()
         self.waiting[group] = None
         self._try_place(group)
         self._world.changed()
@@ -126,7 +127,7 @@ class Groups:
         self._announce(group)
 
     def place_waiting(self) -> None:
-        for group in list(self.waiting):
+        for group in sorted(self.waiting, key=by_rank):
             if group in self.waiting:  # an observer may have removed it
                 self._try_place(group)
 
@@ -137,12 +138,13 @@ class Groups:
             bundle.node_id = ""
             self._vacate(bundle)
         for group in groups:
-            group.state = RESCHEDULING
+            group.state, group.rank = RESCHEDULING, -1
             self.waiting = {group: None, **self.waiting}
             self._announce(group)
 
     def _try_place(self, group: Group) -> None:
-        homes = packing.plan(group, [n for n in self._world.nodes.values() if n.schedulable])
+        nodes = [node for node in self._world.nodes.values() if node.schedulable]
+        homes = packing.plan(group, sorted(nodes, key=by_rank))
         if homes is None:
             return
         for bundle, node in homes.items():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -58,6 +58,12 @@ class Request(NamedTuple):
         """Whether its selector lists node ids, which Ray treats as a hard affinity."""
         return any(term.key == NODE_ID_LABEL and not term.negated for term in self.selectors[0])
 
+    @property
+    def goes_anywhere(self) -> bool:
+        """An actor that needs nothing gets a random node, whatever its strategy but a hard tie."""
+        is_tied = self.group is not None or (self.affinity is not None and not self.affinity.soft)
+        return self.is_actor and not self.need and not is_tied
+
     @classmethod
     def of(
         cls, resources: Mapping[str, float], selector: Mapping[str, str] | None = None, **rest: Any
@@ -85,13 +91,17 @@ class Loss:
 class Lease:
     """One request, from its queue to its release. A retry is a new lease.
 
-    `near` is the node that the scheduler prefers. A `manual` lease counts as demand, but waits
-    until its owner calls `Scheduler.try_place`: that lets the owner choose the order.
+    `near` is the raylet that is asked first. If it `has_input` for the task, it takes the task
+    whenever it has room. Leases with the same `function` are one of Ray's scheduling classes.
+    A `manual` lease counts as demand, but waits until its owner calls `Scheduler.try_place`: that
+    lets the owner choose the order.
     """
 
     __slots__ = (
         "bundle",
         "devices",
+        "function",
+        "has_input",
         "lent_cpu",
         "manual",
         "name",
@@ -101,6 +111,7 @@ class Lease:
         "on_grant",
         "request",
         "sources",
+        "waits_on",
     )
 
     def __init__(
@@ -111,6 +122,8 @@ class Lease:
         on_fail: Callable[[Loss], object],
         *,
         near: Node | None = None,
+        has_input: bool = False,
+        function: Hashable = None,
         manual: bool = False,
     ) -> None:
         self.name = name
@@ -118,7 +131,10 @@ class Lease:
         self.on_grant = on_grant
         self.on_fail = on_fail
         self.near = near
+        self.has_input = has_input
+        self.function = function
         self.manual = manual
+        self.waits_on: Node | None = None  # chosen for it, but not able to start it yet
         self.node: Node | None = None  # set while it is held
         self.bundle: Bundle | None = None
         self.sources: dict[str, Capacity] | None = None  # if it draws from several bundles

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import enum
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from fakecluster.record.status import NodeInfo
 from fakecluster.spec.labels import NODE_ID_LABEL
-from fakecluster.world.resources import UNIT, Capacity, to_amounts, to_floats
+from fakecluster.spec.pools import is_implicit
+from fakecluster.world.resources import UNIT, Capacity, split_into_devices, to_amounts, to_floats
 
 if TYPE_CHECKING:
     from fakecluster.world.groups import Bundle
@@ -21,6 +23,7 @@ OBJECT_STORE = "object_store_memory"
 # A real node always reports both kinds of memory, and Ray's scoring of pools depends on that.
 _DEFAULT_MEMORY_BYTES = 16 * 2**30
 _OBJECT_STORE_SHARE = 0.3
+by_rank = attrgetter("rank")
 
 
 class Exit(enum.Enum):
@@ -50,6 +53,7 @@ class Node:
         ip: str,
         resources: Mapping[str, float],
         labels: Mapping[str, str],
+        device_resources: Collection[str],
     ) -> None:
         self.id = node_id
         self.name = name
@@ -63,10 +67,13 @@ class Node:
             OBJECT_STORE: int(memory * _OBJECT_STORE_SHARE),
             f"node:{ip}": 1,
         }
-        self.capacity = Capacity(to_amounts({**implied, **resources}))
+        total = to_amounts({**implied, **resources})
+        self.capacity = Capacity(total, split_into_devices(total, device_resources))
+        self._registered = to_floats(total)
         self.has_gpu = "GPU" in self.capacity.total
         self.labels = {**labels, NODE_ID_LABEL: node_id}
         self.serial = 0  # its place in the order of joining
+        self.rank = 0.0  # of equal nodes, the lowest is chosen
         self.alive = False
         self.drain: Departure | None = None
         self.death: Departure | None = None
@@ -89,17 +96,21 @@ class Node:
         return self.alive and self.drain is None
 
     def registered_resources(self) -> dict[str, float]:
-        return to_floats(self.capacity.total.items())
+        return dict(self._registered)
 
     def total_resources(self) -> dict[str, float]:
         """As Ray reports them, with the resources that bundles add."""
-        return _summed(self.capacity.total, [b.reported_total() for b in self.bundles])
+        added = _summed({}, [bundle.reported_total() for bundle in self.bundles])
+        return self._registered | added
 
     def available_resources(self) -> dict[str, float]:
         changes = [bundle.reported_free() for bundle in self.bundles]
         if self.object_bytes:
             changes.append({OBJECT_STORE: -self.object_bytes * UNIT})
-        return _summed(self.capacity.free, changes)
+        available = _summed(self.capacity.free, changes)
+        if len(self.capacity.total) > len(self._registered):  # left out, they would count as free
+            available = dict.fromkeys(filter(is_implicit, self.capacity.total), 0.0) | available
+        return available
 
     def info(self) -> NodeInfo:
         return NodeInfo(

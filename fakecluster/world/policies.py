@@ -3,62 +3,63 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
+from fakecluster.spec.system import SystemSettings
 from fakecluster.world.leases import Lease, Request, obeys
 from fakecluster.world.nodes import OBJECT_STORE, Node
 from fakecluster.world.resources import UNIT
 
 
 class Policies:
-    """Real Ray breaks ties by a hash of the node id; we take the order of joining."""
+    """Real Ray breaks ties by a hash of the node id; we take the node's rank."""
 
-    def __init__(self, system_config: Mapping[str, Any], rng: random.Random) -> None:
-        self._scores = _Scores(system_config.get("scheduler_spread_threshold", 0.5))
-        self._top_k_fraction = system_config.get("scheduler_top_k_fraction", 0.2)
-        self._top_k_absolute = system_config.get("scheduler_top_k_absolute", 1)
-        self._avoid_gpu_nodes = system_config.get("scheduler_avoid_gpu_nodes", True)
+    def __init__(self, settings: SystemSettings, rng: random.Random) -> None:
+        self._settings = settings
+        self._scores = _Scores(settings.scheduler_spread_threshold)
         self._rng = rng
-        self._last_spread = -1
+        self._last_spread = -1.0
 
     def note_change(self, node: Node) -> None:
         self._scores.pop(node, None)
 
     def choose(self, lease: Lease, candidates: Sequence[Node], cluster_size: int) -> Node:
-        """One of `candidates`, which are in the order of joining and can all take the lease."""
-        request = lease.request
+        """One of `candidates`, which are sorted by rank and all seem to have room."""
+        request, near = lease.request, lease.near
+        if request.goes_anywhere:
+            return self._rng.choice(candidates)
         if request.spread:
             return self._round_robin(candidates)
         if len(candidates) == 1:
             return candidates[0]
+        if lease.has_input and near is not None and near in candidates:
+            return near
         if request.hard_labels or request.soft_labels:
             preferred = [node for node in candidates if obeys(node, request.soft_labels)]
             return self._rng.choice(preferred or candidates)
-        near = lease.near
-        if request.is_actor and not request.hold:  # the GCS asks a raylet at random
-            near = self._rng.choice(candidates)
-            if not request.need:
-                return near
+        if request.is_actor and not request.hold and request.group is None:
+            near = self._rng.choice(candidates)  # the GCS asks a raylet at random
         return self._hybrid(request, near, candidates, cluster_size)
 
     def _round_robin(self, candidates: Sequence[Node]) -> Node:
-        node = next((n for n in candidates if n.serial > self._last_spread), candidates[0])
-        self._last_spread = node.serial
+        node = next((n for n in candidates if n.rank > self._last_spread), candidates[0])
+        self._last_spread = node.rank
         return node
 
     def _hybrid(
         self, request: Request, near: Node | None, candidates: Sequence[Node], cluster_size: int
     ) -> Node:
         """Pack up to the threshold, then spread (HybridSchedulingPolicy::Schedule)."""
-        if self._avoid_gpu_nodes and all(name != "GPU" for name, _ in request.need):
+        settings = self._settings
+        if settings.scheduler_avoid_gpu_nodes and all(name != "GPU" for name, _ in request.need):
             candidates = [n for n in candidates if not n.has_gpu] or candidates
-        top_k = max(self._top_k_absolute, int(cluster_size * self._top_k_fraction))
+        top_k = int(cluster_size * settings.scheduler_top_k_fraction)
+        top_k = max(top_k, settings.scheduler_top_k_absolute)
         score = self._scores.__getitem__
         ranked = sorted(candidates, key=score)
         if near is not None and near in candidates and score(near) <= score(ranked[0]):
             return near
-        return ranked[0] if top_k == 1 else self._rng.choice(ranked[:top_k])
+        return ranked[0] if top_k <= 1 else self._rng.choice(ranked[:top_k])
 
 
 class _Scores(dict[Node, float]):

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+
+from fakecluster.spec.pools import is_implicit
 
 UNIT = 10_000
-# Ray's unit-instance resources: a fraction must fit one device.
-DEVICE_RESOURCES = frozenset({"GPU", "TPU", "neuron_cores", "NPU", "HPU", "RBLN"})
 
 Amounts = tuple[tuple[str, int], ...]  # sorted by name, without zeros
 DeviceShares = dict[str, dict[int, int]]  # resource -> device index -> amount
@@ -22,22 +22,25 @@ def to_floats(amounts: Iterable[tuple[str, int]]) -> dict[str, float]:
     return {name: amount / UNIT for name, amount in amounts if amount > 0}
 
 
+def split_into_devices(total: Amounts, names: Collection[str]) -> DeviceShares:
+    return {
+        name: {index: min(UNIT, amount - index * UNIT) for index in range(-(-amount // UNIT))}
+        for name, amount in total
+        if name in names
+    }
+
+
 class Capacity:
-    """What a node or a bundle has, and what of it is free."""
+    """What a node or a bundle has, and what of it is free.
+
+    An implicit resource stands in `total` and `free` only while it is in use.
+    """
 
     __slots__ = ("devices", "free", "total")
 
-    def __init__(self, total: Amounts, devices: DeviceShares | None = None) -> None:
+    def __init__(self, total: Amounts, devices: DeviceShares) -> None:
         self.total = dict(total)
         self.free = dict(total)
-        if devices is None:
-            devices = {
-                name: {
-                    index: min(UNIT, amount - index * UNIT) for index in range(-(-amount // UNIT))
-                }
-                for name, amount in total
-                if name in DEVICE_RESOURCES
-            }
         self.devices = {name: dict(shares) for name, shares in devices.items()}
 
     def copy(self) -> Capacity:
@@ -46,17 +49,21 @@ class Capacity:
         return twin
 
     def could_hold(self, need: Amounts) -> bool:
-        total = self.total
-        return all(total.get(name, 0) >= amount for name, amount in need)
+        return _covers(self.total, need)
+
+    def seems_to_fit(self, need: Amounts) -> bool:
+        """By the sums, which are all that a raylet looks at when it chooses a node."""
+        return _covers(self.free, need)
 
     def fits(self, need: Amounts) -> bool:
-        free = self.free
-        for name, amount in need:
-            if free.get(name, 0) < amount:
-                return False
-            if name in self.devices and self._pick_devices(name, amount) is None:
-                return False
-        return True
+        """Device by device, as when the work starts."""
+        if not _covers(self.free, need):
+            return False
+        return not self.devices or all(
+            self._pick_devices(name, amount) is not None
+            for name, amount in need
+            if name in self.devices
+        )
 
     def take(self, need: Amounts) -> DeviceShares:
         taken: DeviceShares = {}
@@ -65,6 +72,8 @@ class Capacity:
         return taken
 
     def take_one(self, name: str, amount: int, taken: DeviceShares) -> None:
+        if name not in self.free:
+            self.total[name] = self.free[name] = UNIT
         self.free[name] -= amount
         if name in self.devices:
             taken[name] = self._pick_devices(name, amount) or {}
@@ -80,6 +89,8 @@ class Capacity:
         if name in taken:
             for index, share in taken[name].items():
                 self.devices[name][index] += share
+        elif self.free[name] == UNIT and is_implicit(name):
+            del self.total[name], self.free[name]
 
     def _pick_devices(self, name: str, amount: int) -> dict[int, int] | None:
         """Whole devices first, then the tightest fit (NodeResourceInstanceSet::TryAllocate)."""
@@ -94,3 +105,10 @@ class Capacity:
                 return None
             picked[min(fitting, key=free.__getitem__)] = fraction
         return picked
+
+
+def _covers(stock: Mapping[str, int], need: Amounts) -> bool:
+    for name, amount in need:
+        if stock.get(name, 0) < amount and (name in stock or amount > UNIT * is_implicit(name)):
+            return False
+    return True

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING
 
 from fakecluster.kernel.streams import stream
 from fakecluster.spec import labels
 from fakecluster.world.groups import Bundle
 from fakecluster.world.leases import Cause, Lease, Loss, Request, obeys
-from fakecluster.world.nodes import Node
+from fakecluster.world.lines import Line
+from fakecluster.world.nodes import Node, by_rank
 from fakecluster.world.policies import Policies
 from fakecluster.world.resources import Capacity
 from fakecluster.world.vacancies import Vacancies, Vacancy
+from fakecluster.world.worker_cap import WorkerCap
 
 if TYPE_CHECKING:
     from fakecluster.world.world import World
@@ -22,28 +24,28 @@ _AFFINITY_LOST = (
     "The node specified via NodeAffinitySchedulingStrategy doesn't exist any more or is "
     "infeasible, and soft=False was specified."
 )
-Queue = OrderedDict[Lease, None]
 
 
 class Scheduler:
     def __init__(self, world: World) -> None:
         self._world = world
-        self._policies = Policies(world.spec.system_config, stream(world.seed, "scheduler"))
-        self._queues: dict[Request, Queue] = {}
-        self._manual: dict[Request, Queue] = {}
+        self._policies = Policies(world.settings, stream(world.seed, "scheduler"))
+        self._lines: dict[Request, Line] = {}
+        self._manual: dict[Request, Line] = {}
         self._vacancies = Vacancies(world.nodes)
+        self._cap = WorkerCap(world)
 
-    def waiting(self) -> Iterator[tuple[Request, Queue]]:
+    def waiting(self) -> Iterator[tuple[Request, Line]]:
         """Each distinct request that waits, with its leases, oldest first."""
-        yield from self._queues.items()
+        yield from self._lines.items()
         yield from self._manual.items()
 
     def request(self, lease: Lease) -> None:
-        queues = self._manual if lease.manual else self._queues
-        queue = queues.get(lease.request)
-        if queue is None:
-            queue = queues[lease.request] = OrderedDict()
-        queue[lease] = None
+        lines = self._manual if lease.manual else self._lines
+        line = lines.get(lease.request)
+        if line is None:
+            line = lines[lease.request] = Line()
+        line.add(lease)
         for observer in self._world.on_lease_request:
             observer(lease)
         self._world.changed()
@@ -61,6 +63,7 @@ class Scheduler:
         for name, amount in lease.request.hold:
             lease.source_of(name).give_back_one(name, amount, lease.devices)
         del node.leases[lease]
+        self._cap.count(lease, node, -1)
         if lease.bundle is not None:
             lease.bundle.lease_count -= 1
         lease.node = lease.bundle = lease.sources = None
@@ -74,9 +77,9 @@ class Scheduler:
         """Fail the waiting leases of every request for which `loss_for` has a loss."""
         doomed = [
             (lease, loss)
-            for request, queue in self.waiting()
+            for request, line in self.waiting()
             if (loss := loss_for(request)) is not None
-            for lease in queue
+            for lease in line
         ]
         for lease, loss in doomed:
             if self._is_waiting(lease):  # an earlier failure may have withdrawn it
@@ -100,28 +103,48 @@ class Scheduler:
 
     def could_hold(self, request: Request) -> bool:
         """Whether some live node is large enough, however busy it is."""
-        return any(self._is_feasible(request, node) for node in self._world.nodes.values())
+        return any(self.nodes_for(request))
+
+    def nodes_for(self, request: Request) -> Iterator[Node]:
+        return (node for node in self._world.nodes.values() if self.suits(request, node))
+
+    @staticmethod
+    def suits(request: Request, node: Node) -> bool:
+        """Whether the node would take it, were it empty."""
+        return (
+            node.capacity.could_hold(request.need)
+            and any(labels.matches(selector, node.labels) for selector in request.selectors)
+            and obeys(node, request.hard_labels)
+        )
 
     def note_change(self, node: Node) -> None:
         self._vacancies.note_change(node)
         self._policies.note_change(node)
 
     def dispatch(self) -> None:
-        for queue in list(self._queues.values()):
-            while queue and self.try_place(next(iter(queue))):
-                pass
+        for line in sorted(self._lines.values(), key=by_rank):
+            held_up: list[Hashable] = []
+            while (lease := line.next(self._cap.running, held_up)) is not None:
+                if not self.try_place(lease):
+                    if lease.waits_on is None:  # there is no room for any of them
+                        break
+                    held_up.append(lease.function)
+            if line and line.rank == math.inf:
+                line.rank = self._world.new_rank()
 
     def try_place(self, lease: Lease) -> bool:
         """Grant a lease, or fail it if it can never be granted. False if it must wait."""
         request = lease.request
         if request.group is not None:
             return self._place_in_group(lease)
-        if request.affinity is not None:
+        node, lease.waits_on = lease.waits_on, None
+        if node is not None and node.schedulable and node.capacity.seems_to_fit(request.need):
+            return self._start_on(node, lease)  # a raylet passes work on only if it looks full
+        if request.affinity is not None and not request.goes_anywhere:
             target = self._world.nodes.get(request.affinity.node_id)
-            if target is not None and target.schedulable and self._is_feasible(request, target):
-                if target.capacity.fits(request.hold):
-                    self._grant(lease, target)
-                    return True
+            if target is not None and target.schedulable and self.suits(request, target):
+                if target.capacity.seems_to_fit(request.hold):
+                    return self._start_on(target, lease)
                 if not (
                     request.affinity.spill_on_unavailable or request.affinity.fail_on_unavailable
                 ):
@@ -130,14 +153,19 @@ class Scheduler:
                 self.fail(lease, Loss(Cause.UNSCHEDULABLE, _AFFINITY_LOST))
                 return True
         if suitable := self._suitable_nodes(request):
-            self._grant(lease, self._policies.choose(lease, suitable, len(self._world.nodes)))
-            return True
-        if request.names_nodes and not any(
-            node.schedulable and self._is_feasible(request, node)
-            for node in self._world.nodes.values()
-        ):
+            chosen = self._policies.choose(lease, suitable, len(self._world.nodes))
+            return self._start_on(chosen, lease)
+        if request.names_nodes and not any(node.schedulable for node in self.nodes_for(request)):
             self.fail(lease, Loss(Cause.UNSCHEDULABLE, _AFFINITY_LOST))
             return True
+        return False
+
+    def _start_on(self, node: Node, lease: Lease) -> bool:
+        """The lease stays with this node even if it cannot start yet, and another has room."""
+        if self._cap.admits(lease, node) and node.capacity.fits(lease.request.hold):
+            self._grant(lease, node)
+            return True
+        lease.waits_on = node
         return False
 
     def _suitable_nodes(self, request: Request) -> list[Node]:
@@ -164,8 +192,11 @@ class Scheduler:
         large_enough = [bundle for bundle in homes if bundle.capacity.could_hold(request.need)]
         usable = [bundle for bundle in large_enough if bundle.capacity.fits(request.hold)]
         if usable:
-            bundle = next((b for b in usable if b.capacity.fits(request.need)), usable[0])
-            self._grant(lease, homes[bundle], bundle)
+            usable = [bundle for bundle in usable if bundle.capacity.fits(request.need)] or usable
+            first_on = {homes[bundle]: bundle for bundle in reversed(usable)}
+            nodes = sorted(first_on, key=by_rank)
+            node = self._policies.choose(lease, nodes, len(self._world.nodes))
+            self._grant(lease, node, first_on[node])
             return True
         if index < 0 and len(request.hold) > 1:
             for node, bundle in {homes[bundle]: bundle for bundle in large_enough}.items():
@@ -181,6 +212,7 @@ class Scheduler:
         for name, amount in lease.request.hold:
             lease.source_of(name).take_one(name, amount, lease.devices)
         node.leases[lease] = None
+        self._cap.count(lease, node, +1)
         if bundle is not None:
             bundle.lease_count += 1
         self._world.grants += 1
@@ -190,23 +222,15 @@ class Scheduler:
         lease.on_grant(lease)
 
     def _is_waiting(self, lease: Lease) -> bool:
-        return lease in (self._manual if lease.manual else self._queues).get(lease.request, ())
+        return lease in (self._manual if lease.manual else self._lines).get(lease.request, ())
 
     def _dequeue(self, lease: Lease) -> None:
-        queues = self._manual if lease.manual else self._queues
-        queue = queues.get(lease.request)
-        if queue is not None:
-            queue.pop(lease, None)
-            if not queue:
-                del queues[lease.request]
-
-    @staticmethod
-    def _is_feasible(request: Request, node: Node) -> bool:
-        return (
-            node.capacity.could_hold(request.need)
-            and any(labels.matches(selector, node.labels) for selector in request.selectors)
-            and obeys(node, request.hard_labels)
-        )
+        lines = self._manual if lease.manual else self._lines
+        line = lines.get(lease.request)
+        if line is not None:
+            line.discard(lease)
+            if not line:
+                del lines[lease.request]
 
 
 def _sources(request: Request, bundles: list[Bundle]) -> dict[str, Capacity] | None:

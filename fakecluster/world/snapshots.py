@@ -9,11 +9,11 @@ from fakecluster.kernel.clock import NS_PER_S
 from fakecluster.record import events, snapshot
 from fakecluster.record.events import Event
 from fakecluster.record.snapshot import Ask, AutoscalerState, MachineState, Snapshot, Waiting
-from fakecluster.spec import labels
+from fakecluster.world import demand
 from fakecluster.world.cloud import Machine
 from fakecluster.world.groups import Group
-from fakecluster.world.leases import Lease, Request, obeys
-from fakecluster.world.resources import to_floats
+from fakecluster.world.leases import Lease, Request
+from fakecluster.world.resources import UNIT, to_floats
 from fakecluster.world.world import World
 
 _LEASES_NAMED = 100
@@ -47,7 +47,7 @@ def _machine(world: World, machine: Machine, termination_failed: bool) -> Machin
         pool=node.pool,
         state=state,
         resources=node.registered_resources(),
-        available=to_floats(node.capacity.free.items()),
+        available={name: max(0, free) / UNIT for name, free in node.capacity.free.items()},
         labels=dict(node.labels),
         is_head=node.is_head,
         age_s=(now_ns - machine.launched_ns) / NS_PER_S,
@@ -64,6 +64,7 @@ def _machine(world: World, machine: Machine, termination_failed: bool) -> Machin
 
 
 def _waiting(world: World) -> Iterator[Waiting]:
+    reported, left_out = set(demand.reported_groups(world)), demand.unreported_requests(world)
     for group in world.groups.waiting:
         homeless = (bundle for bundle in group.bundles if bundle.node is None)
         yield Waiting(
@@ -72,19 +73,25 @@ def _waiting(world: World) -> Iterator[Waiting]:
             names=(_name(group),),
             strategy=group.strategy,
             placed_on=tuple(bundle.node.name for bundle in group.bundles if bundle.node),
+            is_reported=group in reported,
         )
-    for request, queue in world.scheduler.waiting():
-        first = next(iter(queue))
+    for request, line in world.scheduler.waiting():
+        first = next(iter(line))
         target = world.nodes.get(request.affinity.node_id) if request.affinity else None
+        chosen = first.waits_on
+        is_split = chosen is not None and not chosen.capacity.fits(request.hold)
         yield Waiting(
             _kind(first),
-            _asks([(request, len(queue))]),
-            names=tuple(dict.fromkeys(x.name for x in itertools.islice(queue, _LEASES_NAMED))),
+            _asks([(request, len(line))]),
+            names=tuple(dict.fromkeys(x.name for x in itertools.islice(line, _LEASES_NAMED))),
             group=_name(request.group) if request.group else "",
             group_state=request.group.state if request.group else "",
             has_label_strategy=bool(request.hard_labels),
             pinned_to=target.name if target else "",
             room_on=_room_for(world, request) if not (request.group or request.affinity) else "",
+            split_on=chosen.name if chosen and is_split else "",
+            capped_on=chosen.name if chosen and not is_split else "",
+            is_reported=left_out[request] < len(line),
         )
     if world.requested:
         yield Waiting(snapshot.REQUEST, _asks(world.requested))
@@ -98,10 +105,8 @@ def _asks(requests: Iterable[tuple[Request, int]]) -> tuple[Ask, ...]:
 
 
 def _room_for(world: World, request: Request) -> str:
-    for node in world.nodes.values():
-        suits = any(labels.matches(selector, node.labels) for selector in request.selectors)
-        roomy = node.capacity.fits(request.hold) and node.capacity.could_hold(request.need)
-        if suits and roomy and node.schedulable and obeys(node, request.hard_labels):
+    for node in world.scheduler.nodes_for(request):
+        if node.schedulable and node.capacity.fits(request.hold):
             return node.name
     return ""
 

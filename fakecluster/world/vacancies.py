@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Mapping
-from operator import attrgetter
 from typing import NamedTuple
 
 from fakecluster.spec import labels
 from fakecluster.spec.labels import Selector
 from fakecluster.world.leases import LabelRule, obeys
-from fakecluster.world.nodes import Node
+from fakecluster.world.nodes import Node, by_rank
 from fakecluster.world.resources import Amounts
 
 _MIN_CHANGES_KEPT = 256
-_serial = attrgetter("serial")
 
 
 class Vacancy(NamedTuple):
@@ -27,7 +25,7 @@ class Vacancy(NamedTuple):
 
     def is_on(self, node: Node) -> bool:
         return (
-            node.capacity.fits(self.free)
+            node.capacity.seems_to_fit(self.free)
             and node.schedulable
             and (self.total is self.free or node.capacity.could_hold(self.total))
             and (not self.selector or labels.matches(self.selector, node.labels))
@@ -50,13 +48,13 @@ class Vacancies:
         self._changes.append(node)
 
     def nodes_with(self, vacancy: Vacancy) -> list[Node]:
-        """In the order of joining. The list is ours, and holds until the next change."""
+        """By rank. The list is ours, and holds until the next change."""
         found, seen = self._answers.get(vacancy, (None, 0))
         if found is None:
-            found = [node for node in self._nodes.values() if vacancy.is_on(node)]
+            found = sorted(filter(vacancy.is_on, self._nodes.values()), key=by_rank)
         else:
             for node in set(self._changes[seen:]):
-                index = bisect_left(found, node.serial, key=_serial)
+                index = bisect_left(found, node.rank, key=by_rank)
                 is_listed = index < len(found) and found[index] is node
                 if vacancy.is_on(node) != is_listed:
                     found[index : index + is_listed] = () if is_listed else (node,)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import deque
 from collections.abc import Callable
 from typing import TypeVar
@@ -9,10 +10,12 @@ from typing import TypeVar
 from fakecluster.errors import unknown_name
 from fakecluster.kernel.clock import NS_PER_S
 from fakecluster.kernel.kernel import Kernel
+from fakecluster.kernel.streams import stream
 from fakecluster.record import events
 from fakecluster.record.events import Event
 from fakecluster.spec.faults import Fault
 from fakecluster.spec.pools import ClusterSpec
+from fakecluster.spec.system import SystemSettings
 from fakecluster.world.cloud import Cloud
 from fakecluster.world.groups import Groups
 from fakecluster.world.kube_operator import Operator
@@ -21,7 +24,6 @@ from fakecluster.world.nodes import Departure, Exit, Node
 from fakecluster.world.scheduler import Scheduler
 
 F = TypeVar("F", bound=Fault)
-_DEAD_NODES_LISTED = 1000  # the GCS's maximum_gcs_dead_node_cached_count
 
 
 class World:
@@ -35,8 +37,10 @@ class World:
         self.epoch_s = epoch_s  # the date at which the clock reads 0
         self.stopped = False
         self.nodes: dict[str, Node] = {}  # the live ones by id, in the order of joining
-        listed = spec.system_config.get("maximum_gcs_dead_node_cached_count", _DEAD_NODES_LISTED)
-        self.dead_nodes: deque[Node] = deque(maxlen=listed)
+        self.settings = SystemSettings.read(spec.system_config)
+        self.dead_nodes: deque[Node] = deque(
+            maxlen=self.settings.maximum_gcs_dead_node_cached_count
+        )
         self.requested: list[tuple[Request, int]] = []  # request_resources, with counts
         self.faults: list[Fault] = []  # those in force
         self.events: list[Event] = []
@@ -55,6 +59,7 @@ class World:
 
         self._settling = self._has_gained = self._has_joined = False
         self._joins = 0
+        self._ranks = stream(seed, "ties").random if seed else itertools.count().__next__
         self._draining: list[Node] = []
         self.scheduler = Scheduler(self)
         self.groups = Groups(self)
@@ -96,9 +101,14 @@ class World:
                 return node
         raise unknown_name("node", id_or_name, (node.name for node in known))
 
+    def new_rank(self) -> float:
+        """Breaks a tie that Ray leaves to a hash: in order of arrival on seed 0, else at random."""
+        return self._ranks()
+
     def join(self, node: Node) -> None:
         self._joins += 1
         node.alive, node.serial, node.joined_ns = True, self._joins, self.kernel.clock.now_ns
+        node.rank = self.new_rank()
         self.nodes[node.id] = node
         self._has_joined = True
         self.record(events.NODE_ALIVE, node)
@@ -191,14 +201,18 @@ class World:
     def _place_work(self) -> None:
         joined, gained = self._has_joined, self._has_gained
         self._has_joined = self._has_gained = False
-        # The GCS hears of a new node before the raylets do, but of freed resources after them.
-        if joined:
+        # The GCS mostly hears of a new node before the raylets do, and of freed resources after
+        # them. It is a race, which seed 0 always settles that way.
+        groups_first = joined
+        if self.seed and gained and self.groups.waiting:
+            groups_first = self._ranks() < 0.5
+        if groups_first:
             self.groups.place_waiting()
         self.scheduler.dispatch()
         if gained:
             for observer in self.on_room:
                 observer()
-            if not joined:
+            if not groups_first:
                 self.groups.place_waiting()
 
     def _retire_drained_nodes(self) -> None:

@@ -31,7 +31,8 @@ def breaking(rule, at_fault, match="", **settings):
 
 @pytest.fixture
 def overbooking(monkeypatch):
-    monkeypatch.setattr(Capacity, "fits", Capacity.could_hold)
+    for check in ("fits", "seems_to_fit"):
+        monkeypatch.setattr(Capacity, check, Capacity.could_hold)
 
 
 def test_a_task_on_a_full_node_breaks_within_capacity(overbooking):

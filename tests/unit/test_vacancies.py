@@ -56,7 +56,7 @@ def test_the_remembered_vacancies_are_those_of_a_fresh_look(seed):
         request = rng.choice(REQUESTS)
         vacancy = Vacancy(request.hold, request.need, request.selectors[0], ())
         found = scheduler._vacancies.nodes_with(vacancy)
-        assert found == [node for node in nodes if vacancy.is_on(node)]
+        assert found == sorted(filter(vacancy.is_on, nodes), key=lambda node: node.rank)
         sizes.add(len(found))
     kernel.close()
     assert len(sizes) > 3

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from fakecluster.record.snapshot import Ask, MachineState
 from fakecluster.spec import labels
-from fakecluster.spec.pools import Pool
+from fakecluster.spec.pools import Pool, is_implicit
 
 _ROUNDING = 1e-6  # Ray counts in ten-thousandths
 _MOST_BUNDLES_SEARCHED = 16
@@ -23,6 +23,9 @@ class Room:
     name: str
     free: dict[str, float]
     labels: Mapping[str, str]
+
+    def has(self, resource: str) -> float:
+        return self.free.get(resource, is_implicit(resource))
 
     def copy(self) -> Room:
         return Room(self.name, dict(self.free), self.labels)
@@ -43,7 +46,7 @@ def selects(ask: Ask, node_labels: Mapping[str, str]) -> bool:
 def how_many_fit(ask: Ask, room: Room) -> int:
     if not selects(ask, room.labels):
         return 0
-    shares = (room.free.get(name, 0) / amount for name, amount in ask.resources.items())
+    shares = (room.has(name) / amount for name, amount in ask.resources.items())
     return min([ask.count, *(math.floor(share + _ROUNDING) for share in shares)])
 
 
@@ -60,7 +63,7 @@ def pack(asks: Sequence[Ask], rooms: Iterable[Room], spread: bool) -> tuple[list
                 taken += count
                 left[position] = dataclasses.replace(ask, count=ask.count - count)
                 for name, amount in ask.resources.items():
-                    room.free[name] -= amount * count
+                    room.free[name] = room.has(name) - amount * count
         if taken:
             used.append(room.name)
             left = [ask for ask in left if ask.count]

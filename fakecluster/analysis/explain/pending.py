@@ -11,6 +11,7 @@ from fakecluster.analysis.explain.supply import Supply, autoscaler_trouble
 from fakecluster.record.explanation import Cause, PendingDemand, some_of
 from fakecluster.record.snapshot import ALIVE, BOOTING, GROUP, JOB, REQUEST, Ask, Snapshot, Waiting
 from fakecluster.spec.labels import as_expressions
+from fakecluster.spec.system import SystemSettings
 from fakecluster.spec.units import format_clock
 
 # Of the pools that have the right shape, the one whose obstacle comes first is the main cause.
@@ -58,6 +59,8 @@ class PendingWork:
         for ask in asks:
             if cause := shapes.why_nothing_fits(ask, self._kinds):
                 return _demand(waiting, ask, self._with_remark(waiting, cause), self._pools(ask))
+        if not waiting.is_reported and self._could_launch(asks[0]):
+            return _demand(waiting, asks[0], self._unreported(waiting), self._pools(asks[0]))
         rooms, spread = self._rooms(waiting), waiting.strategy == "STRICT_SPREAD"
         live = [room for room in rooms if self._machines[room.name].state == ALIVE]
         if waiting.kind == GROUP and fitting.fits_somehow(asks, live, spread):
@@ -86,6 +89,20 @@ class PendingWork:
                 cause = Cause(code, f"{also}; for the rest, {cause}")
         self.awaited.update(booting if waiting.kind == REQUEST and used else used)
         return _demand(waiting, ask, cause, pools)
+
+    def _could_launch(self, ask: Ask) -> bool:
+        return any(cause.code == "not_launched" for cause in self._pools(ask).values())
+
+    def _unreported(self, waiting: Waiting) -> Cause:
+        setting, what = "max_resource_shapes_per_load_report", "kinds of work from one node"
+        if waiting.kind == GROUP:
+            setting, what = "max_placement_group_load_report_size", "pending groups"
+        limit = getattr(SystemSettings.read(self._spec.system_config), setting)
+        return Cause(
+            "unreported",
+            f"the autoscaler is told of at most {limit:,} {what} ({setting}), and this is past "
+            "the limit; what no live node could hold comes last",
+        )
 
     def _rooms(self, waiting: Waiting) -> list[Room]:
         if waiting.kind == REQUEST:  # it counts whole nodes, busy or not
@@ -231,6 +248,18 @@ def _own_cause(waiting: Waiting) -> Cause | None:
             return Cause("bundle_full", f"its bundles in {group} have no room")
         state = "was removed" if waiting.group_state == "REMOVED" else "is not placed"
         return Cause("group_not_placed", f"{group} {state}")
+    if waiting.capped_on:
+        return Cause(
+            "worker_cap",
+            f"{waiting.capped_on} has as many tasks of this function as CPUs for them, blocked in "
+            "ray.get or ray.wait; it waits longer before each further one, and the rest are demand",
+        )
+    if waiting.split_on and waiting.room_on:
+        return Cause(
+            "fragmented",
+            f"Ray chose {waiting.split_on}, which has enough free in total, but split over devices "
+            f"that are partly in use; it waits there, though {waiting.room_on} has room",
+        )
     if waiting.pinned_to:
         text = f"its node affinity ties it to {waiting.pinned_to}, which has no room"
         return Cause("node_affinity", text)

@@ -33,7 +33,7 @@ def ask_text(ask: Ask) -> str:
 def misfit(ask: Ask, room: Room) -> Cause | None:
     """What stands between an empty node of a pool and the ask."""
     subject = f'pool "{room.name}"'
-    if missing := [name for name in ask.resources if not room.free.get(name)]:
+    if missing := [name for name in ask.resources if not room.has(name)]:
         supposed = Room(room.name, {**room.free, "memory": math.inf}, room.labels)
         if missing == ["memory"] and not _gaps(ask, supposed) and selects(ask, room.labels):
             return Cause("memory_unknown", f"{subject} does not say how much memory it has")
@@ -54,7 +54,7 @@ def why_nothing_fits(ask: Ask, kinds: Sequence[Room]) -> Cause | None:
         return None
     known = {name for room in kinds for name, amount in room.free.items() if amount}
     for name in ask.resources:
-        if name not in known:
+        if not any(room.has(name) for room in kinds):
             choices = (n for n in (*known, *_BUILT_IN) if n != name and not n.startswith("node:"))
             guess = "" if name in _BUILT_IN else _guess(name, choices)
             return Cause("unknown_resource", f'no pool has the resource "{name}"{guess}')
@@ -91,12 +91,12 @@ def _gaps(ask: Ask, room: Room) -> str:
     return " and ".join(
         f"it has {amount_text(name, has)} {name}, {amount_text(name, amount - has)} short"
         for name, amount in ask.resources.items()
-        if (has := room.free.get(name, 0)) < amount
+        if (has := room.has(name)) < amount
     )
 
 
 def _shortfall(ask: Ask, room: Room) -> float:
-    return sum(max(0, 1 - room.free.get(name, 0) / n) for name, n in ask.resources.items())
+    return sum(max(0, 1 - room.has(name) / n) for name, n in ask.resources.items())
 
 
 def _guess(name: str, known: Iterable[str]) -> str:

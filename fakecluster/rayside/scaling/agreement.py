@@ -12,6 +12,7 @@ from ray.core.generated import autoscaler_pb2
 from fakecluster.rayside.status import read_status
 from fakecluster.record import events
 from fakecluster.record.violations import RAY, SIMULATOR
+from fakecluster.world import demand
 from fakecluster.world.audit import Report
 from fakecluster.world.resources import UNIT
 from fakecluster.world.world import World
@@ -41,7 +42,7 @@ def misreport(session: Session) -> str:
             return f"The GCS misreports what {node.name} holds."
     asked = sum(entry.count for entry in state.pending_resource_requests)
     gangs = len(state.pending_gang_resource_requests)
-    if (asked, gangs) != (_count_waiting(world), len(world.groups.waiting)):
+    if (asked, gangs) != (_count_waiting(world), len(demand.reported_groups(world))):
         return "The GCS misreports what is pending."
     return ""
 
@@ -98,7 +99,7 @@ class Agreement:
         yield "status_agrees", "ray status", "the live nodes", _sorted(listed), _sorted(alive)
         waiting = _count_waiting(world)
         if waiting < constants.AUTOSCALER_MAX_RESOURCE_DEMAND_VECTOR_SIZE:  # v1 reads no more
-            shown = sum(demand.count for demand in status.pending_demands)
+            shown = sum(each.count for each in status.pending_demands)
             yield "status_agrees", "ray status", "pending demands", shown, waiting
         gauges = {
             (each.name, each.labels.get("NodeType") or each.labels.get("resource")): each.value
@@ -133,5 +134,4 @@ def _sorted(counts: Mapping[str, int]) -> dict[str, int]:
 
 
 def _count_waiting(world: World) -> int:
-    """Work with an affinity is no demand: a new node could not run it."""
-    return sum(len(queue) for request, queue in world.scheduler.waiting() if not request.affinity)
+    return sum(count for _, count in demand.reported_requests(world))

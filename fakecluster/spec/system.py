@@ -1,0 +1,93 @@
+"""Ray's system settings (ray_config_def.h): those that we obey, and what to say of the rest."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+# These tune what the simulation does not have (sockets, logs, metrics, Redis, threads), or how
+# often one process tells another. No outcome depends on them.
+_HARMLESS = re.compile(
+    r"grpc|redis|metric|telemetry|event|export|(^|_)logs?(_|$)|logging|debug|dump|timeline|tls"
+    r"|_rpc_|connect|publish|subscriber|syncer|batch|thread|prestart|preload|niceness|plasma"
+    r"|gc_|period|interval|register_timeout|start_wait|creation_sites|^object_manager_"
+    r"|^object_timeout_|^fetch_warn_|^gcs_storage$|^auth_mode$|cluster_auth",
+    re.IGNORECASE,
+)
+_NEVER_HARMLESS = re.compile("^testing_|^health_check_")  # injected faults; how soon a death shows
+
+
+@dataclass(frozen=True)
+class SystemSettings:
+    """With Ray's names and defaults."""
+
+    actor_excess_queueing_warn_threshold: int = 5000
+    actor_graceful_shutdown_timeout_ms: int = 30_000
+    custom_unit_instance_resources: str = "neuron_cores,TPU,NPU,HPU,RBLN"
+    enable_autoscaler_v2: bool = False
+    enable_infeasible_task_early_exit: bool = False
+    lineage_pinning_enabled: bool = True
+    locality_aware_leasing_enabled: bool = True
+    max_direct_call_object_size: int = 100 * 1024
+    max_placement_group_load_report_size: int = 1000
+    max_resource_shapes_per_load_report: int = 100
+    maximum_gcs_dead_node_cached_count: int = 1000
+    maximum_gcs_destroyed_actor_cached_count: int = 100_000
+    predefined_unit_instance_resources: str = "GPU"
+    report_actor_placement_resources: bool = True
+    scheduler_avoid_gpu_nodes: bool = True
+    scheduler_spread_threshold: float = 0.5
+    scheduler_top_k_absolute: int = 1
+    scheduler_top_k_fraction: float = 0.2
+    task_events_max_num_task_in_gcs: int = 100_000
+    task_retry_delay_ms: int = 0
+    timeout_ms_task_wait_for_death_info: int = 1000
+    worker_cap_enabled: bool = True
+    worker_cap_initial_backoff_delay_ms: int = 1000
+    worker_cap_max_backoff_delay_ms: int = 10_000
+
+    @classmethod
+    def read(cls, config: Mapping[str, Any]) -> SystemSettings:
+        """From `_system_config`, or from the text of variables. Other names are passed over."""
+        return cls(**{name: _parsed(name, config[name]) for name in config.keys() & _DEFAULTS})
+
+    @property
+    def device_resources(self) -> frozenset[str]:
+        """Those that are counted device by device: a fraction must fit one."""
+        listed = f"{self.predefined_unit_instance_resources},{self.custom_unit_instance_resources}"
+        return frozenset(filter(None, listed.split(",")))
+
+
+_DEFAULTS = dataclasses.asdict(SystemSettings())
+
+
+def _parsed(name: str, value: Any) -> Any:
+    kind = type(_DEFAULTS[name])
+    if kind is bool:
+        return str(value).lower() in ("true", "1")
+    try:
+        return kind(value)
+    except (TypeError, ValueError, OverflowError):
+        wanted = "a whole number" if kind is int else "a number"
+        raise ValueError(f"Ray's setting {name} must be {wanted}, not {value!r}.") from None
+
+
+def in_environment(variables: Mapping[str, str]) -> dict[str, str]:
+    """Ray's C++ also reads a setting from `RAY_<name>`. Names in capitals are its Python's."""
+    return {
+        name.removeprefix("RAY_"): variables[name]
+        for name in variables
+        if name.startswith("RAY_") and name[4:].islower()
+    }
+
+
+def not_obeyed(config: Mapping[str, Any]) -> list[str]:
+    """The names that are not simulated and might change a result. An unknown one might."""
+    return [
+        name
+        for name in config
+        if name not in _DEFAULTS and (_NEVER_HARMLESS.search(name) or not _HARMLESS.search(name))
+    ]
