@@ -47,6 +47,8 @@ class Invariants:
             self._audit.recount()
 
     def _watch_autoscaler(self) -> None:
+        if self._session.own_config:  # it may keep other books than ours
+            return
         if self._world.spec.autoscaler and (autoscaler := self._session.autoscaler):
             Agreement(self._session, autoscaler, self._report)
 

@@ -11,6 +11,7 @@ from fakecluster.backends.active import on_simulated_start
 from fakecluster.backends.invariants import Invariants, check_liveness
 from fakecluster.backends.metrics_port import metrics_port
 from fakecluster.backends.swallowed import SwallowedErrors
+from fakecluster.errors import NotSimulated
 from fakecluster.kernel.watchdog import DEFAULT_PATIENCE_S
 from fakecluster.patching.undo import Patches
 from fakecluster.rayside.host import Host
@@ -21,7 +22,7 @@ from fakecluster.record.events import Event, last_events
 from fakecluster.record.explanation import Explanation
 from fakecluster.record.snapshot import Snapshot
 from fakecluster.record.status import NodeInfo, Status
-from fakecluster.spec.faults import Fault
+from fakecluster.spec.faults import ConfigChange, Fault
 from fakecluster.spec.pools import ClusterSpec
 from fakecluster.world.snapshots import take_snapshot
 
@@ -65,7 +66,7 @@ class SimulatedCluster:
             status = read_status(self.address, verbose)
         if self.spec.autoscaler is None:  # Ray's read-only monitor makes a pool of each node
             by_pool = Counter(node.pool for node in self.world.nodes.values())
-            return dataclasses.replace(status, active_nodes=dict(by_pool))
+            return dataclasses.replace(status, active_nodes=dict(by_pool), idle_nodes={})
         return status
 
     def metrics_text(self) -> str:
@@ -80,6 +81,8 @@ class SimulatedCluster:
 
     def inject(self, fault: Fault, after_s: float) -> Callable[[], None]:
         self.session.check_running()
+        if self.session.own_config and (hasattr(fault, "pool") or isinstance(fault, ConfigChange)):
+            raise NotSimulated(f"{fault!r} acts on the simulated cloud, not on your own provider.")
         self._settle()
         return self.session.injector.inject(fault, after_s)
 

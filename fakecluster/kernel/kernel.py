@@ -21,6 +21,7 @@ from fakecluster.kernel.carriers import Carriers
 from fakecluster.kernel.clock import Clock, to_ns
 from fakecluster.kernel.deadlocks import Deadlocks
 from fakecluster.kernel.outsiders import PATIENCE_S, Outsiders
+from fakecluster.kernel.preemption import current_thread_state
 from fakecluster.kernel.strand import Killed, Strand, closed_gate
 from fakecluster.kernel.watchdog import DEFAULT_PATIENCE_S, Watchdog, kill_thread
 
@@ -44,6 +45,7 @@ class Kernel:
         self.cut_short = False  # a strand was ended by force, perhaps in the middle of a change
         self.real_block_patience_s = DEFAULT_PATIENCE_S
         self.on_switch: Callable[[Any], None] = lambda owner: None
+        self.on_long_turn: Callable[[Strand, int, float], object] = lambda *_: None
         self.deadlocks = Deadlocks(self.clock)
         self.outsiders = Outsiders()
         self._ready: deque[Strand | Callable[[], object]] = deque()
@@ -315,6 +317,8 @@ class Kernel:
             while not stack and not strand.gate.acquire(timeout=0.1):
                 let_signals_in()
                 stack = watchdog.blocked_stack(self.turns, self._holder)
+                if (holder := self._holder) is not None and not self._in_callbacks:
+                    self.on_long_turn(self.current, holder, watchdog.turn_cpu_s())
         except BaseException:  # Ctrl-C and pytest-timeout arrive here, without the baton
             self._recall_baton(patience_s=2)
             raise
@@ -363,6 +367,7 @@ class Kernel:
         """Run a strand to its end. Returns who is next, or None if it was abandoned meanwhile."""
         try:
             self._enter(strand)
+            strand.thread_state = current_thread_state()
             if strand.body is not None and not isinstance(strand.thrown, Killed):
                 contextvars.Context().run(strand.body)
         except Killed:

@@ -32,6 +32,7 @@ class Strand:
         "name",
         "owner",
         "parked",
+        "thread_state",
         "thrown",
         "waiting_for",
     )
@@ -42,6 +43,7 @@ class Strand:
         self.body = body
         self.is_main_thread = False  # of a worker, or of a second driver
         self.gate: _thread.LockType | None = None  # None until a thread carries it
+        self.thread_state = 0  # that thread's, for `preemption`
         self.parked = False
         self.heeds_interrupts = False  # whether its present wait does
         self.done = False

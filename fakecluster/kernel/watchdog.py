@@ -20,11 +20,17 @@ class Watchdog:
     def __init__(self, patience_s: float) -> None:
         self._patience_s = patience_s
         self._turn = -1
-        self._since_s = self._cpu_s = 0.0
+        self._since_s = self._cpu_s = self._turn_cpu_s = 0.0
+
+    def turn_cpu_s(self) -> float:
+        """How long the present turn has computed, since `blocked_stack` first saw it."""
+        return process_time() - self._turn_cpu_s
 
     def blocked_stack(self, turn: int, thread_id: int | None) -> str | None:
         """Where the thread is, if it has been idle all through one long turn."""
         waited_s = monotonic() - self._since_s
+        if turn != self._turn:
+            self._turn_cpu_s = process_time()
         if turn != self._turn or process_time() - self._cpu_s > _BUSY_CPU_SHARE * self._patience_s:
             self._turn, self._since_s, self._cpu_s = turn, monotonic(), process_time()
             return None

@@ -15,6 +15,10 @@ def current() -> Variables:
     return dict(_live())
 
 
+def decoded(variables: Variables) -> dict[str, str]:
+    return {_environ.decodekey(k): _environ.decodevalue(v) for k, v in variables.items()}
+
+
 def extended(base: Variables, extra: Mapping[str, str]) -> Variables:
     encode_key, encode_value = _environ.encodekey, _environ.encodevalue
     return {**base, **{encode_key(name): encode_value(value) for name, value in extra.items()}}

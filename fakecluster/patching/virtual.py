@@ -12,30 +12,23 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from fakecluster.kernel.kernel import Kernel
-from fakecluster.patching import callers, clocks, interrupts, locks, loops, polls, threads
+from fakecluster.patching import callers, clocks, interrupts, locks, loops, polls, spins, threads
 from fakecluster.patching.undo import Patches
 
 _RealRLock = type(_thread.RLock())
 _LOCK_TYPES = (_thread.LockType, _RealRLock, locks.VirtualLock, locks.VirtualRLock)
 
 
-def install(
-    kernel: Kernel,
-    patches: Patches,
-    fakes: Sequence[tuple[Any, str, Any]],
-    other_copies: Sequence[tuple[Any, Any]],
-) -> None:
-    """`fakes` are more (module, name, fake) to patch; `other_copies` are (real, fake) pairs that
-    are patched already. Both are also replaced where user modules have imported them by name.
-    """
+def install(kernel: Kernel, patches: Patches, fakes: Sequence[tuple[Any, str, Any]]) -> None:
+    """`fakes` are more (module, name, fake) to patch, also where users have imported them."""
     pairs = [(getattr(module, name), fake) for module, name, fake in (*fakes, *locks.FAKES)]
-    pairs += other_copies
     pairs += [(getattr(time, name), fake) for name, fake in clocks.FAKES.items()]
     for module, name, fake in fakes:
         patches.attribute(module, name, fake)
     for part in (clocks, locks, threads, loops, interrupts):
         part.install(patches)
     polls.install(kernel, patches)
+    kernel.on_long_turn = spins.Spins(kernel).look
 
     # `from time import sleep` made copies. Modules imported meanwhile copy the fakes instead.
     to_fake = {id(real): fake for real, fake in pairs}

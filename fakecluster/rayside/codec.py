@@ -5,7 +5,9 @@ from __future__ import annotations
 import copy
 import ctypes
 import inspect
+import os
 import pickle
+import re
 import traceback
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -32,6 +34,12 @@ _HEADER_BYTES = 9  # Ray's format: the msgpack part's length, that part, then th
 _ALIGNMENT = 64  # of every buffer that Ray writes an object to (kMajorBufferAlign)
 # Ray registers a deserialized ref with the core worker only if it has an owner. Ours need not be.
 NO_OWNER = b""
+_COLOUR = re.compile(r"\x1b\[\d+m")
+# RayTaskError replaces this frame with a sentence about the arguments.
+_FAILED_ARGUMENT = (
+    "Traceback (most recent call last):\n"
+    '  File "python/ray/_raylet.pyx", line 1, in ray._raylet.raise_if_dependency_failed\n'
+)
 
 
 class _Buffer(bytes):
@@ -105,7 +113,7 @@ class RayCodec:
     def dump_error(self, task: Task, worker: Process, error: BaseException) -> Payload:
         wrapped = _task_error(task, worker, error)
         payload = self.pack(self._context.serialize(wrapped))
-        payload.is_error, payload.message = True, wrapped.traceback_str
+        payload.is_error, payload.message = True, _COLOUR.sub("", str(wrapped))
         return payload
 
     def dump_interruption(self, task: Task, worker: Process, error: BaseException) -> Payload:
@@ -129,6 +137,13 @@ class RayCodec:
     def load(self, values: Sequence[Value], refs: Sequence[Any]) -> list[Any]:
         rows = [self.row(value) for value in values]
         return list(self._context.deserialize_objects(rows, refs, {}))
+
+    def report_unread(self, owner: Process, error: Value) -> None:
+        """Ray's Python logs an error that nobody has fetched, in the process that owns it."""
+        if owner.alive and owner.job is not None and owner.job.ended_ns is None:
+            with self._session.switch.acting_as(owner):
+                if "RAY_IGNORE_UNHANDLED_ERRORS" not in os.environ:
+                    ray._private.worker._unhandled_error_handler(*self.load([error], [None]))
 
     def arguments(self, task: Task) -> tuple[list[Any], dict[str, Any]]:
         args, kwargs = [], {}
@@ -223,6 +238,8 @@ def _task_error(task: Task, worker: Process, error: BaseException) -> Any:
     while frames and frames.tb_next and _is_ours(frames.tb_frame.f_globals):
         frames = frames.tb_next
     text = "".join(traceback.format_exception(type(error), error, frames))
+    if isinstance(error, RayError) and frames and _is_ours(frames.tb_frame.f_globals):
+        text = _FAILED_ARGUMENT + "".join(traceback.format_exception_only(error))
     assert worker.node is not None
     actor = worker.actor
     return RayTaskError(

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
-import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from fakecluster.spec.pools import HEAD_POOL, ClusterSpec, Pool
@@ -46,31 +44,11 @@ def autoscaling_config(spec: ClusterSpec, provider: Mapping[str, Any]) -> dict[s
     }
 
 
-def with_environment_settings(spec: ClusterSpec) -> ClusterSpec:
-    """Ray's C++ also reads each system setting from a variable `RAY_<name>`."""
-    found = {
-        name: read(os.environ[f"RAY_{name}"])
-        for name, read in _SIMULATED_SETTINGS.items()
-        if f"RAY_{name}" in os.environ
-    }
-    return (
-        dataclasses.replace(spec, system_config={**found, **spec.system_config}) if found else spec
+def autoscaling_cluster_defaults(provider: Mapping[str, Any]) -> dict[str, Any]:
+    spec = ClusterSpec(
+        max_workers=_TEST_CLUSTER_MAX_WORKERS, idle_timeout_s=60 * _TEST_CLUSTER_IDLE_MINUTES
     )
-
-
-def _is_on(text: str) -> bool:
-    return text.lower() in ("true", "1")
-
-
-_SIMULATED_SETTINGS: dict[str, Callable[[str], object]] = {
-    "enable_infeasible_task_early_exit": _is_on,
-    "max_direct_call_object_size": int,
-    "maximum_gcs_dead_node_cached_count": int,
-    "scheduler_avoid_gpu_nodes": _is_on,
-    "scheduler_spread_threshold": float,
-    "scheduler_top_k_absolute": int,
-    "scheduler_top_k_fraction": float,
-}
+    return {**autoscaling_config(spec, provider), "cluster_name": "fake_multinode"}
 
 
 def _node_type(pool: Pool) -> dict[str, Any]:
@@ -99,6 +77,7 @@ def spec_of_autoscaling_cluster(
     """The cluster that `AutoscalingCluster(..., **config).start(...)` asks for."""
     max_workers = config.get("max_workers", _TEST_CLUSTER_MAX_WORKERS)
     env = dict(override_env or {})
+    head_pool = config.get("head_node_type", HEAD_POOL)
     pools = tuple(
         Pool.from_ray(
             name,
@@ -110,11 +89,11 @@ def spec_of_autoscaling_cluster(
             priority=node_type.get("priority", 0),
         )
         for name, node_type in worker_node_types.items()
-        if name != HEAD_POOL
+        if name != head_pool
     )
     return ClusterSpec(
         pools=pools,
-        head=Pool.from_ray(HEAD_POOL, head_resources, max_workers=0),
+        head=Pool.from_ray(head_pool, head_resources, max_workers=0),
         autoscaler="v2" if autoscaler_v2 else "v1",
         max_workers=max_workers,
         idle_timeout_s=60 * config.get("idle_timeout_minutes", _TEST_CLUSTER_IDLE_MINUTES),

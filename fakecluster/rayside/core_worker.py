@@ -53,6 +53,15 @@ class CoreWorker(WorkerObjects):
                 raise ValueError("force=True is not supported for actor tasks.")
             self._runtime.cancel(task, force, recursive)
 
+    def get_pending_children_task_ids(self, parent_id: Any) -> list[Any]:
+        mine = self._process.owned_tasks
+        return [ray.TaskID(t.id) for t in mine if t.parent and t.parent.id == parent_id.binary()]
+
+    def push_error(self, job_id: Any, error_type: str, message: str, timestamp: float) -> None:
+        self._runtime.notices.publish(
+            error_type, message, None if job_id.is_nil() else job_id.hex()
+        )
+
     # Actors
 
     def create_actor(self, *args: Any, **kwargs: Any) -> Any:
@@ -137,6 +146,8 @@ class CoreWorker(WorkerObjects):
             raise refusal("A placement group's topology_strategy")
         self._kernel.round_trip(RPC_S)
         name = options["name"]
+        if any("bundle" in bundle for bundle in options["bundles"]):
+            raise RaySystemError("The resource name 'bundle' is reserved, and not for a bundle.")
         if name and self._session.named_group(name, self._job.namespace):
             raise RaySystemError(
                 f"Failed to create placement group because name '{name}' already exists."
@@ -149,7 +160,7 @@ class CoreWorker(WorkerObjects):
             job_id=self._job.id,
             soft_target_node_id=options["soft_target_node_id"],
         )
-        owner = GroupOwner(self._job, self._process.actor, options["is_detached"])
+        owner = GroupOwner(self._job, self._process, options["is_detached"])
         self._runtime.group_owners[group] = owner
         return ray.PlacementGroupID.from_hex(group.id)
 

@@ -5,10 +5,8 @@ Ray's own `init`, `shutdown` and `Cluster` run unchanged on top of these.
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import os
-import sys
 import uuid
 from collections.abc import Callable
 from types import ModuleType
@@ -21,25 +19,33 @@ from ray.experimental import internal_kv
 
 from fakecluster.patching.imports import when_imported
 from fakecluster.patching.undo import Patches
-from fakecluster.rayside import auth, os_calls, raylets, state_api, submissions
-from fakecluster.rayside.config import spec_of_autoscaling_cluster
+from fakecluster.rayside import (
+    addresses,
+    auth,
+    autoscaling_cluster,
+    clients,
+    grpc_channels,
+    process_table,
+    raylets,
+    settings,
+    state_api,
+    submissions,
+)
 from fakecluster.rayside.core_worker import CoreWorker
 from fakecluster.rayside.ducks import do_nothing, refusal
 from fakecluster.rayside.gcs import GcsClient
-from fakecluster.rayside.global_state import GlobalStateAccessor
 from fakecluster.rayside.node import Node, start_node
+from fakecluster.rayside.quiet import is_connecting_quietly
 from fakecluster.runtime.processes import Process
 
 if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
 
-# About what a node of Ray's own fake cluster takes: long enough for one tick to see it pending.
-_TEST_CLUSTER_BOOT_S = 1.9
 # Modules whose use cannot work here: (module, attribute path, what to call it).
 _REFUSED = [
     ("ray._private.services", "start_ray_process", "Starting a real Ray process"),
     ("ray.client_builder", "ClientBuilder.__init__", "Ray Client (ray://)"),
-    ("ray.util.client_connect", "connect", "Ray Client (ray://)"),
+    ("ray.util.client", "RayAPIStub.connect", "Ray Client (ray://)"),
     ("ray.dag.dag_node", "DAGNode.experimental_compile", "A compiled graph"),
     ("ray.dashboard.modules.job.sdk", "JobSubmissionClient.__init__", "The Jobs API"),
     ("ray.data.dataset", "Dataset._create_executor", "Ray Data"),
@@ -51,13 +57,14 @@ _REFUSED = [
 
 def install(host: Host, patches: Patches) -> None:
     _start_and_connect(host, patches)
-    _replace_gcs_client(host, patches)
-    _simulate_autoscaling_cluster(host, patches)
+    clients.install(host, patches)
+    autoscaling_cluster.install(host, patches)
     _remember_actor_handles(host, patches)
     _keep_off_the_machine(patches)
     for module, patch in (
         ("ray._private.test_utils", raylets.replace_test_helper),
-        ("psutil", os_calls.let_psutil_find_its_caller),
+        ("psutil", process_table.install),
+        ("grpc", grpc_channels.install),
     ):
         patches.callback(when_imported(module, functools.partial(patch, host, patches)))
     patches.callback(
@@ -85,7 +92,15 @@ def _start_and_connect(host: Host, patches: Patches) -> None:
     def new_node(ray_params: Any, head: bool = False, connect_only: bool = False, **_: Any) -> Node:
         return start_node(host, ray_params, head, connect_only)
 
-    def connect(node: Node, _: str, *, namespace: str | None, job_config: Any, **__: Any) -> None:
+    def connect(
+        node: Node,
+        _: str,
+        *,
+        namespace: str | None,
+        job_config: Any,
+        log_to_driver: bool,
+        **__: Any,
+    ) -> None:
         process = host.switch.current
         if namespace is not None:
             ray._private.utils.validate_namespace(namespace)
@@ -97,7 +112,10 @@ def _start_and_connect(host: Host, patches: Patches) -> None:
             raise
         config = job_config._get_proto_job_config()
         config.ray_namespace = config.ray_namespace or str(uuid.uuid4())
-        host.running_session().runtime.start_job(process, config.ray_namespace, env_vars, config)
+        job = host.running_session().runtime.start_job(
+            process, config.ray_namespace, env_vars, config
+        )
+        job.shows_output, job.shows_notices = log_to_driver, not is_connecting_quietly()
         worker.global_worker.node = node
         attach(host, process, worker.SCRIPT_MODE)
 
@@ -106,62 +124,25 @@ def _start_and_connect(host: Host, patches: Patches) -> None:
             return None
         if host.session is None:
             raise ConnectionError("Could not find any running Ray instance in this simulation.")
-        if address not in (None, "auto", host.session.address):
+        if address not in (None, "auto") and not addresses.is_gcs(host.session, str(address)):
             raise refusal(f"Connecting to a cluster at {address}")
         return host.session.address
+
+    def find_addresses() -> set[str]:
+        """Ray's own looks through the machine's processes."""
+        return {host.session.address} if host.session else set()
+
+    find_addresses.cache_clear = do_nothing  # type: ignore[attr-defined]
 
     patches.attribute(ray._private.node, "Node", new_node)
     patches.attribute(worker, "connect", connect)
     patches.attribute(services, "canonicalize_bootstrap_address", resolve)
     patches.attribute(services, "wait_for_node", do_nothing)
-    patches.attribute(
-        state, "GlobalStateAccessor", lambda _: GlobalStateAccessor(host.running_session())
-    )
+    patches.attribute(services, "find_bootstrap_address", lambda *_: None)
+    patches.attribute(services, "find_gcs_addresses", find_addresses)
+    patches.attribute(ray, "_config", settings.Config(host.system_config))
     if "RAY_ADDRESS" in os.environ:  # it names a real cluster
         patches.callback(os.environ.__setitem__, "RAY_ADDRESS", os.environ.pop("RAY_ADDRESS"))
-
-
-def _replace_gcs_client(host: Host, patches: Patches) -> None:
-    class SimulatedGcsClient(GcsClient):
-        def __init__(self, *_: object, **__: object) -> None:
-            super().__init__(host.running_session())
-
-    def rebind(old: object, new: object) -> None:
-        for name, module in list(sys.modules.items()):
-            if name.startswith("ray.") and vars(module).get("GcsClient") is old:
-                vars(module)["GcsClient"] = new
-
-    # Some 50 modules import it by name; those imported meanwhile will hold ours.
-    real = ray._raylet.GcsClient
-    host.other_copies.append((real, SimulatedGcsClient))
-    patches.callback(rebind, SimulatedGcsClient, real)
-    rebind(real, SimulatedGcsClient)
-
-
-def _simulate_autoscaling_cluster(host: Host, patches: Patches) -> None:
-    """Ray's own reads a file that the wheel lacks, and runs `ray stop --force`."""
-
-    def configure(_: Any, head: Any, pools: Any, autoscaler_v2: bool = False, **config: Any) -> Any:
-        return {**config, "available_node_types": pools}
-
-    def start(cluster: Any, _system_config: Any = None, override_env: Any = None) -> None:
-        config = cluster._config
-        spec = spec_of_autoscaling_cluster(
-            cluster._head_resources,
-            config["available_node_types"],
-            cluster._autoscaler_v2,
-            config,
-            _system_config,
-            override_env,
-        )
-        pools = tuple(dataclasses.replace(p, boot_s=_TEST_CLUSTER_BOOT_S) for p in spec.pools)
-        host.stop(host.session)
-        host.start(dataclasses.replace(spec, pools=pools), host.settings.seed, override_env)
-
-    owner = ray.cluster_utils.AutoscalingCluster
-    patches.attribute(owner, "_generate_config", configure)
-    patches.attribute(owner, "start", start)
-    patches.attribute(owner, "shutdown", lambda _: host.stop(host.session))
 
 
 def _remember_actor_handles(host: Host, patches: Patches) -> None:

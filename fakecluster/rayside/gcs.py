@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import ray
 from ray._private import ray_constants
 from ray.core.generated import autoscaler_pb2
+from ray.exceptions import RaySystemError
 
-from fakecluster.rayside import reports
+from fakecluster.rayside import reports, usage
 from fakecluster.rayside.ducks import Duck
 from fakecluster.record import events
 from fakecluster.world.cloud import TERMINATED
@@ -29,6 +30,12 @@ _V1_STATUS = ray_constants.DEBUG_AUTOSCALING_STATUS.encode()
 
 def _bytes(text: str | bytes | None) -> bytes:
     return text.encode() if isinstance(text, str) else text or b""
+
+
+def _key(key: str | bytes) -> bytes:
+    if (encoded := _bytes(key)).startswith(b"@namespace_"):
+        raise RaySystemError("Key can't start with @namespace_")
+    return encoded
 
 
 class GcsClient(Duck):
@@ -49,7 +56,7 @@ class GcsClient(Duck):
         self._world.kernel.poll()
         if key == _V1_STATUS:
             self._session.refresh_status()
-        return self._session.kv.get((_bytes(namespace), _bytes(key)))
+        return self._session.kv.get((_bytes(namespace), _key(key)))
 
     def internal_kv_multi_get(
         self, keys: Iterable[bytes], namespace: Any = None, timeout: Any = None
@@ -58,12 +65,12 @@ class GcsClient(Duck):
         return {key: value for key, value in found.items() if value is not None}
 
     def internal_kv_exists(self, key: bytes, namespace: Any = None, timeout: Any = None) -> bool:
-        return (_bytes(namespace), _bytes(key)) in self._session.kv
+        return (_bytes(namespace), _key(key)) in self._session.kv
 
     def internal_kv_keys(
         self, prefix: bytes, namespace: Any = None, timeout: Any = None
     ) -> list[bytes]:
-        space, start = _bytes(namespace), _bytes(prefix)
+        space, start = _bytes(namespace), _key(prefix)
         return [key for where, key in self._session.kv if where == space and key.startswith(start)]
 
     def internal_kv_put(
@@ -76,15 +83,15 @@ class GcsClient(Duck):
     ) -> int:
         is_new = not self.internal_kv_exists(key, namespace)
         if is_new or overwrite:
-            self._session.kv[_bytes(namespace), _bytes(key)] = _bytes(value)
+            self._session.kv[_bytes(namespace), _key(key)] = _bytes(value)
             if key == _bytes(ray_constants.AUTOSCALER_RESOURCE_REQUEST_CHANNEL):  # v1's way
-                self._request(Counter(map(Request.of, json.loads(value))).items())
+                self.set_requested(Counter(map(Request.of, json.loads(value))).items())
         return int(is_new)
 
     def internal_kv_del(
         self, key: bytes, del_by_prefix: bool, namespace: Any = None, timeout: Any = None
     ) -> int:
-        keys = self.internal_kv_keys(key, namespace) if del_by_prefix else [_bytes(key)]
+        keys = self.internal_kv_keys(key, namespace) if del_by_prefix else [_key(key)]
         kv = self._session.kv
         return sum(kv.pop((_bytes(namespace), each), None) is not None for each in keys)
 
@@ -96,9 +103,9 @@ class GcsClient(Duck):
         timeout_s: Any = None,
     ) -> None:
         self._call()
-        self._request(zip(map(Request.of, bundles, label_selectors), count_array, strict=True))
+        self.set_requested(zip(map(Request.of, bundles, label_selectors), count_array, strict=True))
 
-    def _request(self, wishes: Iterable[tuple[Request, int]]) -> None:
+    def set_requested(self, wishes: Iterable[tuple[Request, int]]) -> None:
         self._world.requested = list(wishes)
         self._world.changed()
 
@@ -110,7 +117,9 @@ class GcsClient(Duck):
 
     def get_all_resource_usage(self, timeout: Any = None) -> Any:
         self._call()
-        return reports.resource_usage(self._session.lagging.report())
+        if self._world.kernel.on_strand():
+            return usage.in_full(self._world)
+        return usage.for_autoscaler(self._session.lagging.report())
 
     def get_cluster_status(self, timeout_s: Any = None) -> bytes:
         self._call()
@@ -124,11 +133,30 @@ class GcsClient(Duck):
         self._session.kv[b"__autoscaler", b"__autoscaler_cluster_config"] = serialized
 
     def report_autoscaling_state(self, serialized: bytes, timeout_s: Any = None) -> None:
-        state = self._session.autoscaling_state = autoscaler_pb2.AutoscalingState.FromString(
-            serialized
-        )
+        state = autoscaler_pb2.AutoscalingState.FromString(serialized)
+        last = self._session.autoscaling_state or autoscaler_pb2.AutoscalingState()
+        if state.autoscaler_state_version >= last.autoscaler_state_version:
+            self._session.autoscaling_state = state
+        infeasible = self._session.autoscaling_state.infeasible_resource_requests
         if self._world.settings.enable_infeasible_task_early_exit:
-            _cancel_infeasible(self._world, state.infeasible_resource_requests)
+            _cancel_infeasible(self._world, infeasible)
+        elif len(infeasible) > len(last.infeasible_resource_requests):
+            self._session.runtime.notices.publish(
+                "infeasible_resource_requests",
+                "There are tasks with infeasible resource requests that cannot be scheduled. Add "
+                "nodes that suit them, or set RAY_enable_infeasible_task_early_exit=true.",
+            )
+
+    def publish_error(
+        self, key_id: bytes, error_type: str, message: str, job_id: Any = None, timeout: Any = None
+    ) -> None:
+        for_one_job = job_id is not None and not job_id.is_nil()
+        notices = self._session.runtime.notices
+        notices.publish(error_type, message, job_id.hex() if for_one_job else None)
+
+    def publish_logs(self, log_json: Mapping[str, Any], timeout: Any = None) -> None:
+        for listener in self._session.log_listeners:
+            listener({**log_json, "pid": str(log_json.get("pid") or "")})
 
     def drain_node(
         self,
@@ -139,6 +167,8 @@ class GcsClient(Duck):
         timeout: Any = None,
     ) -> tuple[bool, str]:
         self._call()
+        if deadline_timestamp_ms < 0:
+            raise RaySystemError(f"Draining deadline must be non-negative: {deadline_timestamp_ms}")
         node = self._world.nodes.get(_bytes(node_id).decode())
         is_idle = reason == autoscaler_pb2.DRAIN_NODE_REASON_IDLE_TERMINATION
         why = Exit.AUTOSCALER_DRAIN_IDLE if is_idle else Exit.AUTOSCALER_DRAIN_PREEMPTED
@@ -167,6 +197,11 @@ class GcsClient(Duck):
             if state_filter in (None, row.state)
             and (not node_selectors or any(_selects(each, row) for each in node_selectors))
         }
+
+    def get_all_job_info(self, *, job_or_submission_id: str | None = None, **_: object) -> Any:
+        self._call()
+        jobs = (job for job in self._session.runtime.jobs if job_or_submission_id in (None, job.id))
+        return {ray.JobID.from_hex(job.id): reports.job_row(job) for job in jobs}
 
     def check_alive(self, node_ids: Iterable[Any], timeout: Any = None) -> list[bool]:
         self._call()

@@ -7,23 +7,21 @@ from typing import TYPE_CHECKING, Any
 
 from ray.core.generated import common_pb2, gcs_pb2
 
-from fakecluster.patching.clocks import EPOCH_S
-from fakecluster.rayside import reports
+from fakecluster.rayside import addresses, reports, usage
 from fakecluster.rayside.codec import death_cause
 from fakecluster.rayside.ducks import Duck
 from fakecluster.rayside.gcs import RPC_S, GcsClient
-from fakecluster.rayside.identity import worker_id
+from fakecluster.rayside.identity import pid_of, worker_id
+from fakecluster.rayside.reports import timestamp_ms
 from fakecluster.runtime.actors import Actor
+from fakecluster.runtime.processes import Process
 from fakecluster.runtime.tasks import Attempt
 from fakecluster.world.groups import Group
 from fakecluster.world.nodes import Node
+from fakecluster.world.resources import to_floats
 
 if TYPE_CHECKING:
     from fakecluster.rayside.session import Session
-
-
-def timestamp_ms(clock_ns: int | None) -> int:
-    return 0 if clock_ns is None else EPOCH_S * 1000 + clock_ns // 10**6
 
 
 class GlobalStateAccessor(Duck):
@@ -116,18 +114,35 @@ class GlobalStateAccessor(Duck):
 
     def get_job_table(self, **_: object) -> list[bytes]:
         self._call()
-        return [
-            gcs_pb2.JobTableData(
-                job_id=bytes.fromhex(job.id),
-                is_dead=job.ended_ns is not None,
-                driver_pid=job.driver.pid,
-                driver_address=common_pb2.Address(ip_address=self._world.head.ip),
-                start_time=timestamp_ms(job.started_ns),
-                end_time=timestamp_ms(job.ended_ns),
-                config=job.config,
-            ).SerializeToString()
-            for job in self._session.runtime.jobs
-        ]
+        return [reports.job_row(job).SerializeToString() for job in self._session.runtime.jobs]
+
+    def get_next_job_id(self) -> int:
+        self._call()
+        return next(self._session.runtime.job_numbers)
+
+    def get_all_resource_usage(self) -> bytes:
+        self._call()
+        return bytes(usage.in_full(self._world).resource_usage_data.SerializeToString())
+
+    def get_worker_table(self) -> list[bytes]:
+        self._call()
+        return [_worker_row(worker) for worker in self._session.runtime.workers.by_pid.values()]
+
+    def get_worker_info(self, worker_id: Any) -> bytes | None:
+        self._call()
+        worker = self._session.runtime.workers.by_pid.get(pid_of(worker_id.binary()))
+        return _worker_row(worker) if worker else None
+
+
+def _worker_row(worker: Process) -> bytes:
+    assert worker.node is not None
+    row = gcs_pb2.WorkerTableData(is_alive=True, worker_type="WORKER", pid=worker.pid)
+    address = row.worker_address
+    address.worker_id, address.ip_address = worker_id(worker.pid), worker.node.ip
+    address.node_id = bytes.fromhex(worker.node.id)
+    row.worker_info["node_ip_address"] = worker.node.ip.encode()
+    row.worker_info["plasma_store_socket"] = f"plasma-{worker.node.name}".encode()
+    return bytes(row.SerializeToString())
 
 
 def _node_entry(node: Node) -> dict[str, Any]:
@@ -139,7 +154,7 @@ def _node_entry(node: Node) -> dict[str, Any]:
         "NodeManagerAddress": node.ip,
         "NodeManagerHostname": node.name,
         "NodeName": node.ray_name,
-        "NodeManagerPort": 0,
+        "NodeManagerPort": addresses.raylet_port(node),
         "ObjectManagerPort": 0,
         "ObjectStoreSocketName": f"plasma-{node.name}",
         "RayletSocketName": f"raylet-{node.name}",
@@ -179,11 +194,19 @@ def _actor_row(actor: Actor) -> bytes:
         state=actor.state,
         is_detached=actor.detached,
         num_restarts=actor.restarts,
+        num_restarts_due_to_lineage_reconstruction=actor.revivals,
+        num_restarts_due_to_node_preemption=actor.restarts_after_preemption,
         max_restarts=actor.max_restarts,
+        repr_name=actor.repr_name,
+        start_time=timestamp_ms(actor.started_ns),
+        end_time=timestamp_ms(actor.ended_ns),
+        timestamp=timestamp_ms(actor.ended_ns or actor.started_ns),
+        required_resources=to_floats(actor.creation.request.hold if actor.creation.request else ()),
     )
     if actor.process is not None and actor.process.node is not None:
         row.pid, row.node_id = actor.process.pid, bytes.fromhex(actor.process.node.id)
         row.address.node_id, row.address.ip_address = row.node_id, actor.process.node.ip
+        row.address.worker_id = worker_id(row.pid)
     if actor.death is not None:
         row.death_cause.CopyFrom(death_cause(actor.death))
     return bytes(row.SerializeToString())

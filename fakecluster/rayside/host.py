@@ -17,11 +17,20 @@ from fakecluster.kernel.kernel import Kernel
 from fakecluster.patching import environment, virtual
 from fakecluster.patching.imports import when_imported
 from fakecluster.patching.undo import Patches
-from fakecluster.rayside import children, codec, entry_points, os_calls, servers, shell, versions
-from fakecluster.rayside.config import with_environment_settings
+from fakecluster.rayside import (
+    children,
+    codec,
+    entry_points,
+    os_calls,
+    pubsub,
+    servers,
+    shell,
+    versions,
+)
 from fakecluster.rayside.ducks import refusal
 from fakecluster.rayside.process_globals import ProcessSwitch
-from fakecluster.rayside.session import Session
+from fakecluster.rayside.session import Origin, Session
+from fakecluster.rayside.settings import with_environment
 from fakecluster.rayside.status import forget_autoscaler_version
 from fakecluster.runtime.processes import Death, Process
 from fakecluster.scratch import socket_folder
@@ -55,10 +64,9 @@ class Host:
         self.session: Session | None = None
         self.on_start: Callable[[Session], object] = lambda session: None
         self.drivers: dict[int, Process] = {}  # besides the main one
-        self.other_copies: list[tuple[Any, Any]] = []  # real and fake, where users import them
         self.kernel = Kernel()
         self.main = self.kernel.main.owner = Process(environment.current())
-        self.switch = ProcessSwitch(self.main)
+        self.switch = ProcessSwitch(self.main, self._worker_streams)
         self.kernel.on_switch = self._on_switch
 
         self.folder = str(patches.enter_context(socket_folder()))
@@ -72,13 +80,11 @@ class Host:
         codec.install(patches)
         children.install(self, patches)
         entry_points.install(self, patches)
-        virtual.install(self.kernel, patches, os_calls.fakes(self), self.other_copies)
+        virtual.install(self.kernel, patches, os_calls.fakes(self))
         patches.callback(self.kernel.close)
         patches.callback(self._stop_everything)
 
-    def start(
-        self, spec: ClusterSpec, seed: int, node_env: Mapping[str, str] | None = None
-    ) -> Session:
+    def start(self, spec: ClusterSpec, seed: int, origin: Origin | None = None) -> Session:
         self.kernel.check_caller()
         if self.session is not None:
             if any(job.ended_ns is None for job in self.session.runtime.jobs):
@@ -86,12 +92,14 @@ class Host:
             self.stop(self.session)
         self.kernel.cut_short = False
         # Start on a whole second, so that Ray's float stamps are the same for every cluster.
-        self.kernel.sleep(-self.kernel.clock.now_ns % NS_PER_S / NS_PER_S)
+        self.kernel.round_trip(-self.kernel.clock.now_ns % NS_PER_S / NS_PER_S)
         with Patches() as patches:
-            for name, value in (node_env or {}).items():
+            for name, value in origin.variables.items() if origin else ():
                 patches.item(os.environ, name, value)
-            spec = with_environment_settings(spec)
-            session = self.session = Session(self.kernel, self.switch, spec, seed, self.on_error)
+            spec = with_environment(spec)
+            session = Session(self.kernel, self.switch, spec, seed, self.on_error, origin)
+        self.session = session
+        forget_autoscaler_version()
         try:
             self.on_start(session)
             session.start(self.settings.exact)
@@ -117,6 +125,9 @@ class Host:
             raise ConnectionError("Could not find any running Ray instance in this simulation.")
         return self.session
 
+    def system_config(self) -> Mapping[str, Any]:
+        return self.session.world.spec.system_config if self.session else {}
+
     def metrics(self) -> bytes:
         """The autoscaler's registry in Prometheus's text format. Safe in any thread."""
         from prometheus_client import generate_latest
@@ -139,6 +150,9 @@ class Host:
                 self.session.runtime.end_job(process.job)
             if process.on_death is not None:
                 process.on_death(death)
+
+    def _worker_streams(self, process: Process, streams: tuple[Any, Any]) -> tuple[Any, Any]:
+        return pubsub.worker_streams(self.session, process, streams) if self.session else streams
 
     def _on_switch(self, process: Process) -> None:
         is_new_worker = process.ray_globals is None and process.is_worker

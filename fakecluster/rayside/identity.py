@@ -22,6 +22,10 @@ def worker_id(pid: int) -> bytes:
     return pid.to_bytes(28, "little")
 
 
+def pid_of(worker_id: bytes) -> int:
+    return int.from_bytes(worker_id, "little")
+
+
 class Identity(Duck):
     def __init__(self, session: Session, process: Process) -> None:
         assert process.job is not None and process.node is not None
@@ -64,8 +68,10 @@ class Identity(Duck):
         if self._task is None:
             return ""
         descriptor = self._task.descriptor
-        parts = (descriptor.module_name, descriptor.class_name, descriptor.function_name)
-        return ".".join(filter(None, parts))
+        name = self._task.function_name
+        if self.current_actor_is_asyncio():
+            name = f"{descriptor.class_name}.{descriptor.function_name}"
+        return f"{descriptor.module_name}.{name}"
 
     def get_current_task_attempt_number(self) -> int:
         return self._task.attempt.number if self._task else 0

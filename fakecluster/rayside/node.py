@@ -2,46 +2,123 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
+import pathlib
 import types
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from fakecluster.rayside import raylets
+import yaml
+from ray._private.resource_and_label_spec import ResourceAndLabelSpec
+
+from fakecluster.rayside import addresses, autoscaling_cluster, raylets, settings
+from fakecluster.rayside.config import spec_of_autoscaling_cluster
 from fakecluster.rayside.ducks import Duck
 from fakecluster.rayside.gcs import GcsClient
 from fakecluster.rayside.reports import SESSION_NAME
+from fakecluster.rayside.session import Origin, Session
 from fakecluster.spec.pools import HEAD_POOL, ClusterSpec, Pool
 from fakecluster.world import nodes
 
 if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
-    from fakecluster.rayside.session import Session
+
+
+# About what a real raylet takes, so that work submitted before has been placed by then.
+_START_S = 1.0
 
 
 def start_node(host: Host, params: Any, head: bool, connect_only: bool) -> Node:
     if connect_only:
         session = host.running_session()
         return Node(host, session, session.world.head, owned=False)
+    variables = params.env_vars or {}
+    resources = _resources(params)
+    labels = {
+        **settings.default_labels(has_tpus="TPU" in resources),
+        **(params.labels or {}),
+        **ResourceAndLabelSpec._load_env_labels(),
+    }
+
+    def identify(node: nodes.Node) -> None:
+        node.ray_name = params.node_name or node.ip
+        _identify(node, {**os.environ, **variables})
+
+    if head:
+        spec, origin = _cluster_of(params, resources, labels)
+        if spec.autoscaler is None:  # an autoscaler knows the head by the names that we give it
+            origin = origin._replace(identify_head=identify)
+        session = host.start(spec, host.settings.seed, origin)
+        node = session.world.head
+    else:
+        host.kernel.round_trip(_START_S)
+        session = host.running_session()
+        named = variables.get("RAY_NODE_TYPE_NAME")
+        pool = next((p.name for p in session.world.spec.pools if p.name == named), "worker")
+        machine = session.world.cloud.create(pool, resources, labels)
+        identify(node := machine.node)
+        session.world.cloud.join(machine)
+    session.runtime.workers.node_env_vars[node] = {**_set_by_command(host), **variables}
+    return Node(host, session, node, owned=True)
+
+
+def _resources(params: Any) -> dict[str, float]:
     asked = {
         "CPU": os.cpu_count() if params.num_cpus is None else params.num_cpus,
         "GPU": params.num_gpus,
         "memory": params.memory,
         nodes.OBJECT_STORE: params.object_store_memory,
         **(params.resources or {}),
+        **ResourceAndLabelSpec._load_env_resources(),
     }
     resources = {name: amount for name, amount in asked.items() if amount is not None}
-    labels = params.labels or {}
-    if head:
+    if nodes.HEAD_RESOURCE in resources:
+        raise ValueError(f"{nodes.HEAD_RESOURCE} is a reserved resource name.")
+    for name, amount in resources.items():
+        if name not in ("memory", nodes.OBJECT_STORE) and (amount < 0 or amount % 1):
+            rule = "be nonnegative" if amount < 0 else "all be whole numbers"
+            raise ValueError(f"Resource quantities must {rule}, but {name} is {amount}.")
+    return resources
+
+
+def _identify(node: nodes.Node, variables: Mapping[str, str]) -> None:
+    """What a raylet reads of itself from its environment."""
+    node.instance_id = variables.get("RAY_CLOUD_INSTANCE_ID", "")
+    node.type_name = variables.get("RAY_NODE_TYPE_NAME", "")
+    node.instance_type = variables.get("RAY_CLOUD_INSTANCE_TYPE_NAME", "")
+    node.set_id(variables.get("RAY_OVERRIDE_NODE_ID_FOR_TESTING") or node.id)
+
+
+def _set_by_command(host: Host) -> dict[str, str]:
+    """Workers inherit the environment of the `ray start` that started their node."""
+    return {} if host.kernel.on_strand() else dict(os.environ)
+
+
+def _cluster_of(
+    params: Any, resources: Mapping[str, float], labels: Mapping[str, str]
+) -> tuple[ClusterSpec, Origin]:
+    system_config = params._system_config or {}
+    if not params.autoscaling_config:
         pool = Pool.from_ray(HEAD_POOL, resources, labels=labels, max_workers=0)
-        spec = ClusterSpec(head=pool, autoscaler=None, system_config=params._system_config or {})
-        session = host.start(spec, host.settings.seed)
-        node = session.world.head
-    else:
-        session = host.running_session()
-        node = session.world.cloud.add("worker", resources, labels).node
-    node.ray_name = params.node_name or node.ip
-    session.runtime.workers.node_env_vars[node] = params.env_vars or {}
-    return Node(host, session, node, owned=True)
+        spec = ClusterSpec(head=pool, autoscaler=None, system_config=system_config)
+        return spec, Origin(gcs_port=params.gcs_server_port)
+    config = yaml.safe_load(pathlib.Path(params.autoscaling_config).expanduser().read_bytes())
+    is_v2 = autoscaling_cluster.wants_v2(os.environ, system_config)
+    interval = os.environ.get("AUTOSCALER_UPDATE_INTERVAL_S", "5")
+    spec = spec_of_autoscaling_cluster(
+        resources,
+        config["available_node_types"],
+        is_v2,
+        {"idle_timeout_minutes": 5, **config},
+        system_config,
+        {"AUTOSCALER_UPDATE_INTERVAL_S": interval},
+    )
+    spec = dataclasses.replace(spec, head=dataclasses.replace(spec.head, labels=labels))
+    origin = autoscaling_cluster.origin_of(config, {})
+    return autoscaling_cluster.with_boot_times(spec), origin._replace(
+        gcs_port=params.gcs_server_port
+    )
 
 
 class Node(Duck):
@@ -57,6 +134,7 @@ class Node(Duck):
         self._owned = owned
         self.node_id = self.unique_id = node.id
         self.node_ip_address = node.ip
+        self.node_manager_port = addresses.raylet_port(node)
         self.node_labels = node.labels
         self.head = self.is_head()
         self.address = self.gcs_address = session.address

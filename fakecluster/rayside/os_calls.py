@@ -7,13 +7,12 @@ import functools
 import os
 import signal
 import sys
-from types import FrameType, ModuleType
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from fakecluster.kernel.strand import Killed
 from fakecluster.patching import interrupts
 from fakecluster.patching.callers import is_simulated
-from fakecluster.patching.undo import Patches
 from fakecluster.rayside import raylets
 from fakecluster.rayside.ducks import refusal
 from fakecluster.runtime.processes import FIRST_PID, Death, Process
@@ -109,16 +108,6 @@ def send_signal(host: Host, process: Process, number: int) -> None:
 
 def exit_code_of(error: SystemExit) -> int:
     return error.code if isinstance(error.code, int) else int(error.code is not None)
-
-
-def let_psutil_find_its_caller(host: Host, patches: Patches, psutil: ModuleType) -> None:
-    """`psutil.Process(os.getpid())` in a worker describes the one real process."""
-    construct = psutil.Process.__init__
-
-    def construct_for_real(self: Any, pid: int | None = None) -> None:
-        construct(self, None if pid == host.switch.current.pid else pid)
-
-    patches.attribute(psutil.Process, "__init__", construct_for_real)
 
 
 def _fatal_name(number: int) -> str:

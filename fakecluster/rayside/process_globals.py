@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +18,8 @@ from ray.experimental import internal_kv
 from fakecluster.patching import environment
 from fakecluster.runtime.processes import Process
 
+Streams = tuple[Any, Any]  # stdout and stderr
+
 
 @dataclass
 class _RayGlobals:
@@ -27,13 +29,15 @@ class _RayGlobals:
     classes: Any = field(default_factory=weakref.WeakValueDictionary)
     node: Any = None
     kv: tuple[Any, bool] = (None, False)
+    given: Streams = (None, None)  # the streams that it was last started with
     redirection: tuple[Any, Any] | None = None  # stdout and stderr, before it and after
 
 
 class ProcessSwitch:
     """Swaps the globals whenever the baton passes to a strand of another process."""
 
-    def __init__(self, main: Process) -> None:
+    def __init__(self, main: Process, for_worker: Callable[[Process, Streams], Streams]) -> None:
+        self._for_worker = for_worker
         self.current = self._main = main
         self._unconnected_worker = dict(vars(worker.global_worker))
         self._main_streams = (sys.stdout, sys.stderr)
@@ -52,7 +56,7 @@ class ProcessSwitch:
         streams = (sys.stdout, sys.stderr)
         if outgoing is self._main:
             self._main_streams = streams
-        given = outgoing.streams or self._main_streams
+        given = self._main_streams if outgoing is self._main else saved.given
         if streams == given:
             saved.redirection = None
         else:
@@ -64,14 +68,21 @@ class ProcessSwitch:
         # It may have wrapped a stream that pytest has closed since.
         if own.redirection and any(getattr(old, "closed", False) for old in own.redirection[0]):
             own.redirection = None
-        given = process.streams or self._main_streams
-        sys.stdout, sys.stderr = own.redirection[1] if own.redirection else given
+        own.given = process.streams or self._main_streams
+        if process.is_worker:
+            own.given = self._for_worker(process, own.given)
+        sys.stdout, sys.stderr = own.redirection[1] if own.redirection else own.given
         worker.global_worker.__dict__ = own.worker
         state.state.__dict__ = own.state
         cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID = own.classes
         worker._global_node = own.node
         internal_kv.global_gcs_client, internal_kv._initialized = own.kv
         self.current = process
+
+    def streams_given_to(self, driver: Process) -> Streams:
+        if driver is self.current:
+            return sys.stdout, sys.stderr
+        return driver.streams or self._main_streams
 
     @contextlib.contextmanager
     def acting_as(self, process: Process) -> Iterator[None]:

@@ -6,12 +6,16 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from ray.core.generated import autoscaler_pb2, gcs_pb2, gcs_service_pb2
+from ray.core.generated import autoscaler_pb2, gcs_pb2
 
-from fakecluster.rayside import versions
+from fakecluster.kernel.clock import NS_PER_S
+from fakecluster.patching.clocks import EPOCH_S
+from fakecluster.rayside import addresses, versions
+from fakecluster.runtime.processes import Job
 from fakecluster.spec import labels
 from fakecluster.spec.labels import Selector
 from fakecluster.world import demand, packing
+from fakecluster.world.cloud import HEAD_IP
 from fakecluster.world.groups import Group
 from fakecluster.world.leases import Request
 from fakecluster.world.nodes import Node
@@ -27,19 +31,22 @@ class Report(NamedTuple):
     pending_groups: list[Any]  # PlacementGroupTableData
 
 
+def timestamp_ms(clock_ns: int | None) -> int:
+    return 0 if clock_ns is None else EPOCH_S * 1000 + clock_ns // 10**6
+
+
 def demand_shapes(world: World) -> Counter[Shape]:
     counts: Counter[Shape] = Counter()
     for request, count in demand.reported_requests(world):
-        if not world.settings.report_actor_placement_resources:
-            request = request._replace(need=request.hold)
-        counts[shape_of(request)] += count
+        counts[shape_of(world, request)] += count
     return counts
 
 
-def shape_of(request: Request) -> Shape:
+def shape_of(world: World, request: Request) -> Shape:
+    amounts = request.need if world.settings.report_actor_placement_resources else request.hold
     if request.group is None:
-        return request.need, request.selectors
-    renamed = request.group.demand_of(request.need, request.bundle_index)
+        return amounts, request.selectors
+    renamed = request.group.demand_of(amounts, request.bundle_index)
     return tuple(renamed.items()), request.selectors
 
 
@@ -62,14 +69,28 @@ def node_info(node: Node) -> Any:
         state="ALIVE" if node.alive else "DEAD",
         resources_total=node.registered_resources(),
         labels=node.labels,
-        instance_id=node.name,
-        node_type_name=node.pool,
+        instance_id=node.instance_id,
+        node_type_name=node.type_name,
+        instance_type_name=node.instance_type,
+        node_manager_port=addresses.raylet_port(node),
         is_head_node=node.is_head,
     )
     if node.death is not None:
         row.death_info.reason = node.death.reason.name
         row.death_info.reason_message = node.death.message
     return row
+
+
+def job_row(job: Job) -> Any:
+    return gcs_pb2.JobTableData(
+        job_id=bytes.fromhex(job.id),
+        is_dead=job.ended_ns is not None,
+        driver_pid=job.driver.pid,
+        driver_address={"ip_address": HEAD_IP},
+        start_time=timestamp_ms(job.started_ns),
+        end_time=timestamp_ms(job.ended_ns),
+        config=job.config,
+    )
 
 
 def group_row(world: World, group: Group) -> Any:
@@ -90,6 +111,12 @@ def group_row(world: World, group: Group) -> Any:
         entry.bundle_id.placement_group_id = group_id
         entry.bundle_id.bundle_index = bundle.index
     row.stats.scheduling_state = scheduling_state(world, group)
+    row.stats.scheduling_attempt = group.attempts
+    row.stats.creation_request_received_ns = int(world.epoch_s) * NS_PER_S + group.created_ns
+    if group.placed_ns is not None:  # no time has passed if there was room, but 0 means unplaced
+        row.stats.end_to_end_creation_latency_us = max(
+            1, (group.placed_ns - group.created_ns) // 1000
+        )
     return row
 
 
@@ -121,7 +148,7 @@ class Reporter:
         groups = demand.reported_groups(world)
         for group in groups:
             _fill_gang(state.pending_gang_resource_requests.add(), group)
-        if world.requested and world.spec.autoscaler == "v2":  # v1 reads them from the KV store
+        if world.requested and world.spec.autoscaler != "v1":  # v1 reads them from the KV store
             constraint = state.cluster_resource_constraints.add()
             for wish, count in world.requested:
                 request = resource_request(wish.need, filter(None, wish.selectors))
@@ -146,8 +173,9 @@ class Reporter:
 def _new_node_row(node: Node) -> Any:
     row = autoscaler_pb2.NodeState(
         node_id=bytes.fromhex(node.id),
-        instance_id=node.name,
-        ray_node_type_name=node.pool,
+        instance_id=node.instance_id,
+        ray_node_type_name=node.type_name,
+        instance_type_name=node.instance_type,
         node_ip_address=node.ip,
         node_state_version=node.version,
         status="DEAD",
@@ -193,15 +221,3 @@ def _fill_gang(gang: Any, group: Group) -> None:
                 side.label_name = _group_label(group)
             gang.requests.append(request)
     gang.bundle_selectors.add().resource_requests.extend(gang.requests)
-
-
-def resource_usage(report: Report) -> Any:
-    """The same demand as GetAllResourceUsage gives it."""
-    reply = gcs_service_pb2.GetAllResourceUsageReply()
-    usage = reply.resource_usage_data
-    usage.placement_group_load.placement_group_data.extend(report.pending_groups)
-    for entry in report.state.pending_resource_requests:
-        usage.resource_load_by_shape.resource_demands.add(
-            shape=entry.request.resources_bundle, num_ready_requests_queued=entry.count
-        )
-    return reply

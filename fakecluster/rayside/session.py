@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import json
 import re
 import traceback
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import ray
 from ray._private import ray_constants
+from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
 from ray.exceptions import ActorHandleNotFoundError
 
 from fakecluster.errors import AutoscalerError, NotSimulated
@@ -19,19 +21,22 @@ from fakecluster.kernel.kernel import Kernel
 from fakecluster.patching import environment
 from fakecluster.patching.clocks import EPOCH_S
 from fakecluster.patching.undo import Patches
-from fakecluster.rayside import reports
+from fakecluster.rayside import addresses, pubsub, reports, settings
 from fakecluster.rayside.codec import RayCodec
+from fakecluster.rayside.ducks import do_nothing
 from fakecluster.rayside.process_globals import ProcessSwitch
 from fakecluster.rayside.staleness import LaggingReports
 from fakecluster.record import events
 from fakecluster.runtime.actors import Actor
 from fakecluster.runtime.objects import StoredObject
+from fakecluster.runtime.processes import Process
 from fakecluster.runtime.runtime import Runtime
 from fakecluster.spec.pools import MAX_NODES, ClusterSpec
 from fakecluster.world import groups
-from fakecluster.world.cloud import HEAD_IP, CloudRefusal
+from fakecluster.world.cloud import CloudRefusal
 from fakecluster.world.injection import Injector
 from fakecluster.world.kube_operator import host_resources
+from fakecluster.world.nodes import Node
 from fakecluster.world.world import World
 
 if TYPE_CHECKING:
@@ -41,9 +46,17 @@ _V1_STATUS = (b"", ray_constants.DEBUG_AUTOSCALING_STATUS.encode())
 _cluster_serials = itertools.count(1)
 
 
+class Origin(NamedTuple):
+    """How a cluster was started by one of Ray's own entry points."""
+
+    variables: Mapping[str, str] = {}  # added to the environment of its processes
+    gcs_port: int | None = None
+    identify_head: Callable[[Node], object] = do_nothing
+    own_config: Mapping[str, Any] | None = None  # if it names a provider of the user's own
+
+
 class Session:
-    # Nothing listens there, so code that dials it by mistake meets no real Ray.
-    address = f"{HEAD_IP}:1"
+    address = addresses.GCS_ADDRESS
 
     def __init__(
         self,
@@ -52,20 +65,40 @@ class Session:
         spec: ClusterSpec,
         seed: int,
         on_error: Callable[[Exception], None],
+        origin: Origin | None,
     ) -> None:
         self.switch = switch
-        self.world = World(kernel, spec, seed, EPOCH_S)
+        self.gcs_port = origin and origin.gcs_port
+        self.own_config = origin.own_config if origin else None
+        labels = settings.default_labels()
+
+        def default_labels(pool: str) -> Mapping[str, str]:
+            """KubeRay and `ray up` tell a node its pool. Ray's test clusters do not."""
+            return labels if origin else {**labels, settings.NODE_GROUP_LABEL: pool}
+
+        self.world = World(kernel, spec, seed, EPOCH_S, default_labels)
+        if origin:
+            origin.identify_head(self.world.head)
+        if self.own_config:  # the provider that it is built on knows the head by this id
+            self.world.head.instance_id = FAKE_HEAD_NODE_ID
+            self.world.head.set_id(FAKE_HEAD_NODE_ID)
+        self.variables = environment.current()
+        # By the id of each live ObjectRef: it may be dropped while another process runs.
+        self.ref_holders: dict[int, tuple[Process, StoredObject]] = {}
+        self.log_listeners: list[Callable[[dict[str, Any]], object]] = []
         self.codec = RayCodec(self)
-        self.runtime = Runtime(self.world, self.codec, environment.current())
+        self.runtime = Runtime(self.world, self.codec, self.variables)
+        self.runtime.notices.listeners.append(functools.partial(pubsub.print_on_drivers, self))
         self.injector = Injector(self.world, self._restart_autoscaler)
         # Ray exports a function again only if the cluster's id has changed.
         self.cluster_id = ray.ClusterID(next(_cluster_serials).to_bytes(28, "little"))
         self.autoscaling_state: Any = None
         self.expected_errors: list[str] = []
-        is_v2 = spec.autoscaler == "v2"
+        is_v2 = self.world.settings.enable_autoscaler_v2
+        self.monitor_version = spec.autoscaler or ("v2" if is_v2 else "v1")
         self.kv: dict[tuple[bytes, bytes], bytes] = {
             (ray_constants.KV_NAMESPACE_SESSION, b"session_name"): reports.SESSION_NAME.encode(),
-            (b"__autoscaler", b"__autoscaler_v2_enabled"): b"1" if is_v2 else b"0",
+            (b"__autoscaler", b"__autoscaler_v2_enabled"): b"%d" % (self.monitor_version == "v2"),
         }
         self.lagging = LaggingReports(self.world, reports.Reporter(self.world))
         self.autoscaler: Autoscaler | None = None
@@ -73,6 +106,13 @@ class Session:
         self._errors_seen: set[str] = set()
         self._status_moved_to_ns = 0
         self._patches = Patches()
+        settings.apply_to_python(self._patches)
+
+    @property
+    def is_monitored(self) -> bool:
+        """On a fixed cluster, v1's read-only monitor runs only when its status is read."""
+        acts = self.world.spec.autoscaler or self.world.settings.enable_infeasible_task_early_exit
+        return bool(acts) or self.monitor_version == "v2"
 
     def start(self, exact: bool) -> None:
         world, spec = self.world, self.world.spec
@@ -80,7 +120,7 @@ class Session:
         if sum(p.fixed_workers if fixed else p.min_workers for p in spec.pools) > MAX_NODES:
             raise NotSimulated(f"A simulated cluster has at most {MAX_NODES:,} workers at once.")
         with world.kernel.visit():
-            autoscaler = None if fixed else self._create_autoscaler(exact)
+            autoscaler = self._create_autoscaler(exact) if self.is_monitored else None
             # As on a real head, v2 looks once before the raylet registers. Only that creates
             # the metric autoscaler_pending_resources.
             if autoscaler and spec.autoscaler == "v2":
@@ -128,7 +168,8 @@ class Session:
     def actor(self, actor_id: Any) -> Actor:
         actor = self.runtime.actors.by_id.get(actor_id.binary())
         if actor is None:
-            raise ActorHandleNotFoundError(f"Can't find actor {actor_id.hex()} in this cluster.")
+            why = "It might be dead or it's from a different cluster"
+            raise ActorHandleNotFoundError(f"Can't find actor {actor_id.hex()}. {why}")
         return actor
 
     def named_group(self, name: str, namespace: str) -> groups.Group | None:

@@ -6,32 +6,38 @@ Ray's own command takes a second to import, and would look for a real cluster.
 from __future__ import annotations
 
 import argparse
+import functools
+import marshal
 import os
 import shlex
 import socketserver
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn
 
 from ray.core.generated.autoscaler_pb2 import DrainNodeReason
 
 from fakecluster.errors import FakeClusterError
 from fakecluster.patching.clocks import wall_time_s
+from fakecluster.rayside import ray_start
 from fakecluster.rayside.ducks import refusal
 from fakecluster.rayside.gcs import GcsClient
+from fakecluster.rayside.ray_start import Answer
 from fakecluster.rayside.status import status_text
 
 if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
 
 _CLIENT = """
-import _socket, os, sys
+import _socket, marshal, os, sys
 line = _socket.socket(_socket.AF_UNIX)
 line.connect(sys.argv[1])
-line.sendall(b"\\0".join(map(os.fsencode, sys.argv[2:])))
+line.sendall(marshal.dumps((sys.argv[2:], dict(os.environ), os.getcwd())))
 line.shutdown(_socket.SHUT_WR)
-answer = b"".join(iter(lambda: line.recv(65536), b""))
-(sys.stderr if answer[0] else sys.stdout).buffer.write(answer[1:])
-sys.exit(answer[0])
+code, out, err = marshal.loads(b"".join(iter(lambda: line.recv(65536), b"")))
+sys.stdout.buffer.write(out)
+sys.stderr.buffer.write(err)
+sys.exit(code)
 """
 
 
@@ -53,28 +59,34 @@ def server(host: Host) -> socketserver.BaseServer:
 
     class Handler(socketserver.StreamRequestHandler):
         def handle(self) -> None:
-            arguments = [os.fsdecode(part) for part in self.rfile.read().split(b"\0")]
+            arguments, variables, folder = marshal.loads(self.rfile.read())
             # The strand that ran the command holds the baton, and waits for this answer.
             with host.kernel.visit():
-                code, text = _answer(host, arguments)
-            self.wfile.write(bytes([code]) + text.encode(errors="backslashreplace"))
+                code, *texts = _answer(host, arguments or ["--help"], variables, folder)
+            streams = (text.encode(errors="backslashreplace") for text in texts)
+            self.wfile.write(marshal.dumps((code, *streams)))
 
     return socketserver.UnixStreamServer(socket_path, Handler)
 
 
-def _answer(host: Host, arguments: list[str]) -> tuple[int, str]:
-    commands = {"status": _status, "drain-node": _drain_node, "stop": _stop}
+def _answer(host: Host, arguments: list[str], variables: dict[str, str], folder: str) -> Answer:
+    commands: dict[str, Callable[[Host, list[str]], Answer]] = {
+        "start": functools.partial(ray_start.run, variables=variables, folder=folder),
+        "status": _status,
+        "drain-node": _drain_node,
+        "stop": _stop,
+    }
     try:
         if arguments[0] not in commands:
             raise refusal(f"The command `ray {arguments[0]}`")
         return commands[arguments[0]](host, arguments[1:])
     except _UsageError as error:
-        return 2, f"Error: {error}\n"
+        return Answer(2, stderr=f"Error: {error}\n")
     except (FakeClusterError, ConnectionError) as error:
-        return 1, f"{type(error).__name__}: {error}\n"
+        return Answer(1, stderr=f"{type(error).__name__}: {error}\n")
     except Exception as error:
         host.on_error(error)
-        return 1, f"{error!r}\n"
+        return Answer(1, stderr=f"{error!r}\n")
 
 
 def _parser() -> _Parser:
@@ -83,14 +95,14 @@ def _parser() -> _Parser:
     return parser
 
 
-def _status(host: Host, arguments: list[str]) -> tuple[int, str]:
+def _status(host: Host, arguments: list[str]) -> Answer:
     parser = _parser()
     parser.add_argument("-v", "--verbose", action="store_true")
     verbose = parser.parse_args(arguments).verbose
-    return 0, status_text(host.running_session().address, verbose)
+    return Answer(0, status_text(host.running_session().address, verbose))
 
 
-def _drain_node(host: Host, arguments: list[str]) -> tuple[int, str]:
+def _drain_node(host: Host, arguments: list[str]) -> Answer:
     parser = _parser()
     parser.add_argument("--node-id", required=True)
     parser.add_argument("--reason", required=True, choices=DrainNodeReason.keys()[1:])
@@ -107,10 +119,12 @@ def _drain_node(host: Host, arguments: list[str]) -> tuple[int, str]:
     accepted, objection = GcsClient(host.running_session()).drain_node(
         asked.node_id, DrainNodeReason.Value(asked.reason), asked.reason_message, deadline_ms
     )
-    return (0, "") if accepted else (1, f"Error: The drain request is not accepted: {objection}\n")
+    if not accepted:
+        return Answer(1, stderr=f"Error: The drain request is not accepted: {objection}\n")
+    return Answer(0)
 
 
-def _stop(host: Host, arguments: list[str]) -> tuple[int, str]:
+def _stop(host: Host, arguments: list[str]) -> Answer:
     """Fixtures often run this to clean up. It ends the simulated cluster and nothing else."""
     host.stop(host.session)
-    return 0, ""
+    return Answer(0)

@@ -9,8 +9,8 @@ from google.protobuf.json_format import MessageToDict
 
 from fakecluster.rayside import reports
 from fakecluster.rayside.codec import death_cause
-from fakecluster.rayside.global_state import timestamp_ms
 from fakecluster.rayside.identity import worker_id
+from fakecluster.rayside.reports import timestamp_ms
 from fakecluster.runtime.processes import Process
 from fakecluster.runtime.values import Payload
 from fakecluster.spec import labels

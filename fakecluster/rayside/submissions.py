@@ -69,7 +69,8 @@ def method_task(session: Session, caller: Process, options: Options, actor: Acto
     asked = options["concurrency_group_name"]
     asked = asked.decode() if isinstance(asked, bytes) else asked
     task.concurrency_group = asked or actor.group_of_method.get(task.method_name, "")
-    if task.concurrency_group and task.concurrency_group not in actor.concurrency_groups:
+    known = ("", session.world.settings.system_concurrency_group_name, *actor.concurrency_groups)
+    if task.concurrency_group not in known:
         raise ValueError(f"{actor.class_name} has no concurrency group {task.concurrency_group!r}.")
     return _with_outputs(session, task, options)
 
@@ -129,10 +130,11 @@ def _task(session: Session, caller: Process, options: Options, kind: str) -> Tas
     if (info := options.get("serialized_runtime_env_info")) not in (None, "", "{}"):
         runtime_env = json.loads(json.loads(info).get("serializedRuntimeEnv", "{}"))
         env_vars = {**env_vars, **env_vars_of(runtime_env)}
-    retry_on: tuple[type[BaseException], ...] = ()
+    retry_on = None
     if options.get("retry_exceptions"):
-        retry_on = options["retry_exception_allowlist"] or (Exception,)
+        retry_on = ray.cloudpickle.dumps(options["retry_exception_allowlist"] or (Exception,))
     parent = tasks.running.get()
+    within = parent or caller.task or (caller.actor.creation if caller.actor else None)
     return Task(
         id=session.runtime.new_id(_TASK_ID_BYTES, caller.job),
         kind=kind,
@@ -142,7 +144,7 @@ def _task(session: Session, caller: Process, options: Options, kind: str) -> Tas
         owner=caller,
         job=caller.job,
         parent=parent,
-        depth=parent.depth + 1 if parent else 1,
+        depth=within.depth + 1 if within else 1,
         arguments=session.codec.pack_arguments(options["args"]),
         num_returns=options.get("num_returns", 0),
         max_retries=options.get("max_retries", 0),
@@ -205,7 +207,7 @@ def _place(
             soft_labels=tuple(map(_label_rule, strategy.soft)),
         )
     elif strategy not in (None, "DEFAULT"):
-        raise refusal(f"The scheduling strategy {strategy!r}")
+        raise ValueError(f"Invalid scheduling_strategy value {strategy!r}.")
     task.request = request
 
 

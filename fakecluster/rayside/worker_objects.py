@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import gc
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import ray
@@ -49,10 +50,38 @@ class WorkerObjects(Identity):
     def add_object_ref_reference(self, ref: Any) -> None:
         if (stored := self._store.by_key.get(ref.binary())) is not None:
             stored.references += 1
+            self._session.ref_holders[id(ref)] = self._process, stored
 
     def remove_object_ref_reference(self, ref: Any) -> None:
-        if (stored := self._store.by_key.get(ref.binary())) is not None:
-            self._store.release((stored,))
+        if held := self._session.ref_holders.pop(id(ref), None):
+            self._store.release(held[1:])
+
+    def get_all_reference_counts(self) -> dict[bytes, dict[str, int]]:
+        """What this process owns or borrows, but for actors' handles."""
+        self._enter()
+        self._kernel.round_trip(RPC_S)
+        holders = list(self._session.ref_holders.values())
+        local = Counter(stored for process, stored in holders if process is self._process)
+        submitted = Counter(stored for task in self._process.owned_tasks for stored in task.pins)
+        return {
+            stored.key.hex().encode(): {"local": local[stored], "submitted": submitted[stored]}
+            for stored in self._no_handles([*self._process.owned_objects, *local, *submitted])
+        }
+
+    def get_memory_store_size(self) -> int:
+        owned = self._no_handles(self._process.owned_objects)
+        return sum(stored.value is not None for stored in owned)
+
+    def _no_handles(self, objects: Iterable[StoredObject]) -> list[StoredObject]:
+        handles = {actor.handle for actor in self._runtime.actors.by_id.values()}
+        return [stored for stored in objects if stored not in handles]
+
+    def object_exists(self, ref: Any, memory_store_only: bool = False) -> bool:
+        self._kernel.poll()
+        stored = self._store.by_key.get(ref.binary())
+        if stored is None or stored.node is None:
+            return stored is not None and stored.value is not None
+        return not memory_store_only and self._process.node in stored.holders()
 
     def serialize_object_ref(self, ref: Any) -> tuple[Any, bytes, bytes]:
         return ref, NO_OWNER, b""
@@ -88,6 +117,8 @@ class WorkerObjects(Identity):
         while pending := [stored for stored in objects if stored.value is None]:
             error = next((o.value for o in objects if o.value and o.value.is_error), None)
             if error is not None:  # ray.get raises the first error without waiting for the rest
+                for stored in objects:
+                    stored.was_read |= stored.value is not None
                 return [self._session.codec.row(stored.value or error) for stored in objects]
             if not self._block(pending, len(pending), "ray.get", timeout_s, stop_on_error=True):
                 raise GetTimeoutError("Get timed out: some object(s) not ready.")

@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from fakecluster.runtime.actors import Actor
     from fakecluster.runtime.runtime import Runtime
 
-_EXIT_HOOKS_S = 30  # actor_graceful_shutdown_timeout_ms
-
 
 class _Lane:
     """One concurrency group: at most `width` of its calls run at once."""
@@ -46,7 +44,8 @@ class Incarnation:
         self._exiting = False
         self._calls_running = 0
         self._when_quiet: Callable[[], object] | None = None
-        widths = {"": actor.max_concurrency, **actor.concurrency_groups}
+        system_group = runtime.world.settings.system_concurrency_group_name
+        widths = {"": actor.max_concurrency, system_group: 1, **actor.concurrency_groups}
         self._lanes = {name: _Lane(width) for name, width in widths.items()}
         self._coroutines: set[asyncio.Task[None]] = set()
 
@@ -59,6 +58,7 @@ class Incarnation:
             return
         lane = self._lanes[task.concurrency_group]
         lane.queue.append(task)
+        task.attempt.state = "PENDING_ACTOR_TASK_ORDERING_OR_CONCURRENCY"
         if not lane.width:
             return
         if self._actor.is_async:
@@ -82,7 +82,10 @@ class Incarnation:
             self._process.exit_hooks.append(hook)
 
         def leave() -> None:
-            deadline = self._kernel.clock.after(_EXIT_HOOKS_S, then)
+            patience_ms = self._runtime.world.settings.actor_graceful_shutdown_timeout_ms
+            deadline = self._kernel.clock.after(
+                patience_ms / 1000 if patience_ms >= 0 else 1e9, then
+            )
             try:
                 self._process.run_exit_hooks()
             finally:
@@ -243,7 +246,10 @@ class Incarnation:
         self._start_coroutines(lane)
 
     def _method(self, task: Task) -> Callable[..., Any]:
-        method: Callable[..., Any] = getattr(self._instance, task.method_name)
+        """From the class, as in Ray: a field of the same name does not hide it."""
+        cls = type(self._instance)
+        found = next(vars(c)[task.method_name] for c in cls.__mro__ if task.method_name in vars(c))
+        method: Callable[..., Any] = found.__get__(self._instance, cls)
         return method
 
     def _report(self, task: Task, outcome: Outcome) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -19,11 +20,12 @@ if TYPE_CHECKING:
     from fakecluster.runtime.runtime import Runtime
 
 ALIVE, RESTARTING, DEAD = "ALIVE", "RESTARTING", "DEAD"
-_DEAD_ACTORS_LISTED = 100_000  # the GCS's maximum_gcs_destroyed_actor_cached_count
+_ANONYMOUS = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")  # the namespace is a UUID
 
 # The GCS's words, which tests match on.
 _KILLED = "The actor is dead because it was killed by `ray.kill`."
 _OUT_OF_SCOPE = "The actor is dead because all references to the actor were removed."
+_REF_DELETED = f"{_OUT_OF_SCOPE[:-1]} including lineage ref count."
 _OWNER_DIED = "The actor is dead because its owner has died."
 _WORKER_DIED = "The actor is dead because its worker process has died."
 _NODE_DIED = "The actor died because its node has died."
@@ -56,9 +58,12 @@ class Actor:
     state: str = "DEPENDENCIES_UNREADY"
     has_run: bool = False  # until then, calls wait even through a restart
     repr_name: str = ""  # what its own __repr__ said after the constructor
+    started_ns: int | None = None  # when it first became alive
+    ended_ns: int | None = None
     restarts: int = 0
     restarts_after_preemption: int = 0
     revivals: int = 0
+    is_in_lineage: bool = True
     restart_pins: list[StoredObject] = field(default_factory=list)  # the constructor's arguments
     exit_asked_by: Task | None = None
     lease: Lease | None = None
@@ -68,11 +73,16 @@ class Actor:
     unsent: dict[Process, deque[Task]] = field(default_factory=dict)  # by caller
     in_flight: dict[Task, None] = field(default_factory=dict)
 
+    @property
+    def name_in_logs(self) -> str:
+        return self.repr_name or self.class_name.rpartition(".")[2]
+
 
 class Actors:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._scheduler = runtime.world.scheduler
+        self._clock = runtime.world.kernel.clock
         self._dead: deque[bytes] = deque()
         self.by_id: dict[bytes, Actor] = {}
         self.by_name: dict[tuple[str, str], Actor] = {}
@@ -88,6 +98,8 @@ class Actors:
         runtime.ledger.open(creation)
         if not actor.detached:
             self._tie_to_owner(actor)
+        elif actor.name and _ANONYMOUS.fullmatch(actor.namespace):
+            runtime.notices.anonymous_detached_actor(actor)
 
         def schedule() -> None:
             actor.state = "PENDING_CREATION"
@@ -99,7 +111,7 @@ class Actors:
         """An actor that went out of scope spends a restart to make a lost result again."""
         if _is_revivable(actor) and actor.id in self.by_id:
             self._dead.remove(actor.id)
-            actor.state, actor.death = RESTARTING, None
+            actor.state, actor.death, actor.ended_ns = RESTARTING, None, None
             actor.restarts += 1
             actor.revivals += 1
             self._tie_to_owner(actor)
@@ -109,6 +121,14 @@ class Actors:
     def _tie_to_owner(self, actor: Actor) -> None:
         actor.creation.owner.owned_actors[actor] = None
         actor.handle.on_free = lambda: self._end_gracefully(actor, _OUT_OF_SCOPE, "OUT_OF_SCOPE")
+        actor.handle.on_delete = lambda: self._forget_lineage(actor)
+
+    def _forget_lineage(self, actor: Actor) -> None:
+        """No result is left that it could be asked to make again."""
+        actor.is_in_lineage = False
+        if actor.death is not None and actor.death.reason == "OUT_OF_SCOPE":
+            actor.death = Failure("ACTOR_DIED", _REF_DELETED, actor, "REF_DELETED")
+            actor.creation.arguments = ()
 
     def kill(self, actor: Actor, no_restart: bool) -> None:
         if no_restart:
@@ -126,6 +146,7 @@ class Actors:
             self._runtime.store.retain(actor.restart_pins)
         self._runtime.ledger.succeed(creation, [])
         actor.state, actor.has_run = ALIVE, True
+        actor.started_ns = actor.started_ns or self._clock.now_ns
         self._runtime.calls.send_all(actor)
 
     def on_constructor_error(self, actor: Actor, error: bytes) -> None:
@@ -142,7 +163,8 @@ class Actors:
 
     def _end_gracefully(self, actor: Actor, message: str, reason: str) -> None:
         failure = Failure("ACTOR_DIED", message, actor, reason)
-        if actor.state == ALIVE and actor.incarnation is not None:
+        has_begun = actor.state == ALIVE or actor.exit_asked_by is actor.creation
+        if has_begun and actor.incarnation is not None:
             actor.incarnation.shut_down(lambda: self._die(actor, failure))
         else:
             self._die(actor, failure)
@@ -161,11 +183,15 @@ class Actors:
         self._scheduler.request(actor.lease)
 
     def _on_grant(self, actor: Actor, lease: Lease) -> None:
+        if actor.creation.has_lost_argument():  # what remakes it may need these very resources
+            self._release(actor)
+            self._runtime.ledger.when_arguments_ready(actor.creation, lambda: self._ask(actor))
+            return
         process = actor.process = self._runtime.workers.start(actor.creation, lease)
         process.actor = actor
         process.on_death = lambda death: self._on_process_death(actor, death)
         actor.incarnation = Incarnation(self._runtime, actor, process)
-        self._runtime.world.kernel.clock.after(CALL_LATENCY_S, actor.incarnation.start)
+        self._clock.after(CALL_LATENCY_S, actor.incarnation.start)
 
     def _on_loss(self, actor: Actor, loss: Loss) -> None:
         if loss.cause is Cause.NODE_DIED:
@@ -200,6 +226,8 @@ class Actors:
             detail = f"Worker exit type: {death.exit_type} Worker exit detail: {death.message}"
             message = f"{_WORKER_DIED} {detail}"
             failure = Failure("ACTOR_DIED", message, actor, "WORKER_DIED")
+            if death.exit_type == "SYSTEM_ERROR" and actor.process is not None:
+                self._runtime.notices.worker_died(actor.process, death)
         if not (_has_restart(actor) or (preempted and actor.max_restarts)):
             self._die(actor, failure)
             return
@@ -214,12 +242,13 @@ class Actors:
         actor.state, actor.exit_asked_by = RESTARTING, None
         self._runtime.calls.on_restart(actor, failure)
         self._ask(actor)
+        self._runtime.remove_orphaned_groups()
 
     def _die(self, actor: Actor, failure: Failure) -> None:
         if actor.state == DEAD:
             return
         runtime, creation = self._runtime, actor.creation
-        actor.state, actor.death = DEAD, failure
+        actor.state, actor.death, actor.ended_ns = DEAD, failure, self._clock.now_ns
         if self.by_name.get((actor.namespace, actor.name)) is actor:
             del self.by_name[actor.namespace, actor.name]
         creation.owner.owned_actors.pop(actor, None)
@@ -230,12 +259,14 @@ class Actors:
         runtime.ledger.fail(creation, failure)
         runtime.store.release(actor.restart_pins)
         actor.restart_pins = []
+        if not actor.is_in_lineage:
+            self._forget_lineage(actor)
         if not _is_revivable(actor):
             creation.arguments = ()
         runtime.calls.on_death(actor, failure)
         runtime.remove_orphaned_groups()
         self._dead.append(actor.id)
-        if len(self._dead) > _DEAD_ACTORS_LISTED:
+        if len(self._dead) > runtime.world.settings.maximum_gcs_destroyed_actor_cached_count:
             del self.by_id[self._dead.popleft()]
 
     def _release(self, actor: Actor) -> None:

@@ -8,22 +8,24 @@ from collections import deque
 from typing import TYPE_CHECKING
 
 from fakecluster.runtime.actors import ALIVE, RESTARTING, Actor
-from fakecluster.runtime.execution import CANCELLED, Raised
+from fakecluster.runtime.execution import Raised
 from fakecluster.runtime.processes import Process
 from fakecluster.runtime.tasks import CALL_LATENCY_S, Task
-from fakecluster.runtime.values import Failure, Payload, Value
+from fakecluster.runtime.values import CANCELLED, Failure, Payload, Value
 
 if TYPE_CHECKING:
     from fakecluster.runtime.runtime import Runtime
-
-# A caller waits this long to hear whether the actor is dead (timeout_ms_task_wait_for_death_info).
-_DEATH_INFO_WAIT_S = 1.0
 
 
 class Calls:
     def __init__(self, runtime: Runtime) -> None:
         self._clock = runtime.world.kernel.clock
         self._ledger = runtime.ledger
+        self._notices = runtime.notices
+        settings = runtime.world.settings
+        self._retry_delay_s = settings.task_retry_delay_ms / 1000
+        # A caller waits this long to hear whether the actor is dead.
+        self._death_info_wait_s = settings.timeout_ms_task_wait_for_death_info / 1000
 
     def submit(self, task: Task) -> None:
         actor = _actor_of(task)
@@ -67,7 +69,7 @@ class Calls:
         """This call has told its actor to exit, which may first have others to finish."""
         task.interrupt = None
         error = _unavailable(_actor_of(task), "exit_actor() is called.")
-        self._clock.after(_DEATH_INFO_WAIT_S, functools.partial(self._fail, task, error))
+        self._clock.after(self._death_info_wait_s, functools.partial(self._fail, task, error))
 
     def on_restart(self, actor: Actor, cause: Failure) -> None:
         interrupted, actor.in_flight = actor.in_flight, {}
@@ -81,7 +83,9 @@ class Calls:
                 error = _unavailable(actor, cause.message)
                 if actor.restarts_after_preemption:  # ActorTaskSubmitter::SetPreempted is for good
                     error = dataclasses.replace(cause, preempted=True)
-                self._clock.after(_DEATH_INFO_WAIT_S, functools.partial(self._fail, task, error))
+                self._clock.after(
+                    self._death_info_wait_s, functools.partial(self._fail, task, error)
+                )
         self.send_all(actor)
 
     def on_death(self, actor: Actor, failure: Failure) -> None:
@@ -112,11 +116,11 @@ class Calls:
             if task.done:
                 queue.popleft()
             elif actor.state == ALIVE and actor.incarnation is not None:
+                self._notices.count_calls_under_way(task, actor)
                 actor.in_flight[queue.popleft()] = None
                 task.attempt.state = "SUBMITTED_TO_WORKER"
-                self._clock.after(
-                    CALL_LATENCY_S, functools.partial(actor.incarnation.deliver, task)
-                )
+                delay_s = CALL_LATENCY_S + self._retry_delay_s * bool(task.attempt.number)
+                self._clock.after(delay_s, functools.partial(actor.incarnation.deliver, task))
             else:
                 break
         if not queue:
@@ -136,7 +140,7 @@ class Calls:
     def _fail(self, task: Task, error: Value) -> None:
         actor = _actor_of(task)
         actor.in_flight.pop(task, None)
-        self._ledger.fail(task, error if error is CANCELLED else actor.death or error)
+        self._ledger.fail(task, CANCELLED if task.cancelled else actor.death or error)
 
 
 def _actor_of(task: Task) -> Actor:

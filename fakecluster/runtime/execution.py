@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import pickle
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fakecluster.kernel.kernel import Kernel
 from fakecluster.kernel.strand import Killed
 from fakecluster.runtime import tasks
 from fakecluster.runtime.objects import ObjectStore, StoredObject
 from fakecluster.runtime.processes import Process
+from fakecluster.runtime.streams import Stream
 from fakecluster.runtime.tasks import Task
-from fakecluster.runtime.values import Codec, Failure, Payload, Value
-
-CANCELLED = Failure("TASK_CANCELLED")
+from fakecluster.runtime.values import Codec, Payload, Value
+from fakecluster.world.world import World
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,9 @@ Outcome = list[Payload] | Raised | Exited
 
 
 class Executor:
-    def __init__(self, kernel: Kernel, store: ObjectStore, codec: Codec) -> None:
-        self._kernel = kernel
+    def __init__(self, world: World, store: ObjectStore, codec: Codec) -> None:
+        self._kernel = world.kernel
+        self._max_items = world.settings.max_num_generator_returns
         self._store = store
         self._codec = codec
 
@@ -106,10 +107,10 @@ class Executor:
                 return [payload] * len(task.outputs)
             return Raised(payload)
         payload = self._codec.dump_error(task, worker, error)
-        retryable = in_body and isinstance(error, task.retry_on)
+        retryable = in_body and _is_retryable(task, error)
         if task.stream is not None and not (retryable and task.has_retry):
             # A generator's exception is its last item, and its own ref holds no error.
-            task.stream.write(task.stream.written, payload, worker.node)
+            task.stream.append_error(payload, worker.node)
             return Raised(payload, results=[self._codec.dump(None)])
         return Raised(payload, retryable)
 
@@ -141,7 +142,7 @@ class Executor:
                 )
         except Exception as error:
             payload = self._codec.dump_error(task, worker, error)
-            return Raised(payload, isinstance(error, task.retry_on), results)
+            return Raised(payload, _is_retryable(task, error), results)
         return results
 
     def _dynamic_result(self, task: Task, worker: Process, values: Iterator[Any]) -> Outcome:
@@ -157,20 +158,33 @@ class Executor:
             try:
                 for value in values:
                     add(self._codec.dump(value))
+                if len(items) < (task.items_yielded or 0):
+                    raise ValueError(
+                        f"Task returned {len(items)} objects, but {task.items_yielded} the first "
+                        "time. A generator that is run again must yield as many."
+                    )
             except Exception as error:
-                if isinstance(error, task.retry_on) and task.has_retry:
+                if _is_retryable(task, error) and task.has_retry:
                     raise
-                add(self._codec.dump_error(task, worker, error))
+                payload = self._codec.dump_error(task, worker, error)
+                for _ in range(max(1, (task.items_yielded or 0) - len(items))):
+                    add(payload)
+            task.items_yielded = task.items_yielded or len(items)
             return [self._codec.dump_refs(items)]
         finally:
             self._store.release(items)
+
+    def _write(self, stream: Stream, position: int, value: Any, worker: Process) -> None:
+        if position >= self._max_items:
+            raise SystemExit(1)  # a failed check in the worker's C++
+        stream.write(position, self._codec.dump(value), worker.node)
 
     def _stream(self, task: Task, worker: Process, result: Any) -> list[Payload]:
         stream, strand = task.stream, self._kernel.current
         assert stream is not None
         stream.on_read = lambda: self._kernel.wake(strand)
         for position, value in enumerate(_as_generator(result, "streaming")):
-            stream.write(position, self._codec.dump(value), worker.node)
+            self._write(stream, position, value, worker)
             # Reporting an item takes a moment, so that an endless generator lets its reader run.
             self._kernel.round_trip(tasks.CALL_LATENCY_S)
             self._kernel.wait_interruptibly(stream.has_room, "its generator's reader")
@@ -184,13 +198,18 @@ class Executor:
         stream.on_read = lambda: loop.is_closed() or loop.call_soon_threadsafe(was_read.set)
         position = 0
         async for value in result:
-            stream.write(position, self._codec.dump(value), worker.node)
+            self._write(stream, position, value, worker)
             position += 1
             await asyncio.sleep(tasks.CALL_LATENCY_S)
             while not stream.has_room():
                 was_read.clear()
                 await was_read.wait()
         return [self._codec.dump(None)]
+
+
+def _is_retryable(task: Task, error: BaseException) -> bool:
+    """Unpickled in the worker, whose copy of a class is not the caller's."""
+    return task.retry_on is not None and isinstance(error, pickle.loads(task.retry_on))
 
 
 def _as_generator(result: Any, mode: str) -> Iterator[Any]:

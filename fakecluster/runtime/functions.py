@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from fakecluster.kernel.strand import Killed
-from fakecluster.runtime.execution import CANCELLED, Exited, Raised
+from fakecluster.runtime.execution import Exited, Raised
 from fakecluster.runtime.processes import Death, Process
 from fakecluster.runtime.tasks import CALL_LATENCY_S, Task
-from fakecluster.runtime.values import Failure, Payload
+from fakecluster.runtime.values import CANCELLED, Failure, Payload
 from fakecluster.world.leases import Cause, Lease, Loss
 from fakecluster.world.nodes import Node
 
@@ -62,6 +62,10 @@ class Functions:
         self._ledger.when_arguments_ready(task, request)
 
     def _on_grant(self, task: Task, lease: Lease) -> None:
+        if task.has_lost_argument():  # a raylet takes no resources until it has them all
+            self._release(task)
+            self._ask(task)
+            return
         worker = task.worker = self._runtime.workers.take(task, lease)
         worker.task = task
         worker.on_death = lambda death: self._on_worker_death(task, death)
@@ -101,10 +105,16 @@ class Functions:
         if not isinstance(outcome, Raised):
             self._ledger.succeed(task, outcome)
         elif outcome.retryable and task.spend_retry():
-            self._ledger.retry(task, "TASK_EXECUTION_EXCEPTION", outcome.error.message)
-            self._ask(task)
+            self._retry(task, "TASK_EXECUTION_EXCEPTION", outcome.error.message)
         else:
             self._ledger.fail(task, outcome.error, outcome.results)
+
+    def _retry(self, task: Task, error_type: str, message: str) -> None:
+        self._ledger.retry(task, error_type, message)
+        if delay_ms := self._runtime.world.settings.task_retry_delay_ms:
+            self._kernel.clock.after(delay_ms / 1000, lambda: self._ask(task))
+        else:
+            self._ask(task)
 
     def _on_loss(self, task: Task, loss: Loss) -> None:
         if task.worker is not None:
@@ -115,6 +125,8 @@ class Functions:
             self._ledger.fail(task, Failure("TASK_PLACEMENT_GROUP_REMOVED", loss.message))
 
     def _on_worker_death(self, task: Task, death: Death) -> None:
+        if death.loss is None and task.worker is not None:
+            self._runtime.notices.worker_died(task.worker, death)
         self._release(task)
         loss = death.loss
         failure = Failure("WORKER_DIED")
@@ -130,8 +142,7 @@ class Functions:
         if task.cancelled:
             self._ledger.fail(task, CANCELLED)
         elif is_free_retry or task.spend_retry():
-            self._ledger.retry(task, failure.kind, failure.message)
-            self._ask(task)
+            self._retry(task, failure.kind, failure.message)
         else:
             self._ledger.fail(task, failure)
 

@@ -5,24 +5,31 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Sequence
 
+from fakecluster.runtime.notices import Notices
 from fakecluster.runtime.objects import ObjectStore, StoredObject
 from fakecluster.runtime.processes import Process
 from fakecluster.runtime.tasks import ACTOR_CREATION_TASK, Attempt, Task
-from fakecluster.runtime.values import Failure, Payload, Value
+from fakecluster.runtime.values import CANCELLED, Failure, Payload, Value
 from fakecluster.world.world import World
 
-_ATTEMPTS_LISTED = 100_000  # the GCS's task_events_max_num_task_in_gcs
+_NOT_YIELDED_AGAIN = Failure(
+    "OBJECT_UNRECONSTRUCTABLE_MAX_ATTEMPTS_EXCEEDED",
+    "The generator was run again, and ended before it had yielded this object.",
+)
 
 
 class Ledger:
-    def __init__(self, world: World, store: ObjectStore) -> None:
+    def __init__(self, world: World, store: ObjectStore, notices: Notices) -> None:
         self._clock = world.kernel.clock
+        self._settings = world.settings
         self._store = store
-        self.attempts: deque[Attempt] = deque(maxlen=_ATTEMPTS_LISTED)
+        self._notices = notices
+        listed = world.settings.task_events_max_num_task_in_gcs
+        self.attempts: deque[Attempt] = deque(maxlen=listed if listed >= 0 else None)
 
     def open(self, task: Task) -> None:
         """Keep what a task needs until it is done. Also for a task that must run again."""
-        task.done = False
+        task.done = task.must_run_again = False
         if task.kind != ACTOR_CREATION_TASK:  # the GCS runs those, not the owner
             task.owner.owned_tasks[task] = None
             if task.parent is not None:
@@ -54,7 +61,12 @@ class Ledger:
         attempt.started_ns = self._clock.now_ns
 
     def retry(self, task: Task, error_type: str, message: str = "") -> None:
-        task.attempt.error_message = message
+        if (
+            task.kind != ACTOR_CREATION_TASK
+            and self._settings.enable_output_error_log_if_still_retry
+        ):
+            self._notices.task_retried(task, error_type, message)
+        task.attempt.error_message, task.must_run_again = message, False
         self._end_attempt(task, error_type)
         self._begin_attempt(task)
 
@@ -63,6 +75,8 @@ class Ledger:
 
     def fail(self, task: Task, error: Value, results: Sequence[Payload] = ()) -> None:
         """The error is the value of every output after the `results` that were made."""
+        if error is CANCELLED:
+            error = Failure(CANCELLED.kind, f"Task: {task.id.hex()} was cancelled.")
         self._close(task, [*results, *[error] * (len(task.outputs) - len(results))], error)
 
     def _close(self, task: Task, values: Sequence[Value], error: Value | None) -> None:
@@ -81,7 +95,20 @@ class Ledger:
         if task.stream is not None:
             task.stream.end(error if values[0] is error else None)
         pins, task.pins = task.pins, []
+        self._store.keep_lineage(task, pins)
+        if task.stored_outputs:
+            self._settle_lost_items(task, error)
         self._store.release(pins)
+
+    def _settle_lost_items(self, task: Task, error: Value | None) -> None:
+        """A generator has ended without making these again."""
+        lost = [item for item in task.stored_outputs if item.value is None and not item.freed]
+        runs_again = task.must_run_again and error is None
+        for item in lost:
+            if runs_again:
+                self._store.recover(item)
+            else:
+                self._store.resolve(item, error or _NOT_YIELDED_AGAIN)
 
     def _begin_attempt(self, task: Task) -> None:
         previous: Attempt | None = getattr(task, "attempt", None)

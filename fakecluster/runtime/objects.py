@@ -22,13 +22,16 @@ class StoredObject:
         "copies",
         "freed",
         "key",
+        "lineage_holds",
         "node",
+        "on_delete",
         "on_free",
         "owner",
         "references",
         "task",
         "value",
         "waiters",
+        "was_read",
     )
 
     def __init__(self, key: bytes, owner: Process, task: Task | None) -> None:
@@ -39,9 +42,16 @@ class StoredObject:
         self.node: Node | None = None
         self.copies: tuple[Node, ...] = ()
         self.references = 0
-        self.freed = False
+        self.lineage_holds = 0  # finished tasks that would need it, were they run again
+        self.freed = self.was_read = False
         self.waiters: list[Callable[[StoredObject], object]] = []
         self.on_free: Callable[[], object] | None = None
+        self.on_delete: Callable[[], object] | None = None  # when no lineage holds it either
+
+    @property
+    def can_come_back(self) -> bool:
+        """If not, it stays in the store for as long as it is in any task's lineage."""
+        return self.node is None or (self.task is not None and self.task.max_retries != 0)
 
     def holders(self) -> list[Node]:
         """The live nodes that have a copy, the primary first."""
@@ -51,14 +61,23 @@ class StoredObject:
 class ObjectStore:
     """One reference count serves every simulated process, since they share a heap."""
 
-    def __init__(self, world: World, recompute: Callable[[Task], Failure | None]) -> None:
+    def __init__(
+        self,
+        world: World,
+        recompute: Callable[[Task], Failure | None],
+        report_unread: Callable[[Process, Value], object],
+    ) -> None:
         self._world = world
         self._recompute = recompute
         self._inline_limit = world.settings.max_direct_call_object_size
         self._primaries: dict[Node, dict[StoredObject, None]] = {}
         self._unreferenced: deque[StoredObject] = deque()
+        self._report_unread = report_unread
         self.by_key: dict[bytes, StoredObject] = {}
-        world.on_node_death.append(self._on_node_death)
+        self._lost: list[StoredObject] = []
+        # In two steps: a retry must find its arguments gone, and a rerun its actor dead.
+        world.on_node_lost.append(self._lose_primaries)
+        world.on_node_death.append(self._recover_lost)
 
     def create(self, key: bytes, owner: Process, task: Task | None = None) -> StoredObject:
         """The caller must see that something refers to it before the next wait."""
@@ -70,7 +89,10 @@ class ObjectStore:
         self, stored: StoredObject, value: Value, node: Node | None = None, is_put: bool = False
     ) -> None:
         """Give an object its value, made on `node`. One that has a value keeps it."""
-        if stored.value is not None or stored.freed:
+        if stored.value is not None:
+            return
+        if stored.freed:
+            self._report_if_unread(stored, value)
             return
         stored.value = value
         if isinstance(value, Payload):
@@ -79,7 +101,10 @@ class ObjectStore:
                 self._pin(stored, node)
         if stored.node is None:
             stored.task = None
+        elif stored.task is not None:
+            stored.task.stored_outputs[stored] = None
         waiters, stored.waiters = stored.waiters, []
+        stored.was_read |= bool(waiters)
         for waiter in waiters:
             waiter(stored)
 
@@ -90,7 +115,7 @@ class ObjectStore:
                 stored.freed = False
                 self.by_key[stored.key] = stored
                 if stored.value is None:
-                    self._recover(stored)
+                    self.recover(stored)
                 elif isinstance(stored.value, Payload):
                     self.retain(stored.value.contained)
 
@@ -99,15 +124,27 @@ class ObjectStore:
         for stored in objects:
             stored.references -= 1
             if stored.references == 0:
-                if not self._unreferenced:
-                    self._world.kernel.soon(self.sweep)
-                self._unreferenced.append(stored)
+                self._sweep_soon(stored)
+
+    def keep_lineage(self, task: Task, needs: Iterable[StoredObject]) -> None:
+        """Hold what a finished task needs to run again, until its large results have all gone."""
+        self._drop_lineage(task)
+        if task.stored_outputs and task.has_retry and self._world.settings.lineage_pinning_enabled:
+            for stored in needs:
+                is_inlined = stored.node is None and isinstance(stored.value, Payload)
+                task.lineage += [stored, *(stored.value.contained if is_inlined else ())]  # type: ignore[union-attr]
+            for stored in task.lineage:
+                stored.lineage_holds += 1
 
     def sweep(self) -> None:
         while self._unreferenced:
             stored = self._unreferenced.popleft()
-            if stored.references == 0 and not stored.freed:
+            if stored.references:
+                continue
+            if not stored.freed and (stored.can_come_back or not stored.lineage_holds):
                 self._free(stored)
+            if not stored.lineage_holds:
+                self._delete(stored)
 
     def wait(
         self,
@@ -142,6 +179,7 @@ class ObjectStore:
 
     def fetch(self, stored: StoredObject, node: Node | None) -> None:
         """Leave a replica on a node. It keeps no node busy, but can replace a lost primary."""
+        stored.was_read = True
         if stored.node not in (None, node) and node is not None and node not in stored.copies:
             stored.copies += (node,)
 
@@ -155,6 +193,34 @@ class ObjectStore:
 
     def held_on(self, node: Node) -> list[StoredObject]:
         return list(self._primaries.get(node, ()))
+
+    def _sweep_soon(self, stored: StoredObject) -> None:
+        if not self._unreferenced:
+            self._world.kernel.soon(self.sweep)
+        self._unreferenced.append(stored)
+
+    def _drop_lineage(self, task: Task) -> None:
+        held, task.lineage = task.lineage, []
+        for stored in held:
+            stored.lineage_holds -= 1
+            if not (stored.lineage_holds or stored.references):
+                self._sweep_soon(stored)
+
+    def _delete(self, stored: StoredObject) -> None:
+        if (task := stored.task) is not None and stored in task.stored_outputs:
+            del task.stored_outputs[stored]
+            if not task.stored_outputs:
+                self._drop_lineage(task)
+        if stored.on_delete is not None:
+            on_delete, stored.on_delete = stored.on_delete, None
+            on_delete()
+
+    def _report_if_unread(self, stored: StoredObject, value: Value | None) -> None:
+        """As the owner's memory store does when it drops an error (IsUnhandledError)."""
+        if value is not None and value.is_error and not stored.was_read:
+            stored.was_read = True
+            if isinstance(value, Payload) or value.kind == "WORKER_DIED":
+                self._world.kernel.soon(lambda: self._report_unread(stored.owner, value))
 
     def _pin(self, stored: StoredObject, node: Node) -> None:
         assert isinstance(stored.value, Payload)
@@ -182,6 +248,7 @@ class ObjectStore:
         stored.freed = True
         del self.by_key[stored.key]
         stored.owner.owned_objects.pop(stored, None)
+        self._report_if_unread(stored, stored.value)
         if stored.node is not None:
             self._drop_value(stored)
         elif isinstance(stored.value, Payload):  # kept, in case it is in some task's lineage
@@ -190,21 +257,25 @@ class ObjectStore:
             on_free, stored.on_free = stored.on_free, None
             on_free()
 
-    def _on_node_death(self, node: Node) -> None:
-        lost = []
+    def _lose_primaries(self, node: Node) -> None:
         for stored in self.held_on(node):
             replica = next((copy for copy in stored.copies if copy.alive), None)
             if replica is None:
                 self._drop_value(stored)
-                lost.append(stored)
+                self._lost.append(stored)
             else:
                 self._unpin(stored)
                 self._pin(stored, replica)
         self._primaries.pop(node, None)
-        for stored in lost:
-            self._recover(stored)
 
-    def _recover(self, stored: StoredObject) -> None:
+    def _recover_lost(self, _: Node) -> None:
+        lost, self._lost = self._lost, []
+        for stored in lost:
+            if stored.value is None:
+                self.recover(stored)
+
+    def recover(self, stored: StoredObject) -> None:
+        """Have a lost object made again, or give it the reason why it cannot be."""
         failure: Failure | None
         owner = stored.owner
         if not owner.alive or (owner.node is not None and not owner.node.alive):

@@ -33,6 +33,8 @@ class Job:
     started_ns: int
     config: Any = None  # Ray's JobConfig message
     ended_ns: int | None = None
+    shows_output: bool = True  # whether its driver prints what its workers do (log_to_driver)
+    shows_notices: bool = True
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from fakecluster.patching import environment
-from fakecluster.runtime.actors import DEAD, Actor, Actors
+from fakecluster.runtime.actors import Actors
 from fakecluster.runtime.calls import Calls
 from fakecluster.runtime.execution import Executor
 from fakecluster.runtime.functions import Functions
 from fakecluster.runtime.ledger import Ledger
+from fakecluster.runtime.notices import Notices
 from fakecluster.runtime.objects import ObjectStore
 from fakecluster.runtime.processes import Death, Job, Process
 from fakecluster.runtime.tasks import NORMAL_TASK, Task
@@ -28,8 +29,16 @@ _serials = itertools.count(1)
 @dataclass(frozen=True)
 class GroupOwner:
     job: Job
-    actor: Actor | None
+    creator: Process
     detached: bool
+
+    @property
+    def has_gone(self) -> bool:
+        """Both the job, unless a detached actor made the group, and that life of the actor."""
+        actor = self.creator.actor
+        if self.detached or (actor is not None and self.creator.alive):
+            return False
+        return self.job.ended_ns is not None or (actor is not None and actor.detached)
 
 
 class Runtime:
@@ -38,9 +47,11 @@ class Runtime:
         self.codec = codec
         self.jobs: list[Job] = []
         self.group_owners: dict[Group, GroupOwner] = {}
-        self.store = ObjectStore(world, self._recompute)
-        self.ledger = Ledger(world, self.store)
-        self.executor = Executor(world.kernel, self.store, codec)
+        self.job_numbers = itertools.count(1)
+        self.notices = Notices(world)
+        self.store = ObjectStore(world, self._recompute, codec.report_unread)
+        self.ledger = Ledger(world, self.store, self.notices)
+        self.executor = Executor(world, self.store, codec)
         self.workers = Workers(self, node_variables)
         self.functions = Functions(self)
         self.actors = Actors(self)
@@ -54,7 +65,7 @@ class Runtime:
     def start_job(
         self, driver: Process, namespace: str, env_vars: Mapping[str, str], config: Any
     ) -> Job:
-        job_id = (len(self.jobs) + 1).to_bytes(4, "little").hex()
+        job_id = next(self.job_numbers).to_bytes(4, "little").hex()
         job = Job(job_id, namespace, env_vars, driver, self.world.kernel.clock.now_ns, config)
         self.jobs.append(job)
         driver.job, driver.node, driver.env_vars = job, self.world.head, env_vars
@@ -95,10 +106,8 @@ class Runtime:
             self.actors.kill_orphan(actor)
 
     def remove_orphaned_groups(self) -> None:
-        """A group goes when both its job and the actor that made it have gone."""
         for group, owner in list(self.group_owners.items()):
-            actor_lives = owner.actor is not None and owner.actor.state != DEAD
-            if owner.job.ended_ns is not None and not (owner.detached or actor_lives):
+            if owner.has_gone:
                 self.world.groups.remove(group)
 
     def stop(self) -> None:
@@ -111,10 +120,13 @@ class Runtime:
 
     def _recompute(self, task: Task) -> Failure | None:
         """Run a task again for a lost result, or say why not (lineage reconstruction)."""
-        if not task.done:
-            return None
+        if not self.world.settings.lineage_pinning_enabled:
+            return Failure("OBJECT_UNRECONSTRUCTABLE_LINEAGE_DISABLED")
         if task.max_retries == 0:
             return Failure("OBJECT_UNRECONSTRUCTABLE_RETRIES_DISABLED")
+        if not task.done:
+            task.must_run_again |= task.attempt.state == "RUNNING"  # it may be past that item
+            return None
         if task.cancelled:
             return Failure("OBJECT_UNRECONSTRUCTABLE_TASK_CANCELLED")
         if not task.spend_retry():

@@ -23,7 +23,7 @@ class Stream:
         self._unread: dict[int, StoredObject] = {}
         self._deleted = False
         self._ending: Value | None = None
-        self.written = self.read_count = 0
+        self.written = self.read_count = self._position = 0
         self.on_read: Callable[[], object] = lambda: None
 
     @property
@@ -31,24 +31,27 @@ class Stream:
         return self._ending is not None and self.read_count >= self.written
 
     def has_room(self) -> bool:
-        unread = self.written - self.read_count
+        unread = self._position + 1 - self.read_count  # a retry may be behind the reader
         return self._deleted or self._backpressure <= 0 or unread < self._backpressure
 
     def write(self, position: int, payload: Payload, node: Node | None) -> None:
         """A retry writes from the start again; items that still have a value keep it."""
-        self.written = max(self.written, position + 1)
+        if self._ending is not None and position >= self.written:  # its length is known by now
+            return
+        self._position, self.written = position, max(self.written, position + 1)
         if position >= self.read_count and not self._deleted:
             self._store.resolve(self._item(position), payload, node)
         elif lost := self._store.by_key.get(self._task.object_key(position + _FIRST_INDEX)):
             self._store.resolve(lost, payload, node)
 
+    def append_error(self, payload: Payload, node: Node | None) -> None:
+        self.write(self.written, payload, node)
+
     def end(self, error: Value | None) -> None:
-        self._ending = error or _END
-        for position in range(self.written) if error else ():  # a recomputation has failed
-            if lost := self._store.by_key.get(self._task.object_key(position + _FIRST_INDEX)):
-                self._store.resolve(lost, self._ending)
-        for item in list(self._unread.values()):
-            self._store.resolve(item, self._ending)
+        self._ending = self._ending or error or _END
+        for position, item in list(self._unread.items()):
+            if position >= self.written:
+                self._store.resolve(item, self._ending)
 
     def peek(self) -> StoredObject:
         item = self._item(self.read_count)

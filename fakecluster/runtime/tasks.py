@@ -63,7 +63,7 @@ class Task:
     arguments: Sequence[tuple[str | None, Payload | StoredObject]]
     num_returns: int = 1
     max_retries: int = 0
-    retry_on: tuple[type[BaseException], ...] = ()
+    retry_on: bytes | None = None  # the pickled classes of the exceptions that are retried
     request: Request | None = None  # an actor's methods ask for nothing
     captures_children: bool = False
     env_vars: Mapping[str, str] = field(default_factory=dict)
@@ -78,10 +78,17 @@ class Task:
     cancelled: bool = False
     missing_arguments: int = 0
     pins: list[StoredObject] = field(default_factory=list)
+    stored_outputs: dict[StoredObject, None] = field(default_factory=dict)  # the large ones
+    lineage: list[StoredObject] = field(default_factory=list)
+    items_yielded: int | None = None  # by the first run of a dynamic generator
+    must_run_again: bool = False  # an item was lost while the generator ran
     children: dict[Task, None] = field(default_factory=dict)
     lease: Lease | None = None
     worker: Process | None = None
     interrupt: Callable[[], object] | None = None  # set while it runs and can be cancelled
+
+    def has_lost_argument(self) -> bool:
+        return any(isinstance(a, StoredObject) and a.value is None for _, a in self.arguments)
 
     def object_key(self, index: int) -> bytes:
         return self.id + index.to_bytes(4, "little")

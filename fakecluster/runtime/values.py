@@ -38,6 +38,7 @@ class Failure:
 
 
 Value = Payload | Failure
+CANCELLED = Failure("TASK_CANCELLED")
 
 
 class Codec(Protocol):
@@ -51,6 +52,8 @@ class Codec(Protocol):
 
     def arguments(self, task: Task) -> tuple[list[Any], dict[str, Any]]:
         """Raises the error of an argument that failed."""
+
+    def report_unread(self, owner: Process, error: Value) -> None: ...
 
     def dump(self, value: Any) -> Payload: ...
 

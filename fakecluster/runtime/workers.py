@@ -57,6 +57,7 @@ class Workers:
         )
         self.by_pid[worker.pid] = worker
         self._by_node.setdefault(node, {})[worker] = None
+        self._runtime.notices.count_workers(node, len(self._by_node[node]))
         return worker
 
     def put_back(self, worker: Process, task: Task, max_calls: int) -> None:

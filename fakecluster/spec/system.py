@@ -29,9 +29,12 @@ class SystemSettings:
     custom_unit_instance_resources: str = "neuron_cores,TPU,NPU,HPU,RBLN"
     enable_autoscaler_v2: bool = False
     enable_infeasible_task_early_exit: bool = False
+    enable_output_error_log_if_still_retry: bool = True
     lineage_pinning_enabled: bool = True
     locality_aware_leasing_enabled: bool = True
     max_direct_call_object_size: int = 100 * 1024
+    max_num_generator_returns: int = 100_000_000
+    max_pending_lease_requests_per_scheduling_category: int = -1
     max_placement_group_load_report_size: int = 1000
     max_resource_shapes_per_load_report: int = 100
     maximum_gcs_dead_node_cached_count: int = 1000
@@ -42,6 +45,7 @@ class SystemSettings:
     scheduler_spread_threshold: float = 0.5
     scheduler_top_k_absolute: int = 1
     scheduler_top_k_fraction: float = 0.2
+    system_concurrency_group_name: str = "_ray_system"
     task_events_max_num_task_in_gcs: int = 100_000
     task_retry_delay_ms: int = 0
     timeout_ms_task_wait_for_death_info: int = 1000
@@ -52,7 +56,12 @@ class SystemSettings:
     @classmethod
     def read(cls, config: Mapping[str, Any]) -> SystemSettings:
         """From `_system_config`, or from the text of variables. Other names are passed over."""
-        return cls(**{name: _parsed(name, config[name]) for name in config.keys() & _DEFAULTS})
+        return cls(
+            **{
+                name: parsed(name, config[name], type(_DEFAULTS[name]))
+                for name in config.keys() & _DEFAULTS
+            }
+        )
 
     @property
     def device_resources(self) -> frozenset[str]:
@@ -64,8 +73,7 @@ class SystemSettings:
 _DEFAULTS = dataclasses.asdict(SystemSettings())
 
 
-def _parsed(name: str, value: Any) -> Any:
-    kind = type(_DEFAULTS[name])
+def parsed(name: str, value: Any, kind: type) -> Any:
     if kind is bool:
         return str(value).lower() in ("true", "1")
     try:

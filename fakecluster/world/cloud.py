@@ -66,13 +66,20 @@ class Cloud:
         self, pool: str, resources: Mapping[str, float], labels: Mapping[str, str]
     ) -> Machine:
         """The head's machine, on which Ray has not joined yet."""
+        labels = {**self._world.default_labels(pool), **labels}
         return self._create("head", pool, HEAD_IP, {**resources, HEAD_RESOURCE: 1}, labels, {})
 
     def add(self, pool: str, resources: Mapping[str, float], labels: Mapping[str, str]) -> Machine:
         """A worker that joins at once, whatever the faults."""
-        machine = self._create_worker(self.new_name(pool), pool, resources, labels, {})
+        machine = self.create(pool, resources, {**self._world.default_labels(pool), **labels})
         self.join(machine)
         return machine
+
+    def create(
+        self, pool: str, resources: Mapping[str, float], labels: Mapping[str, str]
+    ) -> Machine:
+        """A worker with just these labels, which waits for `join`."""
+        return self._create_worker(self.new_name(pool), pool, resources, labels, {})
 
     def launch(self, pool: str, tags: Mapping[str, str]) -> Machine | None:
         """One machine, which joins after its boot time. None if the launch is lost."""
@@ -95,7 +102,8 @@ class Cloud:
     ) -> Machine:
         """The machine of a launch that has been granted."""
         world = self._world
-        machine = self._create_worker(name, pool.name, resources, pool.labels, tags)
+        labels = {**world.default_labels(pool.name), **pool.labels}
+        machine = self._create_worker(name, pool.name, resources, labels, tags)
         if not world.faults_on(faults.NeverJoins, pool.name):
             machine.boot = world.kernel.clock.after(
                 self._boot_s(pool), lambda: self.join(machine), background=True

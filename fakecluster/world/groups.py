@@ -60,6 +60,8 @@ class Group:
         self.strategy = strategy
         self.soft_target_node_id = soft_target_node_id
         self.state = PENDING
+        self.attempts = self.created_ns = 0
+        self.placed_ns: int | None = None
         self.rank = 0.0  # its turn among the groups that wait
         self.observers: list[Callable[[], object]] = []
         self.bundles = [
@@ -100,7 +102,7 @@ class Groups:
         group_id = self._ids.randbytes(14).hex() + job_id
         group = Group(group_id, bundles, strategy, selectors, name, soft_target_node_id)
         self.all[group_id], group.rank = group, self._world.new_rank()
-        self.waiting[group] = None
+        self.waiting[group], group.created_ns = None, self._world.kernel.clock.now_ns
         self._try_place(group)
         self._world.changed()
         return group
@@ -145,6 +147,7 @@ class Groups:
     def _try_place(self, group: Group) -> None:
         nodes = [node for node in self._world.nodes.values() if node.schedulable]
         homes = packing.plan(group, sorted(nodes, key=by_rank))
+        group.attempts += 1
         if homes is None:
             return
         for bundle, node in homes.items():
@@ -153,7 +156,7 @@ class Groups:
             bundle.capacity = Capacity(bundle.amounts, bundle.devices)
             node.bundles[bundle] = None
             self._world.touch(node)
-        group.state = CREATED
+        group.state, group.placed_ns = CREATED, self._world.kernel.clock.now_ns
         del self.waiting[group]
         self._world.grants += 1
         self._announce(group)

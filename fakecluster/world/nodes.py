@@ -55,11 +55,12 @@ class Node:
         labels: Mapping[str, str],
         device_resources: Collection[str],
     ) -> None:
-        self.id = node_id
         self.name = name
         self.pool = pool
         self.ip = ip
         self.ray_name = ip  # Ray's NodeName
+        # As its raylet tells the GCS; a node that was started by hand tells none of them.
+        self.instance_id, self.type_name, self.instance_type = name, pool, ""
         self.is_head = HEAD_RESOURCE in resources
         memory = resources.get("memory", _DEFAULT_MEMORY_BYTES)
         implied = {
@@ -71,7 +72,8 @@ class Node:
         self.capacity = Capacity(total, split_into_devices(total, device_resources))
         self._registered = to_floats(total)
         self.has_gpu = "GPU" in self.capacity.total
-        self.labels = {**labels, NODE_ID_LABEL: node_id}
+        self.labels = dict(labels)
+        self.set_id(node_id)
         self.serial = 0  # its place in the order of joining
         self.rank = 0.0  # of equal nodes, the lowest is chosen
         self.alive = False
@@ -86,6 +88,10 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<Node {self.name}>"
+
+    def set_id(self, node_id: str) -> None:
+        """Only before it joins."""
+        self.id = self.labels[NODE_ID_LABEL] = node_id
 
     @property
     def busy(self) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from fakecluster.errors import unknown_name
@@ -29,7 +29,15 @@ F = TypeVar("F", bound=Fault)
 class World:
     """Changes take effect at once; what follows from them is settled before time moves on."""
 
-    def __init__(self, kernel: Kernel, spec: ClusterSpec, seed: int, epoch_s: float = 0) -> None:
+    def __init__(
+        self,
+        kernel: Kernel,
+        spec: ClusterSpec,
+        seed: int,
+        epoch_s: float = 0,
+        default_labels: Callable[[str], Mapping[str, str]] = lambda pool: {},
+    ) -> None:
+        self.default_labels = default_labels
         self.kernel = kernel
         self.spec = spec  # replaced when the configuration changes
         self.seed = seed
@@ -49,6 +57,7 @@ class World:
 
         self.on_event: list[Callable[[Event], object]] = []
         self.on_node_change: list[Callable[[Node], object]] = []  # joined, or its holdings changed
+        self.on_node_lost: list[Callable[[Node], object]] = []  # before its leases fail
         self.on_node_death: list[Callable[[Node], object]] = []
         self.on_lease_request: list[Callable[[Lease], object]] = []
         self.on_lease_grant: list[Callable[[Lease], object]] = []
@@ -147,6 +156,8 @@ class World:
         for lease in leases:
             self.scheduler.release(lease)
         self._has_gained |= bool(node.bundles)  # its groups may fit elsewhere at once
+        for observer in self.on_node_lost:
+            observer(node)
         self.groups.evict(node)
         loss = Loss(Cause.NODE_DIED, node.death.message, node, preempted)
         for lease in leases:

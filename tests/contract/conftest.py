@@ -24,13 +24,13 @@ def one_node(backend):
 
 
 @pytest.fixture(scope="module")
-def cluster(backend):
-    """A head without CPUs, for a whole file."""
+def cluster(backend, request):
+    """A head without CPUs, for a whole file, with the file's SYSTEM_CONFIG."""
     import ray
     from ray.cluster_utils import Cluster
 
     cluster = Cluster()
-    cluster.add_node(num_cpus=0)
+    cluster.add_node(num_cpus=0, _system_config=getattr(request.module, "SYSTEM_CONFIG", {}))
     ray.init(address=cluster.address, namespace="contract")
     yield cluster
     ray.shutdown()
@@ -40,8 +40,9 @@ def cluster(backend):
 @pytest.fixture
 def add_node(cluster):
     """Adds nodes that last for one test."""
+    older = set(cluster.worker_nodes)
     yield cluster.add_node
-    for node in list(cluster.worker_nodes):
+    for node in cluster.worker_nodes - older:
         cluster.remove_node(node)
 
 

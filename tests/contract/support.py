@@ -57,6 +57,22 @@ def here():
     return ray.get_runtime_context().get_node_id()
 
 
+def gcs():
+    return ray._raylet.GcsClient(address=ray.get_runtime_context().gcs_address)
+
+
+def reported():
+    """What the autoscaler is told."""
+    from ray.autoscaler.v2.sdk import get_cluster_resource_state
+
+    return get_cluster_resource_state(gcs())
+
+
+def demands():
+    entries = reported().pending_resource_requests
+    return sorted((sorted(e.request.resources_bundle.items()), e.count) for e in entries)
+
+
 def on(node, soft=False, **options):
     return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node.node_id, soft, **options)}
 

@@ -234,3 +234,21 @@ def test_an_exit_waits_for_calls_under_way(gate):
     gate.open()
     assert get(running) == here()
     eventually(lambda: type(error_of(actor.run.remote(int))), errors.ActorDiedError)
+
+
+def test_an_exit_from_the_constructor_runs_the_exit_hooks(gate):
+    def leave():
+        atexit.register(gate.arrive)
+        ray.actor.exit_actor()
+
+    actor = Runner.remote(leave)
+    assert isinstance(error_of(actor.run.remote(int)), errors.RayActorError)
+    gate.expect(1)
+
+
+def test_the_system_concurrency_group_leaves_the_main_thread_free(gate):
+    actor = Runner.remote()
+    aside = actor.run.options(concurrency_group="_ray_system").remote(gate.wait)
+    assert get(actor.run.remote(abs, -2)) == 2
+    gate.open()
+    assert get(aside) == here()

@@ -130,3 +130,13 @@ def test_a_group_outlives_the_actor_that_made_it_while_the_job_runs():
     ray.kill(maker)
     assert get(run.options(**inside(group)).remote(int)) == 0
     remove_placement_group(group)
+
+
+def test_a_group_goes_with_the_life_of_the_detached_actor_that_made_it():
+    maker = Runner.options(lifetime="detached", max_restarts=1, max_task_retries=1).remote()
+    group = get(maker.run.remote(placement_group, [{"disk": 1}]))
+    get(group.ready())
+    assert placement_group_table(group)["stats"]["scheduling_attempt"] == 1
+    ray.kill(maker, no_restart=False)
+    eventually(lambda: placement_group_table(group)["state"], "REMOVED")
+    ray.kill(maker)

@@ -11,7 +11,20 @@ from ray.util.scheduling_strategies import (
     NotIn,
 )
 
-from .support import LARGE, Runner, error_of, eventually, free, get, here, on, pending, remove, run
+from .support import (
+    LARGE,
+    Runner,
+    error_of,
+    eventually,
+    free,
+    get,
+    here,
+    on,
+    pending,
+    remove,
+    reported,
+    run,
+)
 
 
 @pytest.fixture(scope="module")
@@ -155,13 +168,10 @@ def test_each_strategy_uses_as_many_nodes_as_it_should(nodes, strategy, cpus, no
 
 
 def test_a_primary_copy_keeps_a_node_busy_but_a_replica_or_a_small_result_does_not(nodes):
-    from ray.autoscaler.v2.sdk import get_cluster_resource_state
     from ray.core.generated.autoscaler_pb2 import RUNNING
 
     def busy():
-        gcs = ray._raylet.GcsClient(address=ray.get_runtime_context().gcs_address)
-        rows = get_cluster_resource_state(gcs).node_states
-        return [row.node_id.hex() for row in rows if row.status == RUNNING]
+        return [row.node_id.hex() for row in reported().node_states if row.status == RUNNING]
 
     east, west, _ = nodes
     large = run.options(**on(east)).remote(bytes, LARGE)

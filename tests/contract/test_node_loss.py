@@ -13,6 +13,7 @@ from .support import (
     eventually,
     finish,
     free,
+    gcs,
     get,
     here,
     inside,
@@ -27,9 +28,8 @@ from .support import (
 def drain(node, reason, deadline_ms=0):
     from ray.core.generated.autoscaler_pb2 import DrainNodeReason
 
-    gcs = ray._raylet.GcsClient(address=ray.get_runtime_context().gcs_address)
     code = DrainNodeReason.Value(f"DRAIN_NODE_REASON_{reason}")
-    return gcs.drain_node(node.node_id, code, "for a test", deadline_ms)[0]
+    return gcs().drain_node(node.node_id, code, "for a test", deadline_ms)[0]
 
 
 def is_alive(node):

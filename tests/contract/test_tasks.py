@@ -199,3 +199,34 @@ def test_a_bound_graph_executes():
     with InputNode() as given:
         graph = run.bind(pow, run.bind(abs, given), 2)
     assert get(graph.execute(-3)) == 9
+
+
+def test_retry_exceptions_knows_a_class_that_is_pickled_by_value(gate):
+    class Busy(Exception):
+        pass
+
+    def third_time():
+        if (count := gate.arrive()) < 3:
+            raise Busy
+        return count
+
+    assert get(run.options(retry_exceptions=[Busy]).remote(third_time)) == 3
+
+
+def test_a_failed_argument_is_named_as_the_cause():
+    text = str(error_of(run.remote(abs, run.remote(lambda: {}["key"]))))
+    assert "At least one of the input arguments for this task could not be computed" in text
+
+
+def test_a_task_that_spins_holds_its_cpu_until_it_is_cancelled():
+    def spin():
+        while True:
+            pass
+
+    eventually(free, 2)
+    ref = run.remote(spin)
+    eventually(free, 1)
+    assert pending(ref) and get(run.remote(abs, -4)) == 4
+    ray.cancel(ref)
+    assert isinstance(error_of(ref), errors.TaskCancelledError)
+    eventually(free, 2)

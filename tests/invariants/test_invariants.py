@@ -194,7 +194,8 @@ def test_a_violation_is_not_lost_behind_another_error(overbooking):
 
 
 def test_the_switch_turns_the_checks_off(overbooking):
-    with FakeCluster(**FIXED, invariants=False) as cluster:
+    uncapped = {"worker_cap_enabled": False}
+    with FakeCluster(**FIXED, system_config=uncapped, invariants=False) as cluster:
         ray.get([work.remote() for _ in range(3)])
         assert cluster.now < 101
 

@@ -19,6 +19,7 @@ from fakecluster.patching.clocks import EPOCH_S
 from fakecluster.patching.undo import Patches
 from fakecluster.rayside.scaling import monitors, quick_copies, seams, settings
 from fakecluster.rayside.scaling.kuberay import KubeRay
+from fakecluster.rayside.scaling.own_provider import OwnProvider
 from fakecluster.rayside.scaling.platform import Launcher, Platform
 from fakecluster.rayside.scaling.remarks import Remarks
 from fakecluster.rayside.scaling.stall import StallDetector
@@ -34,7 +35,7 @@ def _wall_s(clock_ns: int) -> float:
 
 
 class Autoscaler:
-    """For a cluster with no autoscaler it runs Ray's read-only monitor, and only on `tick_now`."""
+    """For a cluster with no autoscaler it runs Ray's read-only monitor."""
 
     def __init__(self, session: Session, patches: Patches, exact: bool) -> None:
         self._session = session
@@ -42,10 +43,10 @@ class Autoscaler:
         self._clock = world.kernel.clock
         self.exact = exact
         self._interval_ns = to_ns(world.spec.update_interval_s)
-        self._process = Process(environment.current())
+        self._process = Process(session.variables)
         self._tick_clock = seams.TickClock(lambda: self._clock.now_ns)
         self._pool = seams.DeferredPool()
-        self._stall = StallDetector(world)
+        self._stall = StallDetector(world, has_own_provider=session.own_config is not None)
         self._timer: Timer | None = None
         self._seen_revision = -1
         self._failed = False
@@ -55,21 +56,24 @@ class Autoscaler:
         self.cpu_s = 0.0  # spent in ticks
         self.on_tick: list[Callable[[], object]] = []
 
-        monitors.import_monitor(world.spec.autoscaler or "v1")
+        monitors.import_monitor(session.monitor_version)
         self.platform = self._platform()
         remarks = Remarks(world)
         fakes = {"get_event_logger": lambda *_: remarks}
         fakes |= self.platform.fakes() if self.platform else {}
         seams.install(patches, self._tick_clock, self._pool, fakes, self._on_error)
         quick_copies.install(patches, lambda: not self.exact)
-        settings.apply(world.spec.autoscaler_env, patches)
+        inherited = settings.in_environment(environment.decoded(session.variables))
+        settings.apply({**inherited, **world.spec.autoscaler_env}, patches)
         self._start_monitor()
-        if self.platform:
+        if session.is_monitored:
             world.on_settled.append(self._on_settled)
 
     def _platform(self) -> Platform | None:
         if self._world.spec.autoscaler is None:
             return None
+        if self._session.own_config is not None:
+            return OwnProvider(self._session.own_config, self._session.address)
         if self._world.spec.kuberay is not None:
             return KubeRay(self._world)
         return Launcher(self._world, self._on_error)
@@ -98,7 +102,7 @@ class Autoscaler:
     def _start_monitor(self) -> monitors.Monitor:
         address = self._session.address
         with self._session.switch.acting_as(self._process):
-            if self._world.spec.autoscaler == "v2" and self.platform:
+            if self._session.monitor_version == "v2":
                 self.monitor = monitors.V2(address, self.platform)
             else:
                 self.monitor = monitors.V1(address, self.platform, self._tick_clock.time)
@@ -134,7 +138,9 @@ class Autoscaler:
         contextvars.Context().run(self._run_once, monitor, now_ns)
         for observer in self.on_tick:
             observer()
-        if self.platform is None:
+        if self.platform is None:  # it only reports, and v2 takes some ticks to see a new node
+            if self._session.is_monitored and before != self._fingerprint(monitor):
+                self._arm(self._grid_after(now_ns))
             return
         acted = any(event.kind != events.AUTOSCALER_SAID for event in world.events[first_event:])
         if acted or self._failed or before != self._fingerprint(monitor):

@@ -8,6 +8,7 @@ deadline costs one tick; a missing one would change a decision.
 
 from __future__ import annotations
 
+import copy
 import importlib
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -81,9 +82,15 @@ class V1:
                     load.ray_nodes_last_used_time_by_ip[ip] = skipped_s
 
 
+def _read_only_reader(address: str) -> Any:
+    reader = import_monitor("v2").ReadOnlyProviderConfigReader(address)
+    reader._configs = copy.deepcopy(reader._configs)  # it would fill a constant with our nodes
+    return reader
+
+
 class V2:
-    def __init__(self, address: str, platform: Platform) -> None:
-        reader = platform.v2_config_reader()
+    def __init__(self, address: str, platform: Platform | None) -> None:
+        reader = platform.v2_config_reader() if platform else _read_only_reader(address)
         self.ray = import_monitor("v2").AutoscalerMonitor(address, reader, log_dir="unused")
         self.registry = self.ray.metric_reporter._prom_metrics.registry
         self._autoscaler = self.ray.autoscaler

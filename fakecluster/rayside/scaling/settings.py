@@ -37,6 +37,13 @@ _DEFAULT_ARGUMENTS = {
 }
 
 
+def in_environment(variables: Mapping[str, str]) -> dict[str, str]:
+    """A real monitor is a new process, and reads these as they are when its cluster starts."""
+    found = {name: text for name, text in variables.items() if "AUTOSCALER_" in name}
+    found.pop("AUTOSCALER_METRIC_PORT", None)  # always set, and not worth an import of v2
+    return {name: found[name] for name in found.keys() & _known_settings()} if found else {}
+
+
 def apply(settings: Mapping[str, str | float], patches: Patches) -> None:
     for name, text in settings.items():
         if name not in (known := _known_settings()):

@@ -11,8 +11,9 @@ _ALLOCATION_TIMEOUT_S = 3600  # after which v2 tries another pool
 class StallDetector:
     """Told of each tick that did something. Quiet ticks end by themselves."""
 
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: World, has_own_provider: bool) -> None:
         self._world = world
+        self._has_own_provider = has_own_provider  # whose launches we cannot see
         self._marks: object = None
         self._most_nodes = self._ticks = 0
         self._since_s = self._patience_s = 0.0
@@ -34,7 +35,8 @@ class StallDetector:
         world = self._world
         timeouts = [world.spec.idle_timeout_s, *(p.idle_timeout_s or 0 for p in world.spec.pools)]
         pods = world.operator.api.pods.values() if world.operator else ()
-        longest_s = _ALLOCATION_TIMEOUT_S if any(pod.machine is None for pod in pods) else 0.0
+        is_allocating = self._has_own_provider or any(pod.machine is None for pod in pods)
+        longest_s = _ALLOCATION_TIMEOUT_S if is_allocating else 0.0
         for machine in world.cloud.machines.values():
             if machine.boot is not None:
                 longest_s = max(longest_s, (machine.boot.due_ns - machine.launched_ns) / 1e9)

@@ -1,0 +1,83 @@
+"""A task that spins holds its CPU, and lets the others run.
+
+Computing takes no virtual time, so a loop that never waits would stop the clock. Nothing can tell
+such a loop from a long one. So after a while it is made to wait as long as it has computed: from
+then on virtual time passes as real time does, as it would on real Ray, and never faster.
+"""
+
+from __future__ import annotations
+
+import dis
+import functools
+import logging
+import sys
+import traceback
+from types import CodeType, FrameType
+
+from fakecluster.kernel.kernel import Kernel
+from fakecluster.kernel.preemption import call_in
+from fakecluster.kernel.strand import Strand
+from fakecluster.patching.callers import is_user_code
+
+_WHILE_LOOP_GRACE_S = 2.0  # of CPU time; a `for` loop is far more likely to end
+_OTHER_GRACE_S = 15.0
+_SLICE_S = 0.05
+_DO_NOTHING = frozenset({"NOP", "EXTENDED_ARG", "JUMP_ABSOLUTE", "JUMP_BACKWARD"})
+
+
+class Spins:
+    def __init__(self, kernel: Kernel) -> None:
+        self._kernel = kernel
+        self._known: set[CodeType] = set()  # those that have used up their grace
+
+    def look(self, strand: Strand, thread_id: int, cpu_s: float) -> None:
+        """Called by the driver's thread, while `strand` runs and has computed for `cpu_s`."""
+        frames = _user_frames(sys._current_frames().get(thread_id)) if cpu_s >= _SLICE_S else []
+        if not frames:
+            return
+        looping = next((frame for frame in frames if _while_loop(frame)), None)
+        frame = looping or frames[0]
+        is_empty = looping is not None and _DO_NOTHING.issuperset(_while_loop(looping))
+        grace_s = _WHILE_LOOP_GRACE_S if looping else _OTHER_GRACE_S
+        if not is_empty and frame.f_code not in self._known:
+            if cpu_s < grace_s:
+                return
+            self._known.add(frame.f_code)
+            logging.getLogger("fakecluster").warning(
+                "%s has computed for %.0f s without waiting, at %s:%s. While it goes on, virtual "
+                "time passes no faster than real time, and the run may not repeat exactly.",
+                *(strand.name, cpu_s, frame.f_code.co_filename, frame.f_lineno),
+            )
+        turn = self._kernel.turns
+        give_way = functools.partial(self._give_way, turn, None if is_empty else cpu_s)
+        call_in(frame, strand.thread_state, give_way)
+
+    def _give_way(self, turn: int, seconds: float | None) -> None:
+        __tracebackhide__ = True
+        kernel = self._kernel
+        if kernel.turns == turn and kernel.on_strand():  # it may have waited by itself meanwhile
+            kernel.wait_interruptibly(lambda: False, "the end of its own loop", seconds)
+
+
+def _user_frames(innermost: FrameType | None) -> list[FrameType]:
+    """Innermost first. None during an import, whose lock would stop the others for real."""
+    frames = [frame for frame, _ in traceback.walk_stack(innermost)] if innermost else []
+    if any(frame.f_code.co_filename.startswith("<frozen importlib") for frame in frames):
+        return []
+    return [
+        frame
+        for frame in frames
+        if is_user_code(frame.f_globals.get("__name__") or "", frame.f_code.co_filename)
+    ]
+
+
+def _while_loop(frame: FrameType) -> list[str]:
+    """The instructions of the innermost `while` loop that the frame is in, if any."""
+    instructions = list(dis.get_instructions(frame.f_code))
+    for jump in instructions:
+        is_jump = jump.opcode in dis.hasjrel or jump.opcode in dis.hasjabs
+        if is_jump and jump.argval <= frame.f_lasti <= jump.offset:
+            names = [i.opname for i in instructions if jump.argval <= i.offset <= jump.offset]
+            if next(name for name in names if name != "EXTENDED_ARG") != "FOR_ITER":
+                return names
+    return []

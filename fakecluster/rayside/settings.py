@@ -1,0 +1,71 @@
+"""What a cluster takes from the environment that it is started in, as Ray's processes would."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import ray
+import ray._common.serialization
+from ray._private import ray_constants
+from ray._private.resource_and_label_spec import ResourceAndLabelSpec
+
+from fakecluster.patching.undo import Patches
+from fakecluster.rayside.ducks import do_nothing
+from fakecluster.spec import system
+from fakecluster.spec.pools import ClusterSpec
+
+NODE_GROUP_LABEL = "ray.io/node-group"
+_OUT_OF_BAND = "allow_out_of_band_object_ref_serialization"
+_READ_BY_PYTHON = (_OUT_OF_BAND,)  # in lower case, like those of the C++
+
+
+def with_environment(spec: ClusterSpec) -> ClusterSpec:
+    """The spec's own settings come first. Warns of each one that is not simulated."""
+    variables = system.in_environment(os.environ)
+    for name in _READ_BY_PYTHON:
+        variables.pop(name, None)
+    config = {**variables, **spec.system_config}
+    for name in system.not_obeyed(config):
+        given = f'_system_config["{name}"]' if name in spec.system_config else f"RAY_{name}"
+        warnings.warn(
+            f"{given} is not simulated, and has no effect. Real Ray may give another result.",
+            stacklevel=2,
+        )
+    return dataclasses.replace(spec, system_config=config) if variables else spec
+
+
+def apply_to_python(patches: Patches) -> None:
+    """Ray reads this one at import, which in a real worker comes after the test has set it."""
+    if f"RAY_{_OUT_OF_BAND}" in os.environ:
+        is_allowed = ray_constants.env_bool(f"RAY_{_OUT_OF_BAND}", True)
+        for module in (ray._private.serialization, ray._common.serialization):
+            patches.attribute(module, _OUT_OF_BAND.upper(), is_allowed)
+
+
+def default_labels(has_tpus: bool = False) -> dict[str, str]:
+    """By Ray's own rules, from the environment alone: no device or cloud is asked."""
+    if not has_tpus:
+        return dict(ResourceAndLabelSpec._get_default_labels(None))
+    from ray._private.accelerators import tpu
+
+    with Patches() as patches:
+        patches.attribute(tpu, "_get_tpu_metadata", do_nothing)
+        return dict(ResourceAndLabelSpec._get_default_labels(tpu.TPUAcceleratorManager))
+
+
+class Config:
+    """Stands in for `ray._config`, which a real process fills from its cluster's settings."""
+
+    def __init__(self, read_config: Callable[[], Mapping[str, Any]]) -> None:
+        self._real = ray._config
+        self._read_config = read_config
+
+    def __getattr__(self, name: str) -> Any:
+        read = getattr(self._real, name)
+        if name not in (config := self._read_config()):
+            return read
+        return lambda: system.parsed(name, config[name], type(read()))
