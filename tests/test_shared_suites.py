@@ -41,3 +41,10 @@ def test_the_conformance_cases_pass(shared, tmp_path):
     for source in shared.glob("conformance/test_*.py"):
         shutil.copyfile(source, tmp_path / source.name)
     assert "skipped" not in summary_of(tmp_path)
+
+
+@pytest.mark.parametrize("folder", ["rules", "fatal"])
+def test_the_cases_of_rays_rules_pass(shared, tmp_path, folder):
+    for source in shared.glob(f"cases/{folder}/*.py"):
+        shutil.copyfile(source, tmp_path / source.name)
+    assert "skipped" not in summary_of(tmp_path, "--timeout=60")

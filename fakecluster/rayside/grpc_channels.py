@@ -40,7 +40,12 @@ class Channel(Duck):
         self._target = target
 
     def unary_unary(
-        self, method: str, request_serializer: Any, response_deserializer: Any, **_: object
+        self,
+        method: str,
+        request_serializer: Any,
+        response_deserializer: Any,
+        *_: object,
+        **__: object,
     ) -> Any:
         def call(request: Any, *_: object, **__: object) -> Any:
             return response_deserializer(self._answer(method, request))

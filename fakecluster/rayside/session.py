@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import ray
 from ray._private import ray_constants
 from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
+from ray.autoscaler.node_provider import NodeProvider
 from ray.exceptions import ActorHandleNotFoundError
 
 from fakecluster.errors import AutoscalerError, NotSimulated
@@ -180,11 +181,12 @@ class Session:
         return None
 
     def note_autoscaler_error(self, error: Exception) -> None:
-        """An exception that Ray's loop swallowed. It counts unless it was injected or expected."""
+        """An exception that Ray's loop swallowed. It counts unless the test caused it."""
         summary = f"{type(error).__name__}: {error}"
         self.world.record(events.AUTOSCALER_ERROR, detail=summary)
         details = "".join(traceback.format_exception(error))
-        if _is_injected(error) or any(re.search(p, details) for p in self.expected_errors):
+        is_meant = _is_injected(error) or (self.own_config and _is_a_providers(error))
+        if is_meant or any(re.search(p, details) for p in self.expected_errors):
             return
         place = repr(traceback.extract_tb(error.__traceback__)[-1:])
         if place not in self._errors_seen:
@@ -207,3 +209,8 @@ def _is_injected(error: BaseException | None) -> bool:
     while error is not None and not isinstance(error, CloudRefusal):
         error = error.__cause__
     return error is not None
+
+
+def _is_a_providers(error: BaseException) -> bool:
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(isinstance(frame.f_locals.get("self"), NodeProvider) for frame in frames)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Iterable, Mapping
 
 from fakecluster.spec.pools import is_implicit
@@ -96,7 +97,8 @@ class Capacity:
         """Whole devices first, then the tightest fit (NodeResourceInstanceSet::TryAllocate)."""
         free = self.devices[name]
         whole, fraction = divmod(amount, UNIT)
-        picked = dict.fromkeys([i for i, left in free.items() if left == UNIT][:whole], UNIT)
+        unused = (index for index, left in free.items() if left == UNIT)
+        picked = dict.fromkeys(itertools.islice(unused, whole), UNIT)
         if len(picked) < whole:
             return None
         if fraction:

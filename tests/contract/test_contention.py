@@ -104,7 +104,7 @@ def test_work_waits_on_a_node_whose_free_gpu_is_split_though_another_is_empty(no
     model = Runner.options(num_cpus=0, num_gpus=0.6, resources={"gpus": 1})
     models = [model.remote(), model.remote()]
     finish(*(each.run.remote(int) for each in models))
-    late = run.options(num_cpus=0, num_gpus=0.5, max_calls=1).remote(here)
+    late = run.options(num_cpus=0, num_gpus=0.5).remote(here)
     eventually(demands, [([("GPU", 0.5)], 1)])
     add_node(num_cpus=0, num_gpus=1)
     eventually(lambda: round(free("GPU"), 1), 1.8)

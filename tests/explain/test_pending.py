@@ -230,3 +230,41 @@ def test_a_label_strategy_that_the_autoscaler_never_sees_is_named(fake_cluster):
     work.options(scheduling_strategy=NodeLabelSchedulingStrategy({"disk": In("ssd")})).remote()
     fake_cluster.advance(60)
     assert only_demand(fake_cluster).cause.code == "selector_ignored"
+
+
+@pytest.mark.fakecluster([], autoscaler=None, head_resources={"CPU": 1})
+def test_the_cap_on_blocked_workers_is_named(fake_cluster):
+    parent = ray.remote(lambda wrapped: ray.get(wrapped))
+    child = work.options(num_cpus=0).remote()
+    refs = [parent.remote([child]) for _ in range(5)]
+    fake_cluster.advance(2)
+    demand = only_demand(fake_cluster)
+    assert (demand.cause.code, demand.count) == ("worker_cap", len(refs) - 2)
+    assert demand.cause.text.startswith("head has as many tasks of this function as CPUs")
+
+
+@pytest.mark.fakecluster([Pool("gpu", cpus=4, gpus=2, min_workers=2)], autoscaler=None)
+def test_work_that_waits_on_split_gpus_beside_an_empty_node_is_named(fake_cluster):
+    refs = [work.options(num_cpus=0, num_gpus=share).remote() for share in (0.6, 0.6, 0.5)]
+    fake_cluster.advance(1)
+    cause = only_demand(fake_cluster).cause
+    assert (cause.code, ray.wait(refs, timeout=0)[0]) == ("fragmented", [])
+    assert cause.text.startswith("Ray chose gpu-1") and cause.text.endswith("gpu-2 has room")
+
+
+@pytest.mark.fakecluster(
+    [Pool("gpu", gpus=1)],
+    autoscaler=BOTH,
+    system_config={
+        "max_resource_shapes_per_load_report": 1,
+        "max_placement_group_load_report_size": 1,
+    },
+)
+def test_work_past_the_limits_of_rays_reports_is_named(fake_cluster):
+    held = [placement_group([{"GPU": gpus}]) for gpus in (8, 1)]
+    held += [work.options(num_gpus=gpus).remote() for gpus in (8, 1)]
+    fake_cluster.advance(60)
+    causes = [demand.cause for demand in fake_cluster.explain().pending]
+    assert [cause.code for cause in causes] == ["too_small", "unreported"] * 2
+    assert "at most 1 pending groups" in causes[1].text and "max_resource_shapes" in causes[3].text
+    assert fake_cluster.events("launch_requested") == []

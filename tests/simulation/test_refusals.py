@@ -46,3 +46,17 @@ def test_a_signal_that_would_not_end_a_worker_is_refused():
 def test_a_compiled_graph_is_refused():
     with pytest.raises(NotSimulated, match="compiled graph"):
         ray.remote(lambda: None).bind().experimental_compile()
+
+
+def test_no_client_dials_the_simulated_address():
+    grpc = pytest.importorskip("grpc")
+    from ray.core.generated import gcs_service_pb2, gcs_service_pb2_grpc
+
+    address = ray.get_runtime_context().gcs_address
+    stub = gcs_service_pb2_grpc.JobInfoGcsServiceStub(grpc.insecure_channel(address))
+    with pytest.raises(NotSimulated, match="JobInfoGcsService/AddJob"):
+        stub.AddJob(gcs_service_pb2.AddJobRequest())
+    with pytest.raises(NotSimulated, match="InnerGcsClient"):
+        ray._raylet.InnerGcsClient.standalone(address, None, 1000)
+    with pytest.raises(NotSimulated, match="Ray Client"):
+        ray.util.connect(address)
