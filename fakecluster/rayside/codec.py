@@ -113,7 +113,8 @@ class RayCodec:
     def dump_error(self, task: Task, worker: Process, error: BaseException) -> Payload:
         wrapped = _task_error(task, worker, error)
         payload = self.pack(self._context.serialize(wrapped))
-        payload.is_error, payload.message = True, _COLOUR.sub("", str(wrapped))
+        payload.is_error = True
+        payload.message = f"User exception:\n{_COLOUR.sub('', str(wrapped))}"
         return payload
 
     def dump_interruption(self, task: Task, worker: Process, error: BaseException) -> Payload:

@@ -45,12 +45,13 @@ if TYPE_CHECKING:
 _REFUSED = [
     ("ray._private.services", "start_ray_process", "Starting a real Ray process"),
     ("ray.client_builder", "ClientBuilder.__init__", "Ray Client (ray://)"),
+    ("ray.util", "connect", "Ray Client (ray://)"),
+    ("ray.util.client_connect", "connect", "Ray Client (ray://)"),
     ("ray.util.client", "RayAPIStub.connect", "Ray Client (ray://)"),
     ("ray.dag.dag_node", "DAGNode.experimental_compile", "A compiled graph"),
     ("ray.dashboard.modules.job.sdk", "JobSubmissionClient.__init__", "The Jobs API"),
     ("ray.data.dataset", "Dataset._create_executor", "Ray Data"),
     ("ray.tune.execution.tune_controller", "TuneController.__init__", "Ray Tune"),
-    ("ray._private.internal_api", "get_memory_info_reply", "Asking a raylet for its memory"),
     ("ray._private.internal_api", "node_stats", "Asking a raylet for its statistics"),
 ]
 

@@ -173,7 +173,7 @@ class Node(Duck):
         return self._owned and self._node.is_head
 
     def any_processes_alive(self) -> bool:
-        return self._node.alive and not self._session.world.stopped
+        return (self._node.alive or self.is_head()) and not self._session.world.stopped
 
     remaining_processes_alive = any_processes_alive
 
@@ -181,8 +181,14 @@ class Node(Duck):
         """Nothing is ever spilled."""
 
     def kill_all_processes(self, allow_graceful: bool = False, **_: object) -> None:
-        if self._owned and not self._session.world.stopped:
-            raylets.end(self._host, self._node, allow_graceful)
+        if self.is_head():
+            self._host.stop(self._session)
+        else:
+            self._end_raylet(allow_graceful)
 
     def kill_raylet(self, check_alive: bool = True) -> None:
-        self.kill_all_processes()
+        self._end_raylet(graceful=False)
+
+    def _end_raylet(self, graceful: bool) -> None:
+        if self._owned and not self._session.world.stopped:
+            raylets.end(self._host, self._node, graceful)

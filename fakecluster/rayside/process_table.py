@@ -33,7 +33,7 @@ def install(host: Host, patches: Patches, psutil: ModuleType) -> None:
             construct(process)
         elif pid < FIRST_PID:
             construct(process, pid)
-        elif pid_exists(pid):
+        elif pid_exists(pid) or raylets.has_died(host, pid):
             process.__class__ = Process
             vars(process).update(pid=pid, _psutil=psutil, _host=host)
         else:
@@ -54,8 +54,10 @@ class Process(Duck):
         return bool(self._psutil.pid_exists(self.pid))
 
     def status(self) -> str:
+        if raylets.has_died(self._host, self.pid):  # a child of the test, which has not waited
+            return "zombie"
         self._check_running()
-        return "sleeping"
+        return "running"
 
     def children(self, recursive: bool = False) -> list[Process]:
         self._check_running()

@@ -31,10 +31,17 @@ def with_pid(host: Host, pid: int) -> Node | None:
     return next((node for node in nodes if pid_of(node) == pid), None)
 
 
+def has_died(host: Host, pid: int) -> bool:
+    return host.session is not None and pid in map(pid_of, host.session.world.dead_nodes)
+
+
 def end(host: Host, node: Node, graceful: bool) -> None:
+    """Only the raylet. Without an autoscaler to lose, the GCS outlives the head's."""
     session = host.running_session()
-    if node.is_head:
+    if node.is_head and session.world.spec.autoscaler:
         host.stop(session)
+    elif node.is_head:
+        session.world.remove(node, TERMINATED if graceful else CRASHED)
     elif machine := session.world.cloud.machines.get(node.name):
         session.world.cloud.destroy(machine, TERMINATED if graceful else CRASHED)
 

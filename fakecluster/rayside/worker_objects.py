@@ -184,14 +184,19 @@ class WorkerObjects(Identity):
         self._enter()
         stored, process = self._session.stored(ref), self._process
 
+        def is_connected() -> bool:
+            return process.alive and (process.is_worker or self._job.ended_ns is None)
+
         def deliver() -> None:
+            if not is_connected():  # it may have left since the object came
+                return
             [row] = self.get_objects([ref])
             worker = ray._private.worker.global_worker
             with contextlib.suppress(Exception):  # Ray only logs a failed callback
                 callback(worker.deserialize_objects([row], [ref])[0])
 
         def arrived(_: StoredObject) -> None:
-            if process.alive and (process.is_worker or self._job.ended_ns is None):
+            if is_connected():
                 self._kernel.spawn(deliver, "a callback of an ObjectRef", process)
 
         if stored.value is None:

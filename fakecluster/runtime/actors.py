@@ -195,8 +195,7 @@ class Actors:
 
     def _on_loss(self, actor: Actor, loss: Loss) -> None:
         if loss.cause is Cause.NODE_DIED:
-            if actor.process is not None:
-                self._runtime.workers.kill(actor.process, Death(loss.message, loss))
+            self._end_life(actor, Death(loss.message, loss))
         elif loss.cause is Cause.UNSCHEDULABLE:
             self._die(actor, Failure("ACTOR_UNSCHEDULABLE_ERROR", loss.message, actor))
         elif loss.node is None:
@@ -207,8 +206,10 @@ class Actors:
             self._evict(actor, why)
 
     def _evict(self, actor: Actor, why: str) -> None:
-        """End this life of an actor, even one that has not begun. A restart may follow."""
-        death = Death(why, exit_type="INTENDED_SYSTEM_EXIT")
+        self._end_life(actor, Death(why, exit_type="INTENDED_SYSTEM_EXIT"))
+
+    def _end_life(self, actor: Actor, death: Death) -> None:
+        """Even one that has not begun. A restart may follow."""
         if actor.process is not None and actor.process.alive:
             self._runtime.workers.kill(actor.process, death)
         else:

@@ -17,6 +17,10 @@ from fakecluster.world.nodes import Node
 if TYPE_CHECKING:
     from fakecluster.runtime.runtime import Runtime
 
+_RAYLET_DIED = Failure(
+    "LOCAL_RAYLET_DIED", "The worker failed to receive a response from the local raylet."
+)
+
 
 class Functions:
     def __init__(self, runtime: Runtime) -> None:
@@ -24,6 +28,7 @@ class Functions:
         self._kernel = runtime.world.kernel
         self._scheduler = runtime.world.scheduler
         self._ledger = runtime.ledger
+        runtime.world.on_node_death.append(self._on_node_death)
 
     def submit(self, task: Task) -> None:
         self._ledger.open(task)
@@ -47,6 +52,9 @@ class Functions:
     def _ask(self, task: Task) -> None:
         def request() -> None:
             assert task.request is not None
+            if task.owner.node is not None and not task.owner.node.alive:
+                self._ledger.fail(task, _RAYLET_DIED)
+                return
             input_node = self._node_with_most_input(task)
             task.lease = Lease(
                 task.name,
@@ -111,10 +119,12 @@ class Functions:
 
     def _retry(self, task: Task, error_type: str, message: str) -> None:
         self._ledger.retry(task, error_type, message)
-        if delay_ms := self._runtime.world.settings.task_retry_delay_ms:
-            self._kernel.clock.after(delay_ms / 1000, lambda: self._ask(task))
-        else:
-            self._ask(task)
+        # Its owner submits it again at a heartbeat. We set those between the autoscaler's ticks.
+        settings, clock = self._runtime.world.settings, self._kernel.clock
+        period_ns = max(1, settings.core_worker_internal_heartbeat_ms) * 10**6
+        due_ns = clock.now_ns + settings.task_retry_delay_ms * 10**6
+        due_ns += period_ns - (due_ns + period_ns // 2) % period_ns
+        clock.at_ns(due_ns, lambda: self._ask(task))
 
     def _on_loss(self, task: Task, loss: Loss) -> None:
         if task.worker is not None:
@@ -123,6 +133,13 @@ class Functions:
             self._ledger.fail(task, Failure("TASK_UNSCHEDULABLE_ERROR", loss.message))
         elif loss.cause is Cause.GROUP_REMOVED:
             self._ledger.fail(task, Failure("TASK_PLACEMENT_GROUP_REMOVED", loss.message))
+
+    def _on_node_death(self, node: Node) -> None:
+        """A driver outlives its raylet, but can no longer ask for a worker."""
+        for job in self._runtime.jobs if node.is_head else ():
+            for task in list(job.driver.owned_tasks):
+                if task.lease is not None and task.worker is None:
+                    self.abort(task, _RAYLET_DIED)
 
     def _on_worker_death(self, task: Task, death: Death) -> None:
         if death.loss is None and task.worker is not None:
@@ -165,7 +182,7 @@ class Functions:
             if isinstance(argument, Payload):  # a large one would have been put in the store
                 if len(argument.data) > settings.max_direct_call_object_size and task.owner.node:
                     sizes[task.owner.node] += len(argument.data)
-            elif isinstance(argument.value, Payload):
-                for node in argument.holders():
-                    sizes[node] += len(argument.value.data)
-        return sizes.most_common(1)[0][0] if sizes else None
+            else:
+                sizes.update(dict.fromkeys(argument.holders(), argument.size_bytes))
+        new_rank = self._runtime.world.new_rank
+        return min(+sizes, key=lambda node: (-sizes[node], new_rank()), default=None)

@@ -50,7 +50,8 @@ class Notices:
         )
 
     def task_retried(self, task: Task, error_type: str, message: str) -> None:
-        left = "infinite" if task.max_retries < 0 else task.max_retries - task.retries_used
+        # Ray counts the retry that it has just spent.
+        left = "infinite" if task.max_retries < 0 else task.max_retries - task.retries_used + 1
         self.publish(
             error_type,
             f"Task {task.function_name} failed. There are {left} retries remaining, so the task "

@@ -31,6 +31,7 @@ class StoredObject:
         "task",
         "value",
         "waiters",
+        "was_lost",
         "was_read",
     )
 
@@ -43,10 +44,14 @@ class StoredObject:
         self.copies: tuple[Node, ...] = ()
         self.references = 0
         self.lineage_holds = 0  # finished tasks that would need it, were they run again
-        self.freed = self.was_read = False
+        self.freed = self.was_read = self.was_lost = False
         self.waiters: list[Callable[[StoredObject], object]] = []
         self.on_free: Callable[[], object] | None = None
         self.on_delete: Callable[[], object] | None = None  # when no lineage holds it either
+
+    @property
+    def size_bytes(self) -> int:
+        return len(self.value.data) if isinstance(self.value, Payload) else 0
 
     @property
     def can_come_back(self) -> bool:
@@ -100,6 +105,9 @@ class ObjectStore:
             if node is not None and (is_put or len(value.data) >= self._inline_limit):
                 self._pin(stored, node)
         if stored.node is None:
+            if stored.was_lost and stored.owner.node:  # what takes its place goes in the store too
+                stored.copies = (stored.owner.node,)
+            self._leave_task(stored)
             stored.task = None
         elif stored.task is not None:
             stored.task.stored_outputs[stored] = None
@@ -180,7 +188,7 @@ class ObjectStore:
     def fetch(self, stored: StoredObject, node: Node | None) -> None:
         """Leave a replica on a node. It keeps no node busy, but can replace a lost primary."""
         stored.was_read = True
-        if stored.node not in (None, node) and node is not None and node not in stored.copies:
+        if (stored.node or stored.copies) and node and node not in (stored.node, *stored.copies):
             stored.copies += (node,)
 
     def orphan(self, owner: Process) -> None:
@@ -206,11 +214,15 @@ class ObjectStore:
             if not (stored.lineage_holds or stored.references):
                 self._sweep_soon(stored)
 
-    def _delete(self, stored: StoredObject) -> None:
+    def _leave_task(self, stored: StoredObject) -> None:
+        """It is no longer a reason to keep its task's lineage."""
         if (task := stored.task) is not None and stored in task.stored_outputs:
             del task.stored_outputs[stored]
             if not task.stored_outputs:
                 self._drop_lineage(task)
+
+    def _delete(self, stored: StoredObject) -> None:
+        self._leave_task(stored)
         if stored.on_delete is not None:
             on_delete, stored.on_delete = stored.on_delete, None
             on_delete()
@@ -249,6 +261,8 @@ class ObjectStore:
         del self.by_key[stored.key]
         stored.owner.owned_objects.pop(stored, None)
         self._report_if_unread(stored, stored.value)
+        if stored.owner.when_unburdened and not stored.owner.owned_objects:
+            stored.owner.when_unburdened()
         if stored.node is not None:
             self._drop_value(stored)
         elif isinstance(stored.value, Payload):  # kept, in case it is in some task's lineage
@@ -262,6 +276,7 @@ class ObjectStore:
             replica = next((copy for copy in stored.copies if copy.alive), None)
             if replica is None:
                 self._drop_value(stored)
+                stored.was_lost = True
                 self._lost.append(stored)
             else:
                 self._unpin(stored)

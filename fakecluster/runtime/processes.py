@@ -61,6 +61,8 @@ class Process:
     actor: Actor | None = None
     task: Task | None = None  # the one that it runs, if it is not an actor
     on_death: Callable[[Death], object] | None = None
+    when_unburdened: Callable[[], object] | None = None  # its last object has been freed
+    root_actor: Actor | None = None  # the detached actor that it works for, however indirectly
     streams: tuple[Any, Any] | None = None  # its own stdout and stderr
     ray_globals: Any = None
     signal_handlers: dict[int, Any] = field(default_factory=dict)
@@ -69,6 +71,10 @@ class Process:
     owned_tasks: dict[Task, None] = field(default_factory=dict)
     owned_actors: dict[Actor, None] = field(default_factory=dict)
     owned_objects: dict[StoredObject, None] = field(default_factory=dict)
+
+    @property
+    def owns_nothing(self) -> bool:
+        return not (self.owned_objects or self.owned_tasks or self.owned_actors)
 
     def run_exit_hooks(self) -> None:
         """What a graceful exit does, on one of its own strands."""

@@ -15,9 +15,10 @@ from fakecluster.world.leases import Lease
 from fakecluster.world.nodes import Node
 
 if TYPE_CHECKING:
+    from fakecluster.runtime.actors import Actor
     from fakecluster.runtime.runtime import Runtime
 
-_Kind = tuple[Node, Job, tuple[tuple[str, str], ...]]
+_Kind = tuple[Node, Job, tuple[tuple[str, str], ...], "Actor | None"]
 
 
 class Workers:
@@ -43,7 +44,7 @@ class Workers:
         return worker
 
     def start(self, task: Task, lease: Lease) -> Process:
-        node, job, extra = _kind_for(task, lease)
+        node, job, extra, root_actor = _kind_for(task, lease)
         expanded = {name: self._expand(value) for name, value in extra}
         expanded = {**self.node_env_vars.get(node, {}), **expanded}
         variables = self._node_variables
@@ -53,6 +54,7 @@ class Workers:
             job,
             is_worker=True,
             env_vars=task.env_vars,
+            root_actor=root_actor,
             streams=job.driver.streams,
         )
         self.by_pid[worker.pid] = worker
@@ -65,9 +67,8 @@ class Workers:
             calls = self._calls.setdefault(worker, Counter())
             calls[task.descriptor.function_id.binary()] += 1
             if calls[task.descriptor.function_id.binary()] >= max_calls:
-                # Like Ray's, it exits only if that takes nothing with it.
-                if not (worker.owned_objects or worker.owned_tasks or worker.owned_actors):
-                    self.kill(worker, Death("It reached max_calls."))
+                worker.when_unburdened = lambda: self._retire_if_unneeded(worker)
+                self._retire_if_unneeded(worker)
                 return
         self._idle.setdefault(self._kinds[worker], []).append(worker)
 
@@ -91,9 +92,15 @@ class Workers:
 
     def retire_idle(self, job: Job) -> None:
         for kind, idle in list(self._idle.items()):
-            if kind[1] is job:
+            _, own_job, _, root_actor = kind
+            if own_job is job and (root_actor is None or root_actor.death is not None):
                 for worker in list(idle):
                     self.kill(worker, Death("Its job has ended."))
+
+    def _retire_if_unneeded(self, worker: Process) -> None:
+        """Like Ray's, it exits only once that takes nothing with it."""
+        if worker.owns_nothing:
+            self.kill(worker, Death("It reached max_calls."))
 
     def _on_node_death(self, node: Node) -> None:
         for worker in self._by_node.pop(node, {}):
@@ -114,4 +121,5 @@ def _kind_for(task: Task, lease: Lease) -> _Kind:
     extra: Mapping[str, str] = task.env_vars
     if "GPU" in lease.devices:
         extra = {**extra, "CUDA_VISIBLE_DEVICES": ",".join(map(str, sorted(lease.devices["GPU"])))}
-    return lease.node, task.job, tuple(extra.items())
+    root_actor = task.actor if task.actor and task.actor.detached else task.owner.root_actor
+    return lease.node, task.job, tuple(extra.items()), root_actor

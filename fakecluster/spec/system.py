@@ -26,6 +26,7 @@ class SystemSettings:
 
     actor_excess_queueing_warn_threshold: int = 5000
     actor_graceful_shutdown_timeout_ms: int = 30_000
+    core_worker_internal_heartbeat_ms: int = 1000
     custom_unit_instance_resources: str = "neuron_cores,TPU,NPU,HPU,RBLN"
     enable_autoscaler_v2: bool = False
     enable_infeasible_task_early_exit: bool = False

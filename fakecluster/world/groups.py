@@ -146,7 +146,7 @@ class Groups:
 
     def _try_place(self, group: Group) -> None:
         nodes = [node for node in self._world.nodes.values() if node.schedulable]
-        homes = packing.plan(group, sorted(nodes, key=by_rank))
+        homes = packing.plan(group, sorted(nodes, key=lambda _: self._world.new_rank()))
         group.attempts += 1
         if homes is None:
             return

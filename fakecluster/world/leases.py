@@ -109,6 +109,7 @@ class Lease:
         "node",
         "on_fail",
         "on_grant",
+        "queued_at",
         "request",
         "sources",
         "waits_on",
@@ -135,6 +136,7 @@ class Lease:
         self.function = function
         self.manual = manual
         self.waits_on: Node | None = None  # chosen for it, but not able to start it yet
+        self.queued_at: Node | None = None  # the busy node where an actor waits
         self.node: Node | None = None  # set while it is held
         self.bundle: Bundle | None = None
         self.sources: dict[str, Capacity] | None = None  # if it draws from several bundles

@@ -34,6 +34,9 @@ class Scheduler:
         self._manual: dict[Request, Line] = {}
         self._vacancies = Vacancies(world.nodes)
         self._cap = WorkerCap(world)
+        self._unqueued: dict[Request, list[Lease]] = {}  # actors that no live node suits
+        self._queued: dict[Node, dict[Lease, None]] = {}
+        world.on_node_death.append(self._on_node_death)
 
     def waiting(self) -> Iterator[tuple[Request, Line]]:
         """Each distinct request that waits, with its leases, oldest first."""
@@ -46,6 +49,9 @@ class Scheduler:
         if line is None:
             line = lines[lease.request] = Line()
         line.add(lease)
+        request = lease.request
+        if request.is_actor and not (request.group or request.affinity or request.names_nodes):
+            self._unqueued.setdefault(request, []).append(lease)
         for observer in self._world.on_lease_request:
             observer(lease)
         self._world.changed()
@@ -122,15 +128,45 @@ class Scheduler:
         self._policies.note_change(node)
 
     def dispatch(self) -> None:
-        for line in sorted(self._lines.values(), key=by_rank):
-            held_up: list[Hashable] = []
-            while (lease := line.next(self._cap.running, held_up)) is not None:
-                if not self.try_place(lease):
-                    if lease.waits_on is None:  # there is no room for any of them
-                        break
-                    held_up.append(lease.function)
-            if line and line.rank == math.inf:
+        while not all(map(self._serve, sorted(self._lines.values(), key=by_rank))):
+            pass
+        if self._unqueued:
+            self._queue_actors()
+
+    def _serve(self, line: Line) -> bool:
+        """Place what can be. False if it has won a contest, and the next must be drawn anew."""
+        held_up: list[Hashable] = []
+        while (lease := line.next(self._cap.running, held_up)) is not None:
+            if not self.try_place(lease):
+                if lease.waits_on is None:  # there is no room for any of them
+                    break
+                held_up.append(lease.function)
+            elif self._world.seed and line.rank < math.inf and len(self._lines) > 1:
                 line.rank = self._world.new_rank()
+                return False
+        if line and line.rank == math.inf:
+            line.rank = self._world.new_rank()
+        return True
+
+    def _queue_actors(self) -> None:
+        """An actor that finds no room is queued at a node that suits it, and shares its fate."""
+        for request in list(self._unqueued):
+            vacancy = Vacancy((), request.need, request.selectors[0], request.hard_labels)
+            if request not in self._lines:
+                del self._unqueued[request]
+            elif nodes := self._vacancies.nodes_with(vacancy):
+                for lease in filter(self._is_waiting, self._unqueued.pop(request)):
+                    node = lease.waits_on or self._policies.choose(lease, nodes, len(nodes))
+                    self._queued.setdefault(node, {})[lease] = None
+                    lease.queued_at = node
+
+    def _on_node_death(self, node: Node) -> None:
+        for lease in self._queued.pop(node, {}):
+            lease.queued_at = None
+            if node.drain is not None:  # a draining raylet passes its queue on
+                self._unqueued.setdefault(lease.request, []).append(lease)
+            elif node.death is not None and self._is_waiting(lease):
+                self.fail(lease, Loss(Cause.NODE_DIED, node.death.message, node))
 
     def try_place(self, lease: Lease) -> bool:
         """Grant a lease, or fail it if it can never be granted. False if it must wait."""
@@ -225,6 +261,8 @@ class Scheduler:
         return lease in (self._manual if lease.manual else self._lines).get(lease.request, ())
 
     def _dequeue(self, lease: Lease) -> None:
+        if lease.queued_at is not None:
+            self._queued.get(lease.queued_at, {}).pop(lease, None)
         lines = self._manual if lease.manual else self._lines
         line = lines.get(lease.request)
         if line is not None:

@@ -172,3 +172,14 @@ def test_a_crash_is_a_preemption_only_past_the_deadline(
     remove_placement_group(group)
     [row] = (row for row in ray.nodes() if row["NodeID"] == node.node_id)
     assert (row["Resources"], NodeDeathInfo.Reason.Name(row["DeathReason"])) == ({}, reason)
+
+
+def test_an_actor_that_waits_for_room_spends_a_restart_when_that_node_dies(cluster, add_node):
+    doomed = add_node(num_cpus=1, resources={"seat": 1})
+    seated = Runner.options(num_cpus=0, resources={"seat": 1})
+    holder = seated.remote()
+    finish(holder.run.remote(int))
+    call = seated.remote().run.remote(here)
+    assert pending(call)
+    remove(cluster, doomed)
+    assert isinstance(error_of(call), errors.ActorDiedError)

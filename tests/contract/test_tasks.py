@@ -4,6 +4,7 @@ import sys
 import time
 
 import numpy as np
+import psutil
 import pytest
 import ray
 from ray import exceptions as errors
@@ -230,3 +231,16 @@ def test_a_task_that_spins_holds_its_cpu_until_it_is_cancelled():
     ray.cancel(ref)
     assert isinstance(error_of(ref), errors.TaskCancelledError)
     eventually(free, 2)
+
+
+def test_a_worker_past_max_calls_stays_until_its_objects_are_freed():
+    pid, ref = get(ray.remote(max_calls=1)(lambda: (os.getpid(), ray.put("mine"))).remote())
+    assert pending(run.remote(time.sleep, 1.5)) and get(ref) == "mine"
+    del ref
+    eventually(lambda: psutil.pid_exists(pid), False)
+
+
+def test_retries_are_a_heartbeat_apart(gate):
+    started_s = time.monotonic()
+    error_of(run.options(retry_exceptions=True, max_retries=3).remote(lambda: gate.arrive() / 0))
+    assert gate.arrivals() == 4 and time.monotonic() - started_s > 2

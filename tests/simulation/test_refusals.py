@@ -26,7 +26,7 @@ def test_rays_libraries_are_refused_at_their_first_remote_call(library):
 
 
 def test_logs_and_memory_dumps_are_refused():
-    from ray._private.internal_api import get_memory_info_reply
+    from ray._private.internal_api import node_stats
     from ray.util import state
 
     with pytest.raises(NotSimulated, match="logs"):
@@ -34,7 +34,7 @@ def test_logs_and_memory_dumps_are_refused():
     with pytest.raises(NotSimulated, match="runtime_envs"):
         state.list_runtime_envs()
     with pytest.raises(NotSimulated, match="raylet"):
-        get_memory_info_reply(ray._private.state.state)
+        node_stats("127.0.0.1", ray.nodes()[0]["NodeManagerPort"])
 
 
 def test_a_signal_that_would_not_end_a_worker_is_refused():
