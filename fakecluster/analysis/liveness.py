@@ -21,6 +21,7 @@ _INFEASIBLE = frozenset(
         "bundle_full",
         "node_affinity",
         "job_order",
+        "fair_share",
         "busy",
     }
 )

@@ -18,6 +18,7 @@ from ray._common.signature import DUMMY_TYPE
 from ray._private import ray_constants, serialization
 from ray._private.function_manager import make_function_table_key
 from ray._private.object_ref_generator import DynamicObjectRefGenerator
+from ray._raylet import StreamingGeneratorStats
 from ray.core.generated import common_pb2
 from ray.exceptions import ActorDiedError, AsyncioActorExit, RayError, RayTaskError
 
@@ -109,6 +110,9 @@ class RayCodec:
 
     def dump_refs(self, objects: Sequence[StoredObject]) -> Payload:
         return self.dump(DynamicObjectRefGenerator([ref_to(stored) for stored in objects]))
+
+    def receipt(self) -> Any:
+        return StreamingGeneratorStats(object_creation_dur_s=0.0)
 
     def dump_error(self, task: Task, worker: Process, error: BaseException) -> Payload:
         wrapped = _task_error(task, worker, error)

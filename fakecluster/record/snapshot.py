@@ -39,6 +39,7 @@ class Waiting:
     room_on: str = ""  # a node that could start it now; only a job may wait its turn
     split_on: str = ""  # the node that was chosen for it, and has no one device with room
     capped_on: str = ""  # the node that was chosen for it, and has too many blocked workers
+    passed_over_on: str = ""  # the node where it is queued, and its function has had its share
     is_reported: bool = True  # False if it falls past the limit of Ray's report to the autoscaler
 
 

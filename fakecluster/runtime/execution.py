@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import itertools
 import pickle
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -85,7 +86,7 @@ class Executor:
             in_body = inspect.isgenerator(result) or inspect.isasyncgen(result)
             if task.stream is None:
                 return self._results(task, worker, result)
-            if isinstance(result, AsyncIterator):
+            if inspect.isasyncgen(result):
                 return await self._stream_async(task, worker, result)
             return self._stream(task, worker, result)
         except (Killed, GeneratorExit):
@@ -183,7 +184,12 @@ class Executor:
         stream, strand = task.stream, self._kernel.current
         assert stream is not None
         stream.on_read = lambda: self._kernel.wake(strand)
-        for position, value in enumerate(_as_generator(result, "streaming")):
+        generator = _as_generator(result, "streaming")
+        for position in itertools.count():
+            try:
+                value = generator.send(self._codec.receipt() if position else None)
+            except StopIteration:
+                break
             self._write(stream, position, value, worker)
             # Reporting an item takes a moment, so that an endless generator lets its reader run.
             self._kernel.round_trip(tasks.CALL_LATENCY_S)
@@ -191,15 +197,17 @@ class Executor:
         return [self._codec.dump(None)]
 
     async def _stream_async(
-        self, task: Task, worker: Process, result: AsyncIterator[Any]
+        self, task: Task, worker: Process, result: AsyncGenerator[Any, Any]
     ) -> list[Payload]:
         stream, loop, was_read = task.stream, asyncio.get_running_loop(), asyncio.Event()
         assert stream is not None
         stream.on_read = lambda: loop.is_closed() or loop.call_soon_threadsafe(was_read.set)
-        position = 0
-        async for value in result:
+        for position in itertools.count():
+            try:
+                value = await result.asend(self._codec.receipt() if position else None)
+            except StopAsyncIteration:
+                break
             self._write(stream, position, value, worker)
-            position += 1
             await asyncio.sleep(tasks.CALL_LATENCY_S)
             while not stream.has_room():
                 was_read.clear()
@@ -212,7 +220,7 @@ def _is_retryable(task: Task, error: BaseException) -> bool:
     return task.retry_on is not None and isinstance(error, pickle.loads(task.retry_on))
 
 
-def _as_generator(result: Any, mode: str) -> Iterator[Any]:
+def _as_generator(result: Any, mode: str) -> Generator[Any, Any, Any]:
     if not inspect.isgenerator(result):
         raise ValueError(
             f'Functions with @ray.remote(num_returns="{mode}") must return a generator'

@@ -65,9 +65,16 @@ class Functions:
                 has_input=input_node is not None,
                 function=task.scheduling_class,
             )
+            if input_node is not None:
+                task.lease.on_queue = lambda node: self._pull_arguments(task, node)
             self._scheduler.request(task.lease)
 
         self._ledger.when_arguments_ready(task, request)
+
+    def _pull_arguments(self, task: Task, node: Node) -> None:
+        for _, argument in task.arguments:
+            if not isinstance(argument, Payload):
+                self._runtime.store.fetch(argument, node)
 
     def _on_grant(self, task: Task, lease: Lease) -> None:
         if task.has_lost_argument():  # a raylet takes no resources until it has them all

@@ -60,6 +60,9 @@ class Codec(Protocol):
     def dump_refs(self, objects: Sequence[StoredObject]) -> Payload:
         """The result of a task with `num_returns="dynamic"`."""
 
+    def receipt(self) -> Any:
+        """What a `yield` evaluates to in a streaming generator."""
+
     def dump_error(self, task: Task, worker: Process, error: BaseException) -> Payload: ...
 
     def dump_interruption(self, task: Task, worker: Process, error: BaseException) -> Payload:

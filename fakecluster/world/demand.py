@@ -45,7 +45,7 @@ def unreported_requests(world: World) -> Counter[Request]:
     for home, (request, line) in sorted(zip(homes, lines, strict=True), key=lambda x: not x[0]):
         for leases in line.by_function.values():
             first = next(iter(leases))
-            raylet = first.waits_on or first.near or world.head
+            raylet = first.queued_at or first.near or world.head
             if home is not None and not (raylet.alive and world.scheduler.suits(request, raylet)):
                 raylet = home
             listed[raylet] += 1

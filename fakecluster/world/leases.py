@@ -88,6 +88,14 @@ class Loss:
     preempted: bool = False
 
 
+class Obstacle(enum.Enum):
+    """Why a lease stays at a raylet, and does not look for room elsewhere."""
+
+    FAIR_SHARE = enum.auto()
+    WORKER_CAP = enum.auto()
+    SPLIT_DEVICES = enum.auto()
+
+
 class Lease:
     """One request, from its queue to its release. A retry is a new lease.
 
@@ -107,12 +115,13 @@ class Lease:
         "name",
         "near",
         "node",
+        "obstacle",
         "on_fail",
         "on_grant",
+        "on_queue",
         "queued_at",
         "request",
         "sources",
-        "waits_on",
     )
 
     def __init__(
@@ -135,13 +144,21 @@ class Lease:
         self.has_input = has_input
         self.function = function
         self.manual = manual
-        self.waits_on: Node | None = None  # chosen for it, but not able to start it yet
-        self.queued_at: Node | None = None  # the busy node where an actor waits
+        self.on_queue: Callable[[Node], object] | None = None
+        self.queued_at: Node | None = None  # known only where it makes a difference
+        self.obstacle: Obstacle | None = None
         self.node: Node | None = None  # set while it is held
         self.bundle: Bundle | None = None
         self.sources: dict[str, Capacity] | None = None  # if it draws from several bundles
         self.devices: DeviceShares = {}
         self.lent_cpu = 0
+
+    @property
+    def own_cpu(self) -> int:
+        """What counts in a raylet's fair share. A group's CPUs have other names."""
+        if self.function is None or self.request.group is not None:
+            return 0
+        return dict(self.request.hold).get("CPU", 0)
 
     def source_of(self, name: str) -> Capacity:
         """What it draws a resource from while it is held."""

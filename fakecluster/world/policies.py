@@ -6,7 +6,7 @@ import random
 from collections.abc import Sequence
 
 from fakecluster.spec.system import SystemSettings
-from fakecluster.world.leases import Lease, Request, obeys
+from fakecluster.world.leases import Lease, obeys
 from fakecluster.world.nodes import OBJECT_STORE, Node
 from fakecluster.world.resources import UNIT
 
@@ -23,8 +23,10 @@ class Policies:
     def note_change(self, node: Node) -> None:
         self._scores.pop(node, None)
 
-    def choose(self, lease: Lease, candidates: Sequence[Node], cluster_size: int) -> Node:
-        """One of `candidates`, which are sorted by rank and all seem to have room."""
+    def choose(
+        self, lease: Lease, candidates: Sequence[Node], cluster_size: int, *, are_full: bool = False
+    ) -> Node:
+        """One of `candidates`, sorted by rank, which all seem to have room or all are full."""
         request, near = lease.request, lease.near
         if request.goes_anywhere:
             return self._rng.choice(candidates)
@@ -39,20 +41,19 @@ class Policies:
             return self._rng.choice(preferred or candidates)
         if request.is_actor and not request.hold and request.group is None:
             near = self._rng.choice(candidates)  # the GCS asks a raylet at random
-        return self._hybrid(request, near, candidates, cluster_size)
+        avoids_gpus = self._settings.scheduler_avoid_gpu_nodes and not are_full
+        if avoids_gpus and all(name != "GPU" for name, _ in request.need):
+            candidates = [node for node in candidates if not node.has_gpu] or candidates
+        return self._hybrid(near, candidates, cluster_size)
 
     def _round_robin(self, candidates: Sequence[Node]) -> Node:
         node = next((n for n in candidates if n.rank > self._last_spread), candidates[0])
         self._last_spread = node.rank
         return node
 
-    def _hybrid(
-        self, request: Request, near: Node | None, candidates: Sequence[Node], cluster_size: int
-    ) -> Node:
+    def _hybrid(self, near: Node | None, candidates: Sequence[Node], cluster_size: int) -> Node:
         """Pack up to the threshold, then spread (HybridSchedulingPolicy::Schedule)."""
         settings = self._settings
-        if settings.scheduler_avoid_gpu_nodes and all(name != "GPU" for name, _ in request.need):
-            candidates = [n for n in candidates if not n.has_gpu] or candidates
         top_k = int(cluster_size * settings.scheduler_top_k_fraction)
         top_k = max(top_k, settings.scheduler_top_k_absolute)
         score = self._scores.__getitem__

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator
+import sys
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from fakecluster.kernel.streams import stream
 from fakecluster.spec import labels
-from fakecluster.world.groups import Bundle
-from fakecluster.world.leases import Cause, Lease, Loss, Request, obeys
+from fakecluster.world.groups import REMOVED, Bundle
+from fakecluster.world.leases import Cause, Lease, Loss, Obstacle, Request, obeys
 from fakecluster.world.lines import Line
 from fakecluster.world.nodes import Node, by_rank
 from fakecluster.world.policies import Policies
+from fakecluster.world.queues import Queues
 from fakecluster.world.resources import Capacity
 from fakecluster.world.vacancies import Vacancies, Vacancy
 from fakecluster.world.worker_cap import WorkerCap
@@ -20,6 +22,7 @@ from fakecluster.world.worker_cap import WorkerCap
 if TYPE_CHECKING:
     from fakecluster.world.world import World
 
+_MIN_SENT = 10  # ClusterSizeBasedLeaseRequestRateLimiter
 _AFFINITY_LOST = (
     "The node specified via NodeAffinitySchedulingStrategy doesn't exist any more or is "
     "infeasible, and soft=False was specified."
@@ -34,8 +37,8 @@ class Scheduler:
         self._manual: dict[Request, Line] = {}
         self._vacancies = Vacancies(world.nodes)
         self._cap = WorkerCap(world)
-        self._unqueued: dict[Request, list[Lease]] = {}  # actors that no live node suits
-        self._queued: dict[Node, dict[Lease, None]] = {}
+        self._queues = Queues(world.kernel.clock, self._cap)
+        self._alone: Request | None = None  # all that waits, if no node was chosen for it
         world.on_node_death.append(self._on_node_death)
 
     def waiting(self) -> Iterator[tuple[Request, Line]]:
@@ -49,9 +52,8 @@ class Scheduler:
         if line is None:
             line = lines[lease.request] = Line()
         line.add(lease)
-        request = lease.request
-        if request.is_actor and not (request.group or request.affinity or request.names_nodes):
-            self._unqueued.setdefault(request, []).append(lease)
+        if (group := lease.request.group) is not None and group.state == REMOVED:
+            self._send(lease.request, line)  # a restart, while the bundles are still there
         for observer in self._world.on_lease_request:
             observer(lease)
         self._world.changed()
@@ -128,54 +130,103 @@ class Scheduler:
         self._policies.note_change(node)
 
     def dispatch(self) -> None:
+        self._queues.begin_round()
+        alone, self._alone = self._alone, None
+        if alone in self._lines and self._queue_matters(alone, self._lines[alone]):
+            self._send(alone, self._lines[alone])  # it was there before the newcomers
         while not all(map(self._serve, sorted(self._lines.values(), key=by_rank))):
             pass
-        if self._unqueued:
-            self._queue_actors()
+        for request, line in self._lines.items():
+            if not line.to_send or request.affinity or request.names_nodes:
+                continue
+            if self._queue_matters(request, line):
+                self._send(request, line)
+            else:
+                self._alone = request
 
     def _serve(self, line: Line) -> bool:
         """Place what can be. False if it has won a contest, and the next must be drawn anew."""
-        held_up: list[Hashable] = []
-        while (lease := line.next(self._cap.running, held_up)) is not None:
-            if not self.try_place(lease):
-                if lease.waits_on is None:  # there is no room for any of them
-                    break
-                held_up.append(lease.function)
-            elif self._world.seed and line.rank < math.inf and len(self._lines) > 1:
+        is_contest = self._world.seed and line.rank < math.inf and len(self._lines) > 1
+        while (lease := next(iter(line), None)) is not None:
+            if not (self.try_place(lease) or self._overtake(lease, line)):
+                break
+            if is_contest:
                 line.rank = self._world.new_rank()
                 return False
-        if line and line.rank == math.inf:
+        if lease and (line.rank == math.inf or lease.obstacle is Obstacle.FAIR_SHARE):
             line.rank = self._world.new_rank()
         return True
 
-    def _queue_actors(self) -> None:
-        """An actor that finds no room is queued at a node that suits it, and shares its fate."""
-        for request in list(self._unqueued):
-            vacancy = Vacancy((), request.need, request.selectors[0], request.hard_labels)
-            if request not in self._lines:
-                del self._unqueued[request]
-            elif nodes := self._vacancies.nodes_with(vacancy):
-                for lease in filter(self._is_waiting, self._unqueued.pop(request)):
-                    node = lease.waits_on or self._policies.choose(lease, nodes, len(nodes))
-                    self._queued.setdefault(node, {})[lease] = None
-                    lease.queued_at = node
+    def _overtake(self, first: Lease, line: Line) -> bool:
+        """Place those behind a lease that is stuck at its raylet. Whether there were any."""
+        count = len(line)
+        for lease in line.fronts(self._most_sent(first.request)) if first.obstacle else ():
+            if lease in line and not self.try_place(lease) and lease.obstacle is None:
+                break  # there is no room for any of them
+        return len(line) < count
+
+    def _most_sent(self, request: Request) -> int:
+        """How many leases of one function raylets know of. Each actor asks for itself."""
+        return sys.maxsize if request.is_actor else max(_MIN_SENT, len(self._world.nodes))
+
+    def _queue_matters(self, request: Request, line: Line) -> bool:
+        """An actor dies with the node where it waits, a task pulls its input there, and
+        functions share it. Otherwise it is not worth the time to choose one.
+        """
+        is_shared = len(self._lines) > 1 or len(line.by_function) > 1
+        return is_shared or request.is_actor or next(iter(line)).has_input
+
+    def _send(self, request: Request, line: Line) -> None:
+        """Queue leases that have found no room at nodes that would take them, were they empty."""
+        if request.group is None:
+            vacancies = (
+                Vacancy((), request.need, s, request.hard_labels) for s in request.selectors
+            )
+            nodes = next(filter(None, map(self._vacancies.nodes_with, vacancies)), [])
+        else:
+            homes = _homes(request).items()
+            large = {node for bundle, node in homes if bundle.capacity.could_hold(request.need)}
+            nodes = sorted(large, key=by_rank)
+        if nodes:
+            most, cluster_size = self._most_sent(request), len(self._world.nodes)
+            for backlog in line.to_send:
+                while backlog.unsent and len(backlog.sent) < most:
+                    lease = next(iter(backlog.unsent))
+                    node = self._policies.choose(lease, nodes, cluster_size, are_full=True)
+                    self._queue(lease, node)
+            line.to_send.clear()
+
+    def _queue(self, lease: Lease, node: Node, obstacle: Obstacle | None = None) -> None:
+        lease.obstacle = obstacle
+        if lease.queued_at is not node:
+            self._queues.put(lease, node)
+            self._line_of(lease).mark_sent(lease)
+            if lease.on_queue is not None:
+                lease.on_queue(node)
+
+    def _take_back(self, lease: Lease) -> None:
+        self._queues.remove(lease)
+        self._line_of(lease).take_back(lease)
+        lease.obstacle = None
 
     def _on_node_death(self, node: Node) -> None:
-        for lease in self._queued.pop(node, {}):
-            lease.queued_at = None
-            if node.drain is not None:  # a draining raylet passes its queue on
-                self._unqueued.setdefault(lease.request, []).append(lease)
-            elif node.death is not None and self._is_waiting(lease):
-                self.fail(lease, Loss(Cause.NODE_DIED, node.death.message, node))
+        """A task asks again. So does an actor, if the raylet was draining and passed it on."""
+        queued = self._queues.at(node)
+        for lease in reversed(queued):
+            self._take_back(lease)
+        if node.drain is None and node.death is not None:
+            for lease in queued:
+                if lease.request.is_actor and lease in self._lines.get(lease.request, ()):
+                    self.fail(lease, Loss(Cause.NODE_DIED, node.death.message, node))
 
     def try_place(self, lease: Lease) -> bool:
         """Grant a lease, or fail it if it can never be granted. False if it must wait."""
-        request = lease.request
+        request, node = lease.request, lease.queued_at
         if request.group is not None:
             return self._place_in_group(lease)
-        node, lease.waits_on = lease.waits_on, None
-        if node is not None and node.schedulable and node.capacity.seems_to_fit(request.need):
-            return self._start_on(node, lease)  # a raylet passes work on only if it looks full
+        if node is not None and node.schedulable and self._stays(lease, node):
+            return self._start_on(node, lease)
+        lease.obstacle = None
         if request.affinity is not None and not request.goes_anywhere:
             target = self._world.nodes.get(request.affinity.node_id)
             if target is not None and target.schedulable and self.suits(request, target):
@@ -196,12 +247,22 @@ class Scheduler:
             return True
         return False
 
+    def _stays(self, lease: Lease, node: Node) -> bool:
+        """A raylet passes a lease on only if it has had its turn, and the node looks full."""
+        seems_to_fit = node.capacity.seems_to_fit(lease.request.need)
+        return seems_to_fit or self._queues.is_over_share(lease, node)
+
     def _start_on(self, node: Node, lease: Lease) -> bool:
         """The lease stays with this node even if it cannot start yet, and another has room."""
-        if self._cap.admits(lease, node) and node.capacity.fits(lease.request.hold):
+        if self._queues.is_over_share(lease, node):
+            self._queue(lease, node, Obstacle.FAIR_SHARE)
+        elif not self._cap.admits(lease, node):
+            self._queue(lease, node, Obstacle.WORKER_CAP)
+        elif not node.capacity.fits(lease.request.hold):
+            self._queue(lease, node, Obstacle.SPLIT_DEVICES)
+        else:
             self._grant(lease, node)
             return True
-        lease.waits_on = node
         return False
 
     def _suitable_nodes(self, request: Request) -> list[Node]:
@@ -210,21 +271,13 @@ class Scheduler:
         for selector in request.selectors:
             for free in (need,) if need == hold else (need, hold):
                 vacancy = Vacancy(free, need, selector, request.hard_labels)
-                if nodes := self._vacancies.nodes_with(vacancy):
+                if nodes := self._queues.unpromised(self._vacancies.nodes_with(vacancy), free):
                     return nodes
         return []
 
     def _place_in_group(self, lease: Lease) -> bool:
         request = lease.request
-        assert request.group is not None
-        bundles, index = request.group.bundles, request.bundle_index
-        homes = {
-            bundle: node
-            for bundle in (bundles if index < 0 else bundles[index : index + 1])
-            if (node := bundle.node) is not None
-            and node.schedulable
-            and any(labels.matches(selector, node.labels) for selector in request.selectors)
-        }
+        homes = _homes(request)
         large_enough = [bundle for bundle in homes if bundle.capacity.could_hold(request.need)]
         usable = [bundle for bundle in large_enough if bundle.capacity.fits(request.hold)]
         if usable:
@@ -234,7 +287,7 @@ class Scheduler:
             node = self._policies.choose(lease, nodes, len(self._world.nodes))
             self._grant(lease, node, first_on[node])
             return True
-        if index < 0 and len(request.hold) > 1:
+        if request.bundle_index < 0 and len(request.hold) > 1:
             for node, bundle in {homes[bundle]: bundle for bundle in large_enough}.items():
                 lease.sources = _sources(request, [b for b in node.bundles if b in homes])
                 if lease.sources is not None:
@@ -257,18 +310,34 @@ class Scheduler:
             observer(lease)
         lease.on_grant(lease)
 
+    def _line_of(self, lease: Lease) -> Line:
+        return (self._manual if lease.manual else self._lines)[lease.request]
+
     def _is_waiting(self, lease: Lease) -> bool:
         return lease in (self._manual if lease.manual else self._lines).get(lease.request, ())
 
     def _dequeue(self, lease: Lease) -> None:
         if lease.queued_at is not None:
-            self._queued.get(lease.queued_at, {}).pop(lease, None)
+            self._queues.remove(lease)
         lines = self._manual if lease.manual else self._lines
         line = lines.get(lease.request)
         if line is not None:
             line.discard(lease)
             if not line:
                 del lines[lease.request]
+
+
+def _homes(request: Request) -> dict[Bundle, Node]:
+    """The bundles of its group that it may use, and where they are."""
+    assert request.group is not None
+    bundles, index = request.group.bundles, request.bundle_index
+    return {
+        bundle: node
+        for bundle in (bundles if index < 0 else bundles[index : index + 1])
+        if (node := bundle.node) is not None
+        and node.schedulable
+        and any(labels.matches(selector, node.labels) for selector in request.selectors)
+    }
 
 
 def _sources(request: Request, bundles: list[Bundle]) -> dict[str, Capacity] | None:

@@ -12,7 +12,7 @@ from fakecluster.record.snapshot import Ask, AutoscalerState, MachineState, Snap
 from fakecluster.world import demand
 from fakecluster.world.cloud import Machine
 from fakecluster.world.groups import Group
-from fakecluster.world.leases import Lease, Request
+from fakecluster.world.leases import Lease, Obstacle, Request
 from fakecluster.world.resources import UNIT, to_floats
 from fakecluster.world.world import World
 
@@ -78,8 +78,7 @@ def _waiting(world: World) -> Iterator[Waiting]:
     for request, line in world.scheduler.waiting():
         first = next(iter(line))
         target = world.nodes.get(request.affinity.node_id) if request.affinity else None
-        chosen = first.waits_on
-        is_split = chosen is not None and not chosen.capacity.fits(request.hold)
+        stuck_on = {first.obstacle: first.queued_at.name} if first.queued_at else {}
         yield Waiting(
             _kind(first),
             _asks([(request, len(line))]),
@@ -89,8 +88,9 @@ def _waiting(world: World) -> Iterator[Waiting]:
             has_label_strategy=bool(request.hard_labels),
             pinned_to=target.name if target else "",
             room_on=_room_for(world, request) if not (request.group or request.affinity) else "",
-            split_on=chosen.name if chosen and is_split else "",
-            capped_on=chosen.name if chosen and not is_split else "",
+            split_on=stuck_on.get(Obstacle.SPLIT_DEVICES, ""),
+            capped_on=stuck_on.get(Obstacle.WORKER_CAP, ""),
+            passed_over_on=stuck_on.get(Obstacle.FAIR_SHARE, ""),
             is_reported=left_out[request] < len(line),
         )
     if world.requested:

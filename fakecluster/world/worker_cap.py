@@ -7,6 +7,7 @@ as many as its CPUs would run, it waits before each further one, twice as long e
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
@@ -21,19 +22,19 @@ _MAX_DOUBLINGS = 32
 
 
 class WorkerCap:
-    """Also counts the tasks that run. Actors and declared jobs are not counted."""
+    """Also counts the tasks that run with a CPU. Actors and declared jobs are not counted."""
 
     def __init__(self, world: World) -> None:
         self._world = world
-        self._on_node: dict[tuple[Node, Hashable], int] = {}
+        self.running: Counter[tuple[Node, Hashable]] = Counter()  # by node and function
+        self.running_on: Counter[Node] = Counter()
         self._backoffs: dict[tuple[Node, Hashable], Timer] = {}  # until the next grant
-        self.running: dict[Hashable, int] = {}  # by function, in the whole cluster
         world.on_stop.append(self._stop)
 
     def admits(self, lease: Lease, node: Node) -> bool:
         """If not, the back-off has begun, and the world is settled again when it ends."""
         settings, key = self._world.settings, (node, lease.function)
-        count = self._on_node.get(key)
+        count = self.running.get(key)
         cpus = count and dict(lease.request.need).get("CPU")
         if not (count and cpus and settings.worker_cap_enabled):
             return True
@@ -49,12 +50,12 @@ class WorkerCap:
 
     def count(self, lease: Lease, node: Node, change: int) -> None:
         """A lease was granted (+1) or given back (-1)."""
-        if lease.function is None or lease.request.is_actor:
+        if lease.request.is_actor or not lease.own_cpu:
             return
         key = (node, lease.function)
-        _add(self.running, lease.function, change)
-        _add(self._on_node, key, change)
-        is_over = self._backoffs and (change > 0 or key not in self._on_node)
+        _add(self.running, key, change)
+        _add(self.running_on, node, change)
+        is_over = self._backoffs and (change > 0 or key not in self.running)
         if is_over and (backoff := self._backoffs.pop(key, None)):
             backoff.cancel()
 

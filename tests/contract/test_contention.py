@@ -64,11 +64,17 @@ def test_a_task_leaves_its_input_if_that_node_is_full(nodes, gate):
     assert get(run.remote(lambda _: here(), made_on(nodes[0]))) == nodes[1].node_id
 
 
-def test_work_in_a_group_takes_the_gpu_node_last(nodes):
+@pytest.fixture
+def group(nodes):
     group = placement_group([{"CPU": 1, "GPU": 1}, {"CPU": 1, "plain": 1}])
     get(group.ready())
-    assert get(run.options(**inside(group)).remote(here)) == nodes[0].node_id
+    eventually(lambda: free(f"CPU_group_{group.id.hex()}"), 2)
+    yield group
     remove_placement_group(group)
+
+
+def test_work_in_a_group_takes_the_gpu_node_last(nodes, group):
+    assert get(run.options(**inside(group)).remote(here)) == nodes[0].node_id
 
 
 def test_a_function_that_comes_late_does_not_wait_for_anothers_backlog(nodes):
@@ -83,6 +89,31 @@ def test_a_function_that_comes_late_does_not_wait_for_anothers_backlog(nodes):
     ray.wait(backlog)
     overtaker = late.remote()
     assert get(overtaker) < sorted(get(backlog))[8]
+
+
+def test_a_function_over_its_share_leaves_room_empty_while_a_larger_task_waits(nodes, gate):
+    small = ray.remote(resources={"plain": 1})(lambda: gate.wait())
+    whole = ray.remote(num_cpus=2, resources={"plain": 1})(lambda: here())
+    first = small.remote()
+    gate.expect(1)
+    larger = whole.remote()
+    eventually(demands, [([("CPU", 2), ("plain", 1)], 1)])
+    second = small.remote()
+    assert pending(first) and pending(first) and (gate.arrivals(), free()) == (1, 3)
+    gate.open()
+    assert get([second, larger]) == [nodes[0].node_id] * 2
+
+
+def test_a_task_that_waits_pulls_its_input_to_the_busy_node(nodes, gate):
+    data = made_on(nodes[1])
+    run.options(num_cpus=2, **on(nodes[0])).remote(gate.wait)
+    gate.expect(1)
+    waiting = run.options(resources={"plain": 1}).remote(len, data)
+    eventually(
+        lambda: set(ray.experimental.get_object_locations([data])[data]["node_ids"]),
+        {node.node_id for node in nodes},
+    )
+    assert pending(waiting)
 
 
 def test_a_node_waits_ever_longer_before_another_worker_that_will_block(nodes, gate):

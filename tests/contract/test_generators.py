@@ -27,6 +27,17 @@ def test_items_arrive_before_the_task_ends(gate):
     assert get(stream.completed()) is None and stream.is_finished()
 
 
+def test_a_yield_is_answered_so_a_list_cannot_be_yielded_from():
+    @ray.remote(max_retries=0)
+    def pages():
+        yield type((yield "one")).__name__
+        yield from ["two", "three"]
+
+    *made, last = pages.remote()
+    assert get(made) == ["one", "StreamingGeneratorStats", "two"]
+    assert str(error_of(last).cause) == "'list_iterator' object has no attribute 'send'"
+
+
 def test_an_exception_is_the_last_item():
     stream = each.remote(int, lambda: 1 / 0, int)
     first, last = stream

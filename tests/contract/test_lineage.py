@@ -68,7 +68,8 @@ def test_items_that_a_rerun_fails_to_yield_become_its_error(replace, gate, num_r
         yield large("one")
         if is_rerun:
             raise KeyError("gone")
-        yield from (large("two"), large("three"))
+        yield large("two")
+        yield large("three")
 
     items = pages.remote()
     first, *rest = items if num_returns == "streaming" else get(items)
@@ -82,7 +83,7 @@ def test_a_generator_runs_again_for_an_item_that_was_lost_while_it_ran(replace, 
 
     @ray.remote(resources={"source": 1}, _generator_backpressure_num_objects=1)
     def words():
-        yield from map(large, "abc")
+        yield from (large(letter) for letter in "abc")
 
     stream = words.remote()
     upper = run.options(resources={"doomed": 1}).remote(bytes.upper, next(stream))

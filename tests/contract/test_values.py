@@ -91,7 +91,7 @@ def echo(value, padding=0):
 
 @ray.remote
 def each_of(values):
-    yield from values
+    yield from (value for value in values)
 
 
 @ray.remote(num_cpus=0)

@@ -243,6 +243,17 @@ def test_the_cap_on_blocked_workers_is_named(fake_cluster):
     assert demand.cause.text.startswith("head has as many tasks of this function as CPUs")
 
 
+@pytest.mark.fakecluster([], autoscaler=None, head_resources={"CPU": 2})
+def test_a_function_that_has_had_its_share_is_named(fake_cluster):
+    refs = []
+    for cpus in (1, 2, 1):
+        refs.append(work.options(num_cpus=cpus).remote())
+        fake_cluster.advance(1)
+    larger, second = fake_cluster.explain().pending
+    assert (larger.cause.code, second.cause.code) == ("no_autoscaler", "fair_share")
+    assert second.cause.text.startswith("it is queued at head, where its function runs more")
+
+
 @pytest.mark.fakecluster([Pool("gpu", cpus=4, gpus=2, min_workers=2)], autoscaler=None)
 def test_work_that_waits_on_split_gpus_beside_an_empty_node_is_named(fake_cluster):
     refs = [work.options(num_cpus=0, num_gpus=share).remote() for share in (0.6, 0.6, 0.5)]

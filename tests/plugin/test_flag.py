@@ -197,7 +197,7 @@ def test_every_patch_is_undone_after_a_failed_setup_or_a_timeout(run):
             @ray.remote
             def spin():
                 while True:
-                    pass
+                    hash(None)
             ray.get(spin.remote())
 
         def test_clean_after_timeout():
@@ -289,7 +289,7 @@ def test_work_that_a_timeout_ended_is_not_retried_in_the_next_test(run, call):
         class Spinner:
             def spin(self):
                 while True:
-                    pass
+                    hash(None)
 
         @pytest.mark.timeout(2, func_only=True)
         def test_spins():

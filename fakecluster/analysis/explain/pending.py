@@ -254,6 +254,12 @@ def _own_cause(waiting: Waiting) -> Cause | None:
             f"{waiting.capped_on} has as many tasks of this function as CPUs for them, blocked in "
             "ray.get or ray.wait; it waits longer before each further one, and the rest are demand",
         )
+    if waiting.passed_over_on and waiting.room_on:
+        return Cause(
+            "fair_share",
+            f"it is queued at {waiting.passed_over_on}, where its function runs more than its "
+            f"share and other work waits; it stays there, though {waiting.room_on} has room",
+        )
     if waiting.split_on and waiting.room_on:
         return Cause(
             "fragmented",
