@@ -68,6 +68,7 @@ class Group:
             Bundle(self, i, to_amounts(bundle), parse_selector(selectors[i] if selectors else None))
             for i, bundle in enumerate(bundles)
         ]
+        self.in_order_of_use = self.bundles  # by work without an index; Ray goes by a hash
 
     def renamed(self, amounts: Iterable[tuple[str, int]], index: int) -> dict[str, int]:
         """Ray's names for resources in a group: one for any bundle, and one for this `index`."""
@@ -102,6 +103,7 @@ class Groups:
         group_id = self._ids.randbytes(14).hex() + job_id
         group = Group(group_id, bundles, strategy, selectors, name, soft_target_node_id)
         self.all[group_id], group.rank = group, self._world.new_rank()
+        group.in_order_of_use = sorted(group.bundles, key=lambda _: self._world.new_rank())
         self.waiting[group], group.created_ns = None, self._world.kernel.clock.now_ns
         self._try_place(group)
         self._world.changed()

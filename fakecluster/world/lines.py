@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 import itertools
 import math
+import random
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator
 
@@ -80,6 +81,14 @@ class Line:
         backlog.unsent[lease] = None
         backlog.unsent.move_to_end(lease, last=False)
         self.to_send[backlog] = None
+
+    def first(self, draws: random.Random | None) -> Lease | None:
+        """The oldest, or one that is drawn: Ray keeps order only among one function's tasks."""
+        oldest = next(iter(self._leases), None)
+        if draws is None or oldest is None:
+            return oldest
+        backlog = draws.choice([*self.by_function.values()])
+        return draws.choice([*itertools.islice(backlog, _FEW if oldest.request.is_actor else 1)])
 
     def fronts(self, count: int) -> Iterator[Lease]:
         """The first `count` leases of each function, a few at a time: the line may change."""

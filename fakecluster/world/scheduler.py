@@ -33,6 +33,7 @@ class Scheduler:
     def __init__(self, world: World) -> None:
         self._world = world
         self._policies = Policies(world.settings, stream(world.seed, "scheduler"))
+        self._draws = stream(world.seed, "contests")
         self._lines: dict[Request, Line] = {}
         self._manual: dict[Request, Line] = {}
         self._vacancies = Vacancies(world.nodes)
@@ -134,7 +135,7 @@ class Scheduler:
         alone, self._alone = self._alone, None
         if alone in self._lines and self._queue_matters(alone, self._lines[alone]):
             self._send(alone, self._lines[alone])  # it was there before the newcomers
-        while not all(map(self._serve, sorted(self._lines.values(), key=by_rank))):
+        while not all(map(self._serve, sorted(self._lines.values(), key=self._turn_of))):
             pass
         for request, line in self._lines.items():
             if not line.to_send or request.affinity or request.names_nodes:
@@ -144,14 +145,17 @@ class Scheduler:
             else:
                 self._alone = request
 
+    def _turn_of(self, line: Line) -> float:
+        """Those that have waited go first: on seed 0 in order, else as drawn for each contest."""
+        return self._draws.random() if self._world.seed and line.rank < math.inf else line.rank
+
     def _serve(self, line: Line) -> bool:
         """Place what can be. False if it has won a contest, and the next must be drawn anew."""
-        is_contest = self._world.seed and line.rank < math.inf and len(self._lines) > 1
-        while (lease := next(iter(line), None)) is not None:
+        is_drawn = self._world.seed and line.rank < math.inf
+        while (lease := line.first(self._draws if is_drawn else None)) is not None:
             if not (self.try_place(lease) or self._overtake(lease, line)):
                 break
-            if is_contest:
-                line.rank = self._world.new_rank()
+            if is_drawn and len(self._lines) > 1:
                 return False
         if lease and (line.rank == math.inf or lease.obstacle is Obstacle.FAIR_SHARE):
             line.rank = self._world.new_rank()
@@ -330,10 +334,10 @@ class Scheduler:
 def _homes(request: Request) -> dict[Bundle, Node]:
     """The bundles of its group that it may use, and where they are."""
     assert request.group is not None
-    bundles, index = request.group.bundles, request.bundle_index
+    group, index = request.group, request.bundle_index
     return {
         bundle: node
-        for bundle in (bundles if index < 0 else bundles[index : index + 1])
+        for bundle in (group.in_order_of_use if index < 0 else group.bundles[index : index + 1])
         if (node := bundle.node) is not None
         and node.schedulable
         and any(labels.matches(selector, node.labels) for selector in request.selectors)

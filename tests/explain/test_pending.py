@@ -250,7 +250,7 @@ def test_a_function_that_has_had_its_share_is_named(fake_cluster):
         refs.append(work.options(num_cpus=cpus).remote())
         fake_cluster.advance(1)
     larger, second = fake_cluster.explain().pending
-    assert (larger.cause.code, second.cause.code) == ("no_autoscaler", "fair_share")
+    assert (larger.cause.code, second.cause.code) == ("busy", "fair_share")
     assert second.cause.text.startswith("it is queued at head, where its function runs more")
 
 
