@@ -64,9 +64,12 @@ def shell(command):
     return subprocess.run(command, shell=True, capture_output=True, text=True)
 
 
-def test_a_cluster_has_what_its_spec_says_and_stays_private(backend, eventually):
+def test_a_cluster_has_what_its_spec_says_and_stays_private(backend, eventually, monkeypatch):
     before = set(ray_processes())
-    pool = Pool("big", gpus=2, memory="3GiB", labels={"zone": "a"}, min_workers=1, boot_s=3)
+    monkeypatch.setenv("RAY_NODE_MARKET_TYPE", "spot")
+    monkeypatch.setenv("RAY_NODE_ZONE", "north-1")
+    labels = {"ray.io/availability-zone": "north-2"}
+    pool = Pool("big", gpus=2, memory="3GiB", labels=labels, min_workers=1, boot_s=3)
     head = Pool("boss", cpus=0, resources={"licence": 2}, max_workers=0)
     cluster = backend.start(ClusterSpec(pools=(pool,), head=head, update_interval_s=1), 0)
     ray.init(address="auto")
@@ -79,7 +82,14 @@ def test_a_cluster_has_what_its_spec_says_and_stays_private(backend, eventually)
 
     boss, worker = cluster.nodes()
     assert (boss.name, boss.pool, boss.resources["licence"]) == ("head", "boss", 2)
-    assert (worker.id, worker.name, worker.labels["zone"]) == (node_id, "big-1", "a")
+    assert (worker.id, worker.name) == (node_id, "big-1")
+    assert worker.labels == {
+        "ray.io/availability-zone": "north-2",
+        "ray.io/market-type": "spot",
+        "ray.io/node-group": "big",
+        "ray.io/node-id": node_id,
+    }
+    assert boss.labels["ray.io/availability-zone"] == "north-1"
     assert worker.resources["memory"] == 3 * 2**30
     when = {event.kind: event.time_s for event in cluster.events() if event.node == "big-1"}
     assert when[events.NODE_ALIVE] - when[events.LAUNCH_REQUESTED] >= 3

@@ -150,7 +150,8 @@ class Host:
             "RAY_CLOUD_INSTANCE_ID": machine.id,
             "RAY_NODE_TYPE_NAME": machine.pool,
         }
-        params = nodes.node_params(machine.id, pool, self._folder) | dict(settings)
+        params = nodes.node_params(machine.id, pool, self._folder, machine.daemons.env)
+        params |= settings
         with self._spawner.collecting(machine.daemons):
             return nodes.PoolNode(params, after_raylet=wait_for_raylet, **options)
 

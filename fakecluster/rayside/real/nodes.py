@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import types
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -41,7 +43,21 @@ def check_spec(spec: ClusterSpec) -> None:
                 )
 
 
-def node_params(node_id: str, pool: Pool, folder: Path) -> dict[str, Any]:
+def _default_labels(env: Mapping[str, str | None]) -> dict[str, str]:
+    """The labels that `ray start` would derive, with `env` added to this process's environment.
+
+    Ray's function reads os.environ, which nodes that boot together would share. So it runs with
+    an `os` of its own. Given no accelerator manager, it probes no hardware and no cloud.
+    """
+    derive = ResourceAndLabelSpec._get_default_labels
+    environ = {name: value for name, value in {**os.environ, **env}.items() if value is not None}
+    scope = {**derive.__globals__, "os": types.SimpleNamespace(environ=environ)}
+    return dict(types.FunctionType(derive.__code__, scope)(None))
+
+
+def node_params(
+    node_id: str, pool: Pool, folder: Path, env: Mapping[str, str | None]
+) -> dict[str, Any]:
     """What the head and the workers of a pool have in common."""
     custom = {name: int(amount) for name, amount in pool.ray_resources.items()}
     return {
@@ -53,7 +69,7 @@ def node_params(node_id: str, pool: Pool, folder: Path) -> dict[str, Any]:
             ray_constants.OBJECT_STORE_MINIMUM_MEMORY_BYTES,
         ),
         "resources": custom,
-        "labels": dict(pool.labels),
+        "labels": {**_default_labels(env), **pool.labels},
         "node_ip_address": loopback.HOST,
         # Ray names a socket by looking for a free name, so nodes that start together collide.
         "raylet_socket_name": str(folder / "sockets" / f"raylet-{node_id[:12]}"),
@@ -131,7 +147,7 @@ class _DeclaredResources(ResourceAndLabelSpec):  # type: ignore[misc]
         pass
 
     def _resolve_labels(self, _accelerators: object) -> None:
-        pass
+        """`node_params` has merged the default labels, without those of the host's accelerators."""
 
 
 def start_state_server(head_node: Any) -> None:
