@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     type=click.IntRange(min=1),
     default=5,
     metavar="N",
-    help="How many scenarios to run. Each takes most of a minute.  [default: 5]",
+    help="How many scenarios to run. Each takes about a minute.  [default: 5]",
 )
 @click.option(
     "--seed",
@@ -43,9 +43,9 @@ if TYPE_CHECKING:
 def command(seeds: int, first_seed: int, cache_folder: Path | None, as_json: bool) -> None:
     """Run random scenarios on the simulator and on real Ray, and compare.
 
-    It starts real Ray processes on this machine. After each step it compares outcomes, the nodes
-    of each pool and pending demands. Exits with 1 if the simulator differs, or if real Ray
-    raced in every scenario.
+    It starts real Ray processes on this machine. After each step it compares outcomes, objects,
+    nodes, labels and pending demands. A scenario agrees if some run of the simulator does all
+    that real Ray did. Exits with 1 if a scenario differs, or if none agrees.
     """
     from fakecluster.backends import real_environment
     from fakecluster.differential.cache import Cache
@@ -90,5 +90,6 @@ def _account(verdict: Verdict) -> str:
                 f"    real:      {difference.real}",
                 f"    simulated: {difference.simulated}",
             ]
+        lines.append(f"  That is the closest of {verdict.simulator_runs} runs of the simulator.")
         lines.append(f"  Replay: fakecluster diff --seed {verdict.seed} --seeds 1")
     return "\n".join(lines)

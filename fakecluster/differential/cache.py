@@ -9,7 +9,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 from fakecluster.differential import scenarios
-from fakecluster.differential.steps import NodeView, Observation, Transcript
+from fakecluster.differential.observations import NodeView, Observation
+from fakecluster.differential.runner import Transcript
 from fakecluster.errors import InputError, Problem
 from fakecluster.report.files import check_writable, write_atomically
 
@@ -17,7 +18,7 @@ _LARGEST_BYTES = 2**20
 
 
 class Cache:
-    """A file for each seed and Ray release. One that is damaged or out of date counts as absent."""
+    """A file for each Ray release, seed and take. A damaged or outdated one counts as absent."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -32,20 +33,17 @@ class Cache:
                 Problem(str(folder), f"{error.strerror}.", "Name another folder for the cache.")
             ) from None
         cache = cls(folder)
-        check_writable(cache.path(0))
+        check_writable(cache.path(0, 1))
         return cache
 
-    def forget(self, seed: int) -> None:
-        self.path(seed).unlink(missing_ok=True)
-
-    def save(self, seed: int, transcript: Transcript) -> None:
+    def save(self, seed: int, take: int, transcript: Transcript) -> None:
         seen = [dataclasses.asdict(each) for each in transcript.seen]
         content = {"fingerprint": _fingerprint(seed, transcript), "seen": seen}
-        write_atomically(self.path(seed), json.dumps(content))
+        write_atomically(self.path(seed, take), json.dumps(content))
 
-    def load(self, seed: int) -> Transcript | None:
+    def load(self, seed: int, take: int) -> Transcript | None:
         try:
-            with self.path(seed).open("rb") as file:
+            with self.path(seed, take).open("rb") as file:
                 content = json.loads(file.read(_LARGEST_BYTES))
             transcript = Transcript()
             for fields in content["seen"]:
@@ -58,11 +56,10 @@ class Cache:
         except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
             return None
 
-    def path(self, seed: int) -> Path:
-        return self._folder / f"ray-{version('ray')}-seed-{seed}.json"
+    def path(self, seed: int, take: int) -> Path:
+        return self._folder / f"ray-{version('ray')}-seed-{seed}-take-{take}.json"
 
 
 def _fingerprint(seed: int, transcript: Transcript) -> str:
-    spec = scenarios.draw_cluster(seed)
-    story = [scenarios.describe(spec), *map(str, transcript.steps), repr(transcript.seen)]
+    story = [scenarios.describe(seed), *map(str, transcript.steps), repr(transcript.seen)]
     return hashlib.sha256("\n".join(story).encode()).hexdigest()

@@ -1,20 +1,23 @@
-"""Gives one seed's verdict: whether the simulator did what real Ray did."""
+"""Gives one seed's verdict: whether what real Ray did is among what the simulator does."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from fakecluster.backends.protocol import Backend
 from fakecluster.differential import runner, scenarios
 from fakecluster.differential.cache import Cache
-from fakecluster.differential.steps import Observation, Step, Transcript
+from fakecluster.differential.observations import Observation
+from fakecluster.differential.observer import QUIET_S
+from fakecluster.differential.runner import Transcript
+from fakecluster.differential.search import closest_run
 
 AGREES = "agrees"
 DIFFERS = "differs"
-RACED = "raced"  # real Ray disagreed with itself
+RACED = "raced"  # only real Ray's second take is among the simulator's runs
 
 
 @dataclass(frozen=True)
@@ -29,18 +32,20 @@ class Difference:
 
 @dataclass(frozen=True)
 class Verdict:
+    """`steps`, `differences` and `simulator_runs` are of real Ray's first take."""
+
     seed: int
     cluster: str
     steps: list[str]
     result: str
-    differences: list[Difference]  # after the first step that has any
+    differences: list[Difference]  # from the closest run, after the first step that has any
+    simulator_runs: int
 
 
 def first_differences(real: Transcript, simulated: Transcript) -> list[Difference]:
     for number, pair in enumerate(zip(real.seen, simulated.seen, strict=False)):
         if pair[0] != pair[1]:
-            at_rest = all(seen.at_rest for seen in pair)
-            names = [f.name for f in dataclasses.fields(Observation)] if at_rest else ["at_rest"]
+            names = [field.name for field in dataclasses.fields(Observation)]
             parts = {name: [getattr(seen, name) for seen in pair] for name in names}
             return [
                 Difference(number, name.replace("_", " "), _text(one), _text(other))
@@ -56,36 +61,28 @@ def compare(
     simulated: Callable[[], Backend],
     cache: Cache | None = None,
 ) -> Verdict:
-    """Real Ray goes first, and its results choose the steps. A difference must show twice."""
-    spec = scenarios.draw_cluster(seed)
-    transcript = cache.load(seed) if cache else None
-    if transcript is None:
-        transcript = runner.play(real(), spec, seed, functools.partial(scenarios.draw_step, seed))
-        if cache:
-            cache.save(seed, transcript)
-    differences = first_differences(transcript, replay(simulated(), seed, transcript))
+    """Real Ray goes first, and its results choose the steps. A difference gets a second take."""
+    first = record(seed, 1, real, cache)
+    closest = closest_run(simulated, seed, first)
+    differences = first_differences(first, closest.transcript)
     result = AGREES
     if differences:
-        last = differences[0].step
-        so_far = Transcript(transcript.steps[:last], transcript.seen[: last + 1])
-        again = replay(real(), seed, so_far, quiet_s=2 * runner.QUIET_S)
-        result = DIFFERS if again == so_far else RACED
-        if cache and result == RACED:
-            cache.forget(seed)
-    steps = [str(step) for step in transcript.steps]
-    return Verdict(seed, scenarios.describe(spec), steps, result, differences)
+        second = record(seed, 2, real, cache)
+        is_among = second != first and closest_run(simulated, seed, second).transcript == second
+        result = RACED if is_among else DIFFERS
+    steps = [str(step) for step in first.steps]
+    return Verdict(seed, scenarios.describe(seed), steps, result, differences, closest.runs)
 
 
-def replay(
-    backend: Backend, seed: int, script: Transcript, quiet_s: float = runner.QUIET_S
-) -> Transcript:
-    """Play the script's steps, for as long as the cluster looks as it did."""
-
-    def next_step(done: Sequence[Step], seen: Observation) -> Step | None:
-        on_course = len(done) < len(script.steps) and seen == script.seen[len(done)]
-        return script.steps[len(done)] if on_course else None
-
-    return runner.play(backend, scenarios.draw_cluster(seed), seed, next_step, quiet_s)
+def record(seed: int, take: int, real: Callable[[], Backend], cache: Cache | None) -> Transcript:
+    """What real Ray does in a scenario. The second take waits twice as long for rest."""
+    transcript = cache.load(seed, take) if cache else None
+    if transcript is None:
+        next_step = functools.partial(scenarios.draw_step, seed)
+        transcript = runner.play(real(), seed, next_step, quiet_s=take * QUIET_S)
+        if cache:
+            cache.save(seed, take, transcript)
+    return transcript
 
 
 def _text(part: object) -> str:

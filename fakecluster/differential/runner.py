@@ -3,48 +3,57 @@
 from __future__ import annotations
 
 import contextlib
-from collections import Counter
+import os
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import ray
+from ray.autoscaler.sdk import request_resources
 
 from fakecluster.backends.protocol import Backend, RunningCluster
-from fakecluster.differential.steps import (
-    End,
-    Lose,
-    NodeView,
-    Observation,
-    Step,
-    Submit,
-    Transcript,
-)
-from fakecluster.differential.work import Calls, Group
+from fakecluster.differential import scenarios
+from fakecluster.differential.observations import Observation
+from fakecluster.differential.observer import QUIET_S, Observer
+from fakecluster.differential.steps import End, FinishOne, Lose, Read, Request, Step, Submit, Work
+from fakecluster.differential.timing import Timing
+from fakecluster.differential.work import Calls, Group, Objects
+from fakecluster.patching.undo import Patches
 from fakecluster.scratch import scratch_folder
 from fakecluster.spec import faults
-from fakecluster.spec.pools import ClusterSpec
-
-_POLL_S = 0.25
-# Demand reaches the autoscaler through three timers of a second each.
-QUIET_S = 3.25
-_PATIENCE_S = 25  # for a cluster that stands still, but looks as if it should not
-_RESTLESS_S = 90
-_COMPARED = ("CPU", "GPU", "ssd")
 
 NextStep = Callable[[Sequence[Step], Observation], Step | None]
 
 
+@dataclass
+class Transcript:
+    """`seen[0]` is the cluster before the first step, and `seen[n]` after the nth."""
+
+    steps: list[Step] = field(default_factory=list)
+    seen: list[Observation] = field(default_factory=list)
+
+
 def play(
-    backend: Backend, spec: ClusterSpec, seed: int, next_step: NextStep, quiet_s: float = QUIET_S
+    backend: Backend,
+    scenario: int,
+    next_step: NextStep,
+    *,
+    seed: int = 0,
+    timing_of: Callable[[int], Timing] = lambda index: Timing(),
+    quiet_s: float = QUIET_S,
 ) -> Transcript:
+    """`scenario` is the seed that draws the cluster, and `seed` is the backend's own."""
     transcript = Transcript()
-    with _connected(backend, spec, seed) as cluster, scratch_folder() as folder:
+    with _connected(backend, scenario, seed) as cluster, scratch_folder() as folder:
         player = _Player(cluster, folder, quiet_s)
-        transcript.seen.append(player.rest())
+        transcript.seen.append(player.observer.rest())
         while step := next_step(transcript.steps, transcript.seen[-1]):
-            player.do(step)
-            transcript.steps.append(step)
-            transcript.seen.append(player.rest())
+            timing = timing_of(len(transcript.steps))
+            with timing.in_force(cluster):
+                player.do(step, timing)
+                transcript.steps.append(step)
+                transcript.seen.append(player.observer.rest())
         player.abandon_work()
         for error in backend.take_errors():
             raise error
@@ -52,11 +61,13 @@ def play(
 
 
 @contextlib.contextmanager
-def _connected(backend: Backend, spec: ClusterSpec, seed: int) -> Iterator[RunningCluster]:
-    with contextlib.ExitStack() as undo:
+def _connected(backend: Backend, scenario: int, seed: int) -> Iterator[RunningCluster]:
+    with Patches() as undo:
+        for name, value in scenarios.draw_environment(scenario).items():
+            undo.item(os.environ, name, value)
         backend.open()
         undo.callback(backend.close)
-        cluster = backend.start(spec, seed)
+        cluster = backend.start(scenarios.draw_cluster(scenario), seed)
         ray.init(address=cluster.address, log_to_driver=False, logging_level="ERROR")
         undo.callback(ray.shutdown)
         yield cluster
@@ -66,87 +77,39 @@ class _Player:
     def __init__(self, cluster: RunningCluster, folder: Path, quiet_s: float) -> None:
         self._cluster = cluster
         self._folder = folder
-        self._quiet_s = quiet_s
-        self._work: dict[str, Calls | Group] = {}
-        self._views: dict[str, NodeView] = {}  # by node id
-        self._lost: set[str] = set()
+        self._work: dict[str, Any] = {}  # Calls, Objects or Group: each step knows which
+        self.observer = Observer(cluster, self._work, quiet_s)
 
-    def do(self, step: Step) -> None:
+    def do(self, step: Step, timing: Timing) -> None:
         match step:
-            case Submit(kind="group"):
-                self._work[step.name] = Group(step)
             case Submit():
-                self._work[step.name] = Calls(step, self._folder)
+                units = [unit for work in step.work for unit in self._units_of(work)]
+                for submit in timing.one_by_one(units):
+                    submit()
             case End():
-                self._work[step.name].end(step.how)
+                self._work[step.name].end(step.how, timing)
+            case FinishOne():
+                self._work[step.name].finish_one_on(self.observer.id_of(step.node))
+            case Read():
+                for name in step.names:
+                    self._work[name].read()
+            case Request():
+                request_resources(num_cpus=step.cpus, bundles=[dict(one) for one in step.bundles])
             case Lose():
-                node_id = next(key for key, view in self._views.items() if view == step.node)
-                self._lost.add(node_id)
+                node_id = self.observer.id_of(step.node)
+                self.observer.doomed.add(node_id)
                 fault = faults.Crash(node_id) if step.how == "crash" else faults.Preempt(node_id)
                 self._cluster.inject(fault, 0)
 
     def abandon_work(self) -> None:
         for work in reversed(self._work.values()):
-            if isinstance(work, Calls):
+            if not isinstance(work, Group):
                 work.abandon()
 
-    def rest(self) -> Observation:
-        """Wait until nothing changes. The expected result plays no part in when that is."""
-        cluster = self._cluster
-        began = changed = cluster.now
-        last = None
-        while cluster.now - began < _RESTLESS_S:
-            seen, is_booting = self._look()
-            if (seen, set(self._views)) != last:
-                last, changed = (seen, set(self._views)), cluster.now
-            in_transit = is_booting or self._is_in_transit(seen)
-            if cluster.now - changed >= (_PATIENCE_S if in_transit else self._quiet_s):
-                return seen
-            cluster.advance(_POLL_S)
-        return Observation(at_rest=False)
-
-    def _look(self) -> tuple[Observation, bool]:
-        workers = {node.id: node for node in self._cluster.nodes() if not node.is_head}
-        looks = {name: work.look(workers) for name, work in self._work.items()}
-        self._views = {
-            node.id: NodeView(
-                node.pool,
-                sorted(name for name, (_, at) in looks.items() for one in at if one == node.id),
-                {name: node.available[name] for name in _COMPARED if node.available.get(name)},
-            )
-            for node in workers.values()
-        }
-        status = self._cluster.status(verbose=False)
-        demands = [f"{each.count} x {each.resources}" for each in status.pending_demands]
-        demands += [
-            f"{group.count} x {group.strategy} of "
-            + ", ".join(f"{each.count} x {each.resources}" for each in group.bundles)
-            for group in status.pending_groups
-        ]
-        counted = Counter(status.active_nodes) + Counter(status.idle_nodes)
-        seen = Observation(
-            nodes=sorted(self._views.values(), key=str),
-            outcomes={name: outcomes for name, (outcomes, _) in looks.items()},
-            nodes_per_pool=dict(sorted(counted.items())),
-            demands=sorted(demands),
-        )
-        return seen, bool(status.pending_nodes)
-
-    def _is_in_transit(self, seen: Observation) -> bool:
-        """Whether a real process may be starting or an idle timeout running, with no sign of it."""
-        spec = self._cluster.spec
-        if (
-            self._lost & set(self._views)
-            or sum(seen.nodes_per_pool.values()) != len(seen.nodes) + 1
-        ):
-            return True
-        for pool in spec.pools:
-            nodes = [node for node in seen.nodes if node.pool == pool.name]
-            surplus = len(nodes) - pool.min_workers
-            if surplus < 0 or (surplus > 0 and not all(node.work for node in nodes)):
-                return True
-            for node in nodes:
-                held = sum(self._work[name].step.shape["CPU"] for name in node.work)
-                if held + node.free.get("CPU", 0) != pool.cpus:
-                    return True
-        return False
+    def _units_of(self, work: Work) -> list[Callable[[], None]]:
+        """A call for each task or actor, or for a whole group, that submits it."""
+        if work.kind == "group":
+            return [lambda: self._work.update({work.name: Group(work)})]
+        batch = (Objects if work.kind == "object" else Calls)(work, self._folder, self._work)
+        self._work[work.name] = batch
+        return [batch.submit_one] * work.count

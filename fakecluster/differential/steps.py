@@ -1,56 +1,94 @@
-"""What a scenario does, and what is seen of the cluster once it has come to rest."""
+"""What a scenario does to a cluster."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from fakecluster.differential.observations import NodeView
 
 Shape = Mapping[str, float]
-WAITING = "waiting"
-RUNNING = "running"
 
 
 @dataclass(frozen=True)
-class Submit:
-    """`count` tasks or actors that run until they are ended, or a group of `count` bundles."""
+class Work:
+    """`count` tasks or actors that run until they are ended, or a group of `count` bundles.
+
+    The kind "object" is `count` tasks that each return a large result at once.
+    """
 
     name: str
-    kind: str  # "task", "actor" or "group"
+    kind: str  # "task", "actor", "object" or "group"
     shape: Shape
     count: int = 1
     retries: int = 0
     strategy: str = ""  # a group's
     pool: str = ""  # asked for with a label selector
+    group: str = ""  # the one that it runs in
+    bundle: int = -1  # in that group; -1 is any
+    argument: str = ""  # the objects that each task is given
 
     def __str__(self) -> str:
         notes = [
             self.strategy,
-            "with a retry" if self.retries else "",
+            f"retries={self.retries}" if self.retries else "",
             f"in pool {self.pool}" if self.pool else "",
+            f"in {self.group}" if self.group else "",
+            f"bundle {self.bundle}" if self.bundle >= 0 else "",
+            f"given {self.argument}" if self.argument else "",
         ]
-        head = f"submit {self.name}: {self.count} x {dict(self.shape)}"
-        return " ".join(filter(None, [head, *notes]))
+        return " ".join(filter(None, [f"{self.name}: {self.count} x {dict(self.shape)}", *notes]))
+
+
+@dataclass(frozen=True)
+class Submit:
+    """Several pieces of work that are submitted together compete from the start."""
+
+    work: tuple[Work, ...]
+
+    def __str__(self) -> str:
+        return "submit " + " and ".join(map(str, self.work))
 
 
 @dataclass(frozen=True)
 class End:
     name: str
-    how: str  # "finish", "fail", "cancel", "kill" or "remove"
+    how: str  # "finish", "fail", "cancel", "kill", "remove" or "free"
 
     def __str__(self) -> str:
         return f"{self.how} {self.name}"
 
 
 @dataclass(frozen=True)
-class NodeView:
-    """Node ids differ from run to run, so a node is known by its pool and by what it holds."""
+class FinishOne:
+    """One task or actor of a batch finishes, and the rest carry on or keep waiting."""
 
-    pool: str
-    work: list[str]  # a name for each task, actor or bundle
-    free: dict[str, float]
+    name: str
+    node: NodeView
 
     def __str__(self) -> str:
-        return f"{self.pool} [{' '.join(self.work)}] free {self.free}"
+        return f"finish one of {self.name} on {self.node.title}"
+
+
+@dataclass(frozen=True)
+class Read:
+    """The driver gets the objects that are ready, which copies them to the head."""
+
+    names: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return "read " + " and ".join(self.names)
+
+
+@dataclass(frozen=True)
+class Request:
+    """A call of `request_resources`. Without bundles or CPUs, it withdraws the last one."""
+
+    bundles: tuple[Shape, ...] = ()
+    cpus: int = 0
+
+    def __str__(self) -> str:
+        return f"request_resources num_cpus={self.cpus} bundles={list(self.bundles)}"
 
 
 @dataclass(frozen=True)
@@ -59,32 +97,11 @@ class Lose:
     how: str  # "crash" or "preempt"
 
     def __str__(self) -> str:
-        return f"{self.how} {self.node.pool} [{' '.join(self.node.work)}]"
+        return f"{self.how} {self.node.title}"
 
 
-Step = Submit | End | Lose
+Step = Submit | End | FinishOne | Read | Request | Lose
 
 
-@dataclass(frozen=True)
-class Observation:
-    """All of it is compared. Of a cluster that never came to rest, nothing else is kept."""
-
-    nodes: list[NodeView] = field(default_factory=list)
-    outcomes: dict[str, list[str]] = field(default_factory=dict)  # by name, one for each unit
-    nodes_per_pool: dict[str, int] = field(default_factory=dict)  # as the autoscaler counts
-    demands: list[str] = field(default_factory=list)
-    at_rest: bool = True
-
-    def waiting(self, name: str) -> int:
-        return self.outcomes[name].count(WAITING)
-
-    def is_live(self, name: str) -> bool:
-        return any(outcome.startswith((WAITING, RUNNING)) for outcome in self.outcomes[name])
-
-
-@dataclass
-class Transcript:
-    """`seen[0]` is the cluster before the first step, and `seen[n]` after the nth."""
-
-    steps: list[Step] = field(default_factory=list)
-    seen: list[Observation] = field(default_factory=list)
+def submitted(steps: Iterable[Step]) -> list[Work]:
+    return [work for step in steps if isinstance(step, Submit) for work in step.work]
