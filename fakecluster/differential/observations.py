@@ -1,12 +1,13 @@
 """What is seen of a cluster that has come to rest.
 
-Nothing here depends on an id, or on which of several equal tasks, nodes or GPUs is which.
+No observation depends on an id, or on which of several equal tasks, nodes or GPUs is which.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 WAITING = "waiting"
 RUNNING = "running"
@@ -52,21 +53,28 @@ class Observation:
         return self.has(name, WAITING, RUNNING, READY)
 
 
-def shared_by(looks: Sequence[Observation]) -> Observation:
+class Look(NamedTuple):
+    seen: Observation
+    by_id: Mapping[str, NodeView]
+
+
+def shared_by(looks: Sequence[Look]) -> Observation:
     """What held at every look at a cluster that never came to rest.
 
-    The autoscaler's count of nodes is left out: it may miss a node that comes and goes.
+    Counts of nodes and sets of labels are left out: a node may be replaced between two looks.
     """
-    last = looks[-1]
+    last, nodes = looks[-1]
+    steady = [
+        node for key, node in nodes.items() if all(look.by_id.get(key) == node for look in looks)
+    ]
     return Observation(
-        nodes=[node for node in last.nodes if all(node in seen.nodes for seen in looks)],
+        nodes=sorted(steady, key=repr),
         outcomes={
             name: outcomes
             for name, outcomes in last.outcomes.items()
-            if all(seen.outcomes[name] == outcomes for seen in looks)
+            if all(look.seen.outcomes[name] == outcomes for look in looks)
         },
-        demands=[each for each in last.demands if all(each in seen.demands for seen in looks)],
+        demands=[one for one in last.demands if all(one in look.seen.demands for look in looks)],
         requests=last.requests,
-        labels=[each for each in last.labels if all(each in seen.labels for seen in looks)],
         at_rest=False,
     )

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Mapping
 
 from fakecluster.backends.protocol import RunningCluster
-from fakecluster.differential.observations import NodeView, Observation, shared_by
+from fakecluster.differential.observations import Look, NodeView, Observation, shared_by
 from fakecluster.differential.work import Calls, Group, Objects, Sighting
 from fakecluster.record.status import Demand, NodeInfo, Status
 
@@ -36,10 +36,10 @@ class Observer:
     def rest(self) -> Observation:
         """Wait until nothing changes. The expected result plays no part in when that is."""
         began, last, still_s = self._cluster.now, None, 0.0
-        recent: deque[Observation] = deque(maxlen=int(_PATIENCE_S / _POLL_S))
+        recent: deque[Look] = deque(maxlen=int(_PATIENCE_S / _POLL_S))
         while self._cluster.now - began < _RESTLESS_S:
             seen, is_booting = self._look()
-            recent.append(seen)
+            recent.append(Look(seen, self._views))
             # Only our own waits count, so a busy machine, which looks slowly, gets more time.
             still_s = still_s + _POLL_S if (seen, set(self._views)) == last else 0
             last = seen, set(self._views)

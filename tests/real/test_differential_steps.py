@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from fakecluster import InputError
 from fakecluster.differential import scenarios
 from fakecluster.differential.cache import Cache
-from fakecluster.differential.observations import NodeView, Observation, shared_by
+from fakecluster.differential.observations import Look, NodeView, Observation, shared_by
 from fakecluster.differential.runner import Transcript
 from fakecluster.differential.steps import End, FinishOne, Lose, Read, Request, Submit, submitted
 
@@ -49,12 +49,9 @@ def test_every_theme_meets_both_autoscalers():
 
 def test_of_a_restless_cluster_only_what_never_changed_is_kept():
     busy, fleeting = NodeView("a", ["steady"], {}), NodeView("b", [], {"CPU": 1})
-    looks = [
-        Observation([busy], {"steady": ["running"], "other": ["waiting"]}, {"a": 1}, ["x"]),
-        Observation(
-            [busy, fleeting], {"steady": ["running"], "other": ["x"]}, {"a": 1}, ["x", "y"]
-        ),
-    ]
+    before = Observation(outcomes={"steady": ["running"], "other": ["waiting"]}, demands=["x"])
+    after = Observation(outcomes={"steady": ["running"], "other": ["running"]}, demands=["x", "y"])
+    looks = [Look(before, {"1": busy, "2": fleeting}), Look(after, {"1": busy, "3": fleeting})]
     kept = Observation([busy], {"steady": ["running"]}, demands=["x"], at_rest=False)
     assert shared_by(looks) == kept
 
