@@ -18,7 +18,7 @@ from fakecluster.differential.observations import Observation
 from fakecluster.differential.observer import QUIET_S, Observer
 from fakecluster.differential.steps import End, FinishOne, Lose, Read, Request, Step, Submit, Work
 from fakecluster.differential.timing import Timing
-from fakecluster.differential.work import Calls, Group, Objects
+from fakecluster.differential.work import Calls, Group, Objects, set_worker_start
 from fakecluster.patching.undo import Patches
 from fakecluster.scratch import scratch_folder
 from fakecluster.spec import faults
@@ -81,6 +81,7 @@ class _Player:
         self.observer = Observer(cluster, self._work, quiet_s)
 
     def do(self, step: Step, timing: Timing) -> None:
+        set_worker_start(self._folder, timing.worker_start_s)
         match step:
             case Submit():
                 units = [unit for work in step.work for unit in self._units_of(work)]

@@ -13,12 +13,15 @@ from fakecluster.spec import faults
 T = TypeVar("T")
 
 _BOOT_S = 2.5  # about the longest that a real node takes to start on a busy machine
+_WORKER_STARTS_S = (0, 1, 3)  # from an idle worker to a new one on a busy machine
 # A driver reports its backlog, and a raylet its demand, once a second each.
 _GAPS_S = (0, 0, 0, 0.05, 1, 2)
 
 
 class Timing:
     """A step that is played as it is written. Real Ray brings its own timing."""
+
+    worker_start_s: float = 0  # before a task that makes an object begins
 
     @contextlib.contextmanager
     def in_force(self, cluster: RunningCluster) -> Iterator[None]:
@@ -30,12 +33,13 @@ class Timing:
 
 
 class DrawnTiming(Timing):
-    """Varies when a step begins, how long nodes boot, and the order and gaps of its units."""
+    """Varies when a step begins, how long nodes and workers start, and its units' order."""
 
     _cluster: RunningCluster
 
     def __init__(self, seed: int) -> None:
         self._dice = stream(seed, "differential timing")
+        self.worker_start_s = stream(seed, "differential workers").choice(_WORKER_STARTS_S)
 
     @contextlib.contextmanager
     def in_force(self, cluster: RunningCluster) -> Iterator[None]:

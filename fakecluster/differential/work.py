@@ -27,6 +27,7 @@ from fakecluster.differential.timing import Timing
 _POLL_S = 0.2
 _OBJECT_BYTES = 300_000  # Ray keeps a result of 100 KiB or more on the node that made it
 _READ_TIMEOUT_S = 20
+_WORKER_START_FILE = "worker-start"
 
 
 class _Start(NamedTuple):
@@ -67,7 +68,16 @@ def _hold(log: Path, *values: bytes) -> str:
     return "finished"
 
 
+def set_worker_start(folder: Path, seconds: float) -> None:
+    """Delay the makers of objects: a slow one leaves time for another node to join."""
+    (folder / _WORKER_START_FILE).unlink(missing_ok=True)
+    if seconds:
+        (folder / _WORKER_START_FILE).write_text(str(seconds))
+
+
 def _make(log: Path, *values: bytes) -> bytes:
+    if (delay := log.with_name(_WORKER_START_FILE)).exists():
+        time.sleep(float(delay.read_text()))
     _log_start(log, values)
     return random.Random(f"{log.name} {_checksums(values)}").randbytes(_OBJECT_BYTES)
 
