@@ -171,7 +171,10 @@ class Scheduler:
 
     def _most_sent(self, request: Request) -> int:
         """How many leases of one function raylets know of. Each actor asks for itself."""
-        return sys.maxsize if request.is_actor else max(_MIN_SENT, len(self._world.nodes))
+        if request.is_actor:
+            return sys.maxsize
+        limit = self._world.settings.max_pending_lease_requests_per_scheduling_category
+        return limit if limit > 0 else max(_MIN_SENT, len(self._world.nodes))
 
     def _queue_matters(self, request: Request, line: Line) -> bool:
         """An actor dies with the node where it waits, a task pulls its input there, and
