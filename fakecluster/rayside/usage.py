@@ -15,8 +15,6 @@ from fakecluster.world.lines import Line
 from fakecluster.world.resources import to_floats
 from fakecluster.world.world import World
 
-_MIN_LEASES_ASKED = 10  # ClusterSizeBasedLeaseRequestRateLimiter
-
 
 def for_autoscaler(report: Report) -> Any:
     """Only what v1 reads of it before Ray 2.61, from a report that may be old."""
@@ -64,9 +62,5 @@ def _loads(world: World) -> dict[Shape, Counter[str]]:
 
 def _leases_asked(world: World, request: Request, line: Line) -> int:
     """A caller asks the raylets for only so many workers at once. The rest are its backlog."""
-    limit = world.settings.max_pending_lease_requests_per_scheduling_category
-    if limit < 0:
-        limit = max(_MIN_LEASES_ASKED, len(world.nodes))
-    if request.is_actor:
-        return len(line)
+    limit = world.scheduler.most_sent(request)
     return sum(min(limit, len(leases)) for leases in line.by_function.values())

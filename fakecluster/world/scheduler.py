@@ -164,12 +164,12 @@ class Scheduler:
     def _overtake(self, first: Lease, line: Line) -> bool:
         """Place those behind a lease that is stuck at its raylet. Whether there were any."""
         count = len(line)
-        for lease in line.fronts(self._most_sent(first.request)) if first.obstacle else ():
+        for lease in line.fronts(self.most_sent(first.request)) if first.obstacle else ():
             if lease in line and not self.try_place(lease) and lease.obstacle is None:
                 break  # there is no room for any of them
         return len(line) < count
 
-    def _most_sent(self, request: Request) -> int:
+    def most_sent(self, request: Request) -> int:
         """How many leases of one function raylets know of. Each actor asks for itself."""
         if request.is_actor:
             return sys.maxsize
@@ -195,7 +195,7 @@ class Scheduler:
             large = {node for bundle, node in homes if bundle.capacity.could_hold(request.need)}
             nodes = sorted(large, key=by_rank)
         if nodes:
-            most, cluster_size = self._most_sent(request), len(self._world.nodes)
+            most, cluster_size = self.most_sent(request), len(self._world.nodes)
             for backlog in line.to_send:
                 while backlog.unsent and len(backlog.sent) < most:
                     lease = next(iter(backlog.unsent))
