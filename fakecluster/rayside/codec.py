@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import ctypes
+import functools
 import inspect
 import os
 import pickle
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
 _HEADER_BYTES = 9  # Ray's format: the msgpack part's length, that part, then the pickle5 part
 _ALIGNMENT = 64  # of every buffer that Ray writes an object to (kMajorBufferAlign)
+_SHARED_BYTES = 2**20  # below this, a copy for each reader is quick and keeps no memory
 # Ray registers a deserialized ref with the core worker only if it has an owner. Ours need not be.
 NO_OWNER = b""
 _COLOUR = re.compile(r"\x1b\[\d+m")
@@ -48,6 +50,11 @@ class _Buffer(bytes):
 
     def to_pybytes(self) -> bytes:
         return bytes(self)
+
+    @functools.cached_property
+    def shared(self) -> memoryview:
+        """Like the object store's memory, which every reader of a large object maps."""
+        return _aligned_copy(self)
 
 
 class _RawBytes:
@@ -67,7 +74,12 @@ def _split_buffer(data: bytes) -> tuple[memoryview, memoryview]:
     header = msgpack.Unpacker()
     header.feed(data[:_HEADER_BYTES])
     end = _HEADER_BYTES + header.unpack()
-    whole = _aligned_copy(data) if end < len(data) else memoryview(data)
+    if end == len(data):
+        whole = memoryview(data)
+    elif len(data) >= _SHARED_BYTES and isinstance(data, _Buffer):
+        whole = data.shared
+    else:
+        whole = _aligned_copy(data)
     return whole[_HEADER_BYTES:end], whole[end:]
 
 
@@ -130,7 +142,7 @@ class RayCodec:
 
     def exit_code(self, error: BaseException) -> int | None:
         if isinstance(error, SystemExit):
-            return int(error.code != 0)  # a bare sys.exit() is a crash too
+            return error.code if isinstance(error.code, int) else 1  # a bare sys.exit() is a crash
         return 0 if isinstance(error, AsyncioActorExit) else None
 
     def row(self, value: Value) -> Any:
@@ -197,9 +209,12 @@ class RayCodec:
         if isinstance(value, ray.ObjectRef):
             return self._session.stored(value)
         try:
-            return self.dump(value)
+            serialized = self._context.serialize(value)
         except TypeError as error:
             raise TypeError(f"Could not serialize the argument {value!r}: {error}") from error
+        for ref in serialized.contained_object_refs:
+            self._session.stored(ref)  # refuses one from another cluster
+        return self.pack(serialized)
 
     def _exported(self, table: bytes, task: Task) -> dict[str, Any]:
         job_id = ray.JobID.from_hex(task.job.id)
@@ -254,7 +269,7 @@ def _task_error(task: Task, worker: Process, error: BaseException) -> Any:
         proctitle=f"ray::{task.name}",
         pid=worker.pid,
         ip=worker.node.ip,
-        actor_repr=actor and (actor.repr_name or f"<{actor.class_name} object>"),
+        actor_repr=actor and actor.incarnation and actor.incarnation.describe(),
         actor_id=actor and actor.id.hex(),
     )
 

@@ -10,6 +10,7 @@ from typing import Any
 import ray
 from ray.core.generated import gcs_pb2
 from ray.exceptions import (
+    ActorHandleNotFoundError,
     PendingCallsLimitExceeded,
     RaySystemError,
 )
@@ -76,7 +77,13 @@ class CoreWorker(WorkerObjects):
     def submit_actor_task(self, *args: Any, **kwargs: Any) -> list[Any]:
         self._enter()
         options = submissions.by_name("submit_actor_task", args, kwargs)
-        actor = self._session.actor(options["actor_id"])
+        try:
+            actor = self._session.actor(options["actor_id"])
+        except ActorHandleNotFoundError:
+            raise Exception(  # Ray's own type
+                f"Failed to submit task to actor {options['actor_id']}. "
+                "It might be dead or it's from a different cluster."
+            ) from None
         if actor.max_pending_calls > 0:
             pending = sum(task.actor is actor for task in self._process.owned_tasks)
             if pending >= actor.max_pending_calls:

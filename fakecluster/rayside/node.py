@@ -18,6 +18,7 @@ from fakecluster.rayside.ducks import Duck
 from fakecluster.rayside.gcs import GcsClient
 from fakecluster.rayside.reports import SESSION_NAME
 from fakecluster.rayside.session import Origin, Session
+from fakecluster.runtime import devices
 from fakecluster.spec.pools import HEAD_POOL, ClusterSpec, Pool
 from fakecluster.world import nodes
 
@@ -59,7 +60,7 @@ def start_node(host: Host, params: Any, head: bool, connect_only: bool) -> Node:
         machine = session.world.cloud.create(pool, resources, labels)
         identify(node := machine.node)
         session.world.cloud.join(machine)
-    session.runtime.workers.node_env_vars[node] = {**_set_by_command(host), **variables}
+    session.runtime.workers.node_env_vars[node] = {**_inherited(host), **variables}
     return Node(host, session, node, owned=True)
 
 
@@ -90,9 +91,11 @@ def _identify(node: nodes.Node, variables: Mapping[str, str]) -> None:
     node.set_id(variables.get("RAY_OVERRIDE_NODE_ID_FOR_TESTING") or node.id)
 
 
-def _set_by_command(host: Host) -> dict[str, str]:
-    """Workers inherit the environment of the `ray start` that started their node."""
-    return {} if host.kernel.on_strand() else dict(os.environ)
+def _inherited(host: Host) -> dict[str, str]:
+    """All the environment of a `ray start`; otherwise what confines this node to some devices."""
+    if not host.kernel.on_strand():
+        return dict(os.environ)
+    return {name: os.environ[name] for name in devices.VARIABLES.values() if name in os.environ}
 
 
 def _cluster_of(

@@ -102,7 +102,11 @@ def send_signal(host: Host, process: Process, number: int) -> None:
 
     if callable(handler) and process.alive:
         host.kernel.spawn(handle, "a signal handler", process)
-    elif handler is not signal.SIG_IGN:
+    elif handler is signal.SIG_IGN:
+        return
+    elif number == signal.SIGTERM and (actor := process.actor) and actor.incarnation:
+        actor.incarnation.terminate(Death("It received SIGTERM.", exit_code=-number))
+    else:
         host.kill(process, Death(f"It received {_fatal_name(number)}.", exit_code=-number))
 
 

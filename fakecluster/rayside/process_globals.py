@@ -63,7 +63,7 @@ class ProcessSwitch:
             saved.redirection = (saved.redirection[0] if saved.redirection else given), streams
 
         if process.ray_globals is None:
-            process.ray_globals = self._fresh_globals()
+            process.ray_globals = self._fresh_globals(process)
         own = process.ray_globals
         # It may have wrapped a stream that pytest has closed since.
         if own.redirection and any(getattr(old, "closed", False) for old in own.redirection[0]):
@@ -93,12 +93,12 @@ class ProcessSwitch:
         finally:
             self.to(previous)
 
-    def _fresh_globals(self) -> _RayGlobals:
+    def _fresh_globals(self, process: Process) -> _RayGlobals:
         worker_fields = {
             **self._unconnected_worker,
             "function_actor_manager": FunctionActorManager(ray._private.worker.global_worker),
             "serialization_context_map": {},
-            "original_visible_accelerator_ids": {},
+            "original_visible_accelerator_ids": process.device_names,
             "_rdt_manager": None,
         }
         return _RayGlobals(worker_fields, vars(state.GlobalState()))

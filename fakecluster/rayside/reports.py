@@ -89,6 +89,7 @@ def job_row(job: Job) -> Any:
         driver_address={"ip_address": HEAD_IP},
         start_time=timestamp_ms(job.started_ns),
         end_time=timestamp_ms(job.ended_ns),
+        timestamp=timestamp_ms(job.ended_ns or job.started_ns),
         config=job.config,
     )
 

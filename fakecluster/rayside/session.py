@@ -163,7 +163,10 @@ class Session:
     def stored(self, ref: Any) -> StoredObject:
         stored = self.runtime.store.by_key.get(ref.binary())
         if stored is None:
-            raise ValueError(f"The owner of {ref} is unknown. It may be from an earlier cluster.")
+            raise ValueError(
+                f"An application is trying to access a Ray object whose owner is unknown: {ref}. "
+                "Ray objects whose owner is unknown were made by hand, or by an earlier cluster."
+            )
         return stored
 
     def actor(self, actor_id: Any) -> Actor:

@@ -11,7 +11,7 @@ from fakecluster.rayside import reports
 from fakecluster.rayside.codec import death_cause
 from fakecluster.rayside.identity import worker_id
 from fakecluster.rayside.reports import timestamp_ms
-from fakecluster.runtime.processes import Process
+from fakecluster.runtime.processes import Ended, Process
 from fakecluster.runtime.values import Payload
 from fakecluster.spec import labels
 from fakecluster.world.leases import Request
@@ -147,10 +147,26 @@ def _jobs(session: Session) -> Iterator[Row]:
 
 
 def _workers(session: Session) -> Iterator[Row]:
-    """Only those that are alive."""
-    drivers = [job.driver for job in session.runtime.jobs if job.ended_ns is None]
-    for process in (*drivers, *session.runtime.workers.by_pid.values()):
-        yield {"worker_id": worker_id(process.pid).hex(), "is_alive": True, **_where(process)}
+    runtime = session.runtime
+    drivers = [job.driver for job in runtime.jobs if job.ended_ns is None]
+    for process in (*drivers, *runtime.workers.by_pid.values()):
+        yield {**_worker(process), "is_alive": True, "end_time_ms": 0}
+    for ended in runtime.workers.ended:
+        yield {
+            **_worker(ended),
+            "is_alive": False,
+            "exit_type": ended.death.exit_type,
+            "exit_detail": ended.death.message,
+            "end_time_ms": timestamp_ms(ended.ended_ns),
+        }
+
+
+def _worker(process: Process | Ended) -> Row:
+    return {
+        "worker_id": worker_id(process.pid).hex(),
+        "start_time_ms": timestamp_ms(process.started_ns),
+        **_where(process),
+    }
 
 
 def _objects(session: Session) -> Iterator[Row]:
@@ -171,7 +187,7 @@ def _objects(session: Session) -> Iterator[Row]:
         }
 
 
-def _where(process: Process) -> Row:
+def _where(process: Process | Ended) -> Row:
     assert process.node is not None
     return {
         "worker_type": "WORKER" if process.is_worker else "DRIVER",

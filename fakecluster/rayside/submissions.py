@@ -134,7 +134,7 @@ def _task(session: Session, caller: Process, options: Options, kind: str) -> Tas
     if options.get("retry_exceptions"):
         retry_on = ray.cloudpickle.dumps(options["retry_exception_allowlist"] or (Exception,))
     parent = tasks.running.get()
-    within = parent or caller.task or (caller.actor.creation if caller.actor else None)
+    within = parent or caller.task or (caller.actor.main_task if caller.actor else None)
     return Task(
         id=session.runtime.new_id(_TASK_ID_BYTES, caller.job),
         kind=kind,
@@ -144,6 +144,8 @@ def _task(session: Session, caller: Process, options: Options, kind: str) -> Tas
         owner=caller,
         job=caller.job,
         parent=parent,
+        parent_id=within.id if within else None,
+        is_listed=options["enable_task_events"],
         depth=within.depth + 1 if within else 1,
         arguments=session.codec.pack_arguments(options["args"]),
         num_returns=options.get("num_returns", 0),

@@ -80,7 +80,7 @@ class WorkerObjects(Identity):
         self._kernel.poll()
         stored = self._store.by_key.get(ref.binary())
         if stored is None or stored.node is None:
-            return stored is not None and stored.value is not None
+            return stored is not None and stored.value is not None and stored.owner.alive
         return not memory_store_only and self._process.node in stored.holders()
 
     def serialize_object_ref(self, ref: Any) -> tuple[Any, bytes, bytes]:

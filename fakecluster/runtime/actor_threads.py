@@ -49,6 +49,13 @@ class Incarnation:
         self._lanes = {name: _Lane(width) for name, width in widths.items()}
         self._coroutines: set[asyncio.Task[None]] = set()
 
+    def describe(self) -> str:
+        """As an error names the actor."""
+        try:
+            return repr(self._instance)
+        except Exception:
+            return object.__repr__(self._instance)
+
     def start(self) -> None:
         if self._process.alive:
             self._spawn(self._main)
@@ -96,6 +103,14 @@ class Incarnation:
             self._spawn(leave)
         else:
             then()
+
+    def terminate(self, death: Death) -> None:
+        """SIGTERM interrupts the main thread only: calls on the others end first."""
+        lane = self._lanes[""]
+        if self._calls_running and (self._actor.is_async or lane.width > 1):
+            self._exiting, self._when_quiet = True, lambda: self.terminate(death)
+        else:
+            self._runtime.workers.kill(self._process, death)
 
     def _spawn(self, body: Callable[[], object]) -> None:
         def guarded() -> None:
@@ -269,6 +284,6 @@ class Incarnation:
 
     def exit(self, code: int) -> None:
         if code:
-            self._runtime.workers.kill(self._process, Death("Worker exits with an exit code."))
+            self._runtime.workers.kill(self._process, Exited(code).death)
         elif not self._exiting:
             self._runtime.actors.on_exit(self._actor)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from fakecluster.runtime.actor_threads import Incarnation
 from fakecluster.runtime.objects import StoredObject
-from fakecluster.runtime.processes import Death, Process
+from fakecluster.runtime.processes import INTENDED_BY_RAY, INTENDED_BY_USER, Death, Process
 from fakecluster.runtime.tasks import CALL_LATENCY_S, Task
 from fakecluster.runtime.values import Failure, Payload
 from fakecluster.world.leases import Cause, Lease, Loss
@@ -72,6 +72,12 @@ class Actor:
     death: Failure | None = None
     unsent: dict[Process, deque[Task]] = field(default_factory=dict)  # by caller
     in_flight: dict[Task, None] = field(default_factory=dict)
+
+    @property
+    def main_task(self) -> Task:
+        """What the main thread runs: a call, if it takes them one at a time, or the constructor."""
+        calls = () if self.is_async or self.max_concurrency > 1 else self.in_flight
+        return next((task for task in calls if task.attempt.state == "RUNNING"), self.creation)
 
     @property
     def name_in_logs(self) -> str:
@@ -156,8 +162,8 @@ class Actors:
     def on_exit(self, actor: Actor) -> None:
         """An exit on purpose is never followed by a restart."""
         message = (
-            f"{_WORKER_DIED} Worker exit type: INTENDED_USER_EXIT "
-            "Worker exit detail: Worker exits by a user request: exit_actor() is called."
+            f"{_WORKER_DIED} Worker exit type: {INTENDED_BY_USER} Worker exit detail: Worker exits "
+            "with an exit code 0. Worker exits by a user request: exit_actor() is called."
         )
         self._end_gracefully(actor, message, "WORKER_DIED")
 
@@ -206,7 +212,7 @@ class Actors:
             self._evict(actor, why)
 
     def _evict(self, actor: Actor, why: str) -> None:
-        self._end_life(actor, Death(why, exit_type="INTENDED_SYSTEM_EXIT"))
+        self._end_life(actor, Death(why, exit_type=INTENDED_BY_RAY))
 
     def _end_life(self, actor: Actor, death: Death) -> None:
         """Even one that has not begun. A restart may follow."""
@@ -256,7 +262,10 @@ class Actors:
         self._release(actor)
         if actor.process is not None:
             actor.process.on_death = None
-            runtime.workers.kill(actor.process, Death(failure.message))
+            exit_type = INTENDED_BY_USER if failure.reason == "WORKER_DIED" else INTENDED_BY_RAY
+            if failure.creation_error is not None:
+                exit_type = "USER_ERROR"
+            runtime.workers.kill(actor.process, Death(failure.message, exit_type=exit_type))
         runtime.ledger.fail(creation, failure)
         runtime.store.release(actor.restart_pins)
         actor.restart_pins = []

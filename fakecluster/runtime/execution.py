@@ -13,7 +13,7 @@ from typing import Any
 from fakecluster.kernel.strand import Killed
 from fakecluster.runtime import tasks
 from fakecluster.runtime.objects import ObjectStore, StoredObject
-from fakecluster.runtime.processes import Process
+from fakecluster.runtime.processes import INTENDED_BY_USER, Death, Process
 from fakecluster.runtime.streams import Stream
 from fakecluster.runtime.tasks import Task
 from fakecluster.runtime.values import Codec, Payload, Value
@@ -32,6 +32,11 @@ class Exited:
     """The task asked its worker to exit."""
 
     code: int
+
+    @property
+    def death(self) -> Death:
+        message = f"Worker exits with an exit code {self.code}."
+        return Death(message) if self.code else Death(message, exit_type=INTENDED_BY_USER)
 
 
 Outcome = list[Payload] | Raised | Exited

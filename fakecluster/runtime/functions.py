@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from fakecluster.kernel.strand import Killed
 from fakecluster.runtime.execution import Exited, Raised
-from fakecluster.runtime.processes import Death, Process
+from fakecluster.runtime.processes import INTENDED_BY_RAY, INTENDED_BY_USER, Death, Process
 from fakecluster.runtime.tasks import CALL_LATENCY_S, Task
 from fakecluster.runtime.values import CANCELLED, Failure, Payload
 from fakecluster.world.leases import Cause, Lease, Loss
@@ -17,6 +17,8 @@ from fakecluster.world.nodes import Node
 if TYPE_CHECKING:
     from fakecluster.runtime.runtime import Runtime
 
+_FORCED = "The worker exits because its task was cancelled by ray.cancel(force=True)."
+_ORPHANED = Death("The owner of its task has gone.", exit_type=INTENDED_BY_RAY)
 _RAYLET_DIED = Failure(
     "LOCAL_RAYLET_DIED", "The worker failed to receive a response from the local raylet."
 )
@@ -47,7 +49,8 @@ class Functions:
         self._release(task)
         self._ledger.fail(task, failure)
         if worker is not None:
-            self._runtime.workers.kill(worker, Death("Its task was cancelled."))
+            death = Death(_FORCED, exit_type=INTENDED_BY_USER) if task.cancelled else _ORPHANED
+            self._runtime.workers.kill(worker, death)
 
     def _ask(self, task: Task) -> None:
         def request() -> None:
@@ -112,7 +115,7 @@ class Functions:
         if not worker.alive:
             return
         if isinstance(outcome, Exited):
-            self._runtime.workers.kill(worker, Death("The worker exited."))
+            self._runtime.workers.kill(worker, outcome.death)
             return
         self._release(task)
         self._runtime.workers.put_back(worker, task, max_calls)
@@ -153,7 +156,7 @@ class Functions:
             self._runtime.notices.worker_died(task.worker, death)
         self._release(task)
         loss = death.loss
-        failure = Failure("WORKER_DIED")
+        failure = Failure("WORKER_DIED", death.message)
         if loss is not None and loss.cause is Cause.NODE_DIED and loss.node is not None:
             failure = Failure(
                 "NODE_DIED",

@@ -59,6 +59,8 @@ class Ledger:
         attempt = task.attempt
         attempt.state, attempt.node, attempt.pid = "RUNNING", worker.node, worker.pid
         attempt.started_ns = self._clock.now_ns
+        if task.method_name and task.name == task.function_name and (actor := task.actor):
+            attempt.name = f"{actor.name_in_logs}.{task.method_name}"
 
     def retry(self, task: Task, error_type: str, message: str = "") -> None:
         if (
@@ -90,8 +92,11 @@ class Ledger:
         task.owner.owned_tasks.pop(task, None)
         if task.parent is not None:
             task.parent.children.pop(task, None)
+        room = self._settings.task_rpc_inlined_bytes_limit  # in the worker's reply
         for output, value in zip(task.outputs, values, strict=True):
-            self._store.resolve(output, value, task.attempt.node)
+            size = len(value.data) if isinstance(value, Payload) else 0
+            self._store.resolve(output, value, task.attempt.node, in_store=size > room)
+            room -= size if output.node is None else 0
         if task.stream is not None:
             task.stream.end(error if values[0] is error else None)
         pins, task.pins = task.pins, []
@@ -119,12 +124,13 @@ class Ledger:
             task.function_name,
             task.kind,
             task.job,
-            task.parent.id if task.parent else None,
+            task.parent_id,
             task.actor.id if task.actor else None,
             task.request,
             self._clock.now_ns,
         )
-        self.attempts.append(task.attempt)
+        if task.is_listed and self._settings.task_events_report_interval_ms > 0:
+            self.attempts.append(task.attempt)
 
     def _end_attempt(self, task: Task, error_type: str | None) -> None:
         attempt = task.attempt

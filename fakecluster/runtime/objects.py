@@ -91,9 +91,12 @@ class ObjectStore:
         return stored
 
     def resolve(
-        self, stored: StoredObject, value: Value, node: Node | None = None, is_put: bool = False
+        self, stored: StoredObject, value: Value, node: Node | None = None, in_store: bool = False
     ) -> None:
-        """Give an object its value, made on `node`. One that has a value keeps it."""
+        """Give an object its value, made on `node`. One that has a value keeps it.
+
+        It stays there if it is large or `in_store`.
+        """
         if stored.value is not None:
             return
         if stored.freed:
@@ -102,7 +105,7 @@ class ObjectStore:
         stored.value = value
         if isinstance(value, Payload):
             self.retain(value.contained)
-            if node is not None and (is_put or len(value.data) >= self._inline_limit):
+            if node is not None and (in_store or len(value.data) >= self._inline_limit):
                 self._pin(stored, node)
         if stored.node is None:
             if stored.was_lost and stored.owner.node:  # what takes its place goes in the store too

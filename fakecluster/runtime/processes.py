@@ -6,7 +6,7 @@ import itertools
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fakecluster.patching.environment import Variables
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 # Above Linux's highest, so that a simulated pid can never name a real process.
 FIRST_PID = 2**22 + 1
 _pids = itertools.count(FIRST_PID)
+INTENDED_BY_USER, INTENDED_BY_RAY = "INTENDED_USER_EXIT", "INTENDED_SYSTEM_EXIT"
 
 
 @dataclass(eq=False)
@@ -47,6 +48,17 @@ class Death:
     exit_type: str = "SYSTEM_ERROR"  # a name in Ray's WorkerExitType
 
 
+class Ended(NamedTuple):
+    """What the GCS remembers of a process."""
+
+    pid: int
+    is_worker: bool
+    node: Node
+    death: Death
+    started_ns: int
+    ended_ns: int
+
+
 @dataclass(eq=False)
 class Process:
     """What a real process would have to itself. It owns what it creates, as in Ray."""
@@ -57,6 +69,8 @@ class Process:
     is_worker: bool = False
     env_vars: Mapping[str, str] = field(default_factory=dict)  # its runtime_env's
     pid: int = field(default_factory=_pids.__next__)
+    device_names: Mapping[str, list[str]] = field(default_factory=dict)
+    started_ns: int = 0
     alive: bool = True
     actor: Actor | None = None
     task: Task | None = None  # the one that it runs, if it is not an actor

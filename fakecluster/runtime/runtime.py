@@ -15,7 +15,7 @@ from fakecluster.runtime.functions import Functions
 from fakecluster.runtime.ledger import Ledger
 from fakecluster.runtime.notices import Notices
 from fakecluster.runtime.objects import ObjectStore
-from fakecluster.runtime.processes import Death, Job, Process
+from fakecluster.runtime.processes import INTENDED_BY_USER, Death, Job, Process
 from fakecluster.runtime.tasks import NORMAL_TASK, Task
 from fakecluster.runtime.values import Codec, Failure
 from fakecluster.runtime.workers import Workers
@@ -68,6 +68,7 @@ class Runtime:
         job_id = next(self.job_numbers).to_bytes(4, "little").hex()
         job = Job(job_id, namespace, env_vars, driver, self.world.kernel.clock.now_ns, config)
         self.jobs.append(job)
+        driver.started_ns = job.started_ns
         driver.job, driver.node, driver.env_vars = job, self.world.head, env_vars
         return job
 
@@ -75,6 +76,8 @@ class Runtime:
         """Only what is detached outlives it."""
         if job.ended_ns is None:
             job.ended_ns = self.world.kernel.clock.now_ns
+            left = Death("Shutdown by ray.shutdown().", exit_type=INTENDED_BY_USER)
+            self.workers.note_end(job.driver, left)
             self.disown(job.driver)
             self.workers.retire_idle(job)
             self.remove_orphaned_groups()

@@ -59,6 +59,7 @@ class Task:
     owner: Process
     job: Job
     parent: Task | None
+    parent_id: bytes | None  # also set for a task that a thread of the parent's submits
     depth: int  # 1 for a driver's task
     arguments: Sequence[tuple[str | None, Payload | StoredObject]]
     num_returns: int = 1
@@ -66,6 +67,7 @@ class Task:
     retry_on: bytes | None = None  # the pickled classes of the exceptions that are retried
     request: Request | None = None  # an actor's methods ask for nothing
     captures_children: bool = False
+    is_listed: bool = True  # in the state API
     env_vars: Mapping[str, str] = field(default_factory=dict)
     actor: Actor | None = None
     concurrency_group: str = ""

@@ -71,4 +71,4 @@ class Codec(Protocol):
     def dump_creation_error(self, task: Task, worker: Process, error: BaseException) -> bytes: ...
 
     def exit_code(self, error: BaseException) -> int | None:
-        """0 for an exit on purpose, 1 for another, None if the exception asks for no exit."""
+        """0 for an exit on purpose, more for a crash, None if the exception asks for no exit."""

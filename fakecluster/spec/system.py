@@ -48,7 +48,9 @@ class SystemSettings:
     scheduler_top_k_fraction: float = 0.2
     system_concurrency_group_name: str = "_ray_system"
     task_events_max_num_task_in_gcs: int = 100_000
+    task_events_report_interval_ms: int = 1000
     task_retry_delay_ms: int = 0
+    task_rpc_inlined_bytes_limit: int = 10 * 1024 * 1024
     timeout_ms_task_wait_for_death_info: int = 1000
     worker_cap_enabled: bool = True
     worker_cap_initial_backoff_delay_ms: int = 1000

@@ -216,7 +216,7 @@ class World:
         # them. It is a race, which seed 0 always settles that way.
         groups_first = joined
         if self.seed and gained and self.groups.waiting:
-            groups_first = self._ranks() < 0.5
+            groups_first = self._ranks() < (0.5 if joined else 0.15)
         if groups_first:
             self.groups.place_waiting()
         self.scheduler.dispatch()

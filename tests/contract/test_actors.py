@@ -252,3 +252,13 @@ def test_the_system_concurrency_group_leaves_the_main_thread_free(gate):
     assert get(actor.run.remote(abs, -2)) == 2
     gate.open()
     assert get(aside) == here()
+
+
+def test_a_threaded_actor_finishes_its_calls_after_sigterm(gate):
+    actor = Runner.options(num_cpus=0, max_concurrency=2).remote()
+    call = actor.run.remote(gate.wait)
+    gate.expect(1)
+    get(actor.run.remote(lambda: os.kill(os.getpid(), signal.SIGTERM)))
+    gate.open()
+    assert get(call) == ray.get_runtime_context().get_node_id()
+    assert isinstance(error_of(actor.run.remote(int)), errors.RayActorError)

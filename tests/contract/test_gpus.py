@@ -23,6 +23,17 @@ def test_a_task_sees_only_its_own_gpus(seen):
     assert get(run.remote(seen))[0] == []
 
 
+def test_a_runtime_env_may_keep_ray_from_confining_a_worker(seen):
+    env_vars = {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}
+    task = run.options(num_gpus=2, runtime_env={"env_vars": env_vars})
+    assert get(task.remote(seen)) == ([0, 1], None)
+
+
+def test_devices_have_the_names_that_the_worker_was_given(seen):
+    task = run.options(num_gpus=1, runtime_env={"env_vars": {"CUDA_VISIBLE_DEVICES": "6,7"}})
+    assert get(task.remote(seen)) == ([6], "6")
+
+
 def test_fractions_share_a_device_and_never_span_two(seen):
     actors, devices = [], []
     for share in (0.6, 0.6, 0.3):

@@ -1,3 +1,6 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import ray
 from ray.util import placement_group, remove_placement_group, state
@@ -92,3 +95,44 @@ def test_a_limit_truncates_and_an_unknown_column_is_refused():
     assert len(state.list_tasks(limit=2, raise_on_missing_output=False)) == 2
     with pytest.raises(state.exception.RayStateApiException, match="not supported"):
         state.list_nodes(filters=[("colour", "=", "red")])
+
+
+def test_a_worker_that_has_ended_is_listed_with_its_reason():
+    def end_of(pid):
+        rows = state.list_workers(filters=[("pid", "=", pid)], detail=True)
+        return [(row.is_alive, row.exit_type, row.end_time_ms >= row.start_time_ms) for row in rows]
+
+    killed, leaver, crasher = actors = [Runner.options(num_cpus=0).remote() for _ in range(3)]
+    pids = get([actor.run.remote(lambda: os.getpid()) for actor in actors])
+    eventually(lambda: end_of(pids[0]), [(True, None, False)])
+    ray.kill(killed)
+    error_of(leaver.run.remote(ray.actor.exit_actor))
+    error_of(crasher.run.remote(lambda: os._exit(3)))
+    reasons = ("INTENDED_SYSTEM_EXIT", "INTENDED_USER_EXIT", "SYSTEM_ERROR")
+    eventually(lambda: list(map(end_of, pids)), [[(False, reason, True)] for reason in reasons])
+
+
+def test_a_task_may_ask_not_to_be_listed():
+    get(run.options(name="unlisted", enable_task_events=False).remote(int))
+    get(run.options(name="listed").remote(int))
+    eventually(lambda: states_of("listed"), [(0, "FINISHED", None)])
+    assert states_of("unlisted") == []
+
+
+def test_a_call_is_the_parent_of_what_its_thread_submits_and_is_named_by_its_actors_repr():
+    @ray.remote(num_cpus=0)
+    class Shard:
+        def __repr__(self):
+            return "shard-7"
+
+        def load(self):
+            with ThreadPoolExecutor() as threads:
+                threads.submit(lambda: get(run.options(name="part").remote(int))).result()
+
+    shard = Shard.remote()
+    get(call := shard.load.remote())
+    eventually(lambda: states_of("shard-7.load"), [(0, "FINISHED", None)])
+    eventually(
+        lambda: [row.parent_task_id for row in state.list_tasks(filters=[("name", "=", "part")])],
+        [call.task_id().hex()],
+    )
