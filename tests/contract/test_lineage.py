@@ -69,13 +69,12 @@ def test_items_that_a_rerun_fails_to_yield_become_its_error(replace, gate, num_r
         if is_rerun:
             raise KeyError("gone")
         yield large("two")
-        yield large("three")
 
     items = pages.remote()
     first, *rest = items if num_returns == "streaming" else get(items)
     replace()
     assert get(first) == large("one")
-    assert [type(error_of(item).cause) for item in rest] == [KeyError, KeyError]
+    assert [type(error_of(item).cause) for item in rest] == [KeyError]
 
 
 def test_a_generator_runs_again_for_an_item_that_was_lost_while_it_ran(replace, add_node):

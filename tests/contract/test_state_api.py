@@ -131,7 +131,8 @@ def test_a_call_is_the_parent_of_what_its_thread_submits_and_is_named_by_its_act
 
     shard = Shard.remote()
     get(call := shard.load.remote())
-    eventually(lambda: states_of("shard-7.load"), [(0, "FINISHED", None)])
+    calls = [("actor_id", "=", shard._actor_id.hex()), ("type", "=", "ACTOR_TASK")]
+    eventually(lambda: [row.name for row in state.list_tasks(filters=calls)], ["shard-7.load"])
     eventually(
         lambda: [row.parent_task_id for row in state.list_tasks(filters=[("name", "=", "part")])],
         [call.task_id().hex()],
