@@ -53,7 +53,7 @@ class Invariants:
             Agreement(self._session, autoscaler, self._report)
 
     def _report(self, rule: str, found: str, at_fault: str) -> None:
-        if rule not in self._broken and not self._world.kernel.cut_short:
+        if rule not in self._broken:
             self._broken.add(rule)
             world = self._world
             self._on_error(violation(rule, world.now, found, at_fault, last_events(world.events)))

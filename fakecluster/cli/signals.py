@@ -9,6 +9,9 @@ import sys
 from collections.abc import Callable, Iterator
 from types import FrameType
 
+from fakecluster.kernel import frames
+from fakecluster.patching.interrupts import Patient
+
 _GRACE_S = 2.0
 
 
@@ -27,7 +30,7 @@ def interruptible() -> Iterator[None]:
 
     def raise_again(lost: sys.UnraisableHookArgs) -> None:
         if isinstance(lost.exc_value, Interrupt):  # Python drops what a finalizer raises
-            _raise_later(lost.exc_value.number, lambda frame, _: frame.f_globals is not globals())
+            _interrupt.call_later(lost.exc_value.number, after=frames.caller(0))
         else:
             previous_hook(lost)
 
@@ -82,31 +85,6 @@ def until_signalled() -> Iterator[Callable[[], bool]]:
         yield ask
 
 
-def _interrupt(number: int, frame: FrameType | None) -> None:
-    """Let an import of ours finish first: libraries turn an exception there into an ImportError."""
-    importing = _our_import(frame)
-    if importing is None:
-        raise Interrupt(number)
-    _raise_later(number, lambda frame, event: frame is importing and event == "return")
-
-
-def _our_import(frame: FrameType | None) -> FrameType | None:
-    """The outermost import that fakecluster began. One that a user's script began may never end."""
-    found = None
-    while frame is not None and frame.f_back is not None:
-        if (_package(frame), _package(frame.f_back)) == ("importlib", "fakecluster"):
-            found = frame
-        frame = frame.f_back
-    return found
-
-
-def _package(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
-
-
-def _raise_later(number: int, is_due: Callable[[FrameType, str], bool]) -> None:
-    def watch(frame: FrameType, event: str, _: object) -> None:
-        if is_due(frame, event):
-            raise Interrupt(number)  # Python then stops calling us
-
-    sys.setprofile(watch)
+@Patient
+def _interrupt(number: int, _: FrameType | None) -> None:
+    raise Interrupt(number)

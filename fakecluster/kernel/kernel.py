@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from fakecluster.errors import NotSimulated
+from fakecluster.kernel import frames
 from fakecluster.kernel.carriers import Carriers
 from fakecluster.kernel.clock import Clock, to_ns
 from fakecluster.kernel.deadlocks import Deadlocks
@@ -26,11 +27,13 @@ from fakecluster.kernel.strand import Killed, Strand, closed_gate
 from fakecluster.kernel.watchdog import DEFAULT_PATIENCE_S, Watchdog, kill_thread
 
 _MAX_KILLS_IGNORED = 100
+_LOOKS_FOR_A_SAFE_PLACE = 300
 _FREE_POLLS = 1000  # then a polling loop starts to take time, so that it can end
 
 
+@frames.interruptible
 def let_signals_in() -> None:
-    """No change is under way here. `patching.interrupts` knows this function by its name."""
+    """A signal that was held back is handled here."""
 
 
 class Kernel:
@@ -42,7 +45,6 @@ class Kernel:
         self.main.gate = closed_gate()
         self.strands: dict[Strand, None] = {}
         self.turns = 0
-        self.cut_short = False  # a strand was ended by force, perhaps in the middle of a change
         self.real_block_patience_s = DEFAULT_PATIENCE_S
         self.on_switch: Callable[[Any], None] = lambda owner: None
         self.on_long_turn: Callable[[Strand, int, float], object] = lambda *_: None
@@ -80,10 +82,6 @@ class Kernel:
                 self._visitor = previous
                 if was_on_strand:
                     self._in_callbacks = False
-
-    def tidying_up(self) -> contextlib.AbstractContextManager[None]:
-        """An error that only follows from an interrupt must not take that interrupt's place."""
-        return contextlib.suppress(Exception) if self.cut_short else contextlib.nullcontext()
 
     def soon(self, callback: Callable[[], object]) -> None:
         """Call back before time moves on. Safe in any thread, and in the garbage collector."""
@@ -337,13 +335,15 @@ class Kernel:
         assert gate is not None
         self._recalled = True
         try:
-            if gate.acquire(timeout=0.1):
-                return
-            with self._callback_lock:  # a callback must not be cut short
-                culprit, thread_id = self.current, self._holder
-                if thread_id is not None and not self._in_callbacks:
-                    self.cut_short = True
-                    kill_thread(thread_id)
+            # Killed in the middle of a change, it would leave the world's books unbalanced.
+            for looks_left in reversed(range(_LOOKS_FOR_A_SAFE_PLACE)):
+                if gate.acquire(timeout=0.01):
+                    return
+                with self._callback_lock:  # a callback must not be cut short either
+                    culprit, thread_id = self.current, self._holder
+                    is_running = thread_id is not None and not self._in_callbacks
+                    if is_running and kill_thread(thread_id or 0, only_if_safe=looks_left > 0):
+                        break
             if not gate.acquire(timeout=max(patience_s, 0.1)) and culprit is not self.main:
                 self._abandon(culprit)
         finally:

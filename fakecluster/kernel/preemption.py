@@ -12,6 +12,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from fakecluster.kernel import frames
+
 current_thread_state: Callable[[], int] = ctypes.PYFUNCTYPE(ctypes.c_void_p)(
     ("PyThreadState_Get", ctypes.pythonapi)
 )
@@ -24,7 +26,7 @@ if sys.version_info >= (3, 12):
         monitoring, code = sys.monitoring, frame.f_code
 
         def on_event(event_code: Any, *_: object) -> None:
-            if event_code is not code or sys._getframe(1) is frame:
+            if event_code is not code or frames.caller(1) is frame:
                 monitoring.set_local_events(_TOOL_ID, event_code, 0)
                 if event_code is code:
                     function()

@@ -7,6 +7,7 @@ import sys
 import traceback
 from time import monotonic, process_time
 
+from fakecluster.kernel import frames
 from fakecluster.kernel.strand import Killed
 
 DEFAULT_PATIENCE_S = 15.0
@@ -34,16 +35,23 @@ class Watchdog:
         if turn != self._turn or process_time() - self._cpu_s > _BUSY_CPU_SHARE * self._patience_s:
             self._turn, self._since_s, self._cpu_s = turn, monotonic(), process_time()
             return None
-        frame = sys._current_frames().get(thread_id or 0)
+        frame = frames.of_thread(thread_id)
         if frame is None or waited_s < self._patience_s:
             return None
-        modules = [str(f.f_globals.get("__name__")) for f, _ in traceback.walk_stack(frame)]
-        if any(module.startswith(_DEBUGGERS) for module in modules):
+        if any(frames.module_of(each).startswith(_DEBUGGERS) for each in frames.stack(frame)):
             self._turn = -1
             return None
         return "".join(traceback.format_stack(frame, limit=3))
 
 
-def kill_thread(thread_id: int) -> None:
-    """Raise Killed in a thread as soon as it next runs Python code."""
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread_id), ctypes.py_object(Killed))
+def kill_thread(thread_id: int, only_if_safe: bool) -> bool:
+    """Raise Killed in a thread as soon as it next runs Python code. Whether it will be."""
+    interval_s = sys.getswitchinterval()
+    sys.setswitchinterval(1)  # so that the thread cannot move on between the look and the kill
+    try:
+        if only_if_safe and not frames.is_safe_to_interrupt(frames.of_thread(thread_id)):
+            return False
+        thread, error = ctypes.c_ulong(thread_id), ctypes.py_object(Killed)
+        return bool(ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, error))
+    finally:
+        sys.setswitchinterval(interval_s)

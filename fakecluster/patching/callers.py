@@ -6,38 +6,42 @@ unless they use Ray themselves. The standard library's threading tools take afte
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import os
 import sys
-import sysconfig
+from collections.abc import Callable
 from types import FrameType
+from typing import TYPE_CHECKING
 
-from fakecluster.kernel.kernel import Kernel
+from fakecluster.kernel import frames
 
-_TAKE_AFTER_CALLER = frozenset(
-    {"asyncio", "concurrent", "contextlib", "queue", "sched", "threading", "timeit"}
-    | {"backoff", "retrying", "tenacity"}
-)
+if TYPE_CHECKING:
+    from fakecluster.kernel.kernel import Kernel
+
+_like_their_caller = {"asyncio", "concurrent", "contextlib", "queue", "sched", "threading"}
+_like_their_caller |= {"timeit", "backoff", "retrying", "tenacity"}
 # Ray's log record factory stamps every record in the process.
-_ALWAYS_REAL = ("ray._private.log", "fakecluster.backends", "fakecluster.rayside")
-_STDLIB = sysconfig.get_path("stdlib") + os.sep
+_always_real: tuple[str, ...] = ("ray._private.log",)
 
 # Set while a simulation is open. Copies of our fakes outlive it, and then fall back to the real.
 active: Kernel | None = None
 _ray_users: set[str] = set()
 
 
-def is_user_code(module: str, path: str) -> bool:
-    """Whether code is neither Python's, nor installed, nor ours."""
-    if module.partition(".")[0] in ("fakecluster", "ray"):
-        return False
-    return not (path.startswith((_STDLIB, "<frozen")) or "-packages" + os.sep in path)
+def keep_real_time(package: str) -> None:
+    """Declare that a package of ours is no user of Ray, although it imports it."""
+    global _always_real
+    _always_real += (package,)
+
+
+def take_after_caller(module: str) -> None:
+    _like_their_caller.add(module)
 
 
 def note_ray_user(module: str) -> None:
     """An installed package that defines tasks or actors is simulated like user code."""
     package = module.partition(".")[0]
-    name = module if package == "fakecluster" else package
+    name = module if frames.is_ours(module) else package
     if name not in _ray_users and package not in sys.stdlib_module_names:
         _ray_users.add(name)
         is_simulated.cache_clear()
@@ -47,30 +51,32 @@ def note_ray_user(module: str) -> None:
 def is_simulated(module: str, path: str) -> bool | None:
     """None if the code takes after its caller."""
     package = module.partition(".")[0]
-    if is_user_code(module, path):
+    if frames.is_user_code(module, path):
         return True
-    if package in _TAKE_AFTER_CALLER or module == "fakecluster.patching.locks":
+    if package in _like_their_caller or module in _like_their_caller:
         return None
-    if module.startswith(_ALWAYS_REAL):
+    if module.startswith(_always_real):
         return False
     imports_ray = "ray" in getattr(sys.modules.get(module), "__dict__", ())
     return package == "ray" or imports_ray or not _ray_users.isdisjoint((package, module))
 
 
-def kernel_for(frame: FrameType | None) -> Kernel | None:
-    """The kernel, if the code in `frame` is to get virtual time."""
+def run_as_simulated_code(run: Callable[[], object]) -> None:
+    """The root of a thread that simulated code started: threading tools in it get virtual time."""
+    with contextlib.suppress(SystemExit):
+        run()
+
+
+def kernel_for_caller(to_wait: bool = False) -> Kernel | None:
+    """The kernel, if the caller of the present function is to read its clock, or wait on it."""
     kernel = active
-    if kernel is None or not kernel.inside():
+    if kernel is None or not (kernel.on_strand() if to_wait else kernel.inside()):
         return None
-    while frame is not None:
-        verdict = is_simulated(frame.f_globals.get("__name__") or "", frame.f_code.co_filename)
-        if verdict is not None:
-            # That function is the root of a Timer or a pool's thread that simulated code started.
-            return kernel if verdict or frame.f_code.co_name == "_as_simulated_code" else None
-        frame = frame.f_back
+    for frame in frames.stack(frames.caller(2)):
+        if (verdict := verdict_on(frame)) is not None:
+            return kernel if verdict or frame.f_code is run_as_simulated_code.__code__ else None
     return None
 
 
-def kernel_for_waiting(frame: FrameType | None) -> Kernel | None:
-    """The kernel, if the code in `frame` is to wait on it."""
-    return kernel_for(frame) if active is not None and active.on_strand() else None
+def verdict_on(frame: FrameType) -> bool | None:
+    return is_simulated(frames.module_of(frame), frame.f_code.co_filename)

@@ -18,7 +18,7 @@ from typing import Any
 
 from fakecluster.kernel.clock import NS_PER_S
 from fakecluster.kernel.kernel import Kernel
-from fakecluster.patching.callers import kernel_for, kernel_for_waiting
+from fakecluster.patching.callers import kernel_for_caller
 from fakecluster.patching.undo import Patches
 
 EPOCH_S = 1_767_225_600  # 2026-01-01 00:00 UTC: fixed, so that runs repeat
@@ -46,7 +46,7 @@ def _clock(name: str) -> Callable[[], float]:
 
     @functools.wraps(real)  # so that it pickles by name
     def read() -> float:
-        kernel = kernel_for(sys._getframe(1))
+        kernel = kernel_for_caller()
         if kernel is None:
             return real()
         now_ns = origin_ns + _read_ns(kernel)
@@ -62,7 +62,7 @@ def _defaulting_to_now(name: str, position: int, convert: Callable[[float], Any]
     @functools.wraps(real)
     def call(*args: Any) -> Any:
         if len(args) >= position and args[position:] in ((), (None,)):
-            kernel = kernel_for(sys._getframe(1))
+            kernel = kernel_for_caller()
             if kernel is not None:
                 return real(*args[:position], convert(wall_time_s(kernel)))
         return real(*args)
@@ -73,7 +73,7 @@ def _defaulting_to_now(name: str, position: int, convert: Callable[[float], Any]
 @functools.wraps(time.sleep)
 def _sleep(seconds: float) -> None:
     __tracebackhide__ = True
-    kernel = kernel_for_waiting(sys._getframe(1))
+    kernel = kernel_for_caller(to_wait=True)
     if kernel is None or not 0 <= seconds < math.inf:
         return _real_sleep(seconds)  # which also raises for a bad argument
     # Even sleep(0) takes a moment, or a loop around it would stop the clock.
@@ -94,14 +94,14 @@ _real_utcnow = vars(datetime.datetime)["utcnow"]
 
 
 def _now(cls: type[datetime.datetime], tz: datetime.tzinfo | None = None) -> Any:
-    kernel = kernel_for(sys._getframe(1))
+    kernel = kernel_for_caller()
     if kernel is None:
         return _real_now(cls, tz)
     return cls.fromtimestamp(EPOCH_S + _read_ns(kernel) / NS_PER_S, tz)
 
 
 def _utcnow(cls: type[datetime.datetime]) -> Any:
-    kernel = kernel_for(sys._getframe(1))
+    kernel = kernel_for_caller()
     if kernel is None:
         return _real_now(cls, datetime.timezone.utc).replace(tzinfo=None)
     return cls.fromtimestamp(wall_time_s(kernel), datetime.timezone.utc).replace(tzinfo=None)

@@ -5,16 +5,16 @@ from __future__ import annotations
 import _thread
 import functools
 import queue
-import sys
 import threading
 from typing import Any
 
 from fakecluster.kernel.kernel import Kernel
 from fakecluster.kernel.strand import Strand
-from fakecluster.patching.callers import kernel_for_waiting
+from fakecluster.patching.callers import kernel_for_caller, take_after_caller
 from fakecluster.patching.undo import Patches
 
 _RealSimpleQueue = queue.SimpleQueue
+take_after_caller(__name__)
 
 
 class VirtualLock:
@@ -28,7 +28,7 @@ class VirtualLock:
         __tracebackhide__ = True
         if self.real.acquire(False):
             return True
-        kernel = kernel_for_waiting(sys._getframe(1))
+        kernel = kernel_for_caller(to_wait=True)
         if kernel is None:
             return self.real.acquire(blocking, timeout)
         if not blocking:
@@ -75,7 +75,7 @@ def _factory(module: str, name: str, real: Any, virtual: type) -> type:
         def __call__(cls, *args: Any, **kwargs: Any) -> Any:
             if cls is not stand_in:  # a subclass
                 return super().__call__(*args, **kwargs)
-            return virtual() if kernel_for_waiting(sys._getframe(1)) else real()
+            return virtual() if kernel_for_caller(to_wait=True) else real()
 
         def __instancecheck__(cls, instance: object) -> bool:
             if cls is stand_in:

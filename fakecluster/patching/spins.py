@@ -10,14 +10,12 @@ from __future__ import annotations
 import dis
 import functools
 import logging
-import sys
-import traceback
 from types import CodeType, FrameType
 
+from fakecluster.kernel import frames
 from fakecluster.kernel.kernel import Kernel
 from fakecluster.kernel.preemption import call_in
 from fakecluster.kernel.strand import Strand
-from fakecluster.patching.callers import is_user_code
 
 _WHILE_LOOP_GRACE_S = 2.0  # of CPU time; a `for` loop is far more likely to end
 _OTHER_GRACE_S = 15.0
@@ -32,11 +30,12 @@ class Spins:
 
     def look(self, strand: Strand, thread_id: int, cpu_s: float) -> None:
         """Called by the driver's thread, while `strand` runs and has computed for `cpu_s`."""
-        frames = _user_frames(sys._current_frames().get(thread_id)) if cpu_s >= _SLICE_S else []
-        if not frames:
+        stack = list(frames.stack(frames.of_thread(thread_id))) if cpu_s >= _SLICE_S else []
+        own = list(filter(frames.is_users, stack))
+        if not own or any(map(frames.is_import, stack)):  # its lock would stop the others for real
             return
-        looping = next((frame for frame in frames if _while_loop(frame)), None)
-        frame = looping or frames[0]
+        looping = next(filter(_while_loop, own), None)
+        frame = looping or own[0]
         is_empty = looping is not None and _DO_NOTHING.issuperset(_while_loop(looping))
         grace_s = _WHILE_LOOP_GRACE_S if looping else _OTHER_GRACE_S
         if not is_empty and frame.f_code not in self._known:
@@ -57,18 +56,6 @@ class Spins:
         kernel = self._kernel
         if kernel.turns == turn and kernel.on_strand():  # it may have waited by itself meanwhile
             kernel.wait_interruptibly(lambda: False, "the end of its own loop", seconds)
-
-
-def _user_frames(innermost: FrameType | None) -> list[FrameType]:
-    """Innermost first. None during an import, whose lock would stop the others for real."""
-    frames = [frame for frame, _ in traceback.walk_stack(innermost)] if innermost else []
-    if any(frame.f_code.co_filename.startswith("<frozen importlib") for frame in frames):
-        return []
-    return [
-        frame
-        for frame in frames
-        if is_user_code(frame.f_globals.get("__name__") or "", frame.f_code.co_filename)
-    ]
 
 
 def _while_loop(frame: FrameType) -> list[str]:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import logging
-import sys
 import threading
 from typing import Any
 
+from fakecluster.kernel import frames
 from fakecluster.kernel.kernel import Kernel
 from fakecluster.kernel.strand import Killed, Strand
 from fakecluster.patching import callers
@@ -33,14 +32,14 @@ def _runs_simulated_code(thread: threading.Thread) -> bool:
         return module in ("time", "builtins")
     # Our stand-ins, such as that of os._exit, bear the name of the module that they stand in for.
     home = getattr(target, "__globals__", {}).get("__name__", "")
-    if home.startswith("fakecluster.") and hasattr(target, "__wrapped__"):
+    if frames.is_ours(home) and hasattr(target, "__wrapped__"):
         return True
     is_process_pool = module == "concurrent.futures.process"
     return callers.is_simulated(module, code.co_filename) is not False and not is_process_pool
 
 
 def _start(thread: threading.Thread) -> None:
-    kernel = callers.kernel_for_waiting(sys._getframe(1))
+    kernel = callers.kernel_for_caller(to_wait=True)
     if kernel is None or thread.ident is not None:
         return _real_start(thread)
     if not _runs_simulated_code(thread):
@@ -51,7 +50,7 @@ def _start(thread: threading.Thread) -> None:
 
     def body() -> None:
         try:
-            _as_simulated_code(run)
+            callers.run_as_simulated_code(run)
         except Exception as error:
             details = (type(error), error, error.__traceback__, thread)
             threading.excepthook(threading.ExceptHookArgs(details))
@@ -59,12 +58,6 @@ def _start(thread: threading.Thread) -> None:
     strand, carry = kernel.adopt(body, thread.name)
     vars(thread).update({_STRAND: strand, "run": carry})
     return _real_start(thread)
-
-
-def _as_simulated_code(run: Any) -> None:
-    """Marks the stack: threading tools below this frame get virtual time."""
-    with contextlib.suppress(SystemExit):
-        run()
 
 
 def _strand_of(thread: threading.Thread) -> tuple[Kernel, Strand] | None:

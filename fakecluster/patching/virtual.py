@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from fakecluster.kernel import frames
 from fakecluster.kernel.kernel import Kernel
 from fakecluster.patching import callers, clocks, interrupts, locks, loops, polls, spins, threads
 from fakecluster.patching.undo import Patches
@@ -80,7 +81,7 @@ def user_namespaces() -> Iterator[dict[str, Any]]:
         namespace = getattr(module, "__dict__", None) if name not in _libraries else None
         if namespace is not None:
             path = namespace.get("__file__")
-            if isinstance(path, str) and callers.is_user_code(name, path):
+            if isinstance(path, str) and frames.is_user_code(name, path):
                 yield namespace
             elif name != "__main__":
                 _libraries.add(name)

@@ -10,11 +10,13 @@ import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 
+_TOP, _PLUGIN = __name__.partition(".")[0], __name__.rpartition(".")[0]
+
 
 class _PlainFinder:
     @staticmethod
     def find_spec(name: str, path: Sequence[str] | None, *_: object) -> ModuleSpec | None:
-        is_ours = name.startswith("fakecluster.") and not name.startswith("fakecluster.plugin")
+        is_ours = name.startswith(f"{_TOP}.") and not name.startswith(_PLUGIN)
         return PathFinder.find_spec(name, path) if is_ours else None
 
 

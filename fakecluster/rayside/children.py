@@ -6,13 +6,13 @@ import contextlib
 import os
 import pathlib
 import subprocess
-import sys
 from collections.abc import Mapping
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+from fakecluster.kernel import frames
 from fakecluster.kernel.kernel import Kernel
-from fakecluster.patching.callers import kernel_for_waiting
+from fakecluster.patching.callers import kernel_for_caller
 from fakecluster.patching.undo import Patches
 from fakecluster.rayside import raylets
 from fakecluster.rayside.scripts import ScriptProcess
@@ -39,8 +39,8 @@ def install(host: Host, patches: Patches) -> None:
     real_init = subprocess.Popen.__init__
 
     def init(child: Any, args: Any, *more: Any, **options: Any) -> None:
-        caller = sys._getframe(1)
-        from_helper = caller.f_globals.get("__name__") in _DRIVER_HELPERS
+        caller = frames.caller(1)
+        from_helper = frames.module_of(caller) in _DRIVER_HELPERS
         if from_helper and caller.f_code.co_name.startswith("run_string_as_driver"):
             child.__class__ = ScriptProcess
             child.simulate(host, args, options.get("env"), options.get("stderr"))
@@ -60,7 +60,7 @@ def _let_children_catch_up(kernel: Kernel, patches: Patches) -> None:
     real_poll = subprocess.Popen.poll
 
     def poll(child: Any) -> int | None:
-        if hasattr(child, "_fakecluster_times") and kernel_for_waiting(sys._getframe(1)):
+        if hasattr(child, "_fakecluster_times") and kernel_for_caller(to_wait=True):
             virtual_start_s, real_start_s = child._fakecluster_times
             age_s = min(kernel.clock.now - virtual_start_s, _CATCH_UP_S)
             with contextlib.suppress(subprocess.TimeoutExpired):

@@ -11,6 +11,7 @@ import pickle
 import re
 import traceback
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 import msgpack
@@ -23,6 +24,8 @@ from ray._raylet import StreamingGeneratorStats
 from ray.core.generated import common_pb2
 from ray.exceptions import ActorDiedError, AsyncioActorExit, RayError, RayTaskError
 
+from fakecluster import runtime
+from fakecluster.kernel import frames
 from fakecluster.patching.undo import Patches
 from fakecluster.runtime.objects import StoredObject
 from fakecluster.runtime.processes import Process
@@ -254,11 +257,11 @@ def death_cause(failure: Failure) -> Any:
 
 
 def _task_error(task: Task, worker: Process, error: BaseException) -> Any:
-    frames = error.__traceback__
-    while frames and frames.tb_next and _is_ours(frames.tb_frame.f_globals):
-        frames = frames.tb_next
-    text = "".join(traceback.format_exception(type(error), error, frames))
-    if isinstance(error, RayError) and frames and _is_ours(frames.tb_frame.f_globals):
+    trace = error.__traceback__
+    while trace and trace.tb_next and _runs_tasks(trace.tb_frame):
+        trace = trace.tb_next
+    text = "".join(traceback.format_exception(type(error), error, trace))
+    if isinstance(error, RayError) and trace and _runs_tasks(trace.tb_frame):
         text = _FAILED_ARGUMENT + "".join(traceback.format_exception_only(error))
     assert worker.node is not None
     actor = worker.actor
@@ -274,5 +277,5 @@ def _task_error(task: Task, worker: Process, error: BaseException) -> Any:
     )
 
 
-def _is_ours(module_globals: dict[str, Any]) -> bool:
-    return str(module_globals.get("__name__")).startswith(("fakecluster.runtime", __name__))
+def _runs_tasks(frame: FrameType) -> bool:
+    return frames.module_of(frame).startswith((runtime.__name__, __name__))

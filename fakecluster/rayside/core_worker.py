@@ -208,5 +208,4 @@ class CoreWorker(WorkerObjects):
         return placed
 
     def shutdown_driver(self) -> None:
-        with self._kernel.tidying_up():
-            self._runtime.end_job(self._job)
+        self._runtime.end_job(self._job)

@@ -17,7 +17,6 @@ import ray.cluster_utils
 from ray._private import services, state, worker
 from ray.experimental import internal_kv
 
-from fakecluster.patching.imports import when_imported
 from fakecluster.patching.undo import Patches
 from fakecluster.rayside import (
     addresses,
@@ -34,6 +33,7 @@ from fakecluster.rayside import (
 from fakecluster.rayside.core_worker import CoreWorker
 from fakecluster.rayside.ducks import do_nothing, refusal
 from fakecluster.rayside.gcs import GcsClient
+from fakecluster.rayside.guard.fakecluster_imports import when_imported
 from fakecluster.rayside.node import Node, start_node
 from fakecluster.rayside.quiet import is_connecting_quietly
 from fakecluster.runtime.processes import Process

@@ -15,7 +15,6 @@ from fakecluster.errors import FakeClusterError
 from fakecluster.kernel.clock import NS_PER_S
 from fakecluster.kernel.kernel import Kernel
 from fakecluster.patching import environment, virtual
-from fakecluster.patching.imports import when_imported
 from fakecluster.patching.undo import Patches
 from fakecluster.rayside import (
     children,
@@ -28,6 +27,7 @@ from fakecluster.rayside import (
     versions,
 )
 from fakecluster.rayside.ducks import refusal
+from fakecluster.rayside.guard.fakecluster_imports import when_imported
 from fakecluster.rayside.process_globals import ProcessSwitch
 from fakecluster.rayside.session import Origin, Session
 from fakecluster.rayside.settings import with_environment
@@ -90,7 +90,6 @@ class Host:
             if any(job.ended_ns is None for job in self.session.runtime.jobs):
                 raise refusal("A second cluster, while a driver is connected to the first,")
             self.stop(self.session)
-        self.kernel.cut_short = False
         # Start on a whole second, so that Ray's float stamps are the same for every cluster.
         self.kernel.round_trip(-self.kernel.clock.now_ns % NS_PER_S / NS_PER_S)
         with Patches() as patches:

@@ -6,13 +6,13 @@ import atexit
 import functools
 import os
 import signal
-import sys
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
+from fakecluster.kernel import frames
 from fakecluster.kernel.strand import Killed
 from fakecluster.patching import interrupts
-from fakecluster.patching.callers import is_simulated
+from fakecluster.patching.callers import verdict_on
 from fakecluster.rayside import raylets
 from fakecluster.rayside.ducks import refusal
 from fakecluster.runtime.processes import FIRST_PID, Death, Process
@@ -44,7 +44,7 @@ def fakes(host: Host) -> list[tuple[Any, str, Any]]:
     @functools.wraps(real_getpid)
     def getpid() -> int:
         process = simulated_caller()
-        return process.pid if process and _is_the_programs_own(sys._getframe(1)) else real_getpid()
+        return process.pid if process and _is_the_programs_own(frames.caller(1)) else real_getpid()
 
     @functools.wraps(real_kill)
     def kill(pid: int, signal_number: int) -> None:
@@ -75,7 +75,7 @@ def fakes(host: Host) -> list[tuple[Any, str, Any]]:
     @functools.wraps(real_register)
     def register(hook: Any, /, *args: Any, **kwargs: Any) -> Any:
         process = simulated_caller()
-        if process is None or not _is_the_programs_own(sys._getframe(1)):
+        if process is None or not _is_the_programs_own(frames.caller(1)):
             return real_register(hook, *args, **kwargs)
         process.exit_hooks.append(functools.partial(hook, *args, **kwargs))
         return hook
@@ -123,5 +123,4 @@ def _fatal_name(number: int) -> str:
 
 def _is_the_programs_own(frame: FrameType) -> bool:
     """Libraries use the pid to notice a fork, or to read /proc: they get the real one."""
-    module = frame.f_globals.get("__name__") or ""
-    return not module.startswith("ray.") and is_simulated(module, frame.f_code.co_filename) is True
+    return not frames.module_of(frame).startswith("ray.") and verdict_on(frame) is True

@@ -136,8 +136,7 @@ class Session:
 
     def stop(self) -> None:
         with self._patches:
-            with self.world.kernel.tidying_up():
-                self.runtime.stop()
+            self.runtime.stop()
             self.injector.stop()
             self.world.stop()
             if self.autoscaler is not None:

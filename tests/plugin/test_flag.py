@@ -263,6 +263,38 @@ def test_the_marker_reads_a_cluster_file_beside_the_test(run, pytester):
     result.assert_outcomes(passed=2)
 
 
+def test_a_timeout_ends_a_task_between_its_calls_to_ray_and_invariants_stay_on(run):
+    result = run(
+        """
+        import pytest, ray
+        from fakecluster.world.resources import Capacity
+
+        @pytest.fixture(scope="module", autouse=True)
+        def one_cluster():
+            ray.init(num_cpus=1)
+            yield
+            ray.shutdown()
+
+        @pytest.mark.timeout(1, func_only=True)
+        def test_times_out():
+            ray.get(ray.remote(lambda: [None for _ in iter(int, 1) if not ray.put(1)]).remote())
+
+        def test_the_books_are_whole():
+            assert ray.get(ray.remote(lambda: 1).remote()) == 1
+            assert ray.available_resources()["CPU"] == 1
+
+        def test_a_leak_is_still_caught(monkeypatch):
+            monkeypatch.setattr(Capacity, "give_back_one", lambda *_: None)
+            ray.get(ray.remote(lambda: 1).remote())
+        """,
+        "--fakecluster",
+    )
+    result.assert_outcomes(passed=1, failed=2)
+    result.stdout.fnmatch_lines(
+        ["FAILED*test_times_out*Timeout*", "FAILED*leak*InvariantViolation*"]
+    )
+
+
 def test_a_block_timeout_that_is_no_duration_is_a_usage_error(run, pytester):
     pytester.makeini("[pytest]\nfakecluster_real_block_timeout = 30s")
     result = run("def test_nothing(): pass", "--fakecluster")

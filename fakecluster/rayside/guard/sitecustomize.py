@@ -47,8 +47,7 @@ def _load(spec: Any) -> Any:
 
 
 def _install() -> None:
-    path = os.path.join(_HERE, os.pardir, os.pardir, "patching", "imports.py")
-    imports = _load(importlib.util.spec_from_file_location("_fakecluster_imports", path))
+    imports = _load(importlib.machinery.PathFinder.find_spec("fakecluster_imports", [_HERE]))
     imports.when_imported("ray._private.services", _guard_services)
     imports.when_imported("ray._private.node", _guard_node)
     imports.when_imported("ray.scripts.scripts", _forward_command)

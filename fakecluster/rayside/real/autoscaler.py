@@ -11,6 +11,7 @@ from fakecluster.errors import AutoscalerError
 from fakecluster.rayside.config import autoscaling_config
 from fakecluster.rayside.real import nodes
 from fakecluster.rayside.real.host import Host
+from fakecluster.rayside.real.provider import LocalProvider
 from fakecluster.rayside.real.spawner import Spawner
 from fakecluster.spec.pools import ClusterSpec
 
@@ -39,7 +40,7 @@ class Autoscaler:
             "disable_node_updaters": True,
             "disable_launch_config_check": True,
             "foreground_node_launch": True,
-            "module": "fakecluster.rayside.real.provider.LocalProvider",
+            "module": f"{LocalProvider.__module__}.{LocalProvider.__name__}",
             "cloud_address": self._cloud_address,
             "use_node_id_as_ip": True,
         }

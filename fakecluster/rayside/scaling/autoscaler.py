@@ -13,6 +13,7 @@ from collections.abc import Callable
 from time import process_time
 from typing import TYPE_CHECKING
 
+from fakecluster.kernel import frames
 from fakecluster.kernel.clock import NS_PER_S, Timer, to_ns
 from fakecluster.patching import environment
 from fakecluster.patching.clocks import EPOCH_S
@@ -154,6 +155,7 @@ class Autoscaler:
         platform = self.platform.fingerprint() if self.platform else None
         return self._world.revision, monitor.fingerprint(), platform
 
+    @frames.interruptible
     def _run_once(self, monitor: monitors.Monitor, now_ns: int) -> None:
         started_s = process_time()
         self._tick_clock.begin_tick(now_ns)

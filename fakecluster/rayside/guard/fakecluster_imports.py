@@ -1,6 +1,6 @@
 """Runs a callback once a module is imported, so that patching it costs no import.
 
-It needs only the standard library: the guard in child processes loads it by path.
+It needs only the standard library: the guard in child processes loads it too.
 """
 
 from __future__ import annotations

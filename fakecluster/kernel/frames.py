@@ -1,0 +1,87 @@
+"""Whose code a thread is running. Every look at a stack frame goes through here.
+
+Our packages and functions declare their own roles, so moving or renaming one breaks nothing.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator
+from types import CodeType, FrameType
+from typing import Any, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+OUR_PACKAGE = __name__.partition(".")[0]
+_STDLIB = sysconfig.get_path("stdlib") + os.sep
+_stateful_packages: tuple[str, ...] = ()
+_interruptible: set[CodeType] = set()
+
+caller = sys._getframe  # caller(1) is the frame that called the present function
+
+
+def of_thread(thread_id: int | None) -> FrameType | None:
+    return sys._current_frames().get(thread_id or 0)
+
+
+def stack(frame: FrameType | None) -> Iterator[FrameType]:
+    """Innermost first."""
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def module_of(frame: FrameType) -> str:
+    return frame.f_globals.get("__name__") or ""
+
+
+def is_ours(module: str) -> bool:
+    return module.partition(".")[0] == OUR_PACKAGE
+
+
+def is_user_code(module: str, path: str) -> bool:
+    """Whether code is neither Python's, nor installed, nor ours."""
+    if is_ours(module) or module.partition(".")[0] == "ray":
+        return False
+    return not (path.startswith((_STDLIB, "<frozen")) or "-packages" + os.sep in path)
+
+
+def is_users(frame: FrameType) -> bool:
+    return is_user_code(module_of(frame), frame.f_code.co_filename)
+
+
+def is_import(frame: FrameType) -> bool:
+    return module_of(frame).partition(".")[0] == "importlib"
+
+
+def import_of_ours(frame: FrameType | None) -> FrameType | None:
+    """The outermost import under way that we began. One that a user's script began may not end."""
+    imports = (
+        f for f in stack(frame) if is_import(f) and f.f_back and is_ours(module_of(f.f_back))
+    )
+    return [None, *imports][-1]
+
+
+def holds_state(package: str) -> None:
+    """Declare that an exception from outside would leave this package's data half changed."""
+    global _stateful_packages
+    _stateful_packages += (f"{package}.",)
+
+
+def interruptible(function: F) -> F:
+    """Declare that no change is under way while this function of such a package runs."""
+    _interruptible.add(function.__code__)
+    return function
+
+
+def is_safe_to_interrupt(innermost: FrameType | None) -> bool:
+    for frame in stack(innermost):
+        if module_of(frame).startswith(_stateful_packages):
+            return frame.f_code in _interruptible
+        if is_users(frame):
+            break
+        if frame.f_code.co_name == "__del__":  # Python drops what a finalizer raises
+            return False
+    return True

@@ -1,0 +1,1 @@
+"""On the PYTHONPATH of child processes, so its modules have names that shadow nothing else."""
