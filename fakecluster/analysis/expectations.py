@@ -10,7 +10,7 @@ from typing import Any
 
 from fakecluster.analysis.summary import Summary
 from fakecluster.errors import InputError, Problem, unknown_name
-from fakecluster.spec.units import is_amount, parse_duration_s
+from fakecluster.spec.units import number_or_nan, parse_duration_s
 
 _COMPARISONS: dict[str, Callable[[float, float], bool]] = {
     "<=": operator.le,
@@ -80,10 +80,6 @@ def _words(name: str) -> set[str]:
 
 
 def _number(text: str) -> float:
-    try:
-        number = float(text.strip().removeprefix("$"))
-    except ValueError:
-        number = -1
-    if not is_amount(number):
+    if not (number := number_or_nan(text.strip().removeprefix("$"))) >= 0:
         raise ValueError(f"{text.strip()!r} is not a number of 0 or more")
     return number

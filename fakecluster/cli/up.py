@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import shlex
 from pathlib import Path
 
@@ -13,15 +12,13 @@ from fakecluster.cli.options import ClusterOptions, load_cluster, run_options
 from fakecluster.cli.parameters import Parsed
 from fakecluster.cli.replay_options import ReplayOptions, print_lines
 from fakecluster.cli.signals import until_signalled
+from fakecluster.spec.units import number_or_nan
 
 _MAX_SPEED = 100_000
 
 
 def _parse_speed(text: str) -> float:
-    try:
-        speed = float(text.lower().removesuffix("x"))
-    except ValueError:
-        speed = math.nan
+    speed = number_or_nan(text.lower().removesuffix("x"))
     if not 0 < speed <= _MAX_SPEED:
         raise ValueError(f"write a number above 0 and up to {_MAX_SPEED}, not {text!r}")
     return speed

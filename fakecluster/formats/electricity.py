@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 
@@ -10,6 +11,7 @@ from fakecluster.formats.source import Source, read_source
 from fakecluster.formats.tables import Row, Table, column_key
 from fakecluster.formats.values import quoted
 from fakecluster.spec.centres import MAX_USD_PER_KWH, MAX_VMS
+from fakecluster.spec.units import number_or_nan
 
 MAX_BYTES = 4 * 2**20
 _HOURS_PER_DAY = 24
@@ -82,10 +84,9 @@ def _hour(text: str) -> int:
 
 
 def _price(text: str) -> float:
-    try:
-        price = float(text.replace("\N{MINUS SIGN}", "-").replace("$", "", 1))
-    except ValueError:
-        raise ValueError(f"{quoted(text)} is not a price such as 0.12") from None
+    price = number_or_nan(text.replace("\N{MINUS SIGN}", "-").replace("$", "", 1))
+    if math.isnan(price):
+        raise ValueError(f"{quoted(text)} is not a price such as 0.12")
     if not abs(price) <= MAX_USD_PER_KWH:
         raise ValueError(f"{quoted(text)} is not within {MAX_USD_PER_KWH:,.0f} of zero")
     return price

@@ -10,18 +10,14 @@ import sys
 from dataclasses import dataclass
 from typing import BinaryIO
 
+import chardet
+
 from fakecluster.errors import InputError, Problem
 
 MAX_BYTES = 64 * 2**20
 STANDARD_INPUT = "<stdin>"
 
-# UTF-32 comes first, because its little-endian mark starts with UTF-16's.
-_ENCODING_BY_MARK = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_ENCODINGS = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 # Text has none of these, and a terminal would obey some of them.
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
@@ -62,18 +58,13 @@ def read_source(path: str | os.PathLike[str], max_bytes: int = MAX_BYTES) -> Sou
 
 def decode_source(name: str, data: bytes) -> Source:
     """Text from UTF-8, UTF-16, UTF-32 or Windows-1252, with or without a byte-order mark."""
-    encoding = _encoding_of(data)
     remedy = "Give a text file, saved as UTF-8."
+    data = data.removeprefix(codecs.BOM_UTF8)
+    found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)
     try:
-        text = data.decode(encoding)
+        text = data.decode(found["encoding"] or "utf-8").lstrip("\ufeff").removesuffix("\x1a")
     except UnicodeDecodeError:
-        try:
-            if encoding != "utf-8":
-                raise
-            text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252")
-        except UnicodeDecodeError:
-            raise InputError(Problem(name, "this is binary data, not text.", remedy)) from None
-    text = text.lstrip("\ufeff").removesuffix("\x1a")
+        raise InputError(Problem(name, "this is binary data, not text.", remedy)) from None
     if "\r" in text:
         # A doubled CR comes from converting a file's line ends twice.
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
@@ -101,14 +92,3 @@ def _size_on_disk(stream: BinaryIO) -> int:
     except OSError:
         return 0
     return status.st_size if stat.S_ISREG(status.st_mode) else 0
-
-
-def _encoding_of(data: bytes) -> str:
-    for mark, encoding in _ENCODING_BY_MARK.items():
-        if data.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows as a zero byte beside each ASCII character.
-    zeros = [byte == 0 for byte in data[:4]]
-    if zeros == [False, True, False, True]:
-        return "utf-16-le"
-    return "utf-16-be" if zeros == [True, False, True, False] else "utf-8"

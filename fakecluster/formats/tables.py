@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from fakecluster.errors import InputError, Problem, nearest
+from fakecluster.spec.units import number_or_nan
 
 MAX_TITLE_LINES = 50
 MAX_PROBLEMS = 50
@@ -183,11 +184,7 @@ def _decimal_mark(text: str) -> str | None:
 
 
 def _finite(text: str) -> float:
-    try:
-        number = float(text)
-    except ValueError:
-        number = math.nan
-    if not math.isfinite(number):
+    if math.isnan(number := number_or_nan(text)):
         raise ValueError(f"{text!r} is not a number")
     return number
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from fakecluster.errors import InputError, Problem, nearest
 from fakecluster.spec.text import escaped
+from fakecluster.spec.units import number_or_nan
 
 MAX_PROBLEMS = 100
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -219,11 +220,7 @@ def unknown_key(key: str, entry: Value, known: Collection[str]) -> Problem:
 
 
 def _as_number(data: object) -> float | None:
-    if isinstance(data, str):
-        try:
-            data = int(data) if data.strip().isdecimal() else float(data)
-        except ValueError:
-            return None
-    if isinstance(data, bool) or not isinstance(data, int | float):
+    """What was written as a whole number stays one."""
+    if not abs(number := number_or_nan(data)) < 1e300:
         return None
-    return data if abs(data) < 1e300 else None  # also false for NaN
+    return int(str(data)) if isinstance(data, int) or str(data).strip().isdecimal() else number

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ import pytest
 
 from fakecluster.backends.active import using_backend
 from fakecluster.backends.protocol import Backend
+from fakecluster.spec.units import number_or_nan
 
 VERSION_FIXTURE = "fakecluster_autoscaler"
 _PATIENCE = "fakecluster_real_block_timeout"
@@ -33,9 +35,8 @@ def backend_for(config: pytest.Config) -> Iterator[Backend]:
 
 
 def _seconds(config: pytest.Config, text: str) -> float:
-    with contextlib.suppress(ValueError):
-        if float(text) > 0:
-            return float(text)
+    if (seconds := math.inf if text == "inf" else number_or_nan(text)) > 0:
+        return seconds
     place = f"{config.inipath}: " if config.inipath else ""
     raise pytest.UsageError(f"{place}{_PATIENCE} must be seconds above 0, but is {text!r}.")
 

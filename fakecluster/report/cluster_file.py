@@ -5,18 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
 from fakecluster.analysis.sizing import Sizing
 from fakecluster.errors import Problem
 from fakecluster.formats.clusters import ClusterFile
 from fakecluster.formats.values import printable, quoted
+from fakecluster.report.figures import aligned
 from fakecluster.spec.pools import UNBOUNDED, Pool
 
 _OWN_COLUMNS = ("CPU", "GPU", "memory")
-_NO_WRAPPING = 10_000  # columns; a pipe or a CI log must get whole names
 
 
 def as_json(file: ClusterFile, sizing: Sizing) -> dict[str, Any]:
@@ -81,16 +77,8 @@ def _table_lines(file: ClusterFile) -> list[str]:
     rows = [_row(file, file.spec.head, is_head=True)]
     rows += [_row(file, pool, is_head=False) for pool in file.spec.pools]
     columns = [column for column in rows[0] if any(row[column] for row in rows)]
-    table = Table(box=None, pad_edge=False)
-    for column in columns:
-        is_number = column in ("Min", "Max", "CPU", "GPU", "Memory")
-        table.add_column(column, justify="right" if is_number else "left")
-    for row in rows:
-        table.add_row(*(Text(printable(row[column], 400)) for column in columns))
-    console = Console(width=_NO_WRAPPING, color_system=None)
-    with console.capture() as captured:
-        console.print(table)
-    return [line.rstrip() for line in captured.get().splitlines()]
+    sides = ["right" if c in ("Min", "Max", "CPU", "GPU", "Memory") else "left" for c in columns]
+    return aligned([columns, *([row[c] for c in columns] for row in rows)], sides).splitlines()
 
 
 def _row(file: ClusterFile, pool: Pool, *, is_head: bool) -> dict[str, str]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from tabulate import tabulate
+
 from fakecluster.analysis.cost import cost_by_pool, node_seconds, unpriced_pools
 from fakecluster.analysis.summary import Summary
 from fakecluster.formats.values import printable
@@ -90,8 +92,7 @@ def run_text(summary: Summary, record: RunRecord) -> str:
     return "\n\n".join(filter(None, (figures, pools, "\n".join(trainings))))
 
 
-def aligned(rows: Sequence[Sequence[str]]) -> str:
-    """Columns for a terminal, with users' text made safe to print."""
-    cells = [[printable(cell, 200) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+def aligned(rows: Sequence[Sequence[str]], sides: Sequence[str] | None = None) -> str:
+    """Columns for a terminal, with users' text made safe. Each is set "left", or to its side."""
+    cells = [[printable(cell, 400) for cell in row] for row in rows]
+    return tabulate(cells, tablefmt="plain", disable_numparse=True, colalign=sides)

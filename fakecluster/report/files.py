@@ -6,11 +6,10 @@ import contextlib
 import csv
 import io
 import os
-import secrets
-import stat
+import shutil
+import tempfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import BinaryIO
 
 from fakecluster.errors import InputError, Problem
 
@@ -42,19 +41,17 @@ def write_atomically(path: str | Path, content: str | bytes) -> None:
         Path(path).write_bytes(data)
         return
     target = Path(os.path.realpath(path))  # keep a symbolic link, and replace what it names
-    draft = target.with_name(f".fakecluster-{os.getpid()}-{secrets.token_hex(4)}")
     try:
-        if not _write_unnamed_then_link(draft, data):
-            with draft.open("xb") as file:
-                _write_whole(file, data)
-        with contextlib.suppress(FileNotFoundError):
-            draft.chmod(stat.S_IMODE(target.stat().st_mode))
-        draft.replace(target)
+        with tempfile.TemporaryDirectory(prefix=".fakecluster-", dir=target.parent) as folder:
+            with open(draft := Path(folder, "draft"), "wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copymode(target, draft)
+            draft.replace(target)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
 
 
 def csv_text(rows: Iterable[Sequence[object]]) -> str:
@@ -72,28 +69,3 @@ def _defused(cell: object) -> object:
 def _is_stream(path: str | Path) -> bool:
     """Whether this is a pipe or a device, which must be written to and not replaced."""
     return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
-
-
-def _write_unnamed_then_link(path: Path, data: bytes) -> bool:
-    """A file gets its name only once it is whole, so even SIGKILL leaves no part of it.
-
-    False where the system cannot do that.
-    """
-    try:
-        descriptor = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, 0o666)
-    except (AttributeError, OSError):
-        return False
-    with open(descriptor, "wb") as file:
-        _write_whole(file, data)
-        try:
-            # Python follows the link in /proc only if it is given a descriptor, which goes unused.
-            os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
-        except OSError:
-            return False
-    return True
-
-
-def _write_whole(file: BinaryIO, data: bytes) -> None:
-    file.write(data)
-    file.flush()
-    os.fsync(file.fileno())

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from fakecluster.report.figures import format_duration, format_usd
+from fakecluster.report.figures import aligned, format_duration, format_usd
 from fakecluster.spec.centres import System
 
 Comparison = Mapping[str, Any]
@@ -17,10 +17,7 @@ _BEATEN = "A policy is beaten by one that is better in cost or misses, and worse
 
 
 def comparison_text(comparison: Comparison) -> str:
-    rows = [_HEADINGS, *_rows(comparison)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-    return "\n".join([_scope(comparison), "", *table, "", _BEATEN])
+    return "\n\n".join([_scope(comparison), aligned([_HEADINGS, *_rows(comparison)]), _BEATEN])
 
 
 def comparison_notes(comparison: Comparison) -> list[str]:

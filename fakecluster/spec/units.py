@@ -30,6 +30,15 @@ def is_amount(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf
 
 
+def number_or_nan(value: object) -> float:
+    """A finite number, or its text. Anything else gives NaN, which lies in no range."""
+    try:
+        number = math.nan if isinstance(value, bool) else float(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        return math.nan
+    return number if math.isfinite(number) else math.nan
+
+
 def parse_duration_s(value: object) -> float:
     """Seconds from a number or from text such as `90`, `8m` or `1h30m`."""
     text = str(value).strip().lower()

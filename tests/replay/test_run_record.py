@@ -112,15 +112,17 @@ def test_a_full_disk_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch)
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has files without a name")
-def test_a_kill_while_writing_leaves_no_file(tmp_path):
+def test_a_kill_while_writing_leaves_the_old_file(tmp_path):
+    (tmp_path / "run.json").write_text("old")
     program = (
         "import os; from fakecluster.report.files import write_atomically\n"
         "os.fsync = lambda _: os.kill(os.getpid(), 9)\n"
         "write_atomically('run.json', 'new')"
     )
     assert subprocess.run([sys.executable, "-c", program], cwd=tmp_path).returncode == -9
-    assert list(tmp_path.iterdir()) == []
+    assert [(path.name, path.read_text()) for path in tmp_path.glob("[!.]*")] == [
+        ("run.json", "old")
+    ]
 
 
 @pytest.mark.parametrize(

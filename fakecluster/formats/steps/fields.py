@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
 import re
 
 from fakecluster.formats.values import quoted
 from fakecluster.record.steps import NO_STEP, POINT_TO_POINT
+from fakecluster.spec.units import number_or_nan
 
 RANK_ROW = "rank"
 STAGE_ROW = "stage"
@@ -19,14 +19,14 @@ _RANK_LIST = re.compile(r"[(\[]?\s*\d{1,15}(?:(?:\s*[,;]\s*|\s+)\d{1,15})*\s*(?:
 
 def amount(value: object) -> float:
     """A time or a size."""
-    number = _number(value)
+    number = number_or_nan(value)
     if not -_ROUNDING_NOISE < number < _MAX_AMOUNT:
         raise ValueError(f"{_shown(value)} is not a number from 0 to {_MAX_AMOUNT:g}")
     return max(0.0, number)
 
 
 def rank(value: object) -> int:
-    number = _number(value)
+    number = number_or_nan(value)
     if not _is_index(number):
         raise ValueError(f"{_shown(value)} is not a rank number such as 3")
     return int(number)
@@ -35,7 +35,7 @@ def rank(value: object) -> int:
 def step(value: object) -> int:
     """A number from `13` or `step13`; NO_STEP from `step` or nothing."""
     text = "" if value is None else str(value).strip().lower().removeprefix("step").strip()
-    number = _number(text) if text else NO_STEP
+    number = number_or_nan(text) if text else NO_STEP
     if number != NO_STEP and not _is_index(number):
         raise ValueError(f"{_shown(value)} is not a step such as 13 or step13")
     return int(number)
@@ -64,15 +64,6 @@ def group(value: object) -> str:
 def is_summary(operation_name: str) -> bool:
     """Whether this entry only adds up the others, and would count their bytes twice."""
     return operation_name.strip().lower().startswith("total op info")
-
-
-def _number(value: object) -> float:
-    if isinstance(value, str | int | float) and not isinstance(value, bool):
-        try:
-            return float(value)
-        except ValueError:
-            pass
-    return math.nan
 
 
 def _is_index(number: float) -> bool:

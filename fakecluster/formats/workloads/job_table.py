@@ -9,7 +9,7 @@ from fakecluster.errors import InputError, Problem
 from fakecluster.formats.faults import parse_run_time_s
 from fakecluster.formats.tables import Row, Table, column_key
 from fakecluster.formats.values import printable, quoted
-from fakecluster.spec.units import parse_bytes, parse_duration_s
+from fakecluster.spec.units import number_or_nan, parse_bytes, parse_duration_s
 from fakecluster.spec.workload import (
     MAX_DEPENDENCIES,
     MAX_JOBS,
@@ -100,11 +100,7 @@ def check_size(table: Table, job_column: str, name_column: str) -> None:
 
 
 def parse_amount(text: str) -> float:
-    try:
-        amount = float(text)
-    except ValueError:
-        amount = -1
-    if not 0 <= amount < 1e18:
+    if not 0 <= (amount := number_or_nan(text)) < 1e18:
         raise ValueError(f"{printable(text)!r} is not a number of 0 or more")
     return amount
 
