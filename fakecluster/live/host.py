@@ -14,10 +14,10 @@ from fakecluster.live.control import ControlPort
 from fakecluster.live.directory import Entry
 from fakecluster.live.pace import Pace
 from fakecluster.replay.scenario import Script
+from fakecluster.replay.simulation import simulated_cluster
 from fakecluster.spec.pools import ClusterSpec
 from fakecluster.spec.units import format_clock
 from fakecluster.spec.workload import MAX_TIME_S, Workload
-from fakecluster.trials.simulation import simulated_cluster
 
 if TYPE_CHECKING:
     from fakecluster.backends.simulated import SimulatedCluster
@@ -47,7 +47,7 @@ def keep_running(
     with contextlib.ExitStack() as stack:
         cluster = stack.enter_context(simulated_cluster(launch.spec, launch.seed))
         # These import Ray, which had to wait for the simulation.
-        from fakecluster.live.desk import Desk
+        from fakecluster.live.request_handler import RequestHandler
         from fakecluster.live.workloads import start_script
 
         lines = deque(map(str, cluster.events()))  # printed between steps, never inside a tick
@@ -62,18 +62,18 @@ def keep_running(
             "speed": launch.speed,
             "metrics_url": cluster.metrics_url,
         }
-        desk = Desk(cluster, about, say)
+        handler = RequestHandler(cluster, about, say)
         if isinstance(launch.work, Script):
             stack.callback(start_script(cluster, launch.work, say))
         elif launch.work is not None:
-            desk.start(launch.work)
+            handler.start(launch.work)
         refresh_metrics = _metrics_refresher(cluster)
         refresh_metrics()
         on_ready(cluster.metrics_url)
 
         pace = Pace(cluster.kernel, launch.speed)
         while not is_stopping():
-            control.serve_one(desk.answer, _REST_S)
+            control.serve_one(handler.answer, _REST_S)
             try:
                 pace.keep_up()
             except ValueError as error:  # such as a delayed fault whose node has not come

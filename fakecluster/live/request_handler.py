@@ -14,21 +14,19 @@ from fakecluster.record.events import last_events
 from fakecluster.replay.player import Player
 from fakecluster.replay.scenario import Script, read_work
 from fakecluster.replay.selection import Selection
-from fakecluster.replay.slow_faults import check_factor
-from fakecluster.replay.timed_faults import check_fault, check_faults
+from fakecluster.replay.timed_faults import FaultSchedule, check_faults
 from fakecluster.report.figures import format_duration
 from fakecluster.spec.units import format_clock
 from fakecluster.spec.workload import Workload
-from fakecluster.trials.holder import Holder
 from fakecluster.trials.work import Work
 
 
-class Desk:
+class RequestHandler:
     """`about` goes into every status."""
 
     def __init__(self, cluster: SimulatedCluster, about: Mapping[str, object], say: Say) -> None:
         self._cluster, self._about, self._say = cluster, about, say
-        self._holders: list[Holder] = []
+        self._faults = FaultSchedule(cluster.world, cluster.session.injector)
         self._players: list[Player] = []
         self._heals: list[Callable[[], None]] = []
 
@@ -65,8 +63,8 @@ class Desk:
 
     def _submit(self, work: dict[str, Any], duration_s: float) -> Message:
         asked = Work(**work)
-        self._holders = [holder for holder in self._holders if not holder.is_over]
-        self._holders.append(Holder(self._cluster.world, asked, duration_s))
+        self._players.append(Player(self._cluster.world, asked.as_workload(duration_s)))
+        self._players[-1].start()
         return self._done(f"submitted {asked}, for {format_duration(duration_s)}")
 
     def _submit_file(self, path: str) -> Message:
@@ -79,24 +77,17 @@ class Desk:
         return self._done("\n".join([f"submitted {workload.name}", *workload.notes]))
 
     def _clear(self) -> Message:
-        while self._holders:
-            self._holders.pop().withdraw()
         while self._players:
             self._players.pop().stop()
         return self._done("withdrew all submitted work")
 
     def _inject(self, words: list[str]) -> Message:
         timed = parse_fault(words)
-        check_factor(timed.fault)
-        if timed.at_s:  # a name that is wrong would otherwise show only when the fault is due
-            check_fault(timed.fault, self._cluster.spec)
-        heal = self._cluster.inject(timed.fault, timed.at_s)
-        self._heals.append(heal)
+        self._heals.append(self._faults.inject(timed))
         text = f"injected {timed.fault!r}"
         if timed.at_s:
             text += f", due in {format_duration(timed.at_s)}"
         if timed.for_s is not None:
-            self._cluster.session.injector.after(timed.at_s + timed.for_s, heal)
             text += f", for {format_duration(timed.for_s)}"
         return self._done(text, is_logged=not timed.at_s)
 

@@ -32,10 +32,10 @@ from fakecluster.runtime.actors import Actor
 from fakecluster.runtime.objects import StoredObject
 from fakecluster.runtime.processes import Process
 from fakecluster.runtime.runtime import Runtime
+from fakecluster.spec.faults_in_force import CloudRefusal
 from fakecluster.spec.pools import MAX_NODES, ClusterSpec
 from fakecluster.world import groups
-from fakecluster.world.cloud import CloudRefusal
-from fakecluster.world.injection import Injector
+from fakecluster.world.injection import SimulatedInjector
 from fakecluster.world.kube_operator import host_resources
 from fakecluster.world.nodes import Node
 from fakecluster.world.world import World
@@ -90,7 +90,7 @@ class Session:
         self.codec = RayCodec(self)
         self.runtime = Runtime(self.world, self.codec, self.variables)
         self.runtime.notices.listeners.append(functools.partial(pubsub.print_on_drivers, self))
-        self.injector = Injector(self.world, self._restart_autoscaler)
+        self.injector = SimulatedInjector(self.world, self._restart_autoscaler)
         # Ray exports a function again only if the cluster's id has changed.
         self.cluster_id = ray.ClusterID(next(_cluster_serials).to_bytes(28, "little"))
         self.autoscaling_state: Any = None

@@ -25,7 +25,7 @@ class LaggingReports:
 
     @property
     def lag_ns(self) -> int:
-        return max((to_ns(f.lag_s) for f in self._world.faults_on(StaleReports)), default=0)
+        return max((to_ns(f.lag_s) for f in self._world.faults.of(StaleReports)), default=0)
 
     @property
     def catches_up_ns(self) -> int:
@@ -39,7 +39,7 @@ class LaggingReports:
         while len(self._history) > 1 and self._history[1][0] <= seen_ns:
             self._history.popleft()
         taken_ns, old = self._history[0]
-        if all(fault.demand_only for fault in self._world.faults_on(StaleReports)):
+        if all(fault.demand_only for fault in self._world.faults.of(StaleReports)):
             state = self._reporter.report().state
             for name in _DEMAND_FIELDS:
                 state.ClearField(name)
@@ -53,7 +53,7 @@ class LaggingReports:
         return Report(state, old.pending_groups)
 
     def _remember(self) -> None:
-        if self._world.faults and self._world.faults_on(StaleReports):
+        if self._world.faults and self._world.faults.of(StaleReports):
             self._history.append((self._world.kernel.clock.reached_ns, self._reporter.report()))
         else:
             self._history.clear()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 
 from fakecluster.kernel.clock import NS_PER_S, Timer, to_ns
@@ -12,7 +13,9 @@ from fakecluster.replay.training import Gang
 from fakecluster.scheduling.graph import JobGraph
 from fakecluster.scheduling.queue import JobQueue
 from fakecluster.spec.workload import Workload
+from fakecluster.world.groups import CREATED, RESCHEDULING, Group
 from fakecluster.world.leases import Cause, Lease, Loss, Request
+from fakecluster.world.nodes import Node
 from fakecluster.world.world import World
 
 MAX_ATTEMPTS = 100
@@ -48,9 +51,12 @@ class Player:
         self.finished_count = 0
         self.failures: dict[int, str] = {}  # why, by job
         self.on_idle: Callable[[], object] = lambda: None  # nothing is left to do
+        self.on_start: Callable[[int, list[Node]], object] = lambda job, nodes: None
+        self.has_lost_a_node = False
         self._queue = JobQueue(self.graph, self.requests, order, strict)
         self._progress: dict[int, _Progress] = {}
         self._leases: dict[int, Lease] = {}  # of the jobs that wait or run
+        self._groups: dict[int, Group] = {}
         self._timers: dict[int, Timer] = {}  # of the jobs that run or have yet to arrive
         self._dispatch: Timer | None = None
         self._workload = workload
@@ -67,16 +73,16 @@ class Player:
         self._world.on_room.remove(self._dispatch_soon)
         for timer in filter(None, (*self._timers.values(), self._dispatch)):
             timer.cancel()
-        for job, lease in self._leases.items():
+        for job in (*self._leases, *self._groups):
             self._end_wait(job)
-            self._world.scheduler.release(lease)
+            self._release(job)
         for gang in self._open_gangs.values():
             gang.stop()
-        self._timers, self._leases, self._open_gangs = {}, {}, {}
+        self._timers, self._open_gangs = {}, {}
 
     @property
     def is_idle(self) -> bool:
-        return not (self._leases or self._timers or self._open_gangs)
+        return not (self._leases or self._groups or self._timers or self._open_gangs)
 
     def waiting_jobs(self) -> list[int]:
         gangs = {job for job, gang in self._open_gangs.items() if gang.is_waiting}
@@ -121,7 +127,22 @@ class Player:
             self._submit_gang(job)
         else:
             self._progress[job] = _Progress(self._clock.now_ns)
-            self._enqueue(job)
+            (self._reserve if self.graph.jobs[job].bundles else self._enqueue)(job)
+
+    def _reserve(self, job: int) -> None:
+        declared = self.graph.jobs[job]
+        selectors = [declared.label_selector] * len(declared.bundles)
+        group = self._world.groups.create(declared.bundles, declared.strategy, selectors)
+
+        def follow() -> None:
+            self._stop_timer(job)
+            self.has_lost_a_node |= group.state == RESCHEDULING
+            if group.state == CREATED:
+                self._run(job, [bundle.node for bundle in group.bundles if bundle.node])
+
+        self._groups[job] = group
+        group.observers.append(follow)
+        follow()
 
     def _submit_gang(self, job: int) -> None:
         declared, on_end = self.graph.jobs[job], functools.partial(self._end_gang, job)
@@ -139,16 +160,18 @@ class Player:
 
     def _enqueue(self, job: int) -> None:
         self._progress[job].queued_ns = self._clock.now_ns
+        declared, as_task = self.graph.jobs[job], self._workload.as_tasks
         lease = self._leases[job] = Lease(
-            self.graph.jobs[job].name,
+            (as_task and declared.task) or declared.name,
             self.requests[job],
-            functools.partial(self._run, job),
+            lambda lease: self._run(job, [lease.node] if lease.node else []),
             functools.partial(self._lose, job),
-            manual=True,
+            manual=not as_task,
         )
         self._world.scheduler.request(lease)
-        self._queue.add(job)
-        self._dispatch_soon()
+        if not as_task:
+            self._queue.add(job)
+            self._dispatch_soon()
 
     def _dispatch_soon(self) -> None:
         # A new timer fires last in its instant, so all completions count before any start.
@@ -159,14 +182,24 @@ class Player:
         self._dispatch = None
         self._queue.start_ready(lambda job: self._world.scheduler.try_place(self._leases[job]))
 
-    def _run(self, job: int, lease: Lease) -> None:
-        assert lease.node is not None
+    def _run(self, job: int, nodes: list[Node]) -> None:
         self._end_wait(job)
         progress = self._progress[job]
         progress.start_ns, progress.attempts = self._clock.now_ns, progress.attempts + 1
-        progress.pool, progress.node = lease.node.pool, lease.node.name
-        duration_s = self.graph.jobs[job].duration_s
-        self._timers[job] = self._clock.after(duration_s, functools.partial(self._finish, job))
+        progress.pool, progress.node = nodes[0].pool, nodes[0].name
+        if (duration_s := self.graph.jobs[job].duration_s) < math.inf:
+            self._timers[job] = self._clock.after(duration_s, functools.partial(self._finish, job))
+        self.on_start(job, nodes)
+
+    def _stop_timer(self, job: int) -> None:
+        if timer := self._timers.pop(job, None):
+            timer.cancel()
+
+    def _release(self, job: int) -> None:
+        if job in self._groups:
+            self._world.groups.remove(self._groups.pop(job))
+        else:
+            self._world.scheduler.release(self._leases.pop(job))
 
     def _end_wait(self, job: int) -> None:
         progress = self._progress[job]
@@ -176,7 +209,7 @@ class Player:
 
     def _finish(self, job: int) -> None:
         del self._timers[job]
-        self._world.scheduler.release(self._leases.pop(job))
+        self._release(job)
         self._progress[job].finish_ns = self._clock.now_ns
         self._count_as_finished(job)
 
@@ -190,11 +223,13 @@ class Player:
         del self._leases[job]
         if loss.cause is not Cause.NODE_DIED:
             self._end_wait(job)
-            self._queue.remove(job)
-            self._dispatch_soon()  # in strict mode, others stood behind it
+            if not self._workload.as_tasks:
+                self._queue.remove(job)
+                self._dispatch_soon()  # in strict mode, others stood behind it
             self.failures[job] = f"Ray cancelled the request: {loss.message}"
         else:
-            self._timers.pop(job).cancel()
+            self._stop_timer(job)
+            self.has_lost_a_node = True
             if self._progress[job].attempts < MAX_ATTEMPTS:
                 self._enqueue(job)
             else:

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from fakecluster.backends.active import using_backend
-from fakecluster.backends.protocol import Backend
 from fakecluster.record import events
 from fakecluster.record.explanation import some_of
 from fakecluster.record.run import RunRecord, StatusHistory
 from fakecluster.replay.recorder import LeaseLog, Recorder
 from fakecluster.replay.scenario import Scenario, Script
 from fakecluster.replay.script import run_script
+from fakecluster.replay.simulation import simulated_cluster, take_errors
 from fakecluster.report.figures import format_duration
 from fakecluster.world.world import World
 
@@ -42,16 +41,8 @@ class Replay:
 
     def play(self) -> RunRecord:
         scenario = self._scenario
-        with using_backend("simulated", exact=scenario.exact) as backend:
-            # Only now may Ray be imported: the backend has settings to make first.
-            from fakecluster.backends.simulated import SimulatedCluster
-
-            cluster = backend.start(scenario.spec, scenario.seed)
-            assert isinstance(cluster, SimulatedCluster)
-            try:
-                return self._record(cluster, backend)
-            finally:
-                cluster.stop()
+        with simulated_cluster(scenario.spec, scenario.seed, scenario.exact) as cluster:
+            return self._record(cluster)
 
     def describe_progress(self) -> str:
         """Safe in any thread."""
@@ -72,7 +63,7 @@ class Replay:
             f"The autoscaler made {self.decisions:,} decisions, in {each_ms:.2f} ms of CPU each."
         ]
 
-    def _record(self, cluster: SimulatedCluster, backend: Backend) -> RunRecord:
+    def _record(self, cluster: SimulatedCluster) -> RunRecord:
         from fakecluster.replay.status_log import StatusLog
 
         scenario, world = self._scenario, cluster.world
@@ -91,7 +82,7 @@ class Replay:
             self.decisions, self.decision_cpu_s = autoscaler.ticks, autoscaler.cpu_s
         swallowed = [
             f"{type(error).__name__}: {error}"
-            for error in backend.take_errors()
+            for error in take_errors()
             if str(error) not in (failure or "")
         ]
         order = scenario.order + " (strict)" * scenario.strict

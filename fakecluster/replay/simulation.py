@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from fakecluster.backends.active import using_backend
-from fakecluster.errors import AutoscalerError, Deadlock
+from fakecluster.backends.active import open_backend, using_backend
+from fakecluster.errors import AutoscalerError, Deadlock, InvariantViolation
+from fakecluster.record.violations import RAY
 from fakecluster.spec.pools import ClusterSpec
 
 if TYPE_CHECKING:
@@ -16,9 +18,11 @@ if TYPE_CHECKING:
 
 
 @contextlib.contextmanager
-def simulated_cluster(spec: ClusterSpec, seed: int) -> Iterator[SimulatedCluster]:
-    """The exceptions that Ray's autoscaler swallows are left to the caller, among its events."""
-    with using_backend("simulated", invariants=False) as backend:
+def simulated_cluster(
+    spec: ClusterSpec, seed: int, exact: bool = False
+) -> Iterator[SimulatedCluster]:
+    """How every command starts one. Errors that the block has not taken are dealt with after it."""
+    with using_backend("simulated", exact=exact) as backend:
         # Only now may Ray be imported: the backend has settings to make first.
         from fakecluster.backends.simulated import SimulatedCluster
 
@@ -28,10 +32,24 @@ def simulated_cluster(spec: ClusterSpec, seed: int) -> Iterator[SimulatedCluster
             yield cluster
         finally:
             cluster.stop()
-            swallowed = backend.take_errors()
-        for error in swallowed:
-            if not isinstance(error, AutoscalerError):
-                raise error
+            errors = take_errors()
+        _raise_or_warn(errors)
+
+
+def take_errors() -> list[Exception]:
+    """Broken invariants, and whatever else was raised where nobody could see it."""
+    backend = open_backend()
+    return backend.take_errors() if backend else []
+
+
+def _raise_or_warn(errors: list[Exception]) -> None:
+    """What Ray does wrong is part of the answer. Its swallowed exceptions are among the events."""
+    for error in errors:
+        if isinstance(error, InvariantViolation) and error.at_fault == RAY:
+            what = str(error).partition("\n\n")[0]
+            logging.getLogger("fakecluster").warning("note: broken invariant %s", what)
+        elif not isinstance(error, AutoscalerError):
+            raise error
 
 
 def run_until_rest(cluster: SimulatedCluster, unless: Callable[[], bool] = lambda: False) -> None:

@@ -1,20 +1,22 @@
-"""A workload's faults: checked against the cluster, then started and healed on time."""
+"""Faults from a file or a command line: checked, then started and healed on time."""
 
 from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from fakecluster.errors import InputError, Problem, UnknownName, unknown_name
 from fakecluster.formats.values import printable, quoted
-from fakecluster.replay.slow_faults import check_factor, inject_or_await_node
+from fakecluster.record import events
 from fakecluster.spec import faults
+from fakecluster.spec.injector import Heal, Injector
 from fakecluster.spec.pools import ClusterSpec
 from fakecluster.spec.units import format_clock
 from fakecluster.spec.workload import TimedFault, Workload
-from fakecluster.world.injection import Injector
 from fakecluster.world.world import World
+
+MAX_FACTOR = 1000
 
 
 def check_faults(workload: Workload, spec: ClusterSpec) -> None:
@@ -42,37 +44,79 @@ def check_fault(fault: faults.Fault, spec: ClusterSpec) -> None:
             raise ValueError(f"no worker is named {quoted(node)}. Write one like {example}.")
     if isinstance(fault, faults.ConfigChange):
         fault.applied_to(spec)
-    check_factor(fault)
+    _check_factor(fault)
+
+
+def _check_factor(fault: faults.Fault) -> None:
+    if isinstance(fault, faults.SlowNode | faults.SlowLink) and not 1 <= fault.factor <= MAX_FACTOR:
+        raise ValueError(
+            f"factor is {fault.factor:g}. Write how many times slower it is, "
+            f"from 1 to {MAX_FACTOR:,}."
+        )
 
 
 class FaultSchedule:
+    """Times count from the call that gives the fault."""
+
     def __init__(self, world: World, injector: Injector) -> None:
         self._world, self._injector = world, injector
         self.notes: list[str] = []
         self.changes_to_come = 0
 
     def start(self, timed_faults: Iterable[TimedFault]) -> None:
-        """Their times count from now."""
+        """A workload's. Under other settings, the autoscaler may well launch other nodes."""
         for timed in timed_faults:
-            self.changes_to_come += 1
-            if timed.at_s:
-                self._injector.after(timed.at_s, functools.partial(self._start, timed))
-            else:
-                self._start(timed)
+            self._after(timed.at_s or None, functools.partial(self._start, timed))
+
+    def inject(self, timed: TimedFault) -> Heal:
+        """One that a user gives to a running cluster, where a wrong name is an error."""
+        _check_factor(timed.fault)
+        if timed.at_s:  # a name that is wrong would otherwise show only when the fault is due
+            check_fault(timed.fault, self._world.spec)
+        return self._ending(self._injector.inject(timed.fault, timed.at_s), timed, timed.at_s)
+
+    def _after(self, delay_s: float | None, change: Callable[[], object]) -> None:
+        def make() -> None:
+            self.changes_to_come -= 1
+            change()
+
+        self.changes_to_come += 1
+        if delay_s is None:
+            make()
+        else:
+            self._injector.after(delay_s, make)
+
+    def _ending(self, heal: Heal, timed: TimedFault, starts_in_s: float = 0) -> Heal:
+        if timed.for_s is not None:
+            self._after(starts_in_s + timed.for_s, heal)
+        return heal
 
     def _start(self, timed: TimedFault) -> None:
-        self.changes_to_come -= 1
         try:
-            heal = inject_or_await_node(self._world, self._injector, timed.fault, self.notes)
-        except UnknownName:  # under other settings, the autoscaler may well have launched it
+            self._ending(self._inject_or_await_node(timed.fault), timed)
+        except UnknownName:
             when = format_clock(timed.at_s)
             self.notes.append(f"{timed.fault!r} did nothing at {when}: there was no such node.")
-            return
 
-        def end() -> None:
-            self.changes_to_come -= 1
-            heal()
+    def _inject_or_await_node(self, fault: faults.Fault) -> Heal:
+        """A slow node or link lasts, so it can wait for its node. Meanwhile a note says so."""
+        world = self._world
+        is_slow = isinstance(fault, faults.SlowNode | faults.SlowLink)
+        if not is_slow or (name := vars(fault)["node_id"]) in world.cloud.machines:
+            return self._injector.inject(fault, 0)
+        note = f"{fault!r} did nothing: there was no such node while it lasted."
+        self.notes.append(note)
+        heals: list[Heal] = []
 
-        if timed.for_s is not None:
-            self.changes_to_come += 1
-            self._injector.after(timed.for_s, end)
+        def on_event(event: events.Event) -> None:
+            if event.kind == events.NODE_ALIVE and event.node == name:
+                self.notes.remove(note)
+                heals.append(self._injector.inject(fault, 0))
+
+        def heal() -> None:
+            world.on_event.remove(on_event)
+            for each in heals:
+                each()
+
+        world.on_event.append(on_event)
+        return heal

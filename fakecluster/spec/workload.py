@@ -35,6 +35,8 @@ class Job:
     deadline_s: float | None = None  # since the start of the run
     done: bool = False  # finished before the run
     training: Training | None = None  # then the resources are each rank's
+    bundles: tuple[Mapping[str, float], ...] = ()  # then it holds this placement group instead
+    strategy: str = "PACK"
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class Workload:
     targets: tuple[str, ...] = ()  # empty: the jobs that nothing needs
     cpus_per_task: Mapping[str, float] = field(default_factory=dict)
     faults: tuple[TimedFault, ...] = ()
+    as_tasks: bool = False  # its jobs wait as Ray's tasks do, and in no order of ours
     is_trace: bool = False  # recorded on other machines, so some of it may not fit ours
     notes: tuple[str, ...] = ()  # what was left out or assumed, for the user
 

@@ -3,21 +3,39 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fakecluster.record import events
 from fakecluster.record.explanation import Explanation
+from fakecluster.replay.player import Player
+from fakecluster.replay.simulation import run_until_rest, simulated_cluster, workers_by_pool
 from fakecluster.spec.pools import ClusterSpec
-from fakecluster.trials.holder import Holder, Placement
-from fakecluster.trials.simulation import run_until_rest, simulated_cluster, workers_by_pool
 from fakecluster.trials.work import Work
+from fakecluster.world.nodes import Node
 from fakecluster.world.world import World
 
 _LOSS_NOTE = (
     "The cluster then removed a node on which this work was running, and the trial ended there. "
     "KubeRay deletes all the hosts of a replica when the autoscaler gives up one of them."
 )
+
+
+@dataclass
+class Tally:
+    """How far one kind of task, or the group, has come. `pools` counts tasks or bundles."""
+
+    description: str
+    wanted: int
+    pools: Counter[str] = field(default_factory=Counter)
+    first_s: float | None = None
+    last_s: float | None = None
+
+    def add(self, nodes: list[Node], time_s: float) -> None:
+        self.pools.update(node.pool for node in nodes)
+        self.first_s = time_s if self.first_s is None else self.first_s
+        self.last_s = time_s
 
 
 @dataclass
@@ -37,14 +55,14 @@ class Outcome:
 
     autoscaler: str | None
     workers_before: Mapping[str, int]
-    placements: Sequence[Placement]
+    placements: Sequence[Tally]
     launches: Sequence[Launch]
     explanation: Explanation
 
     @property
     def placed_after_s(self) -> float | None:
         """None unless all the work was placed."""
-        if not all(placement.is_complete for placement in self.placements):
+        if any(each.pools.total() < each.wanted for each in self.placements):
             return None
         return max(placement.last_s or 0 for placement in self.placements)
 
@@ -65,18 +83,28 @@ class PlacingTrial:
             world = self._world = cluster.world
             run_until_rest(cluster)
             before, began_s, first_event = workers_by_pool(cluster), world.now, len(world.events)
-            holder = Holder(world, self._work)
+            player, tallies = Player(world, self._work.as_workload()), _tallies(self._work)
+            player.on_start = lambda job, nodes: tallies[job // self._work.count].add(
+                nodes, round(world.now - began_s, 6)
+            )
+            player.start()
             # Work that is placed, lost and placed again would never let the cluster rest.
-            run_until_rest(cluster, unless=lambda: holder.has_lost_a_node)
+            run_until_rest(cluster, unless=lambda: player.has_lost_a_node)
             why = cluster.explain()
-            notes = (_LOSS_NOTE, *why.notes) if holder.has_lost_a_node else why.notes
+            notes = (_LOSS_NOTE, *why.notes) if player.has_lost_a_node else why.notes
             return Outcome(
                 self._spec.autoscaler,
                 dict(before),
-                holder.placements,
+                tallies,
                 _launches(world.events[first_event:], began_s),
                 dataclasses.replace(why, nodes=(), notes=notes),
             )
+
+
+def _tallies(work: Work) -> list[Tally]:
+    tasks = [Tally(work.describe_tasks(resources), work.count) for resources in work.tasks]
+    group = Tally(work.describe_group(), len(work.bundles) * work.count)
+    return [*tasks, group] if work.bundles else tasks
 
 
 def _launches(happened: Sequence[events.Event], began_s: float) -> list[Launch]:

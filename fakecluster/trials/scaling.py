@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any
 
 from fakecluster.errors import Deadlock
 from fakecluster.record import events
+from fakecluster.replay.simulation import run_until_rest, simulated_cluster, workers_by_pool
 from fakecluster.spec.pools import ClusterSpec, Pool
-from fakecluster.trials.simulation import run_until_rest, simulated_cluster, workers_by_pool
 from fakecluster.world.kube_operator import SLICE_HEAD
 from fakecluster.world.leases import Lease, Request
 from fakecluster.world.nodes import OBJECT_STORE, Node

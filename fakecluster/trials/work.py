@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from fakecluster.formats.values import printable, quoted
-from fakecluster.spec.units import parse_bytes
-from fakecluster.spec.workload import gpus_problem
+from fakecluster.spec.units import number_or_nan, parse_bytes
+from fakecluster.spec.workload import Job, Workload, gpus_problem
 
 MAX_TASKS = 10_000  # Ray's autoscaler packs each waiting one on every tick
 MAX_BUNDLES = 1000
@@ -29,6 +30,18 @@ class Work:
     strategy: str = "PACK"
     count: int = 1
     labels: Mapping[str, str] = field(default_factory=dict)
+
+    def as_workload(self, duration_s: float = math.inf) -> Workload:
+        """The tasks, kind by kind, and then the group."""
+        job = functools.partial(Job, duration_s=duration_s, cpus=0, label_selector=self.labels)
+        jobs = [
+            job(f"task {kind}.{number}", task="from --task", resources=resources)
+            for kind, resources in enumerate(self.tasks)
+            for number in range(self.count)
+        ]
+        if bundles := tuple(bundle for bundle in self.bundles for _ in range(self.count)):
+            jobs.append(job("group", bundles=bundles, strategy=self.strategy))
+        return Workload(str(self), tuple(jobs), as_tasks=True)
 
     def describe_tasks(self, resources: Resources) -> str:
         return f"{_counted(self.count, 'task')} of {format_resources(resources)}{self._selector()}"
@@ -85,7 +98,7 @@ def _parse_resources(text: str) -> dict[str, float]:
 
 def _parse_amount(name: str, text: str) -> float:
     try:
-        amount = parse_bytes(text) if name == "memory" else float(text)
+        amount = parse_bytes(text) if name == "memory" else number_or_nan(text)
     except ValueError:
         amount = math.nan
     if amount != 0 and not _SMALLEST_AMOUNT <= amount < _LARGEST_AMOUNT:

@@ -12,6 +12,7 @@ from fakecluster.kernel.clock import Timer
 from fakecluster.kernel.streams import stream
 from fakecluster.record import events
 from fakecluster.spec import faults
+from fakecluster.spec.faults_in_force import CloudRefusal
 from fakecluster.spec.pools import MAX_NODES, Pool
 from fakecluster.world.nodes import HEAD_RESOURCE, Departure, Exit, Node
 
@@ -23,19 +24,6 @@ TERMINATED = Departure(Exit.EXPECTED_TERMINATION, "received SIGTERM")
 CRASHED = Departure(
     Exit.UNEXPECTED_TERMINATION, "health check failed due to missing too many heartbeats"
 )
-
-
-class CloudRefusal(Exception):
-    """What an injected fault makes the cloud answer."""
-
-    def __init__(self, category: str, description: str) -> None:
-        super().__init__(f"{category}: {description}")
-        self.category = category
-        self.description = description
-
-
-def quota_refusal(quota: faults.Quota) -> CloudRefusal:
-    return CloudRefusal("QuotaExceeded", f"the quota of {quota.max_nodes} is used up")
 
 
 @dataclass(eq=False)
@@ -84,10 +72,11 @@ class Cloud:
     def launch(self, pool: str, tags: Mapping[str, str]) -> Machine | None:
         """One machine, which joins after its boot time. None if the launch is lost."""
         world = self._world
-        if refusal := self._refusal(pool):
+        workers = (each.node.pool for each in self.machines.values() if not each.node.is_head)
+        if refusal := world.faults.stockout(pool) or world.faults.over_quota(pool, workers):
             world.record(events.LAUNCH_FAILED, pool=pool, detail=str(refusal))
             raise refusal
-        if world.faults_on(faults.LostLaunch, pool):
+        if world.faults.of(faults.LostLaunch, pool):
             world.record(events.LAUNCH_LOST, pool=pool)
             return None
         kind = world.spec.pool(pool)
@@ -104,9 +93,9 @@ class Cloud:
         world = self._world
         labels = {**world.default_labels(pool.name), **pool.labels}
         machine = self._create_worker(name, pool.name, resources, labels, tags)
-        if not world.faults_on(faults.NeverJoins, pool.name):
+        if (boot_s := world.faults.boot_s(pool, self._jitter)) is not None:
             machine.boot = world.kernel.clock.after(
-                self._boot_s(pool), lambda: self.join(machine), background=True
+                boot_s, lambda: self.join(machine), background=True
             )
         return machine
 
@@ -119,7 +108,7 @@ class Cloud:
         machine = self.machines.get(name)
         if machine is None:
             return
-        failures = self._world.faults_on(faults.FailedTermination, machine.node.pool)
+        failures = self._world.faults.of(faults.FailedTermination, machine.node.pool)
         if not failures:
             self.destroy(machine, TERMINATED)
             return
@@ -135,29 +124,6 @@ class Cloud:
         self._world.remove(machine.node, departure)
         self._world.record(events.NODE_TERMINATED, machine.node)
         self._world.changed()
-
-    def stockout(self, pool: str) -> CloudRefusal | None:
-        for stockout in self._world.faults_on(faults.Stockout, pool):
-            return CloudRefusal(stockout.reason, f'no capacity for pool "{pool}" (stockout)')
-        return None
-
-    def _refusal(self, pool: str) -> CloudRefusal | None:
-        if refusal := self.stockout(pool):
-            return refusal
-        for quota in self._world.faults_on(faults.Quota, pool):
-            nodes = [machine.node for machine in self.machines.values()]
-            if (
-                sum(not n.is_head and quota.pool in (None, n.pool) for n in nodes)
-                >= quota.max_nodes
-            ):
-                return quota_refusal(quota)
-        return None
-
-    def _boot_s(self, kind: Pool) -> float:
-        world, pool, usual = self._world, kind.name, kind.boot_s
-        slow = sum(fault.extra_s for fault in world.faults_on(faults.SlowLaunch, pool))
-        jitters = world.faults_on(faults.BootJitter, pool)
-        return usual + slow + sum(self._jitter.uniform(0, j.max_extra_s) for j in jitters)
 
     def _create_worker(
         self,

@@ -16,7 +16,7 @@ from fakecluster.record import events
 from fakecluster.record.explanation import Cause
 from fakecluster.spec import faults
 from fakecluster.spec.pools import MAX_NODES, ClusterSpec, Pool
-from fakecluster.world.cloud import CRASHED, TERMINATED, quota_refusal
+from fakecluster.world.cloud import CRASHED, TERMINATED
 from fakecluster.world.kube_api import ApiServer, Manifest, Pod
 
 if TYPE_CHECKING:
@@ -115,18 +115,13 @@ class Operator:
 
     def _create_replica(self, pool: Pool, hosts: int) -> bool:
         world, pods = self._world, self.api.pods
-        for quota in world.faults_on(faults.Quota, pool.name):
-            workers = (pod for pod in pods.values() if pod.name != world.head.name)
-            if (
-                sum(quota.pool in (None, pod.pool.name) for pod in workers) + hosts
-                > quota.max_nodes
-            ):
-                detail = str(quota_refusal(quota))
-                text = f'KubeRay cannot create a pod of group "{pool.name}": {detail}'
-                self.obstacles[pool.name] = Cause("launch_failed", text)
-                if self._is_news(events.LAUNCH_FAILED, pool.name):
-                    world.record(events.LAUNCH_FAILED, pool=pool.name, detail=detail)
-                return False
+        workers = (pod.pool.name for pod in pods.values() if pod.name != world.head.name)
+        if refusal := world.faults.over_quota(pool.name, workers, hosts):
+            text = f'KubeRay cannot create a pod of group "{pool.name}": {refusal}'
+            self.obstacles[pool.name] = Cause("launch_failed", text)
+            if self._is_news(events.LAUNCH_FAILED, pool.name):
+                world.record(events.LAUNCH_FAILED, pool=pool.name, detail=str(refusal))
+            return False
         if len(pods) - 1 + hosts > MAX_NODES:
             raise NotSimulated(f"A simulated cluster has at most {MAX_NODES:,} workers at once.")
         names = [world.cloud.new_name(pool.name) for _ in range(hosts)]
@@ -139,11 +134,11 @@ class Operator:
         """Give a Pending pod a machine, if the cloud has one."""
         world, pool = self._world, pod.pool
         pending = f'pods of group "{pool.name}" are Pending'
-        if refusal := world.cloud.stockout(pool.name):
+        if refusal := world.faults.stockout(pool.name):
             self.obstacles[pool.name] = Cause("launch_failed", f"{pending}: {refusal}")
             if self._is_news(events.LAUNCH_FAILED, pod.name):
                 world.record(events.LAUNCH_FAILED, pool=pool.name, detail=str(refusal))
-        elif world.faults_on(faults.LostLaunch, pool.name):
+        elif world.faults.of(faults.LostLaunch, pool.name):
             self.obstacles[pool.name] = Cause("launch_lost", f"{pending}: no machine came")
             if self._is_news(events.LAUNCH_LOST, pod.name):
                 world.record(events.LAUNCH_LOST, pool=pool.name)
@@ -154,7 +149,7 @@ class Operator:
     def _delete(self, pod: Pod) -> bool:
         """Whether the API server took the request. The pod may yet hang in Terminating."""
         world = self._world
-        failures = world.faults_on(faults.FailedTermination, pod.pool.name)
+        failures = world.faults.of(faults.FailedTermination, pod.pool.name)
         if pod.machine is None or not failures:
             del self.api.pods[pod.name]
             if pod.machine:

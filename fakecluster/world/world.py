@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from collections import deque
 from collections.abc import Callable, Mapping
-from typing import TypeVar
 
 from fakecluster.errors import unknown_name
 from fakecluster.kernel.clock import NS_PER_S
@@ -13,7 +12,7 @@ from fakecluster.kernel.kernel import Kernel
 from fakecluster.kernel.streams import stream
 from fakecluster.record import events
 from fakecluster.record.events import Event
-from fakecluster.spec.faults import Fault
+from fakecluster.spec.faults_in_force import FaultsInForce
 from fakecluster.spec.pools import ClusterSpec
 from fakecluster.spec.system import SystemSettings
 from fakecluster.world.cloud import Cloud
@@ -22,8 +21,6 @@ from fakecluster.world.kube_operator import Operator
 from fakecluster.world.leases import Cause, Lease, Loss, Request
 from fakecluster.world.nodes import Departure, Exit, Node
 from fakecluster.world.scheduler import Scheduler
-
-F = TypeVar("F", bound=Fault)
 
 
 class World:
@@ -50,7 +47,7 @@ class World:
             maxlen=self.settings.maximum_gcs_dead_node_cached_count
         )
         self.requested: list[tuple[Request, int]] = []  # request_resources, with counts
-        self.faults: list[Fault] = []  # those in force
+        self.faults = FaultsInForce()  # those in force
         self.events: list[Event] = []
         self.revision = 0  # rises with every change
         self.grants = 0  # leases and groups placed so far
@@ -93,14 +90,6 @@ class World:
         self.events.append(event)
         for observer in self.on_event:
             observer(event)
-
-    def faults_on(self, kind: type[F], pool: str | None = None) -> list[F]:
-        """The faults of one kind that are in force, for this pool or for all."""
-        return [
-            fault
-            for fault in self.faults
-            if isinstance(fault, kind) and getattr(fault, "pool", None) in (None, pool)
-        ]
 
     def find_node(self, id_or_name: str) -> Node:
         """A node that is alive, booting or lately dead."""

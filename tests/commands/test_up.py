@@ -17,11 +17,11 @@ from hypothesis import strategies as st
 from fakecluster import faults
 from fakecluster.errors import InputError
 from fakecluster.live import directory
-from fakecluster.live.desk import Desk
 from fakecluster.live.fault_words import parse_fault
+from fakecluster.live.request_handler import RequestHandler
+from fakecluster.replay.simulation import simulated_cluster
 from fakecluster.spec.pools import ClusterSpec, Pool
 from fakecluster.spec.workload import TimedFault
-from fakecluster.trials.simulation import simulated_cluster
 
 SCRIPT = """
 import sys, time, ray
@@ -171,10 +171,10 @@ def cluster():
 
 @pytest.mark.parametrize("kind", ["tasks", "bundles"])
 def test_submitted_work_starts_over_after_a_crash_and_then_ends(cluster, kind):
-    desk = Desk(cluster, {}, print)
-    desk.answer("submit", work={kind: [{"CPU": 1}]}, duration_s=100)
+    handler = RequestHandler(cluster, {}, print)
+    handler.answer("submit", work={kind: [{"CPU": 1}]}, duration_s=100)
     cluster.advance(60)
-    desk.answer("inject", words=["crash", "node=cpu-1"])
+    handler.answer("inject", words=["crash", "node=cpu-1"])
     cluster.advance(100)
     assert [(node.name, node.idle) for node in cluster.nodes()[1:]] == [("cpu-2", False)]
     cluster.advance(30)
@@ -182,20 +182,20 @@ def test_submitted_work_starts_over_after_a_crash_and_then_ends(cluster, kind):
 
 
 def test_a_fault_lasts_as_long_as_it_says_or_until_it_is_healed(cluster):
-    desk = Desk(cluster, {}, print)
-    desk.answer("inject", words=["stockout", "at=10s", "for=20s"])
-    desk.answer("inject", words=["lost_launch"])
+    handler = RequestHandler(cluster, {}, print)
+    handler.answer("inject", words=["stockout", "at=10s", "for=20s"])
+    handler.answer("inject", words=["lost_launch"])
     in_force = []
     for _ in range(3):
-        in_force.append(len(desk.answer("status", verbose=False)["status"]["faults"]))
+        in_force.append(len(handler.answer("status", verbose=False)["status"]["faults"]))
         cluster.advance(20)
-    desk.answer("heal")
+    handler.answer("heal")
     assert (in_force, cluster.world.faults) == ([1, 2, 1], [])
 
 
 def test_a_delayed_fault_is_checked_at_once(cluster):
     with pytest.raises(ValueError, match='Did you mean "cpu"'):
-        Desk(cluster, {}, print).answer(
+        RequestHandler(cluster, {}, print).answer(
             "inject", words=["config_change", "cpux.max_workers=1", "at=1m"]
         )
 

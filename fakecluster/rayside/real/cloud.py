@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 import json
+import random
 import re
 import secrets
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
 
 from ray.autoscaler import tags as ray_tags
 
@@ -19,9 +19,8 @@ from fakecluster.rayside.real.machines import Machine, Machines
 from fakecluster.rayside.real.timeline import Timeline
 from fakecluster.record import events
 from fakecluster.spec import faults
+from fakecluster.spec.faults_in_force import FaultsInForce
 from fakecluster.spec.pools import ClusterSpec, Pool
-
-_F = TypeVar("_F", bound=faults.Fault)
 
 
 def new_node_id() -> str:
@@ -40,7 +39,7 @@ class Cloud:
         self._timeline = timeline
         self._lock = threading.Lock()
         self._pools: dict[str, Pool] = {}  # also those removed: the autoscaler may be a tick behind
-        self.faults: list[faults.Fault] = []
+        self.faults = FaultsInForce()
         self.expected_errors: list[str] = []
         self.polled = threading.Event()
 
@@ -61,10 +60,11 @@ class Cloud:
         """Start machines. The result says why the cloud refused some, if it did."""
         pool = tags[ray_tags.TAG_RAY_USER_NODE_TYPE]
         for _ in range(count):
-            if refusal := self._refusal(pool):
-                self._timeline.record(events.LAUNCH_FAILED, pool, "", ": ".join(refusal.values()))
-                return refusal
-            if self._in_force(faults.LostLaunch, pool):
+            workers = (each.pool for each in self._machines.running() if not each.is_head)
+            if refusal := self.faults.stockout(pool) or self.faults.over_quota(pool, workers):
+                self._timeline.record(events.LAUNCH_FAILED, pool, "", str(refusal))
+                return {"category": refusal.category, "description": refusal.description}
+            if self.faults.of(faults.LostLaunch, pool):
                 self._timeline.record(events.LAUNCH_LOST, pool)
                 continue
             machine = self._machines.add(Machine(new_node_id(), pool, tags=tags))
@@ -72,32 +72,15 @@ class Cloud:
             self._boot_later(machine)
         return None
 
-    def _refusal(self, pool: str) -> dict[str, str] | None:
-        for stockout in self._in_force(faults.Stockout, pool):
-            return {
-                "category": stockout.reason,
-                "description": f'no capacity for pool "{pool}" (stockout)',
-            }
-        workers = [machine for machine in self._machines.running() if not machine.is_head]
-        for quota in self._in_force(faults.Quota, pool):
-            if sum(quota.pool in (None, worker.pool) for worker in workers) >= quota.max_nodes:
-                return {
-                    "category": "QuotaExceeded",
-                    "description": f"the quota of {quota.max_nodes} is used up",
-                }
-        return None
-
     def _boot_later(self, machine: Machine) -> None:
-        if self._in_force(faults.NeverJoins, machine.pool):
-            return
         pool = self._pools[machine.pool]
-        extra_s = sum(slow.extra_s for slow in self._in_force(faults.SlowLaunch, pool.name))
 
         def boot() -> None:
             self._host.start_worker(machine, pool)
             machine.booted = True
 
-        self._timeline.after(pool.boot_s + extra_s, boot)
+        if (boot_s := self.faults.boot_s(pool, random.Random())) is not None:
+            self._timeline.after(boot_s, boot)
 
     def _list(self) -> dict[str, dict[str, str]]:
         self.polled.set()
@@ -113,7 +96,7 @@ class Cloud:
         for machine in self._machines.running():
             if machine.id not in ids:
                 continue
-            if failures := self._in_force(faults.FailedTermination, machine.pool):
+            if failures := self.faults.of(faults.FailedTermination, machine.pool):
                 self._timeline.record(events.TERMINATION_FAILED, machine.pool, machine.name)
                 if not all(failure.silently for failure in failures):
                     refused.append(machine.name)
@@ -133,7 +116,3 @@ class Cloud:
         self._timeline.record(events.AUTOSCALER_ERROR, detail=summary)
         if not any(re.search(pattern, trace) for pattern in self.expected_errors):
             self._timeline.report(AutoscalerError(f"{summary}\n\n{trace}"))
-
-    def _in_force(self, kind: type[_F], pool: str) -> list[_F]:
-        found: list[Any] = [fault for fault in list(self.faults) if isinstance(fault, kind)]
-        return [fault for fault in found if fault.pool in (None, pool)]

@@ -20,7 +20,7 @@ from fakecluster.errors import FakeClusterError, NotOnRealRay
 from fakecluster.rayside.real import loopback, nodes
 from fakecluster.rayside.real.autoscaler import Autoscaler
 from fakecluster.rayside.real.cloud import Cloud, new_node_id
-from fakecluster.rayside.real.effects import Effects
+from fakecluster.rayside.real.effects import RealInjector
 from fakecluster.rayside.real.host import Host
 from fakecluster.rayside.real.machines import Machine, Machines
 from fakecluster.rayside.real.spawner import Spawner
@@ -60,7 +60,7 @@ class RealCluster:
         self.host = Host(site.spawner, self.machines, self._timeline, site.folder)
         self._cloud = Cloud(lambda: self.spec, self.machines, self.host, self._timeline)
         self._autoscaler = Autoscaler(spec, site.folder, site.spawner, self.host)
-        self._effects = Effects(
+        self._injector = RealInjector(
             self._cloud, self._autoscaler, self.machines, self.host, self._timeline
         )
         self._servers = contextlib.ExitStack()
@@ -146,7 +146,7 @@ class RealCluster:
 
     def inject(self, fault: Fault, after_s: float) -> Callable[[], None]:
         self._require_running()
-        return self._effects.inject(fault, after_s)
+        return self._injector.inject(fault, after_s)
 
     def expect_autoscaler_error(self, pattern: str) -> None:
         self._cloud.expected_errors.append(pattern)
@@ -182,7 +182,7 @@ class RealCluster:
 
     def _start_fixed_workers(self) -> None:
         for pool in self.spec.pools:
-            for _ in range(pool.min_workers):
+            for _ in range(pool.fixed_workers):
                 machine = self.machines.add(Machine(new_node_id(), pool.name))
                 self.host.start_worker(machine, pool)
                 self.host.observe()

@@ -18,19 +18,9 @@ from fakecluster.rayside.real.machines import Machine, Machines
 from fakecluster.rayside.real.timeline import Timeline
 from fakecluster.record import events
 from fakecluster.spec import faults
+from fakecluster.spec.injector import Heal, Injector
+from fakecluster.spec.pools import ClusterSpec
 
-Heal = Callable[[], None]
-
-_OF_THE_CLOUD = (
-    faults.Stockout,
-    faults.Quota,
-    faults.SlowLaunch,
-    faults.LostLaunch,
-    faults.NeverJoins,
-    faults.FailedTermination,
-)
-_OF_A_NODE = (faults.Crash, faults.Preempt)
-_OF_THE_AUTOSCALER = (faults.AutoscalerRestart, faults.ConfigChange)
 _WHY_NOT: dict[type[faults.Fault], str] = {
     faults.StaleReports: "the real GCS cannot be made to lag",
     faults.PreemptionRate: "a seed does not fix which nodes exist at a moment of real time",
@@ -41,7 +31,9 @@ _WHY_NOT: dict[type[faults.Fault], str] = {
 }
 
 
-class Effects:
+class RealInjector(Injector):
+    """Timers run in threads of their own, so each start and each healing takes a lock."""
+
     def __init__(
         self,
         cloud: Cloud,
@@ -50,76 +42,66 @@ class Effects:
         host: Host,
         timeline: Timeline,
     ) -> None:
-        self._cloud = cloud
+        super().__init__(autoscaler.spec, cloud.faults)
         self._autoscaler = autoscaler
         self._machines = machines
         self._host = host
         self._timeline = timeline
         self._lock = threading.RLock()
-        self._unedited = autoscaler.spec
-        self._edits: list[faults.ConfigChange] = []
 
     def inject(self, fault: faults.Fault, after_s: float) -> Heal:
-        self._check(fault)
-        undo: list[Heal] = []
-        called_off = threading.Event()
+        with self._lock:
+            heal = super().inject(fault, after_s)
 
-        def begin() -> None:
+        def heal_alone() -> None:
             with self._lock:
-                if not called_off.is_set():
-                    self._record(events.FAULT_INJECTED, fault)
-                    undo.extend(filter(None, [self._apply(fault)]))
+                heal()
 
-        def heal() -> None:
+        return heal_alone
+
+    def after(self, delay_s: float, action: Callable[[], object]) -> threading.Timer:
+        def act_alone() -> None:
             with self._lock:
-                called_off.set()
-                if undo and not self._timeline.stopped.is_set():
-                    undo.pop()()
-                    self._record(events.FAULT_HEALED, fault)
+                if not timer.finished.is_set():  # it was cancelled while it waited for the lock
+                    action()
 
-        if after_s:
-            self._timeline.after(after_s, begin)
-        else:
-            begin()
-        return heal
+        timer = self._timeline.after(delay_s, act_alone)
+        return timer
 
-    def _check(self, fault: faults.Fault) -> None:
-        """Refuse now what would otherwise fail when it is due."""
-        spec = self._autoscaler.spec
-        name = type(fault).__name__
-        if not isinstance(fault, _OF_THE_CLOUD + _OF_A_NODE + _OF_THE_AUTOSCALER):
-            reason = _WHY_NOT.get(type(fault), "it has no effect on real processes")
-            raise NotOnRealRay(f"{name} needs the simulated backend: {reason}.")
-        if isinstance(fault, _OF_THE_CLOUD) and fault.pool is not None:
-            spec.pool(fault.pool)
-        if isinstance(fault, _OF_THE_AUTOSCALER) and not spec.autoscaler:
-            raise ValueError(f"{name} needs a cluster with an autoscaler.")
-        if isinstance(fault, faults.ConfigChange):
-            nodes.check_spec(fault.applied_to(spec))
+    def _now_s(self) -> float:
+        return self._timeline.now
 
-    def _record(self, kind: str, fault: faults.Fault) -> None:
+    def _is_running(self) -> bool:
+        return not self._timeline.stopped.is_set()
+
+    def _refuse_if_unable(self, fault: faults.Fault, spec: ClusterSpec) -> None:
+        if reason := _WHY_NOT.get(type(fault)):
+            raise NotOnRealRay(f"{type(fault).__name__} needs the simulated backend: {reason}.")
+        nodes.check_spec(spec)
+
+    def _announce(self, fault: faults.Fault, kind: str = events.FAULT_INJECTED) -> None:
         pool, node = getattr(fault, "pool", None) or "", ""
-        if isinstance(fault, _OF_A_NODE):
+        if hasattr(fault, "node_id"):
             machine = self._worker(fault.node_id)
             pool, node = machine.pool, machine.name
         self._timeline.record(kind, pool, node, repr(fault))
 
-    def _apply(self, fault: faults.Fault) -> Heal | None:
+    def _begin(self, fault: faults.Fault) -> None:
         match fault:
             case faults.Crash():
                 self._host.crash(self._worker(fault.node_id), fault.keep_instance)
             case faults.Preempt():
                 self._preempt(self._worker(fault.node_id), fault.notice_s)
-            case faults.AutoscalerRestart():
+            case faults.AutoscalerRestart() if self.spec.autoscaler:
                 self._autoscaler.stop()
                 self._timeline.after(fault.down_s, self._autoscaler.start_again)
             case faults.ConfigChange():
-                self._edit([*self._edits, fault])
-                return lambda: self._edit([edit for edit in self._edits if edit is not fault])
-            case _:
-                self._cloud.faults.append(fault)
-                return lambda: self._cloud.faults.remove(fault)
-        return None  # what happens once cannot be taken back
+                self._autoscaler.edit(self.spec)
+
+    def _end(self, fault: faults.Fault) -> None:
+        if isinstance(fault, faults.ConfigChange):
+            self._autoscaler.edit(self.spec)
+        self._announce(fault, events.FAULT_HEALED)
 
     def _worker(self, id_or_name: str) -> Machine:
         machine = self._machines.find(id_or_name)
@@ -135,10 +117,3 @@ class Effects:
             self._machines.record(events.NODE_DRAINING, machine)
         # A raylet calls its end a preemption only if the deadline is strictly past.
         self._timeline.after(notice_s + 0.01, lambda: self._host.terminate(machine))
-
-    def _edit(self, edits: list[faults.ConfigChange]) -> None:
-        spec = self._unedited
-        for edit in edits:
-            spec = edit.applied_to(spec)
-        self._autoscaler.edit(spec)
-        self._edits = edits

@@ -37,7 +37,7 @@ class Timeline:
         with self._lock:
             self.events.append(Event(self.now, kind, pool, node, detail))
 
-    def after(self, delay_s: float, action: Callable[[], object]) -> None:
+    def after(self, delay_s: float, action: Callable[[], object]) -> threading.Timer:
         """Run `action` in a thread of its own, unless the cluster stops first."""
 
         def run() -> None:
@@ -53,6 +53,7 @@ class Timeline:
             if not self.stopped.is_set():
                 self._timers = [*filter(threading.Timer.is_alive, self._timers), timer]
                 timer.start()
+        return timer
 
     def wait_until(self, condition: Callable[[], object], what: str, timeout_s: float = 90) -> None:
         deadline = time.monotonic() + timeout_s

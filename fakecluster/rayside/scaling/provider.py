@@ -9,7 +9,8 @@ from ray.autoscaler import tags
 from ray.autoscaler.node_launch_exception import NodeLaunchException
 from ray.autoscaler.node_provider import NodeProvider
 
-from fakecluster.world.cloud import CloudRefusal, Machine
+from fakecluster.spec.faults_in_force import CloudRefusal
+from fakecluster.world.cloud import Machine
 from fakecluster.world.world import World
 
 PROVIDER_SECTION = {
