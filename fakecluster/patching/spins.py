@@ -10,7 +10,11 @@ from __future__ import annotations
 import dis
 import functools
 import logging
+import random
+import sys
+from collections.abc import Callable
 from types import CodeType, FrameType
+from typing import Any
 
 from fakecluster.kernel import frames
 from fakecluster.kernel.kernel import Kernel
@@ -37,14 +41,16 @@ class Spins:
         looping = next(filter(_while_loop, own), None)
         frame = looping or own[0]
         is_empty = looping is not None and _DO_NOTHING.issuperset(_while_loop(looping))
-        grace_s = _WHILE_LOOP_GRACE_S if looping else _OTHER_GRACE_S
+        is_likely_endless = looping and not _is_called_back(stack[stack.index(frame) :])
+        grace_s = _WHILE_LOOP_GRACE_S if is_likely_endless else _OTHER_GRACE_S
         if not is_empty and frame.f_code not in self._known:
             if cpu_s < grace_s:
                 return
             self._known.add(frame.f_code)
             logging.getLogger("fakecluster").warning(
                 "%s has computed for %.0f s without waiting, at %s:%s. While it goes on, virtual "
-                "time passes no faster than real time, and the run may not repeat exactly.",
+                "time passes no faster than real time, and other tasks run in between. They share "
+                "the globals of imported modules, and the run may not repeat exactly.",
                 *(strand.name, cpu_s, frame.f_code.co_filename, frame.f_lineno),
             )
         turn = self._kernel.turns
@@ -55,7 +61,27 @@ class Spins:
         __tracebackhide__ = True
         kernel = self._kernel
         if kernel.turns == turn and kernel.on_strand():  # it may have waited by itself meanwhile
+            # It did not ask to wait, so its seeded numbers must go on where they were.
+            generators = _global_generators()
+            states = [get_state() for get_state, _ in generators]
             kernel.wait_interruptibly(lambda: False, "the end of its own loop", seconds)
+            for (_, set_state), state in zip(generators, states, strict=True):
+                set_state(state)
+
+
+def _global_generators() -> list[tuple[Callable[[], Any], Callable[[Any], object]]]:
+    found: list[Any] = [(random.getstate, random.setstate)]
+    if numpy := sys.modules.get("numpy.random"):
+        found.append((numpy.get_state, numpy.set_state))
+    if torch := sys.modules.get("torch.random"):
+        found.append((torch.get_rng_state, torch.set_rng_state))
+    return found
+
+
+def _is_called_back(stack: list[FrameType]) -> bool:
+    """Whether a library stands between frames of the user's. It may hold a real lock."""
+    own = [index for index, frame in enumerate(stack) if frames.is_users(frame)]
+    return own[-1] - own[0] >= len(own)
 
 
 def _while_loop(frame: FrameType) -> list[str]:

@@ -60,7 +60,7 @@ def start_node(host: Host, params: Any, head: bool, connect_only: bool) -> Node:
         machine = session.world.cloud.create(pool, resources, labels)
         identify(node := machine.node)
         session.world.cloud.join(machine)
-    session.runtime.workers.node_env_vars[node] = {**_inherited(host), **variables}
+    session.runtime.workers.node_env_vars[node] = {**_inherited(host, resources), **variables}
     return Node(host, session, node, owned=True)
 
 
@@ -91,11 +91,17 @@ def _identify(node: nodes.Node, variables: Mapping[str, str]) -> None:
     node.set_id(variables.get("RAY_OVERRIDE_NODE_ID_FOR_TESTING") or node.id)
 
 
-def _inherited(host: Host) -> dict[str, str]:
-    """All the environment of a `ray start`; otherwise what confines this node to some devices."""
-    if not host.kernel.on_strand():
-        return dict(os.environ)
-    return {name: os.environ[name] for name in devices.VARIABLES.values() if name in os.environ}
+def _inherited(host: Host, resources: Mapping[str, float]) -> dict[str, str]:
+    """All the environment of a `ray start`; otherwise only the names of this node's devices.
+
+    Where this machine names too few, real Ray would not start. A simulated node numbers its own.
+    """
+    variables = {} if host.kernel.on_strand() else dict(os.environ)
+    for resource, names in devices.names_in(os.environ).items():
+        variables.pop(devices.VARIABLES[resource], None)
+        if len(names) >= resources.get(resource, 0):
+            variables[devices.VARIABLES[resource]] = ",".join(names)
+    return variables
 
 
 def _cluster_of(

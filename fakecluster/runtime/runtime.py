@@ -88,6 +88,8 @@ class Runtime:
     def cancel(self, task: Task, force: bool, recursive: bool) -> None:
         if task.done:
             return
+        for output in task.outputs:
+            output.was_read = True  # Ray reports no error of a cancelled task as unhandled
         for child in list(task.children) if recursive else ():
             self.cancel(child, force and child.kind == NORMAL_TASK, recursive)
         if task.kind == NORMAL_TASK:

@@ -35,8 +35,7 @@ class Workers:
         self._runtime = runtime
         self._clock = runtime.world.kernel.clock
         self._node_variables = node_variables
-        shared = environment.decoded(node_variables).items()
-        self._switches = {name: value for name, value in shared if "_NOSET_" in name}
+        self._switches = devices.switches_in(environment.decoded(node_variables))
         self._idle: dict[_Kind, list[Process]] = {}
         self._kinds: dict[Process, _Kind] = {}
         self._calls: dict[Process, Counter[bytes]] = {}
@@ -139,7 +138,7 @@ class Workers:
     def _kind_for(self, task: Task, lease: Lease) -> _Kind:
         assert lease.node is not None
         extra: Mapping[str, str] = task.env_vars
-        if lease.devices:
+        if lease.devices or self._switches or devices.ON_ZERO in extra:
             given = {**self._switches, **self.node_env_vars.get(lease.node, {}), **extra}
             extra = {**extra, **devices.variables_for(lease, given)}
         root_actor = task.actor if task.actor and task.actor.detached else task.owner.root_actor

@@ -36,11 +36,13 @@ class Queues:
         self._cap = cap
         self._queues: dict[Node, _Queue] = {}
         self._turns: set[tuple[Node, Hashable]] = set()
+        self._passed_over: set[Lease] = set()  # in this round
         self._promised: dict[Node, Counter[str]] = defaultdict(Counter)
         self._promised_ns = 0
 
     def begin_round(self) -> None:
         self._turns.clear()
+        self._passed_over.clear()
         if self._promised and self._clock.now_ns >= self._promised_ns + _REPORT_PERIOD_NS:
             self._promised.clear()
 
@@ -86,11 +88,14 @@ class Queues:
         if queue is None or not (cpu := lease.own_cpu):
             return False
         turn, is_new = (node, lease.function), lease.queued_at is not node
+        if lease in self._passed_over and not is_new:
+            return True
         if turn in self._turns and not is_new:
             return False
         functions = len(queue.functions) + (lease.function not in queue.functions)
         is_crowded = queue.cpu + is_new * cpu > node.capacity.total["CPU"]
         if is_crowded and self._cap.running[turn] > self._cap.running_on[node] // functions:
+            self._passed_over.add(lease)
             return True
         self._turns.add(turn)
         return False

@@ -138,7 +138,7 @@ class Scheduler:
         while not all(map(self._serve, sorted(self._lines.values(), key=self._turn_of))):
             pass
         for request, line in self._lines.items():
-            if not line.to_send or request.affinity or request.names_nodes:
+            if not line.to_send:
                 continue
             if self._queue_matters(request, line):
                 self._send(request, line)
@@ -164,7 +164,9 @@ class Scheduler:
     def _overtake(self, first: Lease, line: Line) -> bool:
         """Place those behind a lease that is stuck at its raylet. Whether there were any."""
         count = len(line)
-        for lease in line.fronts(self.most_sent(first.request)) if first.obstacle else ():
+        if first.obstacle is None or not self._suitable_nodes(first.request):
+            return False
+        for lease in line.fronts(self.most_sent(first.request)):
             if lease in line and not self.try_place(lease) and lease.obstacle is None:
                 break  # there is no room for any of them
         return len(line) < count
@@ -185,7 +187,9 @@ class Scheduler:
 
     def _send(self, request: Request, line: Line) -> None:
         """Queue leases that have found no room at nodes that would take them, were they empty."""
-        if request.group is None:
+        if request.affinity and (target := self._target_of(request)):
+            nodes = [target]
+        elif request.group is None:
             vacancies = (
                 Vacancy((), request.need, s, request.hard_labels) for s in request.selectors
             )
@@ -235,8 +239,7 @@ class Scheduler:
             return self._start_on(node, lease)
         lease.obstacle = None
         if request.affinity is not None and not request.goes_anywhere:
-            target = self._world.nodes.get(request.affinity.node_id)
-            if target is not None and target.schedulable and self.suits(request, target):
+            if target := self._target_of(request):
                 if target.capacity.seems_to_fit(request.hold):
                     return self._start_on(target, lease)
                 if not (
@@ -253,6 +256,11 @@ class Scheduler:
             self.fail(lease, Loss(Cause.UNSCHEDULABLE, _AFFINITY_LOST))
             return True
         return False
+
+    def _target_of(self, request: Request) -> Node | None:
+        """The node of its affinity, if that can ever take it."""
+        node = self._world.nodes.get(request.affinity.node_id) if request.affinity else None
+        return node if node and node.schedulable and self.suits(request, node) else None
 
     def _stays(self, lease: Lease, node: Node) -> bool:
         """A raylet passes a lease on only if it has had its turn, and the node looks full."""

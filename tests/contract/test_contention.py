@@ -91,17 +91,23 @@ def test_a_function_that_comes_late_does_not_wait_for_anothers_backlog(nodes):
     assert get(overtaker) < sorted(get(backlog))[8]
 
 
-def test_a_function_over_its_share_leaves_room_empty_while_a_larger_task_waits(nodes, gate):
-    small = ray.remote(resources={"plain": 1})(lambda: gate.wait())
-    whole = ray.remote(num_cpus=2, resources={"plain": 1})(lambda: here())
-    first = small.remote()
+@pytest.mark.parametrize("is_pinned", [False, True])
+def test_a_function_over_its_share_leaves_room_empty_while_a_larger_task_waits(
+    nodes, gate, is_pinned
+):
+    plain = {"resources": {"plain": 1}}
+    run.options(num_cpus=0.5, **plain).remote(gate.wait)
     gate.expect(1)
-    larger = whole.remote()
-    eventually(demands, [([("CPU", 2), ("plain", 1)], 1)])
-    second = small.remote()
-    assert pending(first) and pending(first) and (gate.arrivals(), free()) == (1, 3)
+    larger = ray.remote(num_cpus=2, **(on(nodes[0]) if is_pinned else plain))(
+        lambda: here()
+    ).remote()
+    assert pending(larger)
+    small = ray.remote(num_cpus=0.5, **plain)(lambda: gate.wait())
+    burst = [small.remote() for _ in range(3)]
+    gate.expect(3)  # its second task takes it past the average of the two functions that wait
+    assert pending(larger) and pending(larger) and (gate.arrivals(), free()) == (3, 2.5)
     gate.open()
-    assert get([second, larger]) == [nodes[0].node_id] * 2
+    assert set(get([*burst, larger])) == {nodes[0].node_id}
 
 
 def test_a_task_that_waits_pulls_its_input_to_the_busy_node(nodes, gate):

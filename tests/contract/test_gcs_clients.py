@@ -114,10 +114,15 @@ def test_reference_counts_are_those_of_the_calling_process(cluster, gate):
     eventually(counts, None)
 
 
-def test_an_error_is_reported_only_if_nobody_has_fetched_it(monkeypatch):
+def test_an_error_is_reported_only_if_nobody_has_fetched_or_cancelled_it(monkeypatch, gate):
     seen = []
     monkeypatch.setattr(ray._private.worker, "_unhandled_error_handler", seen.append)
     error_of(anywhere.remote(lambda: 1 / 0))
+    cancelled = anywhere.remote(gate.wait)
+    gate.expect(1)
+    ray.cancel(cancelled)
+    time.sleep(1)
+    del cancelled
     anywhere.remote(lambda: {}["missing"])
     eventually(lambda: [type(error.cause) for error in seen], [KeyError])
 

@@ -34,6 +34,13 @@ def test_devices_have_the_names_that_the_worker_was_given(seen):
     assert get(task.remote(seen)) == ([6], "6")
 
 
+def test_a_worker_may_be_given_no_device_at_all(seen):
+    hidden = {"env_vars": {"CUDA_VISIBLE_DEVICES": ""}}
+    assert get(run.options(num_gpus=2, runtime_env=hidden).remote(seen)) == ([], "")
+    on_zero = {"env_vars": {"RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "1"}}
+    assert get(run.options(runtime_env=on_zero).remote(seen)) == ([], "")
+
+
 def test_fractions_share_a_device_and_never_span_two(seen):
     actors, devices = [], []
     for share in (0.6, 0.6, 0.3):

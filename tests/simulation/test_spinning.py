@@ -1,5 +1,6 @@
 """Loops that never wait."""
 
+import random
 import time
 
 import pytest
@@ -42,6 +43,22 @@ def test_a_loop_that_reads_a_field_sees_another_thread_set_it(monkeypatch, caplo
     waiter.say.remote("go")
     assert ray.get(heard) == "go"
     assert caplog.text.count("without waiting") == 1
+
+
+def test_tasks_that_are_made_to_give_way_keep_their_seeded_numbers(monkeypatch):
+    monkeypatch.setattr(spins, "_WHILE_LOOP_GRACE_S", 0.1)
+
+    @ray.remote(num_cpus=0)
+    def draw(seed):
+        random.seed(seed)
+        count, began_s = 0, time.time()
+        while count % 1_000_000 or time.time() - began_s < 0.2:
+            count, last = count + 1, random.random()
+        return count, last
+
+    for seed, (count, last) in enumerate(ray.get([draw.remote(0), draw.remote(1)])):
+        own = random.Random(seed)
+        assert last == [own.random() for _ in range(count)][-1]
 
 
 def test_a_short_computation_takes_no_virtual_time():

@@ -258,7 +258,7 @@ def _own_cause(waiting: Waiting) -> Cause | None:
         return Cause(
             "fair_share",
             f"it is queued at {waiting.passed_over_on}, where its function runs more than its "
-            f"share and other work waits; it stays there, though {waiting.room_on} has room",
+            f"share and other work waits, so it is not given the room on {waiting.room_on}",
         )
     if waiting.split_on and waiting.room_on:
         return Cause(
