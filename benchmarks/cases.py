@@ -118,7 +118,7 @@ def run_tasks(cluster, count, duration_s):
 
 def run_jobs(cluster, count, duration_s):
     """The same demand without Python bodies or threads, as `fakecluster run` makes it."""
-    from fakecluster.world.leases import Lease, Request
+    from fakecluster.sim.world.leases import Lease, Request
 
     world = cluster._cluster.world
 
@@ -132,8 +132,8 @@ def run_jobs(cluster, count, duration_s):
 
 def thousand_nodes(autoscaler, work):
     """CPU seconds inside Ray's autoscaler and outside it, for work on each of 1,000 nodes."""
-    from fakecluster.rayside.gcs import GcsClient
-    from fakecluster.rayside.scaling.provider import SimulatedProvider
+    from fakecluster.rayside.autoscaler.provider import SimulatedProvider
+    from fakecluster.rayside.core.gcs import GcsClient
 
     ours_in_ticks_s = 0
 

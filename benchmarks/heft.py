@@ -15,9 +15,9 @@ import time
 from pathlib import Path
 
 from fakecluster.errors import InputError
-from fakecluster.kernel.streams import stream
 from fakecluster.scheduling.workflows import Centre, System, Vm, heft, read_wfformat
 from fakecluster.scheduling.workflows.generator import generate
+from fakecluster.sim.kernel.streams import stream
 
 try:
     from saga import Network, TaskGraph

@@ -10,7 +10,7 @@ import pytest
 import ray
 import ray.cluster_utils
 
-from fakecluster.rayside.config import autoscaling_config, spec_of_autoscaling_cluster
+from fakecluster.rayside.autoscaler.config import autoscaling_config, spec_of_autoscaling_cluster
 
 PROVIDER = {
     # By its own type, "fake_multinode", the monitor would look for the missing file too.

@@ -18,10 +18,10 @@ except ModuleNotFoundError as error:
     ) from None
 
 from fakecluster.scheduling.workflows.board import Decision, Placement
+from fakecluster.scheduling.workflows.centres import HOUR_S, System
 from fakecluster.scheduling.workflows.episode import Episode, default_reward
 from fakecluster.scheduling.workflows.plan import TASK_ORDERS
 from fakecluster.scheduling.workflows.study import Study
-from fakecluster.spec.centres import HOUR_S, System
 
 __all__ = ["WorkflowSchedulingEnv"]
 

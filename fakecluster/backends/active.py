@@ -8,7 +8,7 @@ from typing import Any
 
 from fakecluster.backends.protocol import Backend
 from fakecluster.errors import FakeClusterError, unknown_name
-from fakecluster.patching.undo import Patches
+from fakecluster.sim.patching.undo import Patches
 
 BACKENDS = ("simulated", "real")
 _open: Backend | None = None
@@ -55,10 +55,10 @@ def _switched(backend: Backend, options: dict[str, Any]) -> Iterator[None]:
 def _create(name: str | None, stack: contextlib.ExitStack, options: dict[str, Any]) -> Backend:
     """Ray reads some settings once, so they are made before the import that brings it in."""
     if name == "real":
-        from fakecluster.backends.real_environment import prepare
+        from fakecluster.backends.real.environment import prepare
 
         stack.callback(prepare())
-        from fakecluster.backends.real import RealBackend
+        from fakecluster.backends.real.backend import RealBackend
 
         return RealBackend()
     from fakecluster.backends.metrics_port import announce_metrics_port

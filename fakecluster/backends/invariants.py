@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from fakecluster.analysis import liveness
 from fakecluster.errors import FakeClusterError
-from fakecluster.rayside.scaling.agreement import Agreement, misreport
+from fakecluster.rayside.autoscaler.agreement import Agreement, misreport
 from fakecluster.rayside.session import Session
 from fakecluster.record.events import last_events
 from fakecluster.record.violations import RAY, SIMULATOR, violation
+from fakecluster.sim.world.audit import Audit
+from fakecluster.sim.world.maxima import Maxima
 from fakecluster.spec import faults
-from fakecluster.world.audit import Audit
-from fakecluster.world.maxima import Maxima
 
 if TYPE_CHECKING:
     from fakecluster.backends.simulated import SimulatedCluster

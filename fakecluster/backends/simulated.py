@@ -12,19 +12,19 @@ from fakecluster.backends.invariants import Invariants, check_liveness
 from fakecluster.backends.metrics_port import metrics_port
 from fakecluster.backends.swallowed import SwallowedErrors
 from fakecluster.errors import NotSimulated
-from fakecluster.kernel.watchdog import DEFAULT_PATIENCE_S
-from fakecluster.patching.undo import Patches
+from fakecluster.rayside.autoscaler.inspection import autoscaler_state
+from fakecluster.rayside.autoscaler.status import read_status
 from fakecluster.rayside.host import Host
-from fakecluster.rayside.scaling.inspection import autoscaler_state
 from fakecluster.rayside.session import Session
-from fakecluster.rayside.status import read_status
 from fakecluster.record.events import Event, last_events
 from fakecluster.record.explanation import Explanation
 from fakecluster.record.snapshot import Snapshot
 from fakecluster.record.status import NodeInfo, Status
+from fakecluster.sim.kernel.watchdog import DEFAULT_PATIENCE_S
+from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.world.snapshots import take_snapshot
 from fakecluster.spec.faults import ConfigChange, Fault
 from fakecluster.spec.pools import ClusterSpec
-from fakecluster.world.snapshots import take_snapshot
 
 
 class SimulatedCluster:

@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from fakecluster.errors import NotSimulated
-from fakecluster.patching.undo import Patches
+from fakecluster.sim.patching.undo import Patches
 
 
 class SwallowedErrors:

@@ -14,10 +14,10 @@ from fakecluster.cli.options import ClusterOptions, load_cluster, run_options
 from fakecluster.cli.replay_options import print_lines
 from fakecluster.errors import InputError
 from fakecluster.spec.pools import AUTOSCALERS
-from fakecluster.trials.findings import CODES, FINDING
+from fakecluster.tools.check.findings import CODES, FINDING
 
 if TYPE_CHECKING:
-    from fakecluster.trials.checking import Review
+    from fakecluster.tools.check.checking import Review
 
 
 @click.command("check")
@@ -40,7 +40,7 @@ def command(
     It tries both autoscalers, unless --autoscaler names one, and also looks for limits that
     defeat each other. Exits with 0 if all is well, 1 for findings, and 2 if a file is bad.
     """
-    from fakecluster.trials import checking_report as report
+    from fakecluster.tools.check import checking_report as report
 
     reviews = []
     for path in dict.fromkeys(files):
@@ -60,7 +60,7 @@ def command(
 def _reviews(path: str, options: ClusterOptions, ignored: tuple[str, ...]) -> Iterator[Review]:
     """Of the cluster that --cluster names, or else of each one in the file."""
     from fakecluster.formats.clusters import cluster_names, cluster_source
-    from fakecluster.trials.checking import Review, review_cluster
+    from fakecluster.tools.check.checking import Review, review_cluster
 
     versions = [options.autoscaler] if options.autoscaler else AUTOSCALERS
     try:

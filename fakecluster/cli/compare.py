@@ -26,7 +26,7 @@ from fakecluster.spec.pools import AUTOSCALERS
 
 if TYPE_CHECKING:
     from fakecluster.formats.clusters import ClusterFile
-    from fakecluster.replay.comparison import Comparison
+    from fakecluster.tools.replay.comparison import Comparison
 
 BootTimes = dict[str | None, list[float]]  # by pool, with None for all pools
 MAX_RUNS = 10_000
@@ -148,10 +148,10 @@ def command(
     command resumes where it stopped.
     """
     from fakecluster.analysis.expectations import parse_expectation
-    from fakecluster.replay.comparison import Case, Comparison
-    from fakecluster.replay.journal import Journal, default_folder
-    from fakecluster.replay.scenario import read_work
     from fakecluster.report.comparison import complaints
+    from fakecluster.tools.replay.comparison import Case, Comparison
+    from fakecluster.tools.replay.journal import Journal, default_folder
+    from fakecluster.tools.replay.scenario import read_work
 
     if as_json and csv_file == "-":
         raise InputError(Problem("--csv", "--json also prints to stdout.", "Name a file."))
@@ -232,7 +232,7 @@ def _with_boot_times(
 
 
 def _replay_missing(comparison: Comparison, processes: int | None, address: str | None) -> None:
-    from fakecluster.replay import workers
+    from fakecluster.tools.replay import workers
 
     missing, total = comparison.missing(), len(comparison.scenarios)
     if comparison.results:

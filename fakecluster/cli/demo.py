@@ -11,6 +11,6 @@ from fakecluster.spec.pools import AUTOSCALERS
 @click.option("--autoscaler", type=click.Choice(AUTOSCALERS), default="v2", show_default=True)
 def command(autoscaler: str) -> None:
     """Watch a cluster scale up, cancel an infeasible task and scale to zero."""
-    from fakecluster.demo import run
+    from fakecluster.tools.demo import run
 
     run(autoscaler, click.echo)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
-    from fakecluster.differential.comparison import Verdict
+    from fakecluster.tools.diff.comparison import Verdict
 
 
 @click.command()
@@ -47,16 +47,16 @@ def command(seeds: int, first_seed: int, cache_folder: Path | None, as_json: boo
     nodes, labels and pending demands. A scenario agrees if some run of the simulator does all
     that real Ray did. Exits with 1 if a scenario differs, or if none agrees.
     """
-    from fakecluster.backends import real_environment
-    from fakecluster.differential.cache import Cache
+    from fakecluster.backends.real import environment
+    from fakecluster.tools.diff.cache import Cache
 
     cache = Cache.create(cache_folder) if cache_folder else None
     verdicts = []
     with contextlib.ExitStack() as undo:
-        undo.callback(real_environment.prepare())
-        from fakecluster.backends.real import RealBackend
+        undo.callback(environment.prepare())
+        from fakecluster.backends.real.backend import RealBackend
         from fakecluster.backends.simulated import SimulatedBackend
-        from fakecluster.differential.comparison import AGREES, DIFFERS, RACED, compare
+        from fakecluster.tools.diff.comparison import AGREES, DIFFERS, RACED, compare
 
         for seed in range(first_seed, first_seed + seeds):
             with contextlib.redirect_stdout(sys.stderr):  # Ray prints its warnings

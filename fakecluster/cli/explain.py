@@ -10,7 +10,7 @@ from fakecluster.cli.options import ClusterOptions, load_cluster, run_options
 from fakecluster.cli.progress import showing_progress
 from fakecluster.cli.replay_options import print_lines
 from fakecluster.cli.work_options import EXAMPLES, work_options
-from fakecluster.trials.work import Work
+from fakecluster.tools.work import Work
 
 
 @click.command("explain")
@@ -28,8 +28,8 @@ def command(file: str, work: Work | None, options: ClusterOptions, as_json: bool
       fakecluster explain cluster.yaml --task CPU=4,GPU=1 --count 3
       fakecluster explain cluster.yaml --bundle GPU=1 --count 4 --strategy STRICT_SPREAD
     """
-    from fakecluster.trials import placing_report as report
-    from fakecluster.trials.placing import PlacingTrial
+    from fakecluster.tools.check import placing_report as report
+    from fakecluster.tools.check.placing import PlacingTrial
 
     if work is None:
         raise click.UsageError(EXAMPLES)

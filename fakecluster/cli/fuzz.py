@@ -14,7 +14,7 @@ from fakecluster.cli.progress import showing_progress
 from fakecluster.spec.pools import AUTOSCALERS
 
 if TYPE_CHECKING:
-    from fakecluster.fuzz.search import Finding, Search
+    from fakecluster.tools.fuzz.search import Finding, Search
 
 
 @click.command()
@@ -42,7 +42,7 @@ def command(cases: int, autoscaler: str | None, seed: int, as_json: bool) -> Non
     A failure is shrunk and printed as a pytest test, with who is at fault. Exits with 1 on a
     fault of the simulator, or on one of Ray that is not yet known.
     """
-    from fakecluster.fuzz.search import Search
+    from fakecluster.tools.fuzz.search import Search
 
     searches = [Search(each, cases, seed) for each in AUTOSCALERS if autoscaler in (None, each)]
     for search in searches:

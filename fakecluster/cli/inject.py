@@ -22,7 +22,7 @@ def command(words: tuple[str, ...], heal: bool, name: str | None) -> None:
       fakecluster inject preempt node=gpu-1 notice=2m
       fakecluster inject config_change gpu.max_workers=1
     """
-    from fakecluster.live.fault_words import parse_fault
+    from fakecluster.tools.live.fault_words import parse_fault
 
     if heal == bool(words):
         raise click.UsageError("Give a fault, such as `stockout pool=gpu`, or else --heal.")

@@ -13,8 +13,8 @@ name_option = click.option(
 
 def tell(name: str | None, action: str, **arguments: object) -> None:
     """Have the running cluster do something, and print what it did."""
-    from fakecluster.live.control import ask
-    from fakecluster.live.directory import find
+    from fakecluster.tools.live.control import ask
+    from fakecluster.tools.live.directory import find
 
     entry = find(name, str(click.get_current_context().command.name))
     print_lines(ask(entry, action, **arguments)["text"])

@@ -17,8 +17,8 @@ from fakecluster.spec.units import is_amount
 
 if TYPE_CHECKING:
     from fakecluster.formats.clusters import ClusterFile
-    from fakecluster.replay.scenario import Scenario, Script
     from fakecluster.spec.workload import Workload
+    from fakecluster.tools.replay.scenario import Scenario, Script
 
 
 @dataclass(frozen=True)
@@ -68,9 +68,9 @@ class ReplayOptions:
         self, cluster: ClusterFile, work: Workload | Script, prices: dict[str, float], **rest: Any
     ) -> Scenario:
         """Raises an InputError if the work does not suit the cluster or the options."""
-        from fakecluster.replay.scenario import Scenario, Script
-        from fakecluster.replay.selection import Selection
-        from fakecluster.replay.timed_faults import check_faults
+        from fakecluster.tools.replay.scenario import Scenario, Script
+        from fakecluster.tools.replay.selection import Selection
+        from fakecluster.tools.replay.timed_faults import check_faults
 
         spec = cluster.spec
         for pool in (spec.head, *spec.pools):

@@ -64,9 +64,9 @@ def command(
     """
     from fakecluster.analysis.expectations import parse_expectation
     from fakecluster.analysis.summary import job_rows, summarize
-    from fakecluster.replay.runner import Replay
-    from fakecluster.replay.scenario import read_work
     from fakecluster.report.figures import run_notes, run_text
+    from fakecluster.tools.replay.runner import Replay
+    from fakecluster.tools.replay.scenario import read_work
 
     check_outputs([save, report], [cluster_file, workload, *replay.price_files])
     cluster = load_cluster(cluster_file, options)

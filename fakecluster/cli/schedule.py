@@ -14,7 +14,7 @@ import click
 
 from fakecluster.cli.parameters import DURATION, Parsed
 from fakecluster.errors import InputError, Problem
-from fakecluster.spec.centres import Vm
+from fakecluster.scheduling.workflows.centres import Vm
 
 if TYPE_CHECKING:
     from fakecluster.scheduling.workflows.policies import Policy
@@ -94,8 +94,8 @@ def command(
     from rich.console import Console
     from rich.progress import Progress
 
-    from fakecluster.report import schedule as words
     from fakecluster.report.files import check_writable
+    from fakecluster.scheduling.workflows import report as words
     from fakecluster.scheduling.workflows.comparison import compare
     from fakecluster.scheduling.workflows.policies import BUILT_IN
 

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Callable, Iterator
 from types import FrameType
 
-from fakecluster.kernel import frames
-from fakecluster.patching.interrupts import Patient
+from fakecluster.sim.kernel import frames
+from fakecluster.sim.patching.interrupts import Patient
 
 _GRACE_S = 2.0
 

@@ -56,8 +56,8 @@ def command(
 
 
 def _show_running(name: str | None, verbose: bool, watch: bool, as_json: bool) -> None:
-    from fakecluster.live.directory import find
-    from fakecluster.live.watch import answers, page, screen
+    from fakecluster.tools.live.directory import find
+    from fakecluster.tools.live.watch import answers, page, screen
 
     updates = answers(find(name, "status"), verbose)
     if not watch:

@@ -14,9 +14,9 @@ from fakecluster.cli.parameters import Command
 from fakecluster.errors import InputError, Problem
 
 if TYPE_CHECKING:
-    from fakecluster.replay.scenario import Script
-    from fakecluster.replay.training import Gang
     from fakecluster.spec.workload import Workload
+    from fakecluster.tools.replay.scenario import Script
+    from fakecluster.tools.replay.training import Gang
 
 _MAX_FOLDER_NAME = 60
 
@@ -59,9 +59,9 @@ class StepTraceOutput:
 
     def write(self, gangs: Iterable[Gang]) -> list[str]:
         """Returns notes for the user."""
-        from fakecluster.formats.steps.folder import trace_files
-        from fakecluster.replay.training_trace import step_trace
         from fakecluster.report.files import write_atomically
+        from fakecluster.steps.files.folder import trace_files
+        from fakecluster.tools.replay.training_trace import step_trace
 
         notes, trainings = [], {gang.name: gang.progress for gang in gangs}
         for name, folder in self._folders.items():
@@ -94,7 +94,7 @@ def _folders(root: Path, names: list[str]) -> dict[str, Path]:
 
 
 def _check_folder(folder: Path, inputs: Iterable[str]) -> None:
-    from fakecluster.formats.steps.folder import SUBFOLDER
+    from fakecluster.steps.files.folder import SUBFOLDER
 
     target = Path(os.path.realpath(folder / SUBFOLDER))
     existing = next(path for path in (target, *target.parents) if os.path.exists(path))

@@ -6,7 +6,7 @@ import json
 
 import click
 
-from fakecluster.analysis.steps import THRESHOLD
+from fakecluster.steps.diagnosis import THRESHOLD
 
 
 def _fraction(context: click.Context, option: click.Parameter, value: float) -> float:
@@ -32,10 +32,10 @@ def command(path: str, as_json: bool, report: str | None, threshold: float) -> N
     DIR, or the cluster_analysis_output folder in it, holds cluster_step_trace_time.csv and
     cluster_communication.json, or cluster_analysis.db. DIR may also be one of these files.
     """
-    from fakecluster.analysis.steps_findings import diagnose
-    from fakecluster.formats.steps.folder import read_trace
-    from fakecluster.report import steps as words
     from fakecluster.report.files import check_writable
+    from fakecluster.steps import report as words
+    from fakecluster.steps.files.folder import read_trace
+    from fakecluster.steps.findings import diagnose
 
     loaded = read_trace(path)
     if report is not None:
@@ -44,7 +44,7 @@ def command(path: str, as_json: bool, report: str | None, threshold: float) -> N
         click.echo(f"Note: {note}", err=True)
     diagnosis = diagnose(loaded.trace, threshold)
     if report is not None:
-        from fakecluster.report.steps_page import page
+        from fakecluster.steps.page import page
 
         page(diagnosis, path).write(report)
         click.echo(f"Wrote {report}.", err=True)

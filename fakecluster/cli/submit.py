@@ -11,7 +11,7 @@ from fakecluster.cli.live_options import name_option, tell
 from fakecluster.cli.parameters import Parsed
 from fakecluster.cli.work_options import EXAMPLES, work_options
 from fakecluster.formats.faults import parse_run_time_s
-from fakecluster.trials.work import Work
+from fakecluster.tools.work import Work
 
 _DEFAULT_DURATION_S = 600
 

@@ -59,8 +59,8 @@ def command(
     It prints what happens, and serves the autoscaler's metrics, until Ctrl-C. Use status, submit
     and inject from another terminal. WORKLOAD is any that `fakecluster run` takes.
     """
-    from fakecluster.live import directory
-    from fakecluster.live.control import ControlPort
+    from fakecluster.tools.live import directory
+    from fakecluster.tools.live.control import ControlPort
 
     with (
         until_signalled() as is_stopping,
@@ -68,8 +68,8 @@ def command(
         contextlib.closing(ControlPort(entry)) as control,
     ):
         entry.publish()  # first, so that a command which follows at once waits for the cluster
-        from fakecluster.live.host import Launch, keep_running
-        from fakecluster.replay.scenario import read_work
+        from fakecluster.tools.live.host import Launch, keep_running
+        from fakecluster.tools.replay.scenario import read_work
 
         cluster, work = load_cluster(file, options), None
         if workload is not None:

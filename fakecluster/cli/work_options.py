@@ -8,7 +8,7 @@ import click
 
 from fakecluster.cli.parameters import Command, Option, Parsed, bundled, parse_pairs
 from fakecluster.spec.training import STRATEGIES
-from fakecluster.trials.work import MAX_BUNDLES, MAX_TASKS, Work, parse_bundle, parse_task
+from fakecluster.tools.work import MAX_BUNDLES, MAX_TASKS, Work, parse_bundle, parse_task
 
 EXAMPLES = "Give --task CPU=4,GPU=1 for tasks, or --bundle GPU=1 for a placement group."
 

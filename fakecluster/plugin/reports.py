@@ -15,7 +15,7 @@ from fakecluster.backends.active import on_simulated_start
 
 if TYPE_CHECKING:
     from fakecluster.record.run import RunRecord
-    from fakecluster.world.world import World
+    from fakecluster.sim.world.world import World
 
 _MAX_NAME_LENGTH = 120
 
@@ -54,7 +54,7 @@ class _Reports:
         self._stopped: list[RunRecord] = []
 
     def watch(self, world: World) -> None:
-        from fakecluster.replay.recorder import LeaseLog, Recorder
+        from fakecluster.tools.replay.recorder import LeaseLog, Recorder
 
         self._started[self._test] += 1
         serial = self._started[self._test]

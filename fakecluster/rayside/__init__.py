@@ -1,7 +1,7 @@
 """The only package that touches Ray's private API."""
 
-from fakecluster.kernel import frames
-from fakecluster.patching import callers
+from fakecluster.sim.kernel import frames
+from fakecluster.sim.patching import callers
 
 frames.holds_state(__name__)
 callers.keep_real_time(__name__)

@@ -12,28 +12,21 @@ import ray
 from ray._private import worker
 
 from fakecluster.errors import FakeClusterError
-from fakecluster.kernel.clock import NS_PER_S
-from fakecluster.kernel.kernel import Kernel
-from fakecluster.patching import environment, virtual
-from fakecluster.patching.undo import Patches
-from fakecluster.rayside import (
-    children,
-    codec,
-    entry_points,
-    os_calls,
-    pubsub,
-    servers,
-    shell,
-    versions,
-)
+from fakecluster.rayside import versions
+from fakecluster.rayside.autoscaler.status import forget_autoscaler_version
+from fakecluster.rayside.core import codec, pubsub
 from fakecluster.rayside.ducks import refusal
-from fakecluster.rayside.guard.fakecluster_imports import when_imported
-from fakecluster.rayside.process_globals import ProcessSwitch
 from fakecluster.rayside.session import Origin, Session
 from fakecluster.rayside.settings import with_environment
-from fakecluster.rayside.status import forget_autoscaler_version
-from fakecluster.runtime.processes import Death, Process
+from fakecluster.rayside.takeover import children, entry_points, os_calls, servers, shell
+from fakecluster.rayside.takeover.guard.fakecluster_imports import when_imported
+from fakecluster.rayside.takeover.process_globals import ProcessSwitch
 from fakecluster.scratch import socket_folder
+from fakecluster.sim.kernel.clock import NS_PER_S
+from fakecluster.sim.kernel.kernel import Kernel
+from fakecluster.sim.patching import environment, virtual
+from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.runtime.processes import Death, Process
 from fakecluster.spec.pools import ClusterSpec
 
 _ALLOCATIONS_PER_COLLECTION = 20_000

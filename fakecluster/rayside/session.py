@@ -17,31 +17,32 @@ from ray.autoscaler.node_provider import NodeProvider
 from ray.exceptions import ActorHandleNotFoundError
 
 from fakecluster.errors import AutoscalerError, NotSimulated
-from fakecluster.kernel.clock import NS_PER_S
-from fakecluster.kernel.kernel import Kernel
-from fakecluster.patching import environment
-from fakecluster.patching.clocks import EPOCH_S
-from fakecluster.patching.undo import Patches
-from fakecluster.rayside import addresses, pubsub, reports, settings
-from fakecluster.rayside.codec import RayCodec
+from fakecluster.rayside import settings
+from fakecluster.rayside.core import addresses, pubsub, reports
+from fakecluster.rayside.core.codec import RayCodec
+from fakecluster.rayside.core.staleness import LaggingReports
 from fakecluster.rayside.ducks import do_nothing
-from fakecluster.rayside.process_globals import ProcessSwitch
-from fakecluster.rayside.staleness import LaggingReports
+from fakecluster.rayside.takeover.process_globals import ProcessSwitch
 from fakecluster.record import events
-from fakecluster.runtime.actors import Actor
-from fakecluster.runtime.objects import StoredObject
-from fakecluster.runtime.processes import Process
-from fakecluster.runtime.runtime import Runtime
+from fakecluster.sim.kernel.clock import NS_PER_S
+from fakecluster.sim.kernel.kernel import Kernel
+from fakecluster.sim.patching import environment
+from fakecluster.sim.patching.clocks import EPOCH_S
+from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.runtime.actors import Actor
+from fakecluster.sim.runtime.objects import StoredObject
+from fakecluster.sim.runtime.processes import Process
+from fakecluster.sim.runtime.runtime import Runtime
+from fakecluster.sim.world import groups
+from fakecluster.sim.world.injection import SimulatedInjector
+from fakecluster.sim.world.kube_operator import host_resources
+from fakecluster.sim.world.nodes import Node
+from fakecluster.sim.world.world import World
 from fakecluster.spec.faults_in_force import CloudRefusal
 from fakecluster.spec.pools import MAX_NODES, ClusterSpec
-from fakecluster.world import groups
-from fakecluster.world.injection import SimulatedInjector
-from fakecluster.world.kube_operator import host_resources
-from fakecluster.world.nodes import Node
-from fakecluster.world.world import World
 
 if TYPE_CHECKING:
-    from fakecluster.rayside.scaling.autoscaler import Autoscaler
+    from fakecluster.rayside.autoscaler.ticks import Autoscaler
 
 _V1_STATUS = (b"", ray_constants.DEBUG_AUTOSCALING_STATUS.encode())
 _cluster_serials = itertools.count(1)
@@ -197,7 +198,7 @@ class Session:
             self._on_error(AutoscalerError(f"{when}: {summary}\n\n{details}"))
 
     def _create_autoscaler(self, exact: bool) -> Autoscaler:
-        from fakecluster.rayside.scaling.autoscaler import Autoscaler  # a plain cluster needs none
+        from fakecluster.rayside.autoscaler.ticks import Autoscaler  # a plain cluster needs none
 
         self.autoscaler = Autoscaler(self, self._patches, exact)
         return self.autoscaler

@@ -7,7 +7,7 @@ import yaml
 
 from fakecluster import faults
 from fakecluster.backends.active import on_simulated_start
-from fakecluster.trials.findings import CODES
+from fakecluster.tools.check.findings import CODES
 
 SCALES = {"v1": "scales up and down", "v2": "scales up and down"}
 LARGE = {"resources": {"CPU": 8}}

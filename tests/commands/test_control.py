@@ -7,8 +7,8 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from fakecluster.live import directory
-from fakecluster.live.control import ControlPort
+from fakecluster.tools.live import directory
+from fakecluster.tools.live.control import ControlPort
 
 JSON = st.recursive(
     st.none() | st.integers() | st.floats() | st.text(),

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fakecluster.trials.work import format_resources, parse_bundle, parse_task
+from fakecluster.tools.work import format_resources, parse_bundle, parse_task
 
 GPU = {"resources": {"CPU": 4, "GPU": 1, "memory": 2**33}, "max_workers": 2}
 

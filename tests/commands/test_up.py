@@ -16,12 +16,12 @@ from hypothesis import strategies as st
 
 from fakecluster import faults
 from fakecluster.errors import InputError
-from fakecluster.live import directory
-from fakecluster.live.fault_words import parse_fault
-from fakecluster.live.request_handler import RequestHandler
-from fakecluster.replay.simulation import simulated_cluster
 from fakecluster.spec.pools import ClusterSpec, Pool
 from fakecluster.spec.workload import TimedFault
+from fakecluster.tools.live import directory
+from fakecluster.tools.live.fault_words import parse_fault
+from fakecluster.tools.live.request_handler import RequestHandler
+from fakecluster.tools.simulation import simulated_cluster
 
 SCRIPT = """
 import sys, time, ray

@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 
 from fakecluster.backends.active import using_backend
 from fakecluster.cli.main import main
-from fakecluster.fuzz import known, search
-from fakecluster.fuzz.known import known_as
-from fakecluster.fuzz.runner import as_test, run_scenario
-from fakecluster.fuzz.scenario import Scenario
-from fakecluster.fuzz.strategies import scenarios
 from fakecluster.rayside.versions import release
-from fakecluster.world.resources import Capacity
+from fakecluster.sim.world.resources import Capacity
+from fakecluster.tools.fuzz import known, search
+from fakecluster.tools.fuzz.known import known_as
+from fakecluster.tools.fuzz.runner import as_test, run_scenario
+from fakecluster.tools.fuzz.scenario import Scenario
+from fakecluster.tools.fuzz.strategies import scenarios
 
 LOST_LAUNCH = Scenario(
     ("[Pool('a')]", "autoscaler='v2'", "update_interval_s=20"),
@@ -58,7 +58,7 @@ def test_skipping_quiet_ticks_changes_no_event_under_faults(autoscaler):
 
 def test_a_deadline_that_skipping_misses_is_found_and_pastes_as_a_failing_test(monkeypatch):
     assert run_scenario(LOST_LAUNCH) is None
-    monkeypatch.setattr("fakecluster.rayside.scaling.monitors.V2.deadlines", lambda *_: iter(()))
+    monkeypatch.setattr("fakecluster.rayside.autoscaler.monitors.V2.deadlines", lambda *_: iter(()))
     failure = run_scenario(LOST_LAUNCH)
     assert (failure.rule, failure.at_fault) == ("skipping_is_exact", "simulator")
     with pytest.raises(AssertionError):

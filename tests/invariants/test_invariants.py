@@ -8,9 +8,9 @@ import ray
 from ray.util.placement_group import placement_group
 
 from fakecluster import Deadlock, FakeCluster, FakeClusterError, InvariantViolation, Pool, faults
-from fakecluster.world import packing
-from fakecluster.world.resources import Capacity
-from fakecluster.world.scheduler import Scheduler
+from fakecluster.sim.world import packing
+from fakecluster.sim.world.resources import Capacity
+from fakecluster.sim.world.scheduler import Scheduler
 
 FIXED = {"pools": [Pool("cpu", min_workers=2)], "autoscaler": None}
 
@@ -114,7 +114,7 @@ def test_a_wrong_summary_breaks_status_agrees(monkeypatch):
 
 def test_a_lying_gcs_breaks_status_agrees_and_ray_is_not_blamed(monkeypatch):
     with breaking("status_agrees", "simulator", "misreports what is pending") as cluster:
-        monkeypatch.setattr("fakecluster.rayside.reports.demand_shapes", lambda world: {})
+        monkeypatch.setattr("fakecluster.rayside.core.reports.demand_shapes", lambda world: {})
         work.remote()
         cluster.advance(60)
 
@@ -203,7 +203,7 @@ def test_the_switch_turns_the_checks_off(overbooking):
 SWALLOWING = """
 import contextlib, pytest, ray
 from fakecluster import Pool
-from fakecluster.world.resources import Capacity
+from fakecluster.sim.world.resources import Capacity
 
 @pytest.fixture(autouse=True)
 def leak(monkeypatch):

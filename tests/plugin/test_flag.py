@@ -267,7 +267,7 @@ def test_a_timeout_ends_a_task_between_its_calls_to_ray_and_invariants_stay_on(r
     result = run(
         """
         import pytest, ray
-        from fakecluster.world.resources import Capacity
+        from fakecluster.sim.world.resources import Capacity
 
         @pytest.fixture(scope="module", autouse=True)
         def one_cluster():

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from fakecluster.backends.real import RealBackend
+from fakecluster.backends.real.backend import RealBackend
 
 
 @pytest.fixture

@@ -11,17 +11,17 @@ import ray
 from click.testing import CliRunner
 
 from fakecluster import Pool, faults
-from fakecluster.backends import real
-from fakecluster.backends.real import RealBackend
+from fakecluster.backends.real import backend as real
+from fakecluster.backends.real.backend import RealBackend
 from fakecluster.backends.simulated import SimulatedBackend
 from fakecluster.cli.main import main
-from fakecluster.differential import runner, scenarios, search
-from fakecluster.differential.cache import Cache
-from fakecluster.differential.comparison import AGREES, DIFFERS, RACED, compare, record
-from fakecluster.differential.steps import End, FinishOne, Lose, Read, Request, Submit, Work
-from fakecluster.runtime.tasks import Task
+from fakecluster.sim.runtime.tasks import Task
+from fakecluster.sim.world.nodes import Node
 from fakecluster.spec.pools import ClusterSpec
-from fakecluster.world.nodes import Node
+from fakecluster.tools.diff import runner, scenarios, search
+from fakecluster.tools.diff.cache import Cache
+from fakecluster.tools.diff.comparison import AGREES, DIFFERS, RACED, compare, record
+from fakecluster.tools.diff.steps import End, FinishOne, Lose, Read, Request, Submit, Work
 
 POOLS = (
     Pool("cpu", cpus=2, labels={"pool": "cpu"}, max_workers=2),

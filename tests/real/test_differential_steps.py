@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fakecluster import InputError
-from fakecluster.differential import scenarios
-from fakecluster.differential.cache import Cache
-from fakecluster.differential.observations import Look, NodeView, Observation, shared_by
-from fakecluster.differential.runner import Transcript
-from fakecluster.differential.steps import End, FinishOne, Lose, Read, Request, Submit, submitted
+from fakecluster.tools.diff import scenarios
+from fakecluster.tools.diff.cache import Cache
+from fakecluster.tools.diff.observations import Look, NodeView, Observation, shared_by
+from fakecluster.tools.diff.runner import Transcript
+from fakecluster.tools.diff.steps import End, FinishOne, Lose, Read, Request, Submit, submitted
 
 
 def transcript_in_which_all_runs(seed):

@@ -15,7 +15,7 @@ from ray.cluster_utils import AutoscalingCluster, Cluster
 from ray.util.state import list_actors
 
 from fakecluster import NotOnRealRay, Pool
-from fakecluster.rayside.real.processes import runs
+from fakecluster.backends.real.processes import runs
 from fakecluster.record import events
 from fakecluster.spec.pools import ClusterSpec
 
@@ -24,7 +24,7 @@ pytestmark = pytest.mark.real_ray
 VICTIM = """
 import os, time
 from fakecluster import Pool
-from fakecluster.backends.real import RealBackend
+from fakecluster.backends.real.backend import RealBackend
 from fakecluster.spec.pools import ClusterSpec
 
 backend = RealBackend()
@@ -56,7 +56,7 @@ def ray_processes():
     return [
         process
         for process in psutil.Process().children(recursive=True)
-        if runs(process) and "fakecluster.rayside.real.keeper" not in process.cmdline()
+        if runs(process) and "fakecluster.backends.real.keeper" not in process.cmdline()
     ]
 
 

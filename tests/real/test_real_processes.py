@@ -9,11 +9,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from fakecluster.rayside.real.processes import Session, kill, runs
+from fakecluster.backends.real.processes import Session, kill, runs
 
 OWNER = """
 import subprocess, time
-from fakecluster.rayside.real.keeper import Keeper
+from fakecluster.backends.real.keeper import Keeper
 
 keeper = Keeper()
 orphan = subprocess.check_output(

@@ -11,7 +11,7 @@ from ray._private.node import Node
 from ray.cluster_utils import AutoscalingCluster, Cluster
 
 from fakecluster import NotOnRealRay, Pool
-from fakecluster.backends.real import RealBackend
+from fakecluster.backends.real.backend import RealBackend
 from fakecluster.spec.pools import ClusterSpec
 
 
@@ -80,7 +80,7 @@ def test_closing_undoes_every_change(monkeypatch):
 
 def test_preparing_the_environment_imports_no_ray():
     program = (
-        "import sys; from fakecluster.backends import real, real_environment;"
-        "real_environment.prepare(); print('ray' in sys.modules)"
+        "import sys; from fakecluster.backends.real import backend, environment;"
+        "environment.prepare(); print('ray' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"

@@ -9,7 +9,7 @@ import time
 import psutil
 import pytest
 
-from fakecluster.replay import workers
+from fakecluster.tools.replay import workers
 
 TWO_BURSTS = "jobs: [{name: a, duration: 1m}, {name: b, at: 8m, duration: 1m}]"
 COMPARE = ("compare", "cluster.yaml", "--workload", "work.yaml")

@@ -3,7 +3,7 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fakecluster.replay.journal import Journal
+from fakecluster.tools.replay.journal import Journal
 
 RESULT = {"summary": {"cost": 1.5}, "jobs": [{"name": "é"}], "notes": ["a note"], "failure": None}
 

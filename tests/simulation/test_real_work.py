@@ -18,7 +18,7 @@ import types
 import pytest
 import ray
 
-from fakecluster.kernel import outsiders
+from fakecluster.sim.kernel import outsiders
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 

@@ -7,7 +7,7 @@ import pytest
 import ray
 
 from fakecluster.errors import Deadlock
-from fakecluster.patching import spins
+from fakecluster.sim.patching import spins
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 

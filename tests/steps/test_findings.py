@@ -1,6 +1,6 @@
-from fakecluster.analysis.steps_findings import diagnose
-from fakecluster.record.steps import Operation, StepRank, StepTime, StepTrace, Transfer
-from fakecluster.report.steps import as_json, as_text, verdicts
+from fakecluster.steps.findings import diagnose
+from fakecluster.steps.report import as_json, as_text, verdicts
+from fakecluster.steps.trace import Operation, StepRank, StepTime, StepTrace, Transfer
 
 
 def timed(*steps, stages=()):

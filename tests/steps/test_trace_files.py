@@ -6,11 +6,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from fakecluster.analysis.steps_findings import diagnose
 from fakecluster.errors import InputError
-from fakecluster.formats.steps.folder import SUBFOLDER, read_trace, trace_files
-from fakecluster.record.steps import Operation, StepRank, StepTime, StepTrace, Transfer
-from fakecluster.report.steps import as_json, as_text
+from fakecluster.steps.files.folder import SUBFOLDER, read_trace, trace_files
+from fakecluster.steps.findings import diagnose
+from fakecluster.steps.report import as_json, as_text
+from fakecluster.steps.trace import Operation, StepRank, StepTime, StepTrace, Transfer
 
 CSV, JSON, DB = "cluster_step_trace_time.csv", "cluster_communication.json", "cluster_analysis.db"
 HEADER = "Step,Type,Index,Computing,Communication(Not Overlapped),Free\n"

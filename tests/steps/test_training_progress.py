@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fakecluster.analysis.steps_findings import diagnose
-from fakecluster.kernel.clock import NS_PER_S as S
-from fakecluster.replay.training_progress import Conditions, TrainingProgress
-from fakecluster.replay.training_trace import step_trace
+from fakecluster.sim.kernel.clock import NS_PER_S as S
 from fakecluster.spec.training import StepPlan, Training
+from fakecluster.steps.findings import diagnose
+from fakecluster.tools.replay.training_progress import Conditions, TrainingProgress
+from fakecluster.tools.replay.training_trace import step_trace
 
 
 def conditions(compute=1, link=1, nodes="aabb"):

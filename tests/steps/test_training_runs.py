@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from fakecluster.errors import InputError
 from fakecluster.formats.run_file import read_run
 from fakecluster.formats.source import Source
-from fakecluster.formats.workloads import parse_workload
+from fakecluster.tools.replay.workload_files import parse_workload
 
 SLOW_NODE = {"kind": "slow_node", "node": "gpu-2", "factor": 2}
 SLOW_LINK = {"kind": "slow_link", "node": "gpu-1", "factor": 3}
@@ -83,7 +83,7 @@ def test_preemption_goes_back_to_the_last_checkpoint(
 
 
 def test_a_training_that_never_reaches_a_checkpoint_gives_up(train, monkeypatch):
-    monkeypatch.setattr("fakecluster.replay.training.MAX_FRUITLESS_ATTEMPTS", 3)
+    monkeypatch.setattr("fakecluster.tools.replay.training.MAX_FRUITLESS_ATTEMPTS", 3)
     rate = {"kind": "preemption_rate", "per_node_hour": 3}
     assert "checkpoint_every" in train(faults=[rate], steps=1000, exits=1)["failure"]
     assert train(faults=[rate], steps=500, checkpoint_every=1)["restarts"] > 3

@@ -1,8 +1,8 @@
 import pytest
 
 from fakecluster import Deadlock
-from fakecluster.kernel.clock import Clock
-from fakecluster.kernel.kernel import Kernel
+from fakecluster.sim.kernel.clock import Clock
+from fakecluster.sim.kernel.kernel import Kernel
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@ import collections
 
 import pytest
 
-from fakecluster.rayside.scaling.quick_copies import copy_nodes, copy_table
+from fakecluster.rayside.autoscaler.quick_copies import copy_nodes, copy_table
 
 
 @pytest.mark.parametrize("factory", [list, lambda: [0]])  # pickle refuses a lambda

@@ -3,13 +3,13 @@ import random
 import pytest
 
 from fakecluster import Pool
-from fakecluster.kernel.kernel import Kernel
+from fakecluster.sim.kernel.kernel import Kernel
+from fakecluster.sim.world.cloud import CRASHED
+from fakecluster.sim.world.leases import Lease, Request
+from fakecluster.sim.world.nodes import Departure, Exit
+from fakecluster.sim.world.vacancies import Vacancy
+from fakecluster.sim.world.world import World
 from fakecluster.spec.pools import ClusterSpec
-from fakecluster.world.cloud import CRASHED
-from fakecluster.world.leases import Lease, Request
-from fakecluster.world.nodes import Departure, Exit
-from fakecluster.world.vacancies import Vacancy
-from fakecluster.world.world import World
 
 REQUESTS = [
     Request.of({"CPU": 1}),

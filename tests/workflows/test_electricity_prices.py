@@ -3,8 +3,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fakecluster.errors import InputError
-from fakecluster.formats.electricity import parse_electricity_prices, read_electricity_prices
 from fakecluster.formats.source import Source
+from fakecluster.scheduling.workflows.electricity import (
+    parse_electricity_prices,
+    read_electricity_prices,
+)
 
 ROWS = [f"{hour},0.{hour + 10},-0.05" for hour in range(24)]
 CLEAN = "\n".join(["hour,east,west", *ROWS])

@@ -11,7 +11,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fakecluster.errors import InputError
-from fakecluster.kernel.streams import stream
 from fakecluster.scheduling.workflows import (
     Arrival,
     Centre,
@@ -31,6 +30,7 @@ from fakecluster.scheduling.workflows.generator import generate
 from fakecluster.scheduling.workflows.graph import Graph
 from fakecluster.scheduling.workflows.plan import ALPHAS
 from fakecluster.scheduling.workflows.policies import random_policy
+from fakecluster.sim.kernel.streams import stream
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 

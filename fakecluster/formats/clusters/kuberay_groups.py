@@ -13,7 +13,7 @@ from fakecluster.formats.clusters.instance_types import Machine
 from fakecluster.formats.clusters.reading import Reading
 from fakecluster.formats.clusters.trees import first_present
 from fakecluster.formats.values import Value, printable, quoted
-from fakecluster.rayside.conversion import kuberay_node_type
+from fakecluster.rayside.core.conversion import kuberay_node_type
 from fakecluster.spec.pools import UNBOUNDED, Pool
 
 HEAD_GROUP = "headgroup"

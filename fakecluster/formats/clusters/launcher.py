@@ -26,7 +26,7 @@ from fakecluster.formats.clusters.trees import (
     put,
 )
 from fakecluster.formats.values import Value, printable, quoted
-from fakecluster.rayside.conversion import PROVIDERS_WITH_DEFAULTS, launcher_defaults_path
+from fakecluster.rayside.core.conversion import PROVIDERS_WITH_DEFAULTS, launcher_defaults_path
 from fakecluster.spec.pools import HEAD_POOL, UNBOUNDED, ClusterSpec, Pool
 
 _KEYS = (

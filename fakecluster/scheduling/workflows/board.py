@@ -7,9 +7,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from fakecluster.scheduling.workflows.centres import System
 from fakecluster.scheduling.workflows.graph import Edge
 from fakecluster.scheduling.workflows.plan import Plan
-from fakecluster.spec.centres import System
 
 _TOLERANCE_S = 1e-6  # for sums of the same times in another order
 

@@ -6,8 +6,8 @@ import math
 import os
 from collections.abc import Sequence
 
-from fakecluster.formats.electricity import read_electricity_prices
-from fakecluster.spec.centres import Centre, System, Vm
+from fakecluster.scheduling.workflows.centres import Centre, System, Vm
+from fakecluster.scheduling.workflows.electricity import read_electricity_prices
 
 # Power grows faster than speed, so that haste costs more for the same work.
 VMS = (Vm(1, 0.2), Vm(1, 0.2), Vm(1.5, 0.36), Vm(2, 0.56), Vm(3, 1.05))

@@ -6,13 +6,13 @@ import functools
 import operator
 from collections.abc import Iterator
 
-from fakecluster.kernel.clock import Clock, to_ns
 from fakecluster.scheduling.workflows.board import Board, Decision, GapBoard, Placement, lateness_s
+from fakecluster.scheduling.workflows.centres import HOUR_S
 from fakecluster.scheduling.workflows.graph import Graph
 from fakecluster.scheduling.workflows.heft import HeftOrder
 from fakecluster.scheduling.workflows.plan import Estimate, Plan, order_workflows
 from fakecluster.scheduling.workflows.study import Scenario
-from fakecluster.spec.centres import HOUR_S
+from fakecluster.sim.kernel.clock import Clock, to_ns
 from fakecluster.spec.workload import Job, Workload
 
 _NOTHING = Workload("", (Job(""),))

@@ -6,8 +6,8 @@ import math
 import statistics
 
 from fakecluster.scheduling.workflows.board import GapBoard, Placement
+from fakecluster.scheduling.workflows.centres import System
 from fakecluster.scheduling.workflows.graph import Graph
-from fakecluster.spec.centres import System
 from fakecluster.spec.workload import Workload
 
 

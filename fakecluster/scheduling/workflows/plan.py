@@ -8,8 +8,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from fakecluster.scheduling.workflows.centres import System
 from fakecluster.scheduling.workflows.graph import Graph
-from fakecluster.spec.centres import System
 
 Alphas = tuple[float, float, float]
 

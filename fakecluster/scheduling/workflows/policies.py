@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from fakecluster.kernel.streams import stream
 from fakecluster.scheduling.workflows.board import Decision, lateness_s
+from fakecluster.sim.kernel.streams import stream
 
 Policy = Callable[[Decision], int]
 

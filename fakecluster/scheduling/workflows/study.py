@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 
 from fakecluster.errors import InputError, Problem
 from fakecluster.formats.wfformat import read_wfformat
-from fakecluster.kernel.streams import stream
 from fakecluster.scheduling.workflows import generator, recipes
+from fakecluster.scheduling.workflows.centres import HOUR_S, System
 from fakecluster.scheduling.workflows.defaults import default_system
 from fakecluster.scheduling.workflows.graph import Graph
 from fakecluster.scheduling.workflows.plan import (
@@ -24,7 +24,7 @@ from fakecluster.scheduling.workflows.plan import (
     Method,
     Plan,
 )
-from fakecluster.spec.centres import HOUR_S, System
+from fakecluster.sim.kernel.streams import stream
 from fakecluster.spec.units import is_amount
 from fakecluster.spec.workload import MAX_JOBS, MAX_TIME_S, Workload
 

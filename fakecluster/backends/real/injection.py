@@ -1,0 +1,119 @@
+"""What each fault does to real processes."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections.abc import Callable
+
+from ray.core.generated import autoscaler_pb2
+
+from fakecluster.backends.real import nodes
+from fakecluster.backends.real.autoscaler import Autoscaler
+from fakecluster.backends.real.cloud import Cloud
+from fakecluster.backends.real.host import Host
+from fakecluster.backends.real.machines import Machine, Machines
+from fakecluster.backends.real.timeline import Timeline
+from fakecluster.errors import NotOnRealRay
+from fakecluster.record import events
+from fakecluster.spec import faults
+from fakecluster.spec.injector import Heal, Injector
+from fakecluster.spec.pools import ClusterSpec
+
+_WHY_NOT: dict[type[faults.Fault], str] = {
+    faults.StaleReports: "the real GCS cannot be made to lag",
+    faults.PreemptionRate: "a seed does not fix which nodes exist at a moment of real time",
+    faults.BootJitter: "a seed does not fix the order of real launches",
+    faults.SetReplicas: "there is no Kubernetes",
+    faults.SlowNode: "training steps exist only in the simulator",
+    faults.SlowLink: "training steps exist only in the simulator",
+}
+
+
+class RealInjector(Injector):
+    """Timers run in threads of their own, so each start and each healing takes a lock."""
+
+    def __init__(
+        self,
+        cloud: Cloud,
+        autoscaler: Autoscaler,
+        machines: Machines,
+        host: Host,
+        timeline: Timeline,
+    ) -> None:
+        super().__init__(autoscaler.spec, cloud.faults)
+        self._autoscaler = autoscaler
+        self._machines = machines
+        self._host = host
+        self._timeline = timeline
+        self._lock = threading.RLock()
+
+    def inject(self, fault: faults.Fault, after_s: float) -> Heal:
+        with self._lock:
+            heal = super().inject(fault, after_s)
+
+        def heal_alone() -> None:
+            with self._lock:
+                heal()
+
+        return heal_alone
+
+    def after(self, delay_s: float, action: Callable[[], object]) -> threading.Timer:
+        def act_alone() -> None:
+            with self._lock:
+                if not timer.finished.is_set():  # it was cancelled while it waited for the lock
+                    action()
+
+        timer = self._timeline.after(delay_s, act_alone)
+        return timer
+
+    def _now_s(self) -> float:
+        return self._timeline.now
+
+    def _is_running(self) -> bool:
+        return not self._timeline.stopped.is_set()
+
+    def _refuse_if_unable(self, fault: faults.Fault, spec: ClusterSpec) -> None:
+        if reason := _WHY_NOT.get(type(fault)):
+            raise NotOnRealRay(f"{type(fault).__name__} needs the simulated backend: {reason}.")
+        nodes.check_spec(spec)
+
+    def _announce(self, fault: faults.Fault, kind: str = events.FAULT_INJECTED) -> None:
+        pool, node = getattr(fault, "pool", None) or "", ""
+        if hasattr(fault, "node_id"):
+            machine = self._worker(fault.node_id)
+            pool, node = machine.pool, machine.name
+        self._timeline.record(kind, pool, node, repr(fault))
+
+    def _begin(self, fault: faults.Fault) -> None:
+        match fault:
+            case faults.Crash():
+                self._host.crash(self._worker(fault.node_id), fault.keep_instance)
+            case faults.Preempt():
+                self._preempt(self._worker(fault.node_id), fault.notice_s)
+            case faults.AutoscalerRestart() if self.spec.autoscaler:
+                self._autoscaler.stop()
+                self._timeline.after(fault.down_s, self._autoscaler.start_again)
+            case faults.ConfigChange():
+                self._autoscaler.edit(self.spec)
+
+    def _end(self, fault: faults.Fault) -> None:
+        if isinstance(fault, faults.ConfigChange):
+            self._autoscaler.edit(self.spec)
+        self._announce(fault, events.FAULT_HEALED)
+
+    def _worker(self, id_or_name: str) -> Machine:
+        machine = self._machines.find(id_or_name)
+        if machine.is_head:
+            raise NotOnRealRay("The loss of a real head would end the test's own process.")
+        return machine
+
+    def _preempt(self, machine: Machine, notice_s: float) -> None:
+        deadline_ms = math.ceil((time.time() + notice_s) * 1000)
+        if any(node.id == machine.id for node in self._host.observe()):
+            reason = autoscaler_pb2.DrainNodeReason.DRAIN_NODE_REASON_PREEMPTION
+            self._host.gcs.drain_node(machine.id, reason, "preempted", deadline_ms)
+            self._machines.record(events.NODE_DRAINING, machine)
+        # A raylet calls its end a preemption only if the deadline is strictly past.
+        self._timeline.after(notice_s + 0.01, lambda: self._host.terminate(machine))

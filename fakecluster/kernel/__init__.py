@@ -1,5 +1,0 @@
-"""The virtual clock, the strands that run on it, and seeded randomness."""
-
-from fakecluster.kernel import frames
-
-frames.holds_state(__name__)

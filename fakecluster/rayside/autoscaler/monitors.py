@@ -1,0 +1,149 @@
+"""Ray's two monitors, and what each could do next if the cluster were left alone.
+
+A tick that changed neither the cluster nor the autoscaler's own records would repeat itself until
+the cluster changes or one of Ray's timers runs out. `fingerprint` covers those records, and
+`deadlines` reads the timers from Ray's own state, in seconds on the autoscaler's clock. A spare
+deadline costs one tick; a missing one would change a decision.
+"""
+
+from __future__ import annotations
+
+import copy
+import importlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+from ray.autoscaler._private import constants
+
+from fakecluster.rayside import versions
+from fakecluster.rayside.autoscaler.platform import Platform
+
+IdleNodes = Sequence[tuple[str, float]]  # pool, and since when
+_MODULES = {"v1": "ray.autoscaler._private.monitor", "v2": "ray.autoscaler.v2.monitor"}
+
+
+def import_monitor(version: str) -> Any:
+    return importlib.import_module(_MODULES[version])
+
+
+class Monitor(Protocol):
+    registry: Any  # Prometheus
+    ray: Any  # Ray's own Monitor or AutoscalerMonitor
+
+    def fingerprint(self) -> object: ...
+
+    def deadlines(self, tick_s: float, idle: IdleNodes, listed: set[str]) -> Iterator[float]:
+        """`tick_s` is the last tick; `listed` are the node ids that the GCS still has."""
+
+    def catch_up(self, tick_s: float, skipped_s: float) -> None:
+        """Leave behind what the quiet ticks from `tick_s` to `skipped_s` would have."""
+
+
+class V1:
+    """Without a platform it is the read-only monitor that Ray runs on a fixed cluster."""
+
+    def __init__(self, address: str, platform: Platform | None, now: Callable[[], float]) -> None:
+        config = platform.v1_config_reader() if platform else None
+        self.ray = import_monitor("v1").Monitor(address, config, log_dir="unused")
+        self.ray._initialize_autoscaler()
+        self.registry = self.ray.prom_metrics.registry
+        self._autoscaler = self.ray.autoscaler
+        # Default arguments, bound at import. We call once in each interval already.
+        self._autoscaler.update_interval_s = 0
+        self._autoscaler.node_provider_availability_tracker.timer = now
+
+    def fingerprint(self) -> object:
+        load = self._autoscaler.load_metrics
+        learned = self._autoscaler.resource_demand_scheduler.node_resource_updated
+        return list(load.node_id_by_ip), list(load.last_heartbeat_time_by_ip), set(learned)
+
+    def deadlines(self, tick_s: float, idle: IdleNodes, listed: set[str]) -> Iterator[float]:
+        load = self._autoscaler.load_metrics
+        timeout_s = self._autoscaler.config["idle_timeout_minutes"] * 60
+        for _, since_s in idle:
+            yield since_s + timeout_s
+            # Idleness is reported as at least 1 ms; the next tick corrects it.
+            yield since_s + 0.001
+        for ip, heard_s in load.last_heartbeat_time_by_ip.items():
+            if heard_s < tick_s or ip not in load.node_id_by_ip:
+                yield heard_s + constants.AUTOSCALER_HEARTBEAT_TIMEOUT_S
+                yield load.ray_nodes_last_used_time_by_ip.get(ip, -math.inf) + timeout_s
+        for expiry_s, _ in self._autoscaler.node_provider_availability_tracker.store.values():
+            yield expiry_s
+
+    def catch_up(self, tick_s: float, skipped_s: float) -> None:
+        # Stale stamps would hasten the removal of a node that has just died.
+        load = self._autoscaler.load_metrics
+        for ip, heard_s in load.last_heartbeat_time_by_ip.items():
+            if heard_s == tick_s and ip in load.node_id_by_ip:
+                load.last_heartbeat_time_by_ip[ip] = skipped_s
+                if load.ray_nodes_last_used_time_by_ip[ip] == tick_s:
+                    load.ray_nodes_last_used_time_by_ip[ip] = skipped_s
+
+
+def _read_only_reader(address: str) -> Any:
+    reader = import_monitor("v2").ReadOnlyProviderConfigReader(address)
+    reader._configs = copy.deepcopy(reader._configs)  # it would fill a constant with our nodes
+    return reader
+
+
+class V2:
+    def __init__(self, address: str, platform: Platform | None) -> None:
+        reader = platform.v2_config_reader() if platform else _read_only_reader(address)
+        self.ray = import_monitor("v2").AutoscalerMonitor(address, reader, log_dir="unused")
+        self.registry = self.ray.metric_reporter._prom_metrics.registry
+        self._autoscaler = self.ray.autoscaler
+        self._storage = self._autoscaler._instance_manager._instance_storage
+        self._unsettled: tuple[object, list[tuple[bool, str, float]]] = (None, [])
+
+    def fingerprint(self) -> object:
+        return (
+            self._storage._storage.get_version(),
+            self._autoscaler._ray_stop_errors_queue.qsize(),
+            versions.unneeded_pending_nodes(self._autoscaler._scheduler),
+        )
+
+    def deadlines(self, tick_s: float, idle: IdleNodes, listed: set[str]) -> Iterator[float]:
+        config = self._autoscaler._config_reader.get_cached_autoscaling_config()
+        pools = config.get_node_type_configs() if idle else {}
+        for pool, since_s in idle:
+            own_s = pools[pool].idle_timeout_s if pool in pools else None
+            timeout_s = config.get_idle_timeout_s() if own_s is None else own_s
+            if timeout_s is not None:
+                yield since_s + timeout_s
+        limits = vars(config.get_instance_reconcile_config())
+        timeouts = {seconds for name, seconds in limits.items() if name.endswith("_timeout_s")}
+        retention_s = limits.get("terminated_instance_gc_retention_s", math.inf)
+        for ended, node_id, since_s in self._instances_not_running():
+            if not ended:
+                yield from (since_s + timeout_s for timeout_s in timeouts)
+            elif node_id not in listed:
+                yield since_s + retention_s
+        if (timeout_s := versions.pending_idle_timeout_s(config)) is not None:
+            for times in versions.unneeded_pending_nodes(self._autoscaler._scheduler).values():
+                yield from (since_s + timeout_s for since_s in times)
+        # After an allocation timeout, a pool's score rises with every tick.
+        unavailable = self._autoscaler._cloud_resource_monitor._last_unavailable_timestamp
+        for since_s in unavailable.values():
+            if tick_s <= since_s + versions.availability_recovery_s(constants):
+                yield tick_s
+
+    def catch_up(self, tick_s: float, skipped_s: float) -> None:
+        """A quiet tick of v2 leaves nothing behind."""
+
+    def _instances_not_running(self) -> list[tuple[bool, str, float]]:
+        """For each: whether it has ended, its node id, and when it last changed."""
+        if self._unsettled[0] != self._storage._storage.get_version():
+            instances, version = self._storage.get_instances()
+            rows = [
+                (
+                    instance.status in (instance.TERMINATED, instance.ALLOCATION_FAILED),
+                    instance.node_id,
+                    max(entry.timestamp_ns for entry in instance.status_history) // 10**6 / 1000,
+                )
+                for instance in instances.values()
+                if instance.status != instance.RAY_RUNNING
+            ]
+            self._unsettled = version, rows
+        return self._unsettled[1]

@@ -1,0 +1,84 @@
+"""The cloud, as a NodeProvider. One serves both versions of the autoscaler."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ray.autoscaler import tags
+from ray.autoscaler.node_launch_exception import NodeLaunchException
+from ray.autoscaler.node_provider import NodeProvider
+
+from fakecluster.sim.world.cloud import Machine
+from fakecluster.sim.world.world import World
+from fakecluster.spec.faults_in_force import CloudRefusal
+
+PROVIDER_SECTION = {
+    "type": "external",
+    "module": f"{__name__}.SimulatedProvider",
+    "disable_node_updaters": True,
+    "disable_launch_config_check": True,
+    "foreground_node_launch": True,
+}
+
+
+class SimulatedProvider(NodeProvider):  # type: ignore[misc]
+    """`on_error` hears of our own errors, which both autoscalers take for failed launches."""
+
+    def __init__(self, world: World, on_error: Callable[[Exception], None]) -> None:
+        super().__init__(PROVIDER_SECTION, "fakecluster")
+        self._cloud = world.cloud
+        self._on_error = on_error
+        self._known: dict[str, Machine] = {}  # v1 asks about a machine after it has ended it
+        self._cloud.machines[world.head.name].tags = {
+            tags.TAG_RAY_NODE_KIND: tags.NODE_KIND_HEAD,
+            tags.TAG_RAY_USER_NODE_TYPE: world.head.pool,
+            tags.TAG_RAY_NODE_STATUS: tags.STATUS_UP_TO_DATE,
+        }
+
+    def non_terminated_nodes(self, tag_filters: Mapping[str, str]) -> list[str]:
+        self._known = dict(self._cloud.machines)
+        if not tag_filters:
+            return list(self._known)
+        return [name for name in self._known if tag_filters.items() <= self.node_tags(name).items()]
+
+    def is_running(self, node_id: str) -> bool:
+        return node_id in self._cloud.machines
+
+    def is_terminated(self, node_id: str) -> bool:
+        return not self.is_running(node_id)
+
+    def node_tags(self, node_id: str) -> dict[str, str]:
+        machine = self._known[node_id]
+        if machine.joined:  # a node updater would set this once Ray had started
+            machine.tags[tags.TAG_RAY_NODE_STATUS] = tags.STATUS_UP_TO_DATE
+        return machine.tags
+
+    def set_node_tags(self, node_id: str, new_tags: Mapping[str, str]) -> None:
+        self._known[node_id].tags.update(new_tags)
+
+    def internal_ip(self, node_id: str) -> str:
+        return self._known[node_id].node.ip
+
+    external_ip = internal_ip
+
+    def create_node_with_resources_and_labels(
+        self,
+        node_config: Any,
+        node_tags: Mapping[str, str],
+        count: int,
+        resources: Mapping[str, float],
+        labels: Mapping[str, str],
+    ) -> None:
+        # v1 merges what a live node reports into `resources`; a machine is as its pool says.
+        try:
+            for _ in range(count):
+                self._cloud.launch(node_tags[tags.TAG_RAY_USER_NODE_TYPE], node_tags)
+        except CloudRefusal as refusal:
+            raise NodeLaunchException(refusal.category, refusal.description, None) from refusal
+        except Exception as error:
+            self._on_error(error)
+            raise
+
+    def terminate_node(self, node_id: str) -> None:
+        self._cloud.terminate(node_id)

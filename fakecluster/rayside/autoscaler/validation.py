@@ -1,0 +1,34 @@
+"""Ray's check of a configuration, without checking Ray's schema itself again each time.
+
+That is most of the cost of starting a cluster, and v1 pays it at every tick.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+from typing import Any
+
+import jsonschema
+from ray.autoscaler._private import util
+
+from fakecluster.sim.patching.undo import Patches
+
+_rays_own = util.validate_config
+
+
+def validate_config(config: Any) -> None:
+    _validate(json.dumps(config))
+
+
+@functools.lru_cache(maxsize=16)
+def _validate(config_text: str) -> None:
+    with Patches() as patches:
+        patches.attribute(jsonschema, "validate", _trusting_the_schema)
+        _rays_own(json.loads(config_text))
+
+
+def _trusting_the_schema(instance: Any, schema: Any) -> None:
+    validator = jsonschema.validators.validator_for(schema)(schema)
+    if error := jsonschema.exceptions.best_match(validator.iter_errors(instance)):
+        raise error

@@ -1,0 +1,253 @@
+"""The part of Ray's CoreWorker that puts, gets and waits for objects and generators."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import ray
+from ray.exceptions import (
+    GetTimeoutError,
+    ObjectRefStreamEndOfStreamError,
+)
+
+from fakecluster.rayside.core.codec import NO_OWNER, ref_to
+from fakecluster.rayside.core.gcs import RPC_S
+from fakecluster.rayside.core.identity import Identity
+from fakecluster.rayside.ducks import refusal
+from fakecluster.sim.runtime import tasks
+from fakecluster.sim.runtime.objects import StoredObject
+from fakecluster.sim.runtime.processes import Process
+from fakecluster.sim.runtime.streams import Stream
+from fakecluster.sim.runtime.values import Payload
+
+if TYPE_CHECKING:
+    from fakecluster.rayside.session import Session
+
+_FOREVER_MS = 10**9  # how ray.wait spells timeout=None
+# A large put takes time, or a loop of them would copy terabytes for each virtual second.
+_TIMED_PUT_BYTES, _PUT_BYTES_PER_S = 2**20, 2**28
+
+
+class WorkerObjects(Identity):
+    def __init__(self, session: Session, process: Process) -> None:
+        super().__init__(session, process)
+        self._kernel = session.world.kernel
+        self._runtime = session.runtime
+        self._store = session.runtime.store
+        self._streams: dict[bytes, Stream] = {}
+
+    def _enter(self) -> None:
+        __tracebackhide__ = True
+        self._kernel.check_caller()
+        self._session.check_running()
+
+    # Objects. The first two run in ObjectRef's constructor and destructor, in any thread.
+
+    def add_object_ref_reference(self, ref: Any) -> None:
+        if (stored := self._store.by_key.get(ref.binary())) is not None:
+            stored.references += 1
+            self._session.ref_holders[id(ref)] = self._process, stored
+
+    def remove_object_ref_reference(self, ref: Any) -> None:
+        if held := self._session.ref_holders.pop(id(ref), None):
+            self._store.release(held[1:])
+
+    def get_all_reference_counts(self) -> dict[bytes, dict[str, int]]:
+        """What this process owns or borrows, but for actors' handles."""
+        self._enter()
+        self._kernel.round_trip(RPC_S)
+        holders = list(self._session.ref_holders.values())
+        local = Counter(stored for process, stored in holders if process is self._process)
+        submitted = Counter(stored for task in self._process.owned_tasks for stored in task.pins)
+        return {
+            stored.key.hex().encode(): {"local": local[stored], "submitted": submitted[stored]}
+            for stored in self._no_handles([*self._process.owned_objects, *local, *submitted])
+        }
+
+    def get_memory_store_size(self) -> int:
+        owned = self._no_handles(self._process.owned_objects)
+        return sum(stored.value is not None for stored in owned)
+
+    def _no_handles(self, objects: Iterable[StoredObject]) -> list[StoredObject]:
+        handles = {actor.handle for actor in self._runtime.actors.by_id.values()}
+        return [stored for stored in objects if stored not in handles]
+
+    def object_exists(self, ref: Any, memory_store_only: bool = False) -> bool:
+        self._kernel.poll()
+        stored = self._store.by_key.get(ref.binary())
+        if stored is None or stored.node is None:
+            return stored is not None and stored.value is not None and stored.owner.alive
+        return not memory_store_only and self._process.node in stored.holders()
+
+    def serialize_object_ref(self, ref: Any) -> tuple[Any, bytes, bytes]:
+        return ref, NO_OWNER, b""
+
+    def has_consume_once_objects(self) -> bool:
+        return False
+
+    def log_plasma_usage(self) -> None:
+        """There is no log file to write it to."""
+
+    def global_gc(self) -> None:
+        gc.collect()
+
+    def put_object(self, serialized: Any, **options: Any) -> Any:
+        self._enter()
+        if options.get("_is_experimental_channel"):
+            raise refusal("A compiled graph")
+        if options.get("owner_address") or options.get("tensor_transport"):
+            raise refusal("ray.put with _owner or _tensor_transport")
+        self._store.sweep()  # a loop of puts never waits, and would keep them all
+        stored = self._new_object()
+        payload, ref = self._session.codec.pack(serialized), ref_to(stored)
+        self._store.resolve(stored, payload, self._process.node, True)
+        if len(payload.data) >= _TIMED_PUT_BYTES:
+            self._kernel.round_trip(len(payload.data) / _PUT_BYTES_PER_S)
+        return ref
+
+    def get_objects(self, refs: Sequence[Any], timeout_ms: int = -1) -> list[Any]:
+        __tracebackhide__ = True
+        self._enter()
+        objects = [self._session.stored(ref) for ref in refs]
+        timeout_s = None if timeout_ms < 0 else timeout_ms / 1000
+        while pending := [stored for stored in objects if stored.value is None]:
+            error = next((o.value for o in objects if o.value and o.value.is_error), None)
+            if error is not None:  # ray.get raises the first error without waiting for the rest
+                for stored in objects:
+                    stored.was_read |= stored.value is not None
+                return [self._session.codec.row(stored.value or error) for stored in objects]
+            if not self._block(pending, len(pending), "ray.get", timeout_s, stop_on_error=True):
+                raise GetTimeoutError("Get timed out: some object(s) not ready.")
+        for stored in objects:
+            self._store.fetch(stored, self._process.node)
+        return [self._session.codec.row(o.value) for o in objects if o.value is not None]
+
+    def wait(
+        self, waitables: Sequence[Any], num_returns: int, timeout_ms: int, fetch_local: bool
+    ) -> tuple[list[Any], list[Any]]:
+        __tracebackhide__ = True
+        self._enter()
+        objects = [
+            self._session.stored(waitable)
+            if isinstance(waitable, ray.ObjectRef)
+            else self._stream(waitable._generator_ref).peek()
+            for waitable in waitables
+        ]
+        if sum(stored.value is not None for stored in objects) < num_returns:
+            timeout_s = None if timeout_ms == _FOREVER_MS else timeout_ms / 1000
+            self._block(objects, num_returns, "ray.wait", timeout_s)
+        ready: list[Any] = []
+        rest: list[Any] = []
+        for waitable, stored in zip(waitables, objects, strict=True):
+            if stored.value is not None and len(ready) < num_returns:
+                ready.append(waitable)
+                self._store.fetch(stored, self._process.node if fetch_local else None)
+            else:
+                rest.append(waitable)
+        return ready, rest
+
+    def _block(
+        self,
+        objects: Sequence[StoredObject],
+        needed: int,
+        call: str,
+        timeout_s: float | None,
+        stop_on_error: bool = False,
+    ) -> bool:
+        __tracebackhide__ = True
+        first = next((o.task for o in objects if o.value is None and o.task), None)
+        why = f"{call} of {first.name}" if first else call
+        if timeout_s == 0:  # it does not block, but a loop around it must let time pass
+            return self._store.wait(objects, needed, why, RPC_S / 10, stop_on_error)
+        with self._cpu_lent():
+            return self._store.wait(objects, needed, why, timeout_s, stop_on_error)
+
+    @contextlib.contextmanager
+    def _cpu_lent(self) -> Iterator[None]:
+        """Only a task's main thread lends its CPU; actors never do."""
+        __tracebackhide__ = True
+        task, scheduler = self._process.task, self._session.world.scheduler
+        lease = task.lease if task is not None and task is tasks.running.get() else None
+        if lease is not None:
+            scheduler.lend_cpu(lease)
+        try:
+            yield
+        finally:
+            if lease is not None:
+                scheduler.reclaim_cpu(lease)
+
+    def set_get_async_callback(self, ref: Any, callback: Callable[[Any], object]) -> None:
+        self._enter()
+        stored, process = self._session.stored(ref), self._process
+
+        def is_connected() -> bool:
+            return process.alive and (process.is_worker or self._job.ended_ns is None)
+
+        def deliver() -> None:
+            if not is_connected():  # it may have left since the object came
+                return
+            [row] = self.get_objects([ref])
+            worker = ray._private.worker.global_worker
+            with contextlib.suppress(Exception):  # Ray only logs a failed callback
+                callback(worker.deserialize_objects([row], [ref])[0])
+
+        def arrived(_: StoredObject) -> None:
+            if is_connected():
+                self._kernel.spawn(deliver, "a callback of an ObjectRef", process)
+
+        if stored.value is None:
+            stored.waiters.append(arrived)
+        else:
+            arrived(stored)
+
+    def get_local_object_locations(self, refs: Sequence[Any]) -> dict[Any, dict[str, Any]]:
+        self._enter()
+        self._kernel.poll()
+        return {ref: _location(self._session.stored(ref)) for ref in refs}
+
+    def get_object_locations(self, refs: Sequence[Any], timeout_ms: int) -> dict[Any, Any]:
+        return self.get_local_object_locations(refs)
+
+    def _new_object(self) -> StoredObject:
+        key = self._runtime.new_id(24, self._job) + (1).to_bytes(4, "little")
+        return self._store.create(key, self._process)
+
+    # Generators
+
+    def _stream(self, generator_ref: Any) -> Stream:
+        return self._streams[generator_ref.binary()]
+
+    def peek_object_ref_stream(self, generator_ref: Any) -> tuple[Any, bool]:
+        self._enter()
+        item = self._stream(generator_ref).peek()
+        return ref_to(item), item.value is not None
+
+    def peek_next_object_id_binary(self, generator_ref: Any) -> bytes:
+        return self._stream(generator_ref).peek().key
+
+    def is_object_ref_stream_finished(self, generator_ref: Any) -> bool:
+        self._kernel.poll()
+        return self._stream(generator_ref).exhausted
+
+    def try_read_next_object_ref_stream(self, generator_ref: Any) -> Any:
+        stream = self._stream(generator_ref)
+        if stream.exhausted:
+            raise ObjectRefStreamEndOfStreamError
+        item = stream.read()
+        return ray.ObjectRef.nil() if item is None else ref_to(item)
+
+    def async_delete_object_ref_stream(self, generator_ref: Any) -> None:
+        if stream := self._streams.pop(generator_ref.binary(), None):
+            self._kernel.soon(stream.delete)
+
+
+def _location(stored: StoredObject) -> dict[str, Any]:
+    return {
+        "node_ids": [node.id for node in stored.holders()],
+        "object_size": len(stored.value.data) if isinstance(stored.value, Payload) else None,
+        "did_spill": False,
+    }

@@ -1,0 +1,1 @@
+"""How `ray.init`, commands and child processes are turned to the simulation."""

@@ -1,0 +1,100 @@
+"""A gRPC channel to the simulated GCS or to a raylet. It opens no socket."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from fakecluster.rayside.core import addresses, grpc_services
+from fakecluster.rayside.core.gcs import RPC_S
+from fakecluster.rayside.ducks import Duck, do_nothing, refusal
+from fakecluster.sim.patching.undo import Patches
+
+if TYPE_CHECKING:
+    from fakecluster.rayside.host import Host
+
+
+def install(host: Host, patches: Patches, grpc: ModuleType) -> None:
+    def opener(real: Callable[..., Any], kind: type[Channel]) -> Callable[..., Any]:
+        @functools.wraps(real)
+        def open_channel(target: str, *args: Any, **kwargs: Any) -> Any:
+            if addresses.is_simulated(host.session, target):
+                return kind(host, grpc, target)
+            return real(target, *args, **kwargs)
+
+        return open_channel
+
+    for module, kind in ((grpc, Channel), (grpc.aio, AsyncChannel)):
+        for name in ("insecure_channel", "secure_channel"):
+            patches.attribute(module, name, opener(getattr(module, name), kind))
+
+
+class Channel(Duck):
+    """Ray's generated stubs ask it for one callable for each method."""
+
+    def __init__(self, host: Host, grpc: ModuleType, target: str) -> None:
+        self._host = host
+        self._grpc = grpc
+        self._target = target
+
+    def unary_unary(
+        self,
+        method: str,
+        request_serializer: Any,
+        response_deserializer: Any,
+        *_: object,
+        **__: object,
+    ) -> Any:
+        def call(request: Any, *_: object, **__: object) -> Any:
+            return response_deserializer(self._answer(method, request))
+
+        call.with_call = lambda *args, **_: (call(*args), None)  # type: ignore[attr-defined]
+        return call
+
+    def _refused_stream(self, method: str, *_: object, **__: object) -> Any:
+        def call(*_: object, **__: object) -> None:
+            raise refusal(f"The gRPC stream {method}")
+
+        return call
+
+    unary_stream = stream_unary = stream_stream = _refused_stream
+    unsubscribe = close = __exit__ = do_nothing
+
+    def subscribe(self, callback: Callable[[Any], object], try_to_connect: bool = False) -> None:
+        callback(self._grpc.ChannelConnectivity.READY)
+
+    def __enter__(self) -> Channel:
+        return self
+
+    def _answer(self, method: str, request: Any) -> bytes:
+        name = method.rpartition(".")[2]  # Service/Method
+        if name not in grpc_services.METHODS:
+            raise refusal(f"The gRPC method {name}")
+        host = self._host
+        host.kernel.check_caller()
+        host.kernel.round_trip(RPC_S)
+        node = addresses.node_at(host.session, self._target)
+        if node is None:
+            from grpc._channel import _InactiveRpcError, _RPCState
+
+            why = f"Nothing listens at {self._target} in the simulated cluster."
+            raise _InactiveRpcError(_RPCState((), (), (), self._grpc.StatusCode.UNAVAILABLE, why))
+        reply = grpc_services.METHODS[name](grpc_services.Callee(host, node), request)
+        return b"" if reply is None else bytes(reply.SerializeToString())
+
+
+class AsyncChannel(Channel):
+    def unary_unary(self, *args: Any, **kwargs: Any) -> Any:
+        call = super().unary_unary(*args, **kwargs)
+
+        async def call_later(request: Any, *_: object, **__: object) -> Any:
+            return call(request)
+
+        return call_later
+
+    async def close(self, *_: object) -> None:  # type: ignore[override]
+        """There is no connection."""
+
+    channel_ready = close

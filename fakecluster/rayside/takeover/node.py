@@ -1,0 +1,205 @@
+"""Stands in for `ray._private.node.Node`, which `ray.init()` and `Cluster.add_node()` start."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import pathlib
+import types
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import yaml
+from ray._private.resource_and_label_spec import ResourceAndLabelSpec
+
+from fakecluster.rayside import settings
+from fakecluster.rayside.autoscaler.config import spec_of_autoscaling_cluster
+from fakecluster.rayside.core import addresses
+from fakecluster.rayside.core.gcs import GcsClient
+from fakecluster.rayside.core.reports import SESSION_NAME
+from fakecluster.rayside.ducks import Duck
+from fakecluster.rayside.session import Origin, Session
+from fakecluster.rayside.takeover import autoscaling_cluster, raylets
+from fakecluster.sim.runtime import devices
+from fakecluster.sim.world import nodes
+from fakecluster.spec.pools import HEAD_POOL, ClusterSpec, Pool
+
+if TYPE_CHECKING:
+    from fakecluster.rayside.host import Host
+
+
+# About what a real raylet takes, so that work submitted before has been placed by then.
+_START_S = 1.0
+
+
+def start_node(host: Host, params: Any, head: bool, connect_only: bool) -> Node:
+    if connect_only:
+        session = host.running_session()
+        return Node(host, session, session.world.head, owned=False)
+    variables = params.env_vars or {}
+    resources = _resources(params)
+    labels = {
+        **settings.default_labels(has_tpus="TPU" in resources),
+        **(params.labels or {}),
+        **ResourceAndLabelSpec._load_env_labels(),
+    }
+
+    def identify(node: nodes.Node) -> None:
+        node.ray_name = params.node_name or node.ip
+        _identify(node, {**os.environ, **variables})
+
+    if head:
+        spec, origin = _cluster_of(params, resources, labels)
+        if spec.autoscaler is None:  # an autoscaler knows the head by the names that we give it
+            origin = origin._replace(identify_head=identify)
+        session = host.start(spec, host.settings.seed, origin)
+        node = session.world.head
+    else:
+        host.kernel.round_trip(_START_S)
+        session = host.running_session()
+        named = variables.get("RAY_NODE_TYPE_NAME")
+        pool = next((p.name for p in session.world.spec.pools if p.name == named), "worker")
+        machine = session.world.cloud.create(pool, resources, labels)
+        identify(node := machine.node)
+        session.world.cloud.join(machine)
+    session.runtime.workers.node_env_vars[node] = {**_inherited(host, resources), **variables}
+    return Node(host, session, node, owned=True)
+
+
+def _resources(params: Any) -> dict[str, float]:
+    asked = {
+        "CPU": os.cpu_count() if params.num_cpus is None else params.num_cpus,
+        "GPU": params.num_gpus,
+        "memory": params.memory,
+        nodes.OBJECT_STORE: params.object_store_memory,
+        **(params.resources or {}),
+        **ResourceAndLabelSpec._load_env_resources(),
+    }
+    resources = {name: amount for name, amount in asked.items() if amount is not None}
+    if nodes.HEAD_RESOURCE in resources:
+        raise ValueError(f"{nodes.HEAD_RESOURCE} is a reserved resource name.")
+    for name, amount in resources.items():
+        if name not in ("memory", nodes.OBJECT_STORE) and (amount < 0 or amount % 1):
+            rule = "be nonnegative" if amount < 0 else "all be whole numbers"
+            raise ValueError(f"Resource quantities must {rule}, but {name} is {amount}.")
+    return resources
+
+
+def _identify(node: nodes.Node, variables: Mapping[str, str]) -> None:
+    """What a raylet reads of itself from its environment."""
+    node.instance_id = variables.get("RAY_CLOUD_INSTANCE_ID", "")
+    node.type_name = variables.get("RAY_NODE_TYPE_NAME", "")
+    node.instance_type = variables.get("RAY_CLOUD_INSTANCE_TYPE_NAME", "")
+    node.set_id(variables.get("RAY_OVERRIDE_NODE_ID_FOR_TESTING") or node.id)
+
+
+def _inherited(host: Host, resources: Mapping[str, float]) -> dict[str, str]:
+    """All the environment of a `ray start`; otherwise only the names of this node's devices.
+
+    Where this machine names too few, real Ray would not start. A simulated node numbers its own.
+    """
+    variables = {} if host.kernel.on_strand() else dict(os.environ)
+    for resource, names in devices.names_in(os.environ).items():
+        variables.pop(devices.VARIABLES[resource], None)
+        if len(names) >= resources.get(resource, 0):
+            variables[devices.VARIABLES[resource]] = ",".join(names)
+    return variables
+
+
+def _cluster_of(
+    params: Any, resources: Mapping[str, float], labels: Mapping[str, str]
+) -> tuple[ClusterSpec, Origin]:
+    system_config = params._system_config or {}
+    if not params.autoscaling_config:
+        pool = Pool.from_ray(HEAD_POOL, resources, labels=labels, max_workers=0)
+        spec = ClusterSpec(head=pool, autoscaler=None, system_config=system_config)
+        return spec, Origin(gcs_port=params.gcs_server_port)
+    config = yaml.safe_load(pathlib.Path(params.autoscaling_config).expanduser().read_bytes())
+    is_v2 = autoscaling_cluster.wants_v2(os.environ, system_config)
+    interval = os.environ.get("AUTOSCALER_UPDATE_INTERVAL_S", "5")
+    spec = spec_of_autoscaling_cluster(
+        resources,
+        config["available_node_types"],
+        is_v2,
+        {"idle_timeout_minutes": 5, **config},
+        system_config,
+        {"AUTOSCALER_UPDATE_INTERVAL_S": interval},
+    )
+    spec = dataclasses.replace(spec, head=dataclasses.replace(spec.head, labels=labels))
+    origin = autoscaling_cluster.origin_of(config, {})
+    return autoscaling_cluster.with_boot_times(spec), origin._replace(
+        gcs_port=params.gcs_server_port
+    )
+
+
+class Node(Duck):
+    """`owned`: killing its processes ends the node, rather than only a driver's view of it."""
+
+    webui_url = redis_address = None
+    session_name = SESSION_NAME
+
+    def __init__(self, host: Host, session: Session, node: nodes.Node, owned: bool) -> None:
+        self._host = host
+        self._session = session
+        self._node = node
+        self._owned = owned
+        self.node_id = self.unique_id = node.id
+        self.node_ip_address = node.ip
+        self.node_manager_port = addresses.raylet_port(node)
+        self.node_labels = node.labels
+        self.head = self.is_head()
+        self.address = self.gcs_address = session.address
+        self.cluster_id = session.cluster_id
+        self.temp_dir = host.folder
+        self.raylet_socket_name = self._raylet_socket_name = f"raylet-{node.name}"
+        self.plasma_store_socket_name = f"plasma-{node.name}"
+
+    @property
+    def address_info(self) -> dict[str, Any]:
+        return {
+            "node_ip_address": self.node_ip_address,
+            "address": self.address,
+            "gcs_address": self.address,
+            "redis_address": None,
+            "webui_url": None,
+            "session_dir": self.temp_dir,
+            "object_store_address": self.plasma_store_socket_name,
+            "raylet_socket_name": self.raylet_socket_name,
+        }
+
+    @property
+    def all_processes(self) -> dict[str, list[Any]]:
+        raylet = raylets.RayletProcess(self._host, self._node)
+        return {"raylet": [types.SimpleNamespace(process=raylet)]}
+
+    def get_session_dir_path(self) -> str:
+        return self.temp_dir
+
+    get_temp_dir_path = get_session_dir_path
+
+    def get_gcs_client(self) -> GcsClient:
+        return GcsClient(self._session)
+
+    def is_head(self) -> bool:
+        return self._owned and self._node.is_head
+
+    def any_processes_alive(self) -> bool:
+        return (self._node.alive or self.is_head()) and not self._session.world.stopped
+
+    remaining_processes_alive = any_processes_alive
+
+    def destroy_external_storage(self) -> None:
+        """Nothing is ever spilled."""
+
+    def kill_all_processes(self, allow_graceful: bool = False, **_: object) -> None:
+        if self.is_head():
+            self._host.stop(self._session)
+        else:
+            self._end_raylet(allow_graceful)
+
+    def kill_raylet(self, check_alive: bool = True) -> None:
+        self._end_raylet(graceful=False)
+
+    def _end_raylet(self, graceful: bool) -> None:
+        if self._owned and not self._session.world.stopped:
+            raylets.end(self._host, self._node, graceful)

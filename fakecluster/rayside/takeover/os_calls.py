@@ -1,0 +1,126 @@
+"""Exits, pids and signals, as they act on a simulated process and not on pytest."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import signal
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from fakecluster.rayside.ducks import refusal
+from fakecluster.rayside.takeover import raylets
+from fakecluster.sim.kernel import frames
+from fakecluster.sim.kernel.strand import Killed
+from fakecluster.sim.patching import interrupts
+from fakecluster.sim.patching.callers import verdict_on
+from fakecluster.sim.runtime.processes import FIRST_PID, Death, Process
+
+if TYPE_CHECKING:
+    from fakecluster.rayside.host import Host
+
+_FATAL_SIGNALS = ("SIGKILL", "SIGTERM", "SIGINT", "SIGABRT", "SIGSEGV", "SIGQUIT", "SIGBUS")
+
+
+def fakes(host: Host) -> list[tuple[Any, str, Any]]:
+    real_getpid, real_kill = os.getpid, os.kill
+    real_register: Any = atexit.register
+
+    def simulated_caller() -> Process | None:
+        process = host.switch.current
+        return process if host.kernel.on_strand() and process is not host.main else None
+
+    def ending(real: Any) -> Any:
+        @functools.wraps(real)
+        def end_process(*args: int) -> None:
+            if (process := simulated_caller()) is None:
+                return real(*args)  # type: ignore[no-any-return]
+            host.kill(process, Death(f"It called os.{real.__name__}().", exit_code=(*args, 1)[0]))
+            raise Killed
+
+        return end_process
+
+    @functools.wraps(real_getpid)
+    def getpid() -> int:
+        process = simulated_caller()
+        return process.pid if process and _is_the_programs_own(frames.caller(1)) else real_getpid()
+
+    @functools.wraps(real_kill)
+    def kill(pid: int, signal_number: int) -> None:
+        caller = simulated_caller()
+        if caller is not None and pid == real_getpid():
+            pid = caller.pid
+        if pid < FIRST_PID or not host.kernel.on_strand():
+            return real_kill(pid, signal_number)
+        process, node = host.process(pid), raylets.with_pid(host, pid)
+        if process is None and node is None:
+            raise ProcessLookupError(pid)
+        if not signal_number:
+            return None
+        if process is not None:
+            send_signal(host, process, signal_number)
+        elif node is not None:
+            raylets.end(host, node, graceful=_fatal_name(signal_number) == "SIGTERM")
+        return host.kernel.check_caller()
+
+    @functools.wraps(signal.signal)
+    def set_handler(signal_number: int, handler: Any) -> Any:
+        if (process := simulated_caller()) is None:
+            return interrupts.set_handler(signal_number, handler)
+        previous = process.signal_handlers.get(signal_number, signal.SIG_DFL)
+        process.signal_handlers[signal_number] = handler
+        return previous
+
+    @functools.wraps(real_register)
+    def register(hook: Any, /, *args: Any, **kwargs: Any) -> Any:
+        process = simulated_caller()
+        if process is None or not _is_the_programs_own(frames.caller(1)):
+            return real_register(hook, *args, **kwargs)
+        process.exit_hooks.append(functools.partial(hook, *args, **kwargs))
+        return hook
+
+    return [
+        (os, "_exit", ending(os._exit)),
+        (os, "abort", ending(os.abort)),
+        (os, "getpid", getpid),
+        (os, "kill", kill),
+        (signal, "signal", set_handler),
+        (atexit, "register", register),
+    ]
+
+
+def send_signal(host: Host, process: Process, number: int) -> None:
+    handler: Any = process.signal_handlers.get(number)
+
+    def handle() -> None:
+        try:
+            handler(number, None)
+        except SystemExit as error:
+            process.run_exit_hooks()
+            host.kill(process, Death("Its signal handler exited.", exit_code=exit_code_of(error)))
+
+    if callable(handler) and process.alive:
+        host.kernel.spawn(handle, "a signal handler", process)
+    elif handler is signal.SIG_IGN:
+        return
+    elif number == signal.SIGTERM and (actor := process.actor) and actor.incarnation:
+        actor.incarnation.terminate(Death("It received SIGTERM.", exit_code=-number))
+    else:
+        host.kill(process, Death(f"It received {_fatal_name(number)}.", exit_code=-number))
+
+
+def exit_code_of(error: SystemExit) -> int:
+    return error.code if isinstance(error.code, int) else int(error.code is not None)
+
+
+def _fatal_name(number: int) -> str:
+    name = signal.Signals(number).name
+    if name not in _FATAL_SIGNALS:
+        raise refusal(f"Sending {name} to a Ray process")
+    return name
+
+
+def _is_the_programs_own(frame: FrameType) -> bool:
+    """Libraries use the pid to notice a fork, or to read /proc: they get the real one."""
+    return not frames.module_of(frame).startswith("ray.") and verdict_on(frame) is True

@@ -1,0 +1,86 @@
+"""What `psutil` finds when it is given the pid of a simulated process."""
+
+from __future__ import annotations
+
+import os
+import signal
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from fakecluster.rayside.core.gcs import RPC_S
+from fakecluster.rayside.ducks import Duck
+from fakecluster.rayside.takeover import raylets
+from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.runtime.processes import FIRST_PID
+
+if TYPE_CHECKING:
+    from fakecluster.rayside.host import Host
+
+_WAIT_STEP_S = 0.04  # psutil's longest
+
+
+def install(host: Host, patches: Patches, psutil: ModuleType) -> None:
+    real_exists, construct = psutil.pid_exists, psutil.Process.__init__
+
+    def pid_exists(pid: int) -> bool:
+        if pid < FIRST_PID:
+            return bool(real_exists(pid))
+        host.kernel.round_trip(RPC_S)
+        return bool(host.process(pid) or raylets.with_pid(host, pid))
+
+    def construct_either(process: Any, pid: int | None = None) -> None:
+        if pid is None or pid == host.switch.current.pid:  # its memory and CPU are pytest's
+            construct(process)
+        elif pid < FIRST_PID:
+            construct(process, pid)
+        elif pid_exists(pid) or raylets.has_died(host, pid):
+            process.__class__ = Process
+            vars(process).update(pid=pid, _psutil=psutil, _host=host)
+        else:
+            raise psutil.NoSuchProcess(pid)
+
+    patches.attribute(psutil, "pid_exists", pid_exists)
+    patches.attribute(psutil.Process, "__init__", construct_either)
+
+
+class Process(Duck):
+    """Another worker, a second driver or a raylet. It can be watched and signalled."""
+
+    pid: int
+    _psutil: Any
+    _host: Host
+
+    def is_running(self) -> bool:
+        return bool(self._psutil.pid_exists(self.pid))
+
+    def status(self) -> str:
+        if raylets.has_died(self._host, self.pid):  # a child of the test, which has not waited
+            return "zombie"
+        self._check_running()
+        return "running"
+
+    def children(self, recursive: bool = False) -> list[Process]:
+        self._check_running()
+        return []
+
+    def send_signal(self, number: int) -> None:
+        self._check_running()
+        os.kill(self.pid, number)
+
+    def kill(self) -> None:
+        self.send_signal(signal.SIGKILL)
+
+    def terminate(self) -> None:
+        self.send_signal(signal.SIGTERM)
+
+    def wait(self, timeout: float | None = None) -> None:
+        clock = self._host.kernel.clock
+        started_s = clock.now
+        while self.is_running():
+            if timeout is not None and clock.now - started_s >= timeout:
+                raise self._psutil.TimeoutExpired(timeout, self.pid)
+            self._host.kernel.sleep(_WAIT_STEP_S, f"the end of process {self.pid}")
+
+    def _check_running(self) -> None:
+        if not self.is_running():
+            raise self._psutil.NoSuchProcess(self.pid)

@@ -1,0 +1,94 @@
+"""The ways in which Ray's own tests end a raylet: by its pid, or with `kill_raylet`."""
+
+from __future__ import annotations
+
+import re
+import shlex
+import signal
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.runtime.processes import FIRST_PID
+from fakecluster.sim.world.cloud import CRASHED, TERMINATED
+from fakecluster.sim.world.nodes import Node
+
+if TYPE_CHECKING:
+    from fakecluster.rayside.host import Host
+
+_FIRST_RAYLET_PID = 2**30  # far above any worker's
+_LISTING = re.compile(r"\s*ps\s+(?:aux|-ef)\w*\s*(?=\|)")
+_KILL = re.compile(r"\s*kill(?:\s+-(?:SIG)?(9|15|KILL|TERM))?((?:\s+\d+)+)\s*")
+
+
+def pid_of(node: Node) -> int:
+    return _FIRST_RAYLET_PID + node.serial
+
+
+def with_pid(host: Host, pid: int) -> Node | None:
+    nodes = host.session.world.nodes.values() if host.session else ()
+    return next((node for node in nodes if pid_of(node) == pid), None)
+
+
+def has_died(host: Host, pid: int) -> bool:
+    return host.session is not None and pid in map(pid_of, host.session.world.dead_nodes)
+
+
+def end(host: Host, node: Node, graceful: bool) -> None:
+    """Only the raylet. Without an autoscaler to lose, the GCS outlives the head's."""
+    session = host.running_session()
+    if node.is_head and session.world.spec.autoscaler:
+        host.stop(session)
+    elif node.is_head:
+        session.world.remove(node, TERMINATED if graceful else CRASHED)
+    elif machine := session.world.cloud.machines.get(node.name):
+        session.world.cloud.destroy(machine, TERMINATED if graceful else CRASHED)
+
+
+class RayletProcess:
+    """What Ray's Node keeps of the Popen that started a raylet."""
+
+    def __init__(self, host: Host, node: Node) -> None:
+        self._host = host
+        self._node = node
+        self.pid = pid_of(node)
+
+    def kill(self) -> None:
+        end(self._host, self._node, graceful=False)
+
+    def terminate(self) -> None:
+        end(self._host, self._node, graceful=True)
+
+    def poll(self) -> int | None:
+        return None if self._node.alive else 1
+
+    def wait(self, timeout: float | None = None) -> int | None:
+        return self.poll()
+
+
+def replace_test_helper(host: Host, patches: Patches, test_utils: ModuleType) -> None:
+    def kill_raylet(raylet: Mapping[str, Any], graceful: bool = False) -> None:
+        end(host, host.running_session().world.find_node(raylet["NodeID"]), graceful)
+
+    patches.attribute(test_utils, "kill_raylet", kill_raylet)
+
+
+def command_to_run(host: Host, command: Any, kill: Callable[[int, int], None]) -> Any:
+    """Lets `ps aux | grep NODE_ID` find a simulated raylet, and `kill PID` a simulated process."""
+    if host.session is None or not isinstance(command, str | list | tuple):
+        return command
+    text = command if isinstance(command, str) else " ".join(map(str, command))
+    if isinstance(command, str) and (listing := _LISTING.match(text)):
+        nodes = [node for node in host.session.world.nodes.values() if node.id in text]
+        lines = [f"ray {pid_of(node)} raylet --node_id={node.id}" for node in nodes]
+        return shlex.join(["printf", r"%s\n", *lines]) + text[listing.end() :] if lines else command
+    order = _KILL.fullmatch(text)
+    if order is None or min(pids := list(map(int, order[2].split()))) < FIRST_PID:
+        return command
+    try:
+        for pid in pids:
+            kill(pid, signal.SIGKILL if order[1] in ("9", "KILL") else signal.SIGTERM)
+    except ProcessLookupError:
+        return "false"
+    return "true"

@@ -1,0 +1,1 @@
+"""The simulator: a clock, a cluster and what runs on it. It imports no Ray."""

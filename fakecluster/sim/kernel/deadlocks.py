@@ -1,0 +1,41 @@
+"""Tells a wait that can never end from one that is only long."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from fakecluster.errors import Deadlock
+from fakecluster.sim.kernel.clock import NS_PER_S, Clock, Timer
+from fakecluster.sim.kernel.strand import Strand
+
+# A driver that waits this long while other strands only spin will wait for good.
+_LIVELOCK_NS = 7 * 86400 * NS_PER_S
+_LIVELOCK_TURNS = 100_000
+_WAITS_SHOWN = 8
+
+
+class Deadlocks:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._progress = (0, 0)  # the time and turn at which the driver last had reason to hope
+        self.spare_timer: Timer | None = None  # a timer that is known to change nothing
+        self.describe_world: Callable[[], str] = lambda: ""
+
+    def note_progress(self, turn: int) -> None:
+        self._progress = (self._clock.now_ns, turn)
+
+    def is_out_of_timers(self) -> bool:
+        has_spare = self.spare_timer is not None and self.spare_timer.callback is not None
+        return self._clock.live_timers == has_spare
+
+    def is_spinning(self, turn: int) -> bool:
+        since_ns, since_turn = self._progress
+        return turn - since_turn > _LIVELOCK_TURNS and self._clock.now_ns - since_ns > _LIVELOCK_NS
+
+    def error(self, reason: str, strands: Iterable[Strand]) -> Deadlock:
+        waits = [strand for strand in strands if strand.waiting_for]
+        lines = [f"  {s.name} waits for {s.waiting_for}" for s in waits[:_WAITS_SHOWN]]
+        if len(waits) > _WAITS_SHOWN:
+            lines.append(f"  and {len(waits) - _WAITS_SHOWN} more")
+        text = "\n".join([f"this wait can never end: {reason}.", *lines])
+        return Deadlock(f"{text}\n\n{self.describe_world()}".rstrip())

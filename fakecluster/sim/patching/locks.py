@@ -1,0 +1,104 @@
+"""Locks whose waiters give up the baton. Event, Semaphore, Queue and Future are built on them."""
+
+from __future__ import annotations
+
+import _thread
+import functools
+import queue
+import threading
+from typing import Any
+
+from fakecluster.sim.kernel.kernel import Kernel
+from fakecluster.sim.kernel.strand import Strand
+from fakecluster.sim.patching.callers import kernel_for_caller, take_after_caller
+from fakecluster.sim.patching.undo import Patches
+
+_RealSimpleQueue = queue.SimpleQueue
+take_after_caller(__name__)
+
+
+class VirtualLock:
+    """Wraps a real lock, so it still works for real threads and after the simulation."""
+
+    def __init__(self, real: _thread.LockType | None = None) -> None:
+        self.real = real or _thread.allocate_lock()
+        self._waiters: list[tuple[Kernel, Strand]] = []
+
+    def acquire(self, blocking: bool = True, timeout: float = -1) -> bool:
+        __tracebackhide__ = True
+        if self.real.acquire(False):
+            return True
+        kernel = kernel_for_caller(to_wait=True)
+        if kernel is None:
+            return self.real.acquire(blocking, timeout)
+        if not blocking:
+            kernel.poll()
+            return False
+        waiter = (kernel, kernel.current)
+        self._waiters.append(waiter)
+        try:
+            take = functools.partial(self.real.acquire, False)
+            is_taken = kernel.wait(take, "a lock or event", None if timeout < 0 else timeout)
+            return is_taken or kernel.outsiders.make_up_for(timeout, take)
+        finally:
+            self._waiters.remove(waiter)
+
+    def release(self) -> None:
+        self.real.release()
+        for kernel, strand in list(self._waiters):
+            kernel.wake_from_anywhere(strand)
+
+    def locked(self) -> bool:
+        return self.real.locked()
+
+    def _at_fork_reinit(self) -> None:
+        self.real = _thread.allocate_lock()
+        self._waiters = []
+
+    __enter__ = acquire
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+
+class VirtualRLock(threading._PyRLock):  # type: ignore[name-defined,misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self._block = VirtualLock()
+
+
+def _factory(module: str, name: str, real: Any, virtual: type) -> type:
+    """Stands in for a class: makes the virtual kind for simulated callers, else the real kind."""
+    kinds = (type(real()), virtual)
+
+    class Factory(type):
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            if cls is not stand_in:  # a subclass
+                return super().__call__(*args, **kwargs)
+            return virtual() if kernel_for_caller(to_wait=True) else real()
+
+        def __instancecheck__(cls, instance: object) -> bool:
+            if cls is stand_in:
+                return isinstance(instance, kinds)
+            return super().__instancecheck__(instance)
+
+    stand_in = Factory(name, (virtual,), {"__module__": module})
+    return stand_in
+
+
+_Lock = _factory("threading", "Lock", _thread.allocate_lock, VirtualLock)
+_RLock = _factory("threading", "RLock", threading.RLock, VirtualRLock)
+_SimpleQueue = _factory("queue", "SimpleQueue", _RealSimpleQueue, vars(queue)["_PySimpleQueue"])
+
+FAKES: list[tuple[Any, str, Any]] = [
+    (threading, "Lock", _Lock),
+    (threading, "RLock", _RLock),
+    (queue, "SimpleQueue", _SimpleQueue),
+]
+
+
+def install(patches: Patches) -> None:
+    for module, name, fake in FAKES:
+        patches.attribute(module, name, fake)
+    # Condition.wait makes its waiter through this name, so older conditions wait virtually too.
+    patches.attribute(threading, "_allocate_lock", _Lock)

@@ -1,0 +1,306 @@
+"""The object store: values, reference counts, primary copies and their loss."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from fakecluster.sim.runtime.processes import Process
+from fakecluster.sim.runtime.values import Failure, Payload, Value
+from fakecluster.sim.world.nodes import Node
+from fakecluster.sim.world.world import World
+
+if TYPE_CHECKING:
+    from fakecluster.sim.runtime.tasks import Task
+
+
+class StoredObject:
+    """A small result lives with its owner. A large one, and any `ray.put`, lives on a `node`."""
+
+    __slots__ = (
+        "copies",
+        "freed",
+        "key",
+        "lineage_holds",
+        "node",
+        "on_delete",
+        "on_free",
+        "owner",
+        "references",
+        "task",
+        "value",
+        "waiters",
+        "was_lost",
+        "was_read",
+    )
+
+    def __init__(self, key: bytes, owner: Process, task: Task | None) -> None:
+        self.key = key
+        self.owner = owner
+        self.task = task  # what makes it, for as long as it may have to be made again
+        self.value: Value | None = None
+        self.node: Node | None = None
+        self.copies: tuple[Node, ...] = ()
+        self.references = 0
+        self.lineage_holds = 0  # finished tasks that would need it, were they run again
+        self.freed = self.was_read = self.was_lost = False
+        self.waiters: list[Callable[[StoredObject], object]] = []
+        self.on_free: Callable[[], object] | None = None
+        self.on_delete: Callable[[], object] | None = None  # when no lineage holds it either
+
+    @property
+    def size_bytes(self) -> int:
+        return len(self.value.data) if isinstance(self.value, Payload) else 0
+
+    @property
+    def can_come_back(self) -> bool:
+        """If not, it stays in the store for as long as it is in any task's lineage."""
+        return self.node is None or (self.task is not None and self.task.max_retries != 0)
+
+    def holders(self) -> list[Node]:
+        """The live nodes that have a copy, the primary first."""
+        return [node for node in dict.fromkeys((self.node, *self.copies)) if node and node.alive]
+
+
+class ObjectStore:
+    """One reference count serves every simulated process, since they share a heap."""
+
+    def __init__(
+        self,
+        world: World,
+        recompute: Callable[[Task], Failure | None],
+        report_unread: Callable[[Process, Value], object],
+    ) -> None:
+        self._world = world
+        self._recompute = recompute
+        self._inline_limit = world.settings.max_direct_call_object_size
+        self._primaries: dict[Node, dict[StoredObject, None]] = {}
+        self._unreferenced: deque[StoredObject] = deque()
+        self._report_unread = report_unread
+        self.by_key: dict[bytes, StoredObject] = {}
+        self._lost: list[StoredObject] = []
+        # In two steps: a retry must find its arguments gone, and a rerun its actor dead.
+        world.on_node_lost.append(self._lose_primaries)
+        world.on_node_death.append(self._recover_lost)
+
+    def create(self, key: bytes, owner: Process, task: Task | None = None) -> StoredObject:
+        """The caller must see that something refers to it before the next wait."""
+        stored = self.by_key[key] = StoredObject(key, owner, task)
+        owner.owned_objects[stored] = None
+        return stored
+
+    def resolve(
+        self, stored: StoredObject, value: Value, node: Node | None = None, in_store: bool = False
+    ) -> None:
+        """Give an object its value, made on `node`. One that has a value keeps it.
+
+        It stays there if it is large or `in_store`.
+        """
+        if stored.value is not None:
+            return
+        if stored.freed:
+            self._report_if_unread(stored, value)
+            return
+        stored.value = value
+        if isinstance(value, Payload):
+            self.retain(value.contained)
+            if node is not None and (in_store or len(value.data) >= self._inline_limit):
+                self._pin(stored, node)
+        if stored.node is None:
+            if stored.was_lost and stored.owner.node:  # what takes its place goes in the store too
+                stored.copies = (stored.owner.node,)
+            self._leave_task(stored)
+            stored.task = None
+        elif stored.task is not None:
+            stored.task.stored_outputs[stored] = None
+        waiters, stored.waiters = stored.waiters, []
+        stored.was_read |= bool(waiters)
+        for waiter in waiters:
+            waiter(stored)
+
+    def retain(self, objects: Iterable[StoredObject]) -> None:
+        for stored in objects:
+            stored.references += 1
+            if stored.freed:  # a task that is run again needs it
+                stored.freed = False
+                self.by_key[stored.key] = stored
+                if stored.value is None:
+                    self.recover(stored)
+                elif isinstance(stored.value, Payload):
+                    self.retain(stored.value.contained)
+
+    def release(self, objects: Iterable[StoredObject]) -> None:
+        """Safe in the garbage collector: what falls to zero is freed later, by a callback."""
+        for stored in objects:
+            stored.references -= 1
+            if stored.references == 0:
+                self._sweep_soon(stored)
+
+    def keep_lineage(self, task: Task, needs: Iterable[StoredObject]) -> None:
+        """Hold what a finished task needs to run again, until its large results have all gone."""
+        self._drop_lineage(task)
+        if task.stored_outputs and task.has_retry and self._world.settings.lineage_pinning_enabled:
+            for stored in needs:
+                is_inlined = stored.node is None and isinstance(stored.value, Payload)
+                task.lineage += [stored, *(stored.value.contained if is_inlined else ())]  # type: ignore[union-attr]
+            for stored in task.lineage:
+                stored.lineage_holds += 1
+
+    def sweep(self) -> None:
+        while self._unreferenced:
+            stored = self._unreferenced.popleft()
+            if stored.references:
+                continue
+            if not stored.freed and (stored.can_come_back or not stored.lineage_holds):
+                self._free(stored)
+            if not stored.lineage_holds:
+                self._delete(stored)
+
+    def wait(
+        self,
+        objects: Sequence[StoredObject],
+        needed: int,
+        why: str,
+        timeout_s: float | None = None,
+        stop_on_error: bool = False,
+    ) -> bool:
+        """Block the running strand until `needed` of the objects have values."""
+        __tracebackhide__ = True
+        kernel = self._world.kernel
+        strand = kernel.current
+        pending = [stored for stored in objects if stored.value is None]
+        missing = needed - (len(objects) - len(pending))
+
+        def arrived(stored: StoredObject) -> None:
+            nonlocal missing
+            failed = stop_on_error and stored.value is not None and stored.value.is_error
+            missing = 0 if failed else missing - 1
+            if missing <= 0:
+                kernel.wake(strand)
+
+        for stored in pending:
+            stored.waiters.append(arrived)
+        try:
+            return kernel.wait_interruptibly(lambda: missing <= 0, why, timeout_s)
+        finally:
+            for stored in pending:
+                if arrived in stored.waiters:
+                    stored.waiters.remove(arrived)
+
+    def fetch(self, stored: StoredObject, node: Node | None) -> None:
+        """Leave a replica on a node. It keeps no node busy, but can replace a lost primary."""
+        stored.was_read = True
+        if (stored.node or stored.copies) and node and node not in (stored.node, *stored.copies):
+            stored.copies += (node,)
+
+    def orphan(self, owner: Process) -> None:
+        """An owner's objects die with it, but for small values that borrowers already have."""
+        owned, owner.owned_objects = owner.owned_objects, {}
+        for stored in owned:
+            if stored.node is not None:
+                self._drop_value(stored)
+            self.resolve(stored, Failure("OWNER_DIED"))
+
+    def held_on(self, node: Node) -> list[StoredObject]:
+        return list(self._primaries.get(node, ()))
+
+    def _sweep_soon(self, stored: StoredObject) -> None:
+        if not self._unreferenced:
+            self._world.kernel.soon(self.sweep)
+        self._unreferenced.append(stored)
+
+    def _drop_lineage(self, task: Task) -> None:
+        held, task.lineage = task.lineage, []
+        for stored in held:
+            stored.lineage_holds -= 1
+            if not (stored.lineage_holds or stored.references):
+                self._sweep_soon(stored)
+
+    def _leave_task(self, stored: StoredObject) -> None:
+        """It is no longer a reason to keep its task's lineage."""
+        if (task := stored.task) is not None and stored in task.stored_outputs:
+            del task.stored_outputs[stored]
+            if not task.stored_outputs:
+                self._drop_lineage(task)
+
+    def _delete(self, stored: StoredObject) -> None:
+        self._leave_task(stored)
+        if stored.on_delete is not None:
+            on_delete, stored.on_delete = stored.on_delete, None
+            on_delete()
+
+    def _report_if_unread(self, stored: StoredObject, value: Value | None) -> None:
+        """As the owner's memory store does when it drops an error (IsUnhandledError)."""
+        if value is not None and value.is_error and not stored.was_read:
+            stored.was_read = True
+            if isinstance(value, Payload) or value.kind == "WORKER_DIED":
+                self._world.kernel.soon(lambda: self._report_unread(stored.owner, value))
+
+    def _pin(self, stored: StoredObject, node: Node) -> None:
+        assert isinstance(stored.value, Payload)
+        stored.node = node
+        self._primaries.setdefault(node, {})[stored] = None
+        node.object_count += 1
+        node.object_bytes += len(stored.value.data)
+        self._world.touch(node)
+
+    def _unpin(self, stored: StoredObject) -> None:
+        node, stored.node = stored.node, None
+        assert node is not None and isinstance(stored.value, Payload)
+        del self._primaries[node][stored]
+        node.object_count -= 1
+        node.object_bytes -= len(stored.value.data)
+        self._world.touch(node)
+
+    def _drop_value(self, stored: StoredObject) -> None:
+        assert isinstance(stored.value, Payload)
+        self._unpin(stored)
+        self.release(stored.value.contained)
+        stored.value, stored.copies = None, ()
+
+    def _free(self, stored: StoredObject) -> None:
+        stored.freed = True
+        del self.by_key[stored.key]
+        stored.owner.owned_objects.pop(stored, None)
+        self._report_if_unread(stored, stored.value)
+        if stored.owner.when_unburdened and not stored.owner.owned_objects:
+            stored.owner.when_unburdened()
+        if stored.node is not None:
+            self._drop_value(stored)
+        elif isinstance(stored.value, Payload):  # kept, in case it is in some task's lineage
+            self.release(stored.value.contained)
+        if stored.on_free is not None:
+            on_free, stored.on_free = stored.on_free, None
+            on_free()
+
+    def _lose_primaries(self, node: Node) -> None:
+        for stored in self.held_on(node):
+            replica = next((copy for copy in stored.copies if copy.alive), None)
+            if replica is None:
+                self._drop_value(stored)
+                stored.was_lost = True
+                self._lost.append(stored)
+            else:
+                self._unpin(stored)
+                self._pin(stored, replica)
+        self._primaries.pop(node, None)
+
+    def _recover_lost(self, _: Node) -> None:
+        lost, self._lost = self._lost, []
+        for stored in lost:
+            if stored.value is None:
+                self.recover(stored)
+
+    def recover(self, stored: StoredObject) -> None:
+        """Have a lost object made again, or give it the reason why it cannot be."""
+        failure: Failure | None
+        owner = stored.owner
+        if not owner.alive or (owner.node is not None and not owner.node.alive):
+            failure = Failure("OWNER_DIED")
+        elif stored.task is None:
+            failure = Failure("OBJECT_UNRECONSTRUCTABLE_PUT")
+        else:
+            failure = self._recompute(stored.task)
+        if failure is not None:
+            self.resolve(stored, failure)

@@ -1,0 +1,99 @@
+"""Simulated processes (drivers and workers), and the jobs that they serve."""
+
+from __future__ import annotations
+
+import itertools
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from fakecluster.sim.patching.environment import Variables
+
+if TYPE_CHECKING:
+    from fakecluster.sim.runtime.actors import Actor
+    from fakecluster.sim.runtime.objects import StoredObject
+    from fakecluster.sim.runtime.tasks import Task
+    from fakecluster.sim.world.leases import Loss
+    from fakecluster.sim.world.nodes import Node
+
+# Above Linux's highest, so that a simulated pid can never name a real process.
+FIRST_PID = 2**22 + 1
+_pids = itertools.count(FIRST_PID)
+INTENDED_BY_USER, INTENDED_BY_RAY = "INTENDED_USER_EXIT", "INTENDED_SYSTEM_EXIT"
+
+
+@dataclass(eq=False)
+class Job:
+    """One connection of a driver, from `ray.init` to `ray.shutdown`."""
+
+    id: str
+    namespace: str
+    env_vars: Mapping[str, str]
+    driver: Process
+    started_ns: int
+    config: Any = None  # Ray's JobConfig message
+    ended_ns: int | None = None
+    shows_output: bool = True  # whether its driver prints what its workers do (log_to_driver)
+    shows_notices: bool = True
+
+
+@dataclass(frozen=True)
+class Death:
+    """Why a process ended. `loss` is set if its lease was taken away."""
+
+    message: str
+    loss: Loss | None = None
+    exit_code: int = 1
+    exit_type: str = "SYSTEM_ERROR"  # a name in Ray's WorkerExitType
+
+
+class Ended(NamedTuple):
+    """What the GCS remembers of a process."""
+
+    pid: int
+    is_worker: bool
+    node: Node
+    death: Death
+    started_ns: int
+    ended_ns: int
+
+
+@dataclass(eq=False)
+class Process:
+    """What a real process would have to itself. It owns what it creates, as in Ray."""
+
+    variables: Variables
+    node: Node | None = None
+    job: Job | None = None
+    is_worker: bool = False
+    env_vars: Mapping[str, str] = field(default_factory=dict)  # its runtime_env's
+    pid: int = field(default_factory=_pids.__next__)
+    device_names: Mapping[str, list[str]] = field(default_factory=dict)
+    started_ns: int = 0
+    alive: bool = True
+    actor: Actor | None = None
+    task: Task | None = None  # the one that it runs, if it is not an actor
+    on_death: Callable[[Death], object] | None = None
+    when_unburdened: Callable[[], object] | None = None  # its last object has been freed
+    root_actor: Actor | None = None  # the detached actor that it works for, however indirectly
+    streams: tuple[Any, Any] | None = None  # its own stdout and stderr
+    ray_globals: Any = None
+    signal_handlers: dict[int, Any] = field(default_factory=dict)
+    exit_hooks: list[Callable[[], object]] = field(default_factory=list)
+    functions: dict[bytes, Any] = field(default_factory=dict)
+    owned_tasks: dict[Task, None] = field(default_factory=dict)
+    owned_actors: dict[Actor, None] = field(default_factory=dict)
+    owned_objects: dict[StoredObject, None] = field(default_factory=dict)
+
+    @property
+    def owns_nothing(self) -> bool:
+        return not (self.owned_objects or self.owned_tasks or self.owned_actors)
+
+    def run_exit_hooks(self) -> None:
+        """What a graceful exit does, on one of its own strands."""
+        while self.exit_hooks:
+            try:
+                self.exit_hooks.pop()()
+            except (Exception, SystemExit):
+                traceback.print_exc()

@@ -1,0 +1,142 @@
+"""Jobs, and who owns what: ties the store, the workers, tasks and actors together."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fakecluster.sim.patching import environment
+from fakecluster.sim.runtime.actors import Actors
+from fakecluster.sim.runtime.calls import Calls
+from fakecluster.sim.runtime.execution import Executor
+from fakecluster.sim.runtime.functions import Functions
+from fakecluster.sim.runtime.ledger import Ledger
+from fakecluster.sim.runtime.notices import Notices
+from fakecluster.sim.runtime.objects import ObjectStore
+from fakecluster.sim.runtime.processes import INTENDED_BY_USER, Death, Job, Process
+from fakecluster.sim.runtime.tasks import NORMAL_TASK, Task
+from fakecluster.sim.runtime.values import Codec, Failure
+from fakecluster.sim.runtime.workers import Workers
+from fakecluster.sim.world.groups import Group
+from fakecluster.sim.world.world import World
+
+# Ids are unique in the whole process, so that a ref left from an earlier cluster matches nothing.
+_serials = itertools.count(1)
+
+
+@dataclass(frozen=True)
+class GroupOwner:
+    job: Job
+    creator: Process
+    detached: bool
+
+    @property
+    def has_gone(self) -> bool:
+        """Both the job, unless a detached actor made the group, and that life of the actor."""
+        actor = self.creator.actor
+        if self.detached or (actor is not None and self.creator.alive):
+            return False
+        return self.job.ended_ns is not None or (actor is not None and actor.detached)
+
+
+class Runtime:
+    def __init__(self, world: World, codec: Codec, node_variables: environment.Variables) -> None:
+        self.world = world
+        self.codec = codec
+        self.jobs: list[Job] = []
+        self.group_owners: dict[Group, GroupOwner] = {}
+        self.job_numbers = itertools.count(1)
+        self.notices = Notices(world)
+        self.store = ObjectStore(world, self._recompute, codec.report_unread)
+        self.ledger = Ledger(world, self.store, self.notices)
+        self.executor = Executor(world, self.store, codec)
+        self.workers = Workers(self, node_variables)
+        self.functions = Functions(self)
+        self.actors = Actors(self)
+        self.calls = Calls(self)
+
+    @staticmethod
+    def new_id(size: int, job: Job) -> bytes:
+        """Ray's task and actor ids end in the id of their job."""
+        return next(_serials).to_bytes(size - 4, "little") + bytes.fromhex(job.id)
+
+    def start_job(
+        self, driver: Process, namespace: str, env_vars: Mapping[str, str], config: Any
+    ) -> Job:
+        job_id = next(self.job_numbers).to_bytes(4, "little").hex()
+        job = Job(job_id, namespace, env_vars, driver, self.world.kernel.clock.now_ns, config)
+        self.jobs.append(job)
+        driver.started_ns = job.started_ns
+        driver.job, driver.node, driver.env_vars = job, self.world.head, env_vars
+        return job
+
+    def end_job(self, job: Job) -> None:
+        """Only what is detached outlives it."""
+        if job.ended_ns is None:
+            job.ended_ns = self.world.kernel.clock.now_ns
+            left = Death("Shutdown by ray.shutdown().", exit_type=INTENDED_BY_USER)
+            self.workers.note_end(job.driver, left)
+            self.disown(job.driver)
+            self.workers.retire_idle(job)
+            self.remove_orphaned_groups()
+
+    def submit(self, task: Task) -> None:
+        (self.functions if task.kind == NORMAL_TASK else self.calls).submit(task)
+
+    def cancel(self, task: Task, force: bool, recursive: bool) -> None:
+        if task.done:
+            return
+        for output in task.outputs:
+            output.was_read = True  # Ray reports no error of a cancelled task as unhandled
+        for child in list(task.children) if recursive else ():
+            self.cancel(child, force and child.kind == NORMAL_TASK, recursive)
+        if task.kind == NORMAL_TASK:
+            self.functions.cancel(task, force)
+        else:
+            self.calls.cancel(task)
+
+    def disown(self, process: Process) -> None:
+        """End all that a process owns, now that it has gone."""
+        self.store.orphan(process)
+        for task in list(process.owned_tasks):
+            if task.done:
+                continue
+            if task.kind == NORMAL_TASK:
+                self.functions.abort(task, Failure("OWNER_DIED"))
+            else:
+                self.calls.abandon(task)
+        for actor in list(process.owned_actors):
+            self.actors.kill_orphan(actor)
+
+    def remove_orphaned_groups(self) -> None:
+        for group, owner in list(self.group_owners.items()):
+            if owner.has_gone:
+                self.world.groups.remove(group)
+
+    def stop(self) -> None:
+        for job in self.jobs:
+            self.end_job(job)
+        for actor in list(self.actors.by_id.values()):
+            self.actors.kill(actor, no_restart=True)
+        for worker in list(self.workers.by_pid.values()):
+            self.workers.kill(worker, Death("The cluster was stopped."))
+
+    def _recompute(self, task: Task) -> Failure | None:
+        """Run a task again for a lost result, or say why not (lineage reconstruction)."""
+        if not self.world.settings.lineage_pinning_enabled:
+            return Failure("OBJECT_UNRECONSTRUCTABLE_LINEAGE_DISABLED")
+        if task.max_retries == 0:
+            return Failure("OBJECT_UNRECONSTRUCTABLE_RETRIES_DISABLED")
+        if not task.done:
+            task.must_run_again |= task.attempt.state == "RUNNING"  # it may be past that item
+            return None
+        if task.cancelled:
+            return Failure("OBJECT_UNRECONSTRUCTABLE_TASK_CANCELLED")
+        if not task.spend_retry():
+            return Failure("OBJECT_UNRECONSTRUCTABLE_MAX_ATTEMPTS_EXCEEDED")
+        if task.actor is not None:
+            self.actors.revive(task.actor)
+        self.submit(task)
+        return None

@@ -1,0 +1,159 @@
+"""Machines: launched on request, booted in time, and subject to faults."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from fakecluster.errors import NotSimulated
+from fakecluster.record import events
+from fakecluster.sim.kernel.clock import Timer
+from fakecluster.sim.kernel.streams import stream
+from fakecluster.sim.world.nodes import HEAD_RESOURCE, Departure, Exit, Node
+from fakecluster.spec import faults
+from fakecluster.spec.faults_in_force import CloudRefusal
+from fakecluster.spec.pools import MAX_NODES, Pool
+
+if TYPE_CHECKING:
+    from fakecluster.sim.world.world import World
+
+HEAD_IP = "127.0.0.1"
+TERMINATED = Departure(Exit.EXPECTED_TERMINATION, "received SIGTERM")
+CRASHED = Departure(
+    Exit.UNEXPECTED_TERMINATION, "health check failed due to missing too many heartbeats"
+)
+
+
+@dataclass(eq=False)
+class Machine:
+    """It has its `node` from the start, but the node is alive only once Ray has joined."""
+
+    node: Node
+    tags: dict[str, str]
+    launched_ns: int
+    boot: Timer | None = None
+    joined: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+
+class Cloud:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._node_ids = stream(world.seed, "nodes")
+        self._jitter = stream(world.seed, "boot jitter")
+        self._named: Counter[str] = Counter()
+        self._workers_created = 0
+        self.machines: dict[str, Machine] = {}  # those not terminated, by name
+
+    def start_head(
+        self, pool: str, resources: Mapping[str, float], labels: Mapping[str, str]
+    ) -> Machine:
+        """The head's machine, on which Ray has not joined yet."""
+        labels = {**self._world.default_labels(pool), **labels}
+        return self._create("head", pool, HEAD_IP, {**resources, HEAD_RESOURCE: 1}, labels, {})
+
+    def add(self, pool: str, resources: Mapping[str, float], labels: Mapping[str, str]) -> Machine:
+        """A worker that joins at once, whatever the faults."""
+        machine = self.create(pool, resources, {**self._world.default_labels(pool), **labels})
+        self.join(machine)
+        return machine
+
+    def create(
+        self, pool: str, resources: Mapping[str, float], labels: Mapping[str, str]
+    ) -> Machine:
+        """A worker with just these labels, which waits for `join`."""
+        return self._create_worker(self.new_name(pool), pool, resources, labels, {})
+
+    def launch(self, pool: str, tags: Mapping[str, str]) -> Machine | None:
+        """One machine, which joins after its boot time. None if the launch is lost."""
+        world = self._world
+        workers = (each.node.pool for each in self.machines.values() if not each.node.is_head)
+        if refusal := world.faults.stockout(pool) or world.faults.over_quota(pool, workers):
+            world.record(events.LAUNCH_FAILED, pool=pool, detail=str(refusal))
+            raise refusal
+        if world.faults.of(faults.LostLaunch, pool):
+            world.record(events.LAUNCH_LOST, pool=pool)
+            return None
+        kind = world.spec.pool(pool)
+        return self.start(self.new_name(pool), kind, kind.ray_resources, tags)
+
+    def new_name(self, pool: str) -> str:
+        self._named[pool] += 1
+        return f"{pool}-{self._named[pool]}"
+
+    def start(
+        self, name: str, pool: Pool, resources: Mapping[str, float], tags: Mapping[str, str]
+    ) -> Machine:
+        """The machine of a launch that has been granted."""
+        world = self._world
+        labels = {**world.default_labels(pool.name), **pool.labels}
+        machine = self._create_worker(name, pool.name, resources, labels, tags)
+        if (boot_s := world.faults.boot_s(pool, self._jitter)) is not None:
+            machine.boot = world.kernel.clock.after(
+                boot_s, lambda: self.join(machine), background=True
+            )
+        return machine
+
+    def join(self, machine: Machine) -> None:
+        machine.boot, machine.joined = None, True
+        self._world.join(machine.node)
+
+    def terminate(self, name: str) -> None:
+        """End a machine at the autoscaler's request."""
+        machine = self.machines.get(name)
+        if machine is None:
+            return
+        failures = self._world.faults.of(faults.FailedTermination, machine.node.pool)
+        if not failures:
+            self.destroy(machine, TERMINATED)
+            return
+        self._world.record(events.TERMINATION_FAILED, machine.node)
+        if not all(failure.silently for failure in failures):
+            raise CloudRefusal("TerminationFailed", f"the cloud could not terminate {name}")
+
+    def destroy(self, machine: Machine, departure: Departure) -> None:
+        if self.machines.pop(machine.name, None) is None:
+            return
+        if machine.boot is not None:
+            machine.boot.cancel()
+        self._world.remove(machine.node, departure)
+        self._world.record(events.NODE_TERMINATED, machine.node)
+        self._world.changed()
+
+    def _create_worker(
+        self,
+        name: str,
+        pool: str,
+        resources: Mapping[str, float],
+        labels: Mapping[str, str],
+        tags: Mapping[str, str],
+    ) -> Machine:
+        if len(self.machines) > MAX_NODES:
+            raise NotSimulated(f"A simulated cluster has at most {MAX_NODES:,} workers at once.")
+        self._workers_created += 1
+        # Loopback addresses, so that user code which dials a node never leaves this machine.
+        rest, last = divmod(self._workers_created - 1, 254)
+        ip = f"127.{1 + rest // 256 % 254}.{rest % 256}.{last + 1}"
+        return self._create(name, pool, ip, resources, labels, tags)
+
+    def _create(
+        self,
+        name: str,
+        pool: str,
+        ip: str,
+        resources: Mapping[str, float],
+        labels: Mapping[str, str],
+        tags: Mapping[str, str],
+    ) -> Machine:
+        node_id, devices = self._node_ids.randbytes(28).hex(), self._world.settings.device_resources
+        node = Node(node_id, name, pool, ip, resources, labels, devices)
+        machine = self.machines[name] = Machine(node, dict(tags), self._world.kernel.clock.now_ns)
+        if not node.is_head:
+            self._world.record(events.LAUNCH_REQUESTED, node)
+        self._world.changed()
+        return machine

@@ -1,0 +1,151 @@
+"""Gives each fault its effect on the simulated world, and takes it away again."""
+
+from __future__ import annotations
+
+import dataclasses
+import random
+from collections.abc import Callable
+
+from fakecluster.errors import NotSimulated
+from fakecluster.record import events
+from fakecluster.sim.kernel.clock import Timer
+from fakecluster.sim.kernel.streams import stream
+from fakecluster.sim.world.cloud import CRASHED, TERMINATED
+from fakecluster.sim.world.nodes import Departure, Exit, Node
+from fakecluster.sim.world.world import World
+from fakecluster.spec import faults
+from fakecluster.spec.faults import Fault
+from fakecluster.spec.injector import Injector
+from fakecluster.spec.pools import ClusterSpec
+
+_PREEMPTED = Departure(Exit.AUTOSCALER_DRAIN_PREEMPTED, "preempted by the cloud")
+
+
+class SimulatedInjector(Injector):
+    def __init__(self, world: World, restart_autoscaler: Callable[[float], None]) -> None:
+        super().__init__(world.spec, world.faults)
+        self._world = world
+        self._restart_autoscaler = restart_autoscaler
+        self._timers: set[Timer] = set()
+        self._doom: dict[tuple[int, Node], Timer] = {}  # by the rate's id: when it strikes a node
+        self._dice: random.Random = stream(world.seed, "preemptions")
+        world.on_event.append(self._on_event)
+
+    def after(
+        self, delay_s: float, action: Callable[[], object], background: bool = False
+    ) -> Timer:
+        def fire() -> None:
+            self._cancel(timer)
+            action()
+
+        timer = self._world.kernel.clock.after(delay_s, fire, background=background)
+        self._timers.add(timer)
+        return timer
+
+    def stop(self) -> None:
+        for timer in self._timers:
+            timer.cancel()
+
+    def _cancel(self, timer: Timer) -> None:
+        timer.cancel()
+        self._timers.discard(timer)
+
+    def _now_s(self) -> float:
+        return self._world.now
+
+    def _is_running(self) -> bool:
+        return not self._world.stopped
+
+    def _refuse_if_unable(self, fault: Fault, spec: ClusterSpec) -> None:
+        world = self._world
+        if isinstance(fault, faults.Crash | faults.Preempt):
+            if fault.node_id in (world.head.id, world.head.name):
+                raise NotSimulated("The loss of the head node is not simulated.")
+        elif isinstance(fault, faults.ConfigChange) and world.operator:
+            world.operator.render(spec)
+        elif isinstance(fault, faults.SetReplicas) and world.operator is None:
+            raise ValueError("SetReplicas needs a KubeRay cluster with autoscaling on.")
+
+    def _node_of(self, fault: Fault) -> Node | None:
+        return self._world.find_node(fault.node_id) if hasattr(fault, "node_id") else None
+
+    def _announce(self, fault: Fault) -> None:
+        pool = getattr(fault, "pool", "") or ""
+        self._world.record(events.FAULT_INJECTED, self._node_of(fault), pool, repr(fault))
+
+    def _begin(self, fault: Fault) -> None:
+        world, node = self._world, self._node_of(fault)
+        if any(each is fault for each in world.faults):
+            self._apply_lasting_faults()
+        if isinstance(fault, faults.PreemptionRate):
+            for alive in world.nodes.values():
+                self._roll(fault, alive)
+        elif isinstance(fault, faults.AutoscalerRestart):
+            self._restart_autoscaler(fault.down_s)
+        elif isinstance(fault, faults.SetReplicas) and world.operator:
+            world.operator.set_replicas(fault.pool, fault.replicas)
+        elif isinstance(fault, faults.Preempt) and node:
+            self._preempt(node, fault.notice_s)
+        elif isinstance(fault, faults.Crash) and node:
+            world.remove(node, CRASHED)
+            if not fault.keep_instance:
+                self._destroy(node)
+
+    def _end(self, fault: Fault) -> None:
+        world = self._world
+        for key in [key for key in self._doom if key[0] == id(fault)]:
+            self._cancel(self._doom.pop(key))
+        world.record(events.FAULT_HEALED, pool=getattr(fault, "pool", "") or "", detail=repr(fault))
+        self._apply_lasting_faults()
+
+    def _apply_lasting_faults(self) -> None:
+        world = self._world
+        if (spec := self.spec) != world.spec:
+            world.spec = spec
+        for machine in world.cloud.machines.values():
+            self._set_slowdowns(machine.node)
+        world.changed()
+
+    def _set_slowdowns(self, node: Node) -> None:
+        compute = link = 1.0
+        for fault in self._world.faults:
+            if isinstance(fault, faults.SlowNode) and fault.node_id in (node.id, node.name):
+                compute *= fault.factor
+            elif isinstance(fault, faults.SlowLink) and fault.node_id in (node.id, node.name):
+                link *= fault.factor
+        node.compute_slowdown, node.link_slowdown = compute, link
+
+    def _on_event(self, event: events.Event) -> None:
+        if event.kind == events.NODE_ALIVE:
+            node = self._world.cloud.machines[event.node].node
+            for rate in self._world.faults.of(faults.PreemptionRate, node.pool):
+                self._roll(rate, node)
+        elif event.kind == events.NODE_DEAD:
+            for key in [key for key in self._doom if key[1].name == event.node]:
+                self._cancel(self._doom.pop(key))
+
+    def _roll(self, rate: faults.PreemptionRate, node: Node) -> None:
+        if node.is_head or rate.pool not in (None, node.pool) or not rate.per_node_hour:
+            return
+
+        def strike() -> None:
+            del self._doom[id(rate), node]
+            fault = faults.Preempt(node.name, rate.notice_s)
+            self._world.record(events.FAULT_INJECTED, node, detail=repr(fault))
+            self._preempt(node, rate.notice_s)
+
+        lifetime_s = self._dice.expovariate(rate.per_node_hour / 3600)
+        if (id(rate), node) not in self._doom:
+            self._doom[id(rate), node] = self.after(lifetime_s, strike, background=True)
+
+    def _preempt(self, node: Node, notice_s: float) -> None:
+        deadline_s = self._world.epoch_s + self._world.kernel.clock.now + notice_s
+        self._world.drain(node, dataclasses.replace(_PREEMPTED, deadline_ms=int(deadline_s * 1000)))
+        if notice_s == 0:
+            self._destroy(node)
+        else:
+            self.after(notice_s, lambda: self._destroy(node), background=True)
+
+    def _destroy(self, node: Node) -> None:
+        if machine := self._world.cloud.machines.get(node.name):
+            self._world.cloud.destroy(machine, TERMINATED)

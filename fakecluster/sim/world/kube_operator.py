@@ -1,0 +1,188 @@
+"""KubeRay's operator, and the scheduling of its pods onto the cloud's machines.
+
+It follows `reconcilePods` and `reconcileMultiHostWorkerGroup` in KubeRay's
+raycluster_controller.go, with autoscaling on and the default feature gates, and takes no time.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from fakecluster.errors import NotSimulated
+from fakecluster.record import events
+from fakecluster.record.explanation import Cause
+from fakecluster.sim.world.cloud import CRASHED, TERMINATED
+from fakecluster.sim.world.kube_api import ApiServer, Manifest, Pod
+from fakecluster.spec import faults
+from fakecluster.spec.pools import MAX_NODES, ClusterSpec, Pool
+
+if TYPE_CHECKING:
+    from fakecluster.sim.world.world import World
+
+# Ray gives this resource to the first host of a TPU slice alone.
+SLICE_HEAD = re.compile(r"TPU-.+-head")
+_WAKING = (events.NODE_DEAD, events.NODE_TERMINATED, events.FAULT_INJECTED, events.FAULT_HEALED)
+
+
+class Operator:
+    """`render` makes the RayCluster of a spec, or raises if there can be none."""
+
+    def __init__(self, world: World, render: Callable[[ClusterSpec], Manifest]) -> None:
+        self._world = world
+        self.render = render
+        self.spec = world.spec  # the one last applied
+        self.api = ApiServer(render(world.spec), self._wake)
+        self.obstacles: dict[str, Cause] = {}  # why a group is short of machines, as of now
+        self._is_due = False
+        self._troubles: set[tuple[str, str]] = set()  # those of this pass
+        self._earlier_troubles: set[tuple[str, str]] = set()
+        head = world.cloud.machines[world.head.name]
+        self.api.pods[head.name] = Pod(head.name, world.spec.head, head.name, machine=head)
+
+    def start(self) -> None:
+        """Create the first pods, and from now on follow the cluster."""
+        self._world.on_event.append(self._on_event)
+        self._world.on_settled.append(self._on_settled)
+        self._reconcile()
+
+    def set_replicas(self, group: str, replicas: int) -> None:
+        self._apply_edits()
+        if group in self.api.groups:
+            self.api.edit(group, "replicas", replicas)
+
+    def _wake(self) -> None:
+        self._is_due = True
+        self._world.changed()
+
+    def _on_event(self, event: events.Event) -> None:
+        self._is_due |= event.kind in _WAKING
+
+    def _on_settled(self) -> None:
+        if self._is_due:
+            self._reconcile()
+
+    def _apply_edits(self) -> None:
+        if self.spec is not self._world.spec:
+            self.spec = self._world.spec
+            self.api.apply(self.render(self.spec))
+
+    def _reconcile(self) -> None:
+        self._earlier_troubles, self._troubles = self._troubles, set()
+        self.obstacles = {}
+        self._apply_edits()
+        by_group: dict[str, list[Pod]] = defaultdict(list)
+        for pod in list(self.api.pods.values()):
+            if pod.machine and pod.name not in self._world.cloud.machines:
+                del self.api.pods[pod.name]
+            elif pod.terminating:
+                self._delete(pod)
+            else:
+                by_group[pod.pool.name].append(pod)
+        failed = None  # an error ends the operator's pass, so later groups wait too
+        for name, group in self.api.groups.items():
+            if failed is None:
+                failed = None if self._reconcile_group(group, by_group[name]) else name
+            elif len(by_group[name]) < _wanted_replicas(group) * group["numOfHosts"]:
+                text = f'KubeRay stops at an error in group "{failed}" before it reaches "{name}"'
+                self.obstacles[name] = Cause("launch_failed", text)
+        for pod in self.api.pods.values():
+            if pod.machine is None:
+                self._schedule(pod)
+        self._is_due = False
+
+    def _reconcile_group(self, group: Manifest, pods: list[Pod]) -> bool:
+        """Whether the API server took every request. Surplus pods are left to the autoscaler."""
+        hosts, is_suspended = group["numOfHosts"], group.get("suspend", False)
+        named = set(group["scaleStrategy"].get("workersToDelete", ()))
+        replicas: dict[str, list[Pod]] = defaultdict(list)
+        for pod in pods:
+            replicas[pod.replica].append(pod)
+        kept = 0
+        for members in replicas.values():
+            is_doomed = any(pod.name in named or _has_crashed(pod) for pod in members)
+            if len(members) == hosts and not (is_doomed or is_suspended):
+                kept += 1
+            elif not all(map(self._delete, members)):
+                return False
+        pool = self.spec.pool(group["groupName"])
+        if is_suspended:
+            text = f'group "{pool.name}" is suspended, so KubeRay gives it no pods'
+            self.obstacles[pool.name] = Cause("launch_failed", text)
+        return all(self._create_replica(pool, hosts) for _ in range(_wanted_replicas(group) - kept))
+
+    def _create_replica(self, pool: Pool, hosts: int) -> bool:
+        world, pods = self._world, self.api.pods
+        workers = (pod.pool.name for pod in pods.values() if pod.name != world.head.name)
+        if refusal := world.faults.over_quota(pool.name, workers, hosts):
+            text = f'KubeRay cannot create a pod of group "{pool.name}": {refusal}'
+            self.obstacles[pool.name] = Cause("launch_failed", text)
+            if self._is_news(events.LAUNCH_FAILED, pool.name):
+                world.record(events.LAUNCH_FAILED, pool=pool.name, detail=str(refusal))
+            return False
+        if len(pods) - 1 + hosts > MAX_NODES:
+            raise NotSimulated(f"A simulated cluster has at most {MAX_NODES:,} workers at once.")
+        names = [world.cloud.new_name(pool.name) for _ in range(hosts)]
+        for host_index, name in enumerate(names):
+            pods[name] = Pod(name, pool, names[0], host_index)
+        world.changed()
+        return True
+
+    def _schedule(self, pod: Pod) -> None:
+        """Give a Pending pod a machine, if the cloud has one."""
+        world, pool = self._world, pod.pool
+        pending = f'pods of group "{pool.name}" are Pending'
+        if refusal := world.faults.stockout(pool.name):
+            self.obstacles[pool.name] = Cause("launch_failed", f"{pending}: {refusal}")
+            if self._is_news(events.LAUNCH_FAILED, pod.name):
+                world.record(events.LAUNCH_FAILED, pool=pool.name, detail=str(refusal))
+        elif world.faults.of(faults.LostLaunch, pool.name):
+            self.obstacles[pool.name] = Cause("launch_lost", f"{pending}: no machine came")
+            if self._is_news(events.LAUNCH_LOST, pod.name):
+                world.record(events.LAUNCH_LOST, pool=pool.name)
+        else:
+            resources = host_resources(pool, pod.host_index)
+            pod.machine = world.cloud.start(pod.name, pool, resources, {})
+
+    def _delete(self, pod: Pod) -> bool:
+        """Whether the API server took the request. The pod may yet hang in Terminating."""
+        world = self._world
+        failures = world.faults.of(faults.FailedTermination, pod.pool.name)
+        if pod.machine is None or not failures:
+            del self.api.pods[pod.name]
+            if pod.machine:
+                world.cloud.destroy(pod.machine, TERMINATED)
+            world.changed()
+            return True
+        if self._is_news(events.TERMINATION_FAILED, pod.name):
+            world.record(events.TERMINATION_FAILED, pod.machine.node)
+        if not pod.terminating and all(failure.silently for failure in failures):
+            pod.terminating = True
+            world.changed()
+        return pod.terminating
+
+    def _is_news(self, kind: str, subject: str) -> bool:
+        """A trouble is recorded when it begins, and not on each pass that meets it."""
+        self._troubles.add((kind, subject))
+        return (kind, subject) not in self._earlier_troubles
+
+
+def host_resources(pool: Pool, host_index: int) -> dict[str, float]:
+    """The resources of one host of a replica."""
+    return {
+        name: amount
+        for name, amount in pool.ray_resources.items()
+        if host_index == 0 or not SLICE_HEAD.fullmatch(name)
+    }
+
+
+def _wanted_replicas(group: Manifest) -> int:
+    within: int = min(max(group["replicas"], group["minReplicas"]), group["maxReplicas"])
+    return 0 if group.get("suspend") else within
+
+
+def _has_crashed(pod: Pod) -> bool:
+    """After a drain the container runs on, because `ray start --block` expects that exit."""
+    return pod.machine is not None and pod.machine.node.death == CRASHED

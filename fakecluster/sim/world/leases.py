@@ -1,0 +1,168 @@
+"""Requests for resources, and the leases that answer them."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from fakecluster.sim.world.resources import Amounts, Capacity, DeviceShares, to_amounts
+from fakecluster.spec.labels import NODE_ID_LABEL, Selector, parse_selector
+
+if TYPE_CHECKING:
+    from fakecluster.sim.world.groups import Bundle, Group
+    from fakecluster.sim.world.nodes import Node
+
+
+class Affinity(NamedTuple):
+    node_id: str
+    soft: bool
+    spill_on_unavailable: bool = False
+    fail_on_unavailable: bool = False
+
+
+class LabelRule(NamedTuple):
+    """One term of a NodeLabelSchedulingStrategy. A value of None stands for a missing label."""
+
+    key: str
+    values: tuple[str | None, ...]
+    negated: bool
+
+
+def obeys(node: Node, rules: tuple[LabelRule, ...]) -> bool:
+    return all((node.labels.get(key) in values) != negated for key, values, negated in rules)
+
+
+class Request(NamedTuple):
+    """What is asked for, and where. Leases with equal requests share a queue.
+
+    A node must have `need`, and the lease then takes `hold`. They differ for a default actor,
+    which needs a node with a CPU but holds none.
+    """
+
+    need: Amounts
+    hold: Amounts
+    selectors: tuple[Selector, ...] = ((),)  # the first, then its fallbacks
+    spread: bool = False
+    affinity: Affinity | None = None
+    group: Group | None = None
+    bundle_index: int = -1
+    is_actor: bool = False
+    # Unlike selectors, these are hidden from the autoscaler.
+    hard_labels: tuple[LabelRule, ...] = ()
+    soft_labels: tuple[LabelRule, ...] = ()
+
+    @property
+    def names_nodes(self) -> bool:
+        """Whether its selector lists node ids, which Ray treats as a hard affinity."""
+        return any(term.key == NODE_ID_LABEL and not term.negated for term in self.selectors[0])
+
+    @property
+    def goes_anywhere(self) -> bool:
+        """An actor that needs nothing gets a random node, whatever its strategy but a hard tie."""
+        is_tied = self.group is not None or (self.affinity is not None and not self.affinity.soft)
+        return self.is_actor and not self.need and not is_tied
+
+    @classmethod
+    def of(
+        cls, resources: Mapping[str, float], selector: Mapping[str, str] | None = None, **rest: Any
+    ) -> Request:
+        amounts = to_amounts(resources)
+        return cls(amounts, amounts, (parse_selector(selector),), **rest)
+
+
+class Cause(enum.Enum):
+    NODE_DIED = enum.auto()
+    UNSCHEDULABLE = enum.auto()
+    GROUP_REMOVED = enum.auto()
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Why a lease ended against its holder's will. `node` is None if it was never granted."""
+
+    cause: Cause
+    message: str
+    node: Node | None = None
+    preempted: bool = False
+
+
+class Obstacle(enum.Enum):
+    """Why a lease stays at a raylet, and does not look for room elsewhere."""
+
+    FAIR_SHARE = enum.auto()
+    WORKER_CAP = enum.auto()
+    SPLIT_DEVICES = enum.auto()
+
+
+class Lease:
+    """One request, from its queue to its release. A retry is a new lease.
+
+    `near` is the raylet that is asked first. If it `has_input` for the task, it takes the task
+    whenever it has room. Leases with the same `function` are one of Ray's scheduling classes.
+    A `manual` lease counts as demand, but waits until its owner calls `Scheduler.try_place`: that
+    lets the owner choose the order.
+    """
+
+    __slots__ = (
+        "bundle",
+        "devices",
+        "function",
+        "has_input",
+        "lent_cpu",
+        "manual",
+        "name",
+        "near",
+        "node",
+        "obstacle",
+        "on_fail",
+        "on_grant",
+        "on_queue",
+        "queued_at",
+        "request",
+        "sources",
+    )
+
+    def __init__(
+        self,
+        name: str,
+        request: Request,
+        on_grant: Callable[[Lease], object],
+        on_fail: Callable[[Loss], object],
+        *,
+        near: Node | None = None,
+        has_input: bool = False,
+        function: Hashable = None,
+        manual: bool = False,
+    ) -> None:
+        self.name = name
+        self.request = request
+        self.on_grant = on_grant
+        self.on_fail = on_fail
+        self.near = near
+        self.has_input = has_input
+        self.function = function
+        self.manual = manual
+        self.on_queue: Callable[[Node], object] | None = None
+        self.queued_at: Node | None = None  # known only where it makes a difference
+        self.obstacle: Obstacle | None = None
+        self.node: Node | None = None  # set while it is held
+        self.bundle: Bundle | None = None
+        self.sources: dict[str, Capacity] | None = None  # if it draws from several bundles
+        self.devices: DeviceShares = {}
+        self.lent_cpu = 0
+
+    @property
+    def own_cpu(self) -> int:
+        """What counts in a raylet's fair share. A group's CPUs have other names."""
+        if self.function is None or self.request.group is not None:
+            return 0
+        return dict(self.request.hold).get("CPU", 0)
+
+    def source_of(self, name: str) -> Capacity:
+        """What it draws a resource from while it is held."""
+        assert self.node is not None
+        if self.sources is not None:
+            return self.sources[name]
+        return self.bundle.capacity if self.bundle else self.node.capacity

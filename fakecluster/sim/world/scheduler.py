@@ -1,0 +1,366 @@
+"""Queues leases and grants them, as the raylets would together."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+from fakecluster.sim.kernel.streams import stream
+from fakecluster.sim.world.groups import REMOVED, Bundle
+from fakecluster.sim.world.leases import Cause, Lease, Loss, Obstacle, Request, obeys
+from fakecluster.sim.world.lines import Line
+from fakecluster.sim.world.nodes import Node, by_rank
+from fakecluster.sim.world.policies import Policies
+from fakecluster.sim.world.queues import Queues
+from fakecluster.sim.world.resources import Capacity
+from fakecluster.sim.world.vacancies import Vacancies, Vacancy
+from fakecluster.sim.world.worker_cap import WorkerCap
+from fakecluster.spec import labels
+
+if TYPE_CHECKING:
+    from fakecluster.sim.world.world import World
+
+_MIN_SENT = 10  # ClusterSizeBasedLeaseRequestRateLimiter
+_AFFINITY_LOST = (
+    "The node specified via NodeAffinitySchedulingStrategy doesn't exist any more or is "
+    "infeasible, and soft=False was specified."
+)
+
+
+class Scheduler:
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._policies = Policies(world.settings, stream(world.seed, "scheduler"))
+        self._draws = stream(world.seed, "contests")
+        self._lines: dict[Request, Line] = {}
+        self._manual: dict[Request, Line] = {}
+        self._vacancies = Vacancies(world.nodes)
+        self._cap = WorkerCap(world)
+        self._queues = Queues(world.kernel.clock, self._cap)
+        self._alone: Request | None = None  # all that waits, if no node was chosen for it
+        world.on_node_death.append(self._on_node_death)
+
+    def waiting(self) -> Iterator[tuple[Request, Line]]:
+        """Each distinct request that waits, with its leases, oldest first."""
+        yield from self._lines.items()
+        yield from self._manual.items()
+
+    def request(self, lease: Lease) -> None:
+        lines = self._manual if lease.manual else self._lines
+        line = lines.get(lease.request)
+        if line is None:
+            line = lines[lease.request] = Line()
+        line.add(lease)
+        if (group := lease.request.group) is not None and group.state == REMOVED:
+            self._send(lease.request, line)  # a restart, while the bundles are still there
+        for observer in self._world.on_lease_request:
+            observer(lease)
+        self._world.changed()
+
+    def release(self, lease: Lease) -> None:
+        """Give back a lease, or withdraw it if it still waits. A second call does nothing."""
+        for observer in self._world.on_lease_release:
+            observer(lease)
+        node = lease.node
+        if node is None:
+            self._dequeue(lease)
+            self._world.changed()
+            return
+        self.reclaim_cpu(lease)
+        for name, amount in lease.request.hold:
+            lease.source_of(name).give_back_one(name, amount, lease.devices)
+        del node.leases[lease]
+        self._cap.count(lease, node, -1)
+        if lease.bundle is not None:
+            lease.bundle.lease_count -= 1
+        lease.node = lease.bundle = lease.sources = None
+        self._world.touch(node, gained=True)
+
+    def fail(self, lease: Lease, loss: Loss) -> None:
+        self.release(lease)
+        lease.on_fail(loss)
+
+    def fail_waiting(self, loss_for: Callable[[Request], Loss | None]) -> list[Lease]:
+        """Fail the waiting leases of every request for which `loss_for` has a loss."""
+        doomed = [
+            (lease, loss)
+            for request, line in self.waiting()
+            if (loss := loss_for(request)) is not None
+            for lease in line
+        ]
+        for lease, loss in doomed:
+            if self._is_waiting(lease):  # an earlier failure may have withdrawn it
+                self.fail(lease, loss)
+        return [lease for lease, _ in doomed]
+
+    def lend_cpu(self, lease: Lease) -> None:
+        """A task that blocks in ray.get gives back its CPU, and nothing else."""
+        if lease.node is not None and not lease.lent_cpu:
+            lease.lent_cpu = dict(lease.request.hold).get("CPU", 0)
+            if lease.lent_cpu:
+                lease.source_of("CPU").free["CPU"] += lease.lent_cpu
+                self._world.touch(lease.node, gained=True)
+
+    def reclaim_cpu(self, lease: Lease) -> None:
+        """It resumes even if the CPU has been taken, which overdraws the node."""
+        if lease.node is not None and lease.lent_cpu:
+            lease.source_of("CPU").free["CPU"] -= lease.lent_cpu
+            lease.lent_cpu = 0
+            self._world.touch(lease.node)
+
+    def could_hold(self, request: Request) -> bool:
+        """Whether some live node is large enough, however busy it is."""
+        return any(self.nodes_for(request))
+
+    def nodes_for(self, request: Request) -> Iterator[Node]:
+        return (node for node in self._world.nodes.values() if self.suits(request, node))
+
+    @staticmethod
+    def suits(request: Request, node: Node) -> bool:
+        """Whether the node would take it, were it empty."""
+        return (
+            node.capacity.could_hold(request.need)
+            and any(labels.matches(selector, node.labels) for selector in request.selectors)
+            and obeys(node, request.hard_labels)
+        )
+
+    def note_change(self, node: Node) -> None:
+        self._vacancies.note_change(node)
+        self._policies.note_change(node)
+
+    def dispatch(self) -> None:
+        self._queues.begin_round()
+        alone, self._alone = self._alone, None
+        if alone in self._lines and self._queue_matters(alone, self._lines[alone]):
+            self._send(alone, self._lines[alone])  # it was there before the newcomers
+        while not all(map(self._serve, sorted(self._lines.values(), key=self._turn_of))):
+            pass
+        for request, line in self._lines.items():
+            if not line.to_send:
+                continue
+            if self._queue_matters(request, line):
+                self._send(request, line)
+            else:
+                self._alone = request
+
+    def _turn_of(self, line: Line) -> float:
+        """Those that have waited go first: on seed 0 in order, else as drawn for each contest."""
+        return self._draws.random() if self._world.seed and line.rank < math.inf else line.rank
+
+    def _serve(self, line: Line) -> bool:
+        """Place what can be. False if it has won a contest, and the next must be drawn anew."""
+        is_drawn = self._world.seed and line.rank < math.inf
+        while (lease := line.first(self._draws if is_drawn else None)) is not None:
+            if not (self.try_place(lease) or self._overtake(lease, line)):
+                break
+            if is_drawn and len(self._lines) > 1:
+                return False
+        if lease and (line.rank == math.inf or lease.obstacle is Obstacle.FAIR_SHARE):
+            line.rank = self._world.new_rank()
+        return True
+
+    def _overtake(self, first: Lease, line: Line) -> bool:
+        """Place those behind a lease that is stuck at its raylet. Whether there were any."""
+        count = len(line)
+        if first.obstacle is None or not self._suitable_nodes(first.request):
+            return False
+        for lease in line.fronts(self.most_sent(first.request)):
+            if lease in line and not self.try_place(lease) and lease.obstacle is None:
+                break  # there is no room for any of them
+        return len(line) < count
+
+    def most_sent(self, request: Request) -> int:
+        """How many leases of one function raylets know of. Each actor asks for itself."""
+        if request.is_actor:
+            return sys.maxsize
+        limit = self._world.settings.max_pending_lease_requests_per_scheduling_category
+        return limit if limit > 0 else max(_MIN_SENT, len(self._world.nodes))
+
+    def _queue_matters(self, request: Request, line: Line) -> bool:
+        """An actor dies with the node where it waits, a task pulls its input there, and
+        functions share it. Otherwise it is not worth the time to choose one.
+        """
+        is_shared = len(self._lines) > 1 or len(line.by_function) > 1
+        return is_shared or request.is_actor or next(iter(line)).has_input
+
+    def _send(self, request: Request, line: Line) -> None:
+        """Queue leases that have found no room at nodes that would take them, were they empty."""
+        if request.affinity and (target := self._target_of(request)):
+            nodes = [target]
+        elif request.group is None:
+            vacancies = (
+                Vacancy((), request.need, s, request.hard_labels) for s in request.selectors
+            )
+            nodes = next(filter(None, map(self._vacancies.nodes_with, vacancies)), [])
+        else:
+            homes = _homes(request).items()
+            large = {node for bundle, node in homes if bundle.capacity.could_hold(request.need)}
+            nodes = sorted(large, key=by_rank)
+        if nodes:
+            most, cluster_size = self.most_sent(request), len(self._world.nodes)
+            for backlog in line.to_send:
+                while backlog.unsent and len(backlog.sent) < most:
+                    lease = next(iter(backlog.unsent))
+                    node = self._policies.choose(lease, nodes, cluster_size, are_full=True)
+                    self._queue(lease, node)
+            line.to_send.clear()
+
+    def _queue(self, lease: Lease, node: Node, obstacle: Obstacle | None = None) -> None:
+        lease.obstacle = obstacle
+        if lease.queued_at is not node:
+            self._queues.put(lease, node)
+            self._line_of(lease).mark_sent(lease)
+            if lease.on_queue is not None:
+                lease.on_queue(node)
+
+    def _take_back(self, lease: Lease) -> None:
+        self._queues.remove(lease)
+        self._line_of(lease).take_back(lease)
+        lease.obstacle = None
+
+    def _on_node_death(self, node: Node) -> None:
+        """A task asks again. So does an actor, if the raylet was draining and passed it on."""
+        queued = self._queues.at(node)
+        for lease in reversed(queued):
+            self._take_back(lease)
+        if node.drain is None and node.death is not None:
+            for lease in queued:
+                if lease.request.is_actor and lease in self._lines.get(lease.request, ()):
+                    self.fail(lease, Loss(Cause.NODE_DIED, node.death.message, node))
+
+    def try_place(self, lease: Lease) -> bool:
+        """Grant a lease, or fail it if it can never be granted. False if it must wait."""
+        request, node = lease.request, lease.queued_at
+        if request.group is not None:
+            return self._place_in_group(lease)
+        if node is not None and node.schedulable and self._stays(lease, node):
+            return self._start_on(node, lease)
+        lease.obstacle = None
+        if request.affinity is not None and not request.goes_anywhere:
+            if target := self._target_of(request):
+                if target.capacity.seems_to_fit(request.hold):
+                    return self._start_on(target, lease)
+                if not (
+                    request.affinity.spill_on_unavailable or request.affinity.fail_on_unavailable
+                ):
+                    return False
+            if not request.affinity.soft:
+                self.fail(lease, Loss(Cause.UNSCHEDULABLE, _AFFINITY_LOST))
+                return True
+        if suitable := self._suitable_nodes(request):
+            chosen = self._policies.choose(lease, suitable, len(self._world.nodes))
+            return self._start_on(chosen, lease)
+        if request.names_nodes and not any(node.schedulable for node in self.nodes_for(request)):
+            self.fail(lease, Loss(Cause.UNSCHEDULABLE, _AFFINITY_LOST))
+            return True
+        return False
+
+    def _target_of(self, request: Request) -> Node | None:
+        """The node of its affinity, if that can ever take it."""
+        node = self._world.nodes.get(request.affinity.node_id) if request.affinity else None
+        return node if node and node.schedulable and self.suits(request, node) else None
+
+    def _stays(self, lease: Lease, node: Node) -> bool:
+        """A raylet passes a lease on only if it has had its turn, and the node looks full."""
+        seems_to_fit = node.capacity.seems_to_fit(lease.request.need)
+        return seems_to_fit or self._queues.is_over_share(lease, node)
+
+    def _start_on(self, node: Node, lease: Lease) -> bool:
+        """The lease stays with this node even if it cannot start yet, and another has room."""
+        if self._queues.is_over_share(lease, node):
+            self._queue(lease, node, Obstacle.FAIR_SHARE)
+        elif not self._cap.admits(lease, node):
+            self._queue(lease, node, Obstacle.WORKER_CAP)
+        elif not node.capacity.fits(lease.request.hold):
+            self._queue(lease, node, Obstacle.SPLIT_DEVICES)
+        else:
+            self._grant(lease, node)
+            return True
+        return False
+
+    def _suitable_nodes(self, request: Request) -> list[Node]:
+        """By the first selector that finds any. Room for all it needs beats room for its hold."""
+        need, hold = request.need, request.hold
+        for selector in request.selectors:
+            for free in (need,) if need == hold else (need, hold):
+                vacancy = Vacancy(free, need, selector, request.hard_labels)
+                if nodes := self._queues.unpromised(self._vacancies.nodes_with(vacancy), free):
+                    return nodes
+        return []
+
+    def _place_in_group(self, lease: Lease) -> bool:
+        request = lease.request
+        homes = _homes(request)
+        large_enough = [bundle for bundle in homes if bundle.capacity.could_hold(request.need)]
+        usable = [bundle for bundle in large_enough if bundle.capacity.fits(request.hold)]
+        if usable:
+            usable = [bundle for bundle in usable if bundle.capacity.fits(request.need)] or usable
+            first_on = {homes[bundle]: bundle for bundle in reversed(usable)}
+            nodes = sorted(first_on, key=by_rank)
+            node = self._policies.choose(lease, nodes, len(self._world.nodes))
+            self._grant(lease, node, first_on[node])
+            return True
+        if request.bundle_index < 0 and len(request.hold) > 1:
+            for node, bundle in {homes[bundle]: bundle for bundle in large_enough}.items():
+                lease.sources = _sources(request, [b for b in node.bundles if b in homes])
+                if lease.sources is not None:
+                    self._grant(lease, node, bundle)
+                    return True
+        return False
+
+    def _grant(self, lease: Lease, node: Node, bundle: Bundle | None = None) -> None:
+        self._dequeue(lease)
+        lease.node, lease.bundle, lease.devices = node, bundle, {}
+        for name, amount in lease.request.hold:
+            lease.source_of(name).take_one(name, amount, lease.devices)
+        node.leases[lease] = None
+        self._cap.count(lease, node, +1)
+        if bundle is not None:
+            bundle.lease_count += 1
+        self._world.grants += 1
+        self._world.touch(node)
+        for observer in self._world.on_lease_grant:
+            observer(lease)
+        lease.on_grant(lease)
+
+    def _line_of(self, lease: Lease) -> Line:
+        return (self._manual if lease.manual else self._lines)[lease.request]
+
+    def _is_waiting(self, lease: Lease) -> bool:
+        return lease in (self._manual if lease.manual else self._lines).get(lease.request, ())
+
+    def _dequeue(self, lease: Lease) -> None:
+        if lease.queued_at is not None:
+            self._queues.remove(lease)
+        lines = self._manual if lease.manual else self._lines
+        line = lines.get(lease.request)
+        if line is not None:
+            line.discard(lease)
+            if not line:
+                del lines[lease.request]
+
+
+def _homes(request: Request) -> dict[Bundle, Node]:
+    """The bundles of its group that it may use, and where they are."""
+    assert request.group is not None
+    group, index = request.group, request.bundle_index
+    return {
+        bundle: node
+        for bundle in (group.in_order_of_use if index < 0 else group.bundles[index : index + 1])
+        if (node := bundle.node) is not None
+        and node.schedulable
+        and any(labels.matches(selector, node.labels) for selector in request.selectors)
+    }
+
+
+def _sources(request: Request, bundles: list[Bundle]) -> dict[str, Capacity] | None:
+    """Without a bundle index, each resource may come from another bundle on the node."""
+    sources = {}
+    for name, amount in request.hold:
+        bundle = next((b for b in bundles if b.capacity.fits(((name, amount),))), None)
+        if bundle is None:
+            return None
+        sources[name] = bundle.capacity
+    return sources

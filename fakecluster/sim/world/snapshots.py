@@ -1,0 +1,131 @@
+"""Takes a Snapshot of the world, and changes nothing."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+from fakecluster.record import events, snapshot
+from fakecluster.record.events import Event
+from fakecluster.record.snapshot import Ask, AutoscalerState, MachineState, Snapshot, Waiting
+from fakecluster.sim.kernel.clock import NS_PER_S
+from fakecluster.sim.world import demand
+from fakecluster.sim.world.cloud import Machine
+from fakecluster.sim.world.groups import Group
+from fakecluster.sim.world.leases import Lease, Obstacle, Request
+from fakecluster.sim.world.resources import UNIT, to_floats
+from fakecluster.sim.world.world import World
+
+_LEASES_NAMED = 100
+
+
+def take_snapshot(world: World, autoscaler: AutoscalerState) -> Snapshot:
+    kept = {event.node for event in world.events if event.kind == events.TERMINATION_FAILED}
+    machines = world.cloud.machines.values()
+    return Snapshot(
+        time_s=world.now,
+        spec=world.spec,
+        machines=tuple(_machine(world, each, each.name in kept) for each in machines),
+        waiting=tuple(_waiting(world)),
+        autoscaler=autoscaler,
+        bad_launches=_bad_launches(world.events),
+        pod_obstacles=dict(world.operator.obstacles) if world.operator else {},
+        errors=tuple(event for event in world.events if event.kind == events.AUTOSCALER_ERROR),
+        faults=tuple(map(repr, world.faults)),
+    )
+
+
+def _machine(world: World, machine: Machine, termination_failed: bool) -> MachineState:
+    node, now_ns = machine.node, world.kernel.clock.now_ns
+    if node.alive:
+        state = snapshot.DRAINING if node.drain else snapshot.ALIVE
+    else:
+        state = snapshot.DEAD if machine.joined else snapshot.BOOTING
+    groups = {bundle.group: None for bundle in node.bundles}
+    return MachineState(
+        name=node.name,
+        pool=node.pool,
+        state=state,
+        resources=node.registered_resources(),
+        available={name: max(0, free) / UNIT for name, free in node.capacity.free.items()},
+        labels=dict(node.labels),
+        is_head=node.is_head,
+        age_s=(now_ns - machine.launched_ns) / NS_PER_S,
+        boot_left_s=max(0, machine.boot.due_ns - now_ns) / NS_PER_S if machine.boot else None,
+        idle_s=(now_ns - node.idle_since_ns) / NS_PER_S if node.alive and not node.busy else 0,
+        holders=(
+            *((_kind(lease), lease.name) for lease in node.leases),
+            *((snapshot.GROUP, _name(group)) for group in groups),
+        ),
+        object_count=node.object_count,
+        object_bytes=node.object_bytes,
+        termination_failed=termination_failed,
+    )
+
+
+def _waiting(world: World) -> Iterator[Waiting]:
+    reported, left_out = set(demand.reported_groups(world)), demand.unreported_requests(world)
+    for group in world.groups.waiting:
+        homeless = (bundle for bundle in group.bundles if bundle.node is None)
+        yield Waiting(
+            snapshot.GROUP,
+            _asks((Request(b.amounts, b.amounts, (b.selector,)), 1) for b in homeless),
+            names=(_name(group),),
+            strategy=group.strategy,
+            placed_on=tuple(bundle.node.name for bundle in group.bundles if bundle.node),
+            is_reported=group in reported,
+        )
+    for request, line in world.scheduler.waiting():
+        first = next(iter(line))
+        target = world.nodes.get(request.affinity.node_id) if request.affinity else None
+        stuck_on = {first.obstacle: first.queued_at.name} if first.queued_at else {}
+        yield Waiting(
+            _kind(first),
+            _asks([(request, len(line))]),
+            names=tuple(dict.fromkeys(x.name for x in itertools.islice(line, _LEASES_NAMED))),
+            group=_name(request.group) if request.group else "",
+            group_state=request.group.state if request.group else "",
+            has_label_strategy=bool(request.hard_labels),
+            pinned_to=target.name if target else "",
+            room_on=_room_for(world, request) if not (request.group or request.affinity) else "",
+            split_on=stuck_on.get(Obstacle.SPLIT_DEVICES, ""),
+            capped_on=stuck_on.get(Obstacle.WORKER_CAP, ""),
+            passed_over_on=stuck_on.get(Obstacle.FAIR_SHARE, ""),
+            is_reported=left_out[request] < len(line),
+        )
+    if world.requested:
+        yield Waiting(snapshot.REQUEST, _asks(world.requested))
+
+
+def _asks(requests: Iterable[tuple[Request, int]]) -> tuple[Ask, ...]:
+    counts: dict[Request, int] = {}
+    for request, count in requests:
+        counts[request] = counts.get(request, 0) + count
+    return tuple(Ask(to_floats(r.need), r.selectors, count) for r, count in counts.items())
+
+
+def _room_for(world: World, request: Request) -> str:
+    for node in world.scheduler.nodes_for(request):
+        if node.schedulable and node.capacity.fits(request.hold):
+            return node.name
+    return ""
+
+
+def _bad_launches(history: Iterable[Event]) -> dict[str, tuple[Event, ...]]:
+    by_pool: dict[str, list[Event]] = {}
+    for event in history:
+        if event.kind == events.LAUNCH_REQUESTED:
+            by_pool.pop(event.pool, None)
+        elif event.kind in (events.LAUNCH_FAILED, events.LAUNCH_LOST):
+            by_pool.setdefault(event.pool, []).append(event)
+    return {pool: tuple(failures) for pool, failures in by_pool.items()}
+
+
+def _kind(lease: Lease) -> str:
+    if lease.manual:
+        return snapshot.JOB
+    return snapshot.ACTOR if lease.request.is_actor else snapshot.TASK
+
+
+def _name(group: Group) -> str:
+    return group.name or group.id[:8]

@@ -1,0 +1,1 @@
+"""Step traces of a training job: their files, what is slow in them, and the report."""

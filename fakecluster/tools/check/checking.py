@@ -1,0 +1,108 @@
+"""Checks one cluster: its settings, and then its scaling under each autoscaler."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from fakecluster.errors import InputError, Problem
+from fakecluster.formats.clusters import ClusterFile
+from fakecluster.formats.values import printable, quoted
+from fakecluster.spec.pools import ClusterSpec, Pool
+from fakecluster.tools.check.findings import FINDING, NOTE, Remark
+from fakecluster.tools.check.limits import review_settings, spare_workers, why_fixed
+from fakecluster.tools.check.scaling import PoolResult, try_scaling
+
+SCALES = "scales up and down"
+_VERDICTS = {
+    "below-minimum": "misses its minimum",
+    "no-scale-up": "does not scale up",
+    "no-scale-down": "does not scale down",
+}
+
+
+@dataclass
+class Review:
+    """Of one cluster, or of a file that has `problems` and could not be read."""
+
+    file: str
+    cluster: str | None = None  # its name, if the file has several
+    autoscaler: str | None = None  # the file's own
+    verdicts: dict[str, dict[str, str]] = field(default_factory=dict)  # by pool and autoscaler
+    remarks: list[Remark] = field(default_factory=list)
+    problems: Sequence[Problem] = ()
+
+    def of_level(self, level: str) -> list[Remark]:
+        return [remark for remark in self.remarks if remark.level == level]
+
+
+def review_cluster(
+    file: ClusterFile, versions: Sequence[str], ignored: Collection[str], seed: int
+) -> Review:
+    """What goes wrong only under an autoscaler that the file does not use is a note."""
+    spec = file.spec
+    review = Review(file.name, autoscaler=spec.autoscaler)
+    review.verdicts = {pool.name: {} for pool in spec.pools}
+    remarks = list(review_settings(file)) if spec.autoscaler else []
+    if spec.autoscaler is None:
+        review.verdicts = {pool.name: {"off": why_fixed(file, pool) or ""} for pool in spec.pools}
+    elif spare_workers(spec) >= 0:
+        for version in versions:
+            level = FINDING if version == spec.autoscaler else NOTE
+            remarks += _try(file, version, level, seed, review.verdicts)
+    # The reader has warned of some of these already.
+    told = {(each.problem.line, each.problem.column) for each in remarks if each.level == FINDING}
+    warnings = [
+        each for each in file.warnings if not each.line or (each.line, each.column) not in told
+    ]
+    notes = [*(Problem(file.name, note) for note in file.notes), *warnings]
+    review.remarks = [
+        *(remark for remark in remarks if remark.code not in ignored),
+        *(Remark(NOTE, "", note) for note in notes),
+    ]
+    return review
+
+
+def _try(
+    file: ClusterFile, version: str, level: str, seed: int, verdicts: dict[str, dict[str, str]]
+) -> Iterator[Remark]:
+    file = file.with_autoscaler(version)
+    spec = file.spec
+    fixed = {pool.name: why_fixed(file, pool) for pool in spec.pools}
+    try:
+        result = try_scaling(spec, {name for name, why in fixed.items() if not why}, seed)
+    except InputError as error:
+        for each in error.problems:
+            problem = Problem(file.name, f"on {version}, {each.source}: {each.cause}", each.remedy)
+            yield Remark(level, "autoscaler-error", problem)
+        return
+    for text in result.errors:
+        cause = f"on {version}, Ray's autoscaler met an exception: {printable(text, 500)}"
+        yield Remark(level, "autoscaler-error", Problem(file.name, cause))
+    for pool in spec.pools:
+        verdicts[pool.name][version] = fixed[pool.name] or SCALES
+        if trouble := _trouble(spec, pool, result.pools[pool.name], not fixed[pool.name]):
+            code, cause, remedy = trouble
+            verdicts[pool.name][version] = _VERDICTS[code]
+            cause = f"on {version}, {quoted(pool.name)} {cause}"
+            problem = file.problem(pool.name, cause, remedy if level == FINDING else "")
+            yield Remark(level, code, problem, pool.name)
+
+
+def _trouble(
+    spec: ClusterSpec, pool: Pool, result: PoolResult, should_grow: bool
+) -> tuple[str, str, str] | None:
+    """A code, a cause and a remedy."""
+    # v2 counts the head towards the minimum of its own node type, and v1 does not.
+    if result.at_start + (pool.name == spec.head.name) < result.minimum:
+        remedy = "Watch it start with `fakecluster up`."
+        return "below-minimum", "does not reach its minimum.", remedy
+    if should_grow and not result.grew:
+        why = f": {result.why_not}" if result.why_not else ""
+        remedy = "Look closer with `fakecluster explain --task`."
+        return "no-scale-up", f"does not grow for a task the size of its node{why}.", remedy
+    if result.at_end > result.minimum:
+        why = f": {result.held_by}" if result.held_by else ""
+        remedy = "Watch it with `fakecluster up`."
+        return "no-scale-down", f"does not return to its minimum{why}.", remedy
+    return None

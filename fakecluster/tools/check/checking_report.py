@@ -1,0 +1,65 @@
+"""What `fakecluster check` prints."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from fakecluster.errors import Problem
+from fakecluster.formats.values import printable, quoted
+from fakecluster.report.figures import aligned
+from fakecluster.tools.check.checking import Review
+from fakecluster.tools.check.findings import FINDING, NOTE, Remark
+
+
+def as_json(reviews: Sequence[Review]) -> dict[str, Any]:
+    files = [
+        {
+            "file": review.file,
+            "cluster": review.cluster,
+            "ok": not (review.problems or review.of_level(FINDING)),
+            "autoscaler": review.autoscaler,
+            "pools": review.verdicts,
+            "findings": list(map(_remark_json, review.of_level(FINDING))),
+            "notes": list(map(_remark_json, review.of_level(NOTE))),
+            "problems": list(map(_problem_json, review.problems)),
+        }
+        for review in reviews
+    ]
+    return {"ok": all(each["ok"] for each in files), "files": files}
+
+
+def as_text(review: Review) -> str:
+    """Of a cluster that was read. Remarks start at the margin, where editors look for places."""
+    findings = review.of_level(FINDING)
+    which = "" if review.cluster is None else f", cluster {quoted(review.cluster)}"
+    verdict = f"{len(findings)} finding{'s' * (len(findings) > 1)}" if findings else "ok"
+    lines = [f"{printable(review.file, 1000)}{which}: {verdict}"]
+    versions = sorted({version for each in review.verdicts.values() for version in each})
+    if versions:
+        headings = ["Pool", *(_heading(review, version) for version in versions)]
+        rows = [
+            [pool, *(verdicts.get(version, "") for version in versions)]
+            for pool, verdicts in review.verdicts.items()
+        ]
+        lines.append(textwrap.indent(aligned([headings, *rows]), "  "))
+    for remark in findings:
+        lines.append(str(replace(remark.problem, cause=f"[{remark.code}] {remark.problem.cause}")))
+    lines += [f"note: {remark.problem}" for remark in review.of_level(NOTE)]
+    return "\n".join(lines)
+
+
+def _heading(review: Review, version: str) -> str:
+    if review.autoscaler is None:
+        return "No autoscaler"
+    return f"{version} (in use)" if version == review.autoscaler else version
+
+
+def _remark_json(remark: Remark) -> dict[str, Any]:
+    return {"code": remark.code or None, "pool": remark.pool, **_problem_json(remark.problem)}
+
+
+def _problem_json(problem: Problem) -> dict[str, Any]:
+    return dict(vars(problem))

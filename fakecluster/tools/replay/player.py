@@ -1,0 +1,254 @@
+"""Plays declared jobs on a simulated world, with timers and no threads."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+
+from fakecluster.record.run import JobRecord
+from fakecluster.scheduling.graph import JobGraph
+from fakecluster.scheduling.queue import JobQueue
+from fakecluster.sim.kernel.clock import NS_PER_S, Timer, to_ns
+from fakecluster.sim.world.groups import CREATED, RESCHEDULING, Group
+from fakecluster.sim.world.leases import Cause, Lease, Loss, Request
+from fakecluster.sim.world.nodes import Node
+from fakecluster.sim.world.world import World
+from fakecluster.spec.workload import Workload
+from fakecluster.tools.replay.training import Gang
+
+MAX_ATTEMPTS = 100
+
+
+@dataclasses.dataclass(slots=True)
+class _Progress:
+    """One job's way so far, on the kernel's clock."""
+
+    ready_ns: int
+    queued_ns: int | None = None  # while it waits
+    waited_ns: int = 0
+    start_ns: int | None = None
+    finish_ns: int | None = None
+    attempts: int = 0
+    pool: str | None = None
+    node: str | None = None
+
+
+class Player:
+    """A ready job waits as a lease, and so is the autoscaler's demand.
+
+    A job whose node dies starts again from the beginning.
+    """
+
+    def __init__(
+        self, world: World, workload: Workload, order: str = "fifo", strict: bool = False
+    ) -> None:
+        self._world, self._clock = world, world.kernel.clock
+        self._began_ns = self._clock.now_ns
+        self.graph = JobGraph(workload)
+        self.requests = _requests(workload, self.graph)
+        self.finished_count = 0
+        self.failures: dict[int, str] = {}  # why, by job
+        self.on_idle: Callable[[], object] = lambda: None  # nothing is left to do
+        self.on_start: Callable[[int, list[Node]], object] = lambda job, nodes: None
+        self.has_lost_a_node = False
+        self._queue = JobQueue(self.graph, self.requests, order, strict)
+        self._progress: dict[int, _Progress] = {}
+        self._leases: dict[int, Lease] = {}  # of the jobs that wait or run
+        self._groups: dict[int, Group] = {}
+        self._timers: dict[int, Timer] = {}  # of the jobs that run or have yet to arrive
+        self._dispatch: Timer | None = None
+        self._workload = workload
+        self.gangs: dict[int, Gang] = {}  # of the training jobs that have arrived
+        self._open_gangs: dict[int, Gang] = {}  # those that wait or run
+
+    def start(self) -> None:
+        self._world.on_room.append(self._dispatch_soon)
+        for job in self._queue.without_needs():
+            self._await_arrival(job)
+
+    def stop(self) -> None:
+        """Withdraw whatever waits, runs or is still to come."""
+        self._world.on_room.remove(self._dispatch_soon)
+        for timer in filter(None, (*self._timers.values(), self._dispatch)):
+            timer.cancel()
+        for job in (*self._leases, *self._groups):
+            self._end_wait(job)
+            self._release(job)
+        for gang in self._open_gangs.values():
+            gang.stop()
+        self._timers, self._open_gangs = {}, {}
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._leases or self._groups or self._timers or self._open_gangs)
+
+    def waiting_jobs(self) -> list[int]:
+        gangs = {job for job, gang in self._open_gangs.items() if gang.is_waiting}
+        return sorted(job for jobs in (*self._queue.waiting(), gangs) for job in jobs)
+
+    def job_records(self) -> tuple[JobRecord, ...]:
+        """Every job that had to run, in the workload's order."""
+        return tuple(map(self._record_of, range(len(self.graph.jobs))))
+
+    def _record_of(self, job: int) -> JobRecord:
+        if job in self.gangs:
+            return self.gangs[job].record()
+        declared, progress = self.graph.jobs[job], self._progress.get(job)
+        if progress is None:
+            return JobRecord(declared.name, deadline_s=declared.deadline_s)
+        ready_s, start_s, finish_s = (
+            None if time_ns is None else self._world.seconds_at(time_ns)
+            for time_ns in (progress.ready_ns, progress.start_ns, progress.finish_ns)
+        )
+        return JobRecord(
+            declared.name,
+            ready_s,
+            start_s,
+            finish_s,
+            wait_s=progress.waited_ns / NS_PER_S,
+            pool=progress.pool,
+            node=progress.node,
+            attempts=progress.attempts,
+            deadline_s=declared.deadline_s,
+        )
+
+    def _await_arrival(self, job: int) -> None:
+        due_ns = self._began_ns + to_ns(self.graph.jobs[job].at_s)
+        if due_ns > self._clock.now_ns:
+            self._timers[job] = self._clock.at_ns(due_ns, functools.partial(self._arrive, job))
+        else:
+            self._arrive(job)
+
+    def _arrive(self, job: int) -> None:
+        self._timers.pop(job, None)
+        if self.graph.jobs[job].training:
+            self._submit_gang(job)
+        else:
+            self._progress[job] = _Progress(self._clock.now_ns)
+            (self._reserve if self.graph.jobs[job].bundles else self._enqueue)(job)
+
+    def _reserve(self, job: int) -> None:
+        declared = self.graph.jobs[job]
+        selectors = [declared.label_selector] * len(declared.bundles)
+        group = self._world.groups.create(declared.bundles, declared.strategy, selectors)
+
+        def follow() -> None:
+            self._stop_timer(job)
+            self.has_lost_a_node |= group.state == RESCHEDULING
+            if group.state == CREATED:
+                self._run(job, [bundle.node for bundle in group.bundles if bundle.node])
+
+        self._groups[job] = group
+        group.observers.append(follow)
+        follow()
+
+    def _submit_gang(self, job: int) -> None:
+        declared, on_end = self.graph.jobs[job], functools.partial(self._end_gang, job)
+        gang = Gang(self._world, declared, self._workload.request(declared), on_end)
+        self.gangs[job] = self._open_gangs[job] = gang
+        gang.submit()
+
+    def _end_gang(self, job: int, failure: str | None) -> None:
+        del self._open_gangs[job]
+        if failure is None:
+            self._count_as_finished(job)
+        else:
+            self.failures[job] = failure
+            self._note_ending()
+
+    def _enqueue(self, job: int) -> None:
+        self._progress[job].queued_ns = self._clock.now_ns
+        declared, as_task = self.graph.jobs[job], self._workload.as_tasks
+        lease = self._leases[job] = Lease(
+            (as_task and declared.task) or declared.name,
+            self.requests[job],
+            lambda lease: self._run(job, [lease.node] if lease.node else []),
+            functools.partial(self._lose, job),
+            manual=not as_task,
+        )
+        self._world.scheduler.request(lease)
+        if not as_task:
+            self._queue.add(job)
+            self._dispatch_soon()
+
+    def _dispatch_soon(self) -> None:
+        # A new timer fires last in its instant, so all completions count before any start.
+        if self._dispatch is None:
+            self._dispatch = self._clock.after(0, self._start_ready)
+
+    def _start_ready(self) -> None:
+        self._dispatch = None
+        self._queue.start_ready(lambda job: self._world.scheduler.try_place(self._leases[job]))
+
+    def _run(self, job: int, nodes: list[Node]) -> None:
+        self._end_wait(job)
+        progress = self._progress[job]
+        progress.start_ns, progress.attempts = self._clock.now_ns, progress.attempts + 1
+        progress.pool, progress.node = nodes[0].pool, nodes[0].name
+        if (duration_s := self.graph.jobs[job].duration_s) < math.inf:
+            self._timers[job] = self._clock.after(duration_s, functools.partial(self._finish, job))
+        self.on_start(job, nodes)
+
+    def _stop_timer(self, job: int) -> None:
+        if timer := self._timers.pop(job, None):
+            timer.cancel()
+
+    def _release(self, job: int) -> None:
+        if job in self._groups:
+            self._world.groups.remove(self._groups.pop(job))
+        else:
+            self._world.scheduler.release(self._leases.pop(job))
+
+    def _end_wait(self, job: int) -> None:
+        progress = self._progress[job]
+        if progress.queued_ns is not None:
+            progress.waited_ns += self._clock.now_ns - progress.queued_ns
+            progress.queued_ns = None
+
+    def _finish(self, job: int) -> None:
+        del self._timers[job]
+        self._release(job)
+        self._progress[job].finish_ns = self._clock.now_ns
+        self._count_as_finished(job)
+
+    def _count_as_finished(self, job: int) -> None:
+        self.finished_count += 1
+        for freed in self._queue.finish(job):
+            self._await_arrival(freed)
+        self._note_ending()
+
+    def _lose(self, job: int, loss: Loss) -> None:
+        del self._leases[job]
+        if loss.cause is not Cause.NODE_DIED:
+            self._end_wait(job)
+            if not self._workload.as_tasks:
+                self._queue.remove(job)
+                self._dispatch_soon()  # in strict mode, others stood behind it
+            self.failures[job] = f"Ray cancelled the request: {loss.message}"
+        else:
+            self._stop_timer(job)
+            self.has_lost_a_node = True
+            if self._progress[job].attempts < MAX_ATTEMPTS:
+                self._enqueue(job)
+            else:
+                self.failures[job] = f"Each of {MAX_ATTEMPTS} attempts lost its node."
+        self._note_ending()
+
+    def _note_ending(self) -> None:
+        if self.is_idle:
+            self.on_idle()
+
+
+def _requests(workload: Workload, graph: JobGraph) -> list[Request]:
+    """Each job's request. Equal ones are one object, which saves memory and comparisons."""
+    distinct: dict[object, Request] = {}
+    requests = []
+    for job in graph.jobs:
+        resources = workload.request(job)
+        key = (*resources.items(), None, *job.label_selector.items())
+        if key not in distinct:
+            distinct[key] = Request.of(resources, job.label_selector)
+        requests.append(distinct[key])
+    return requests

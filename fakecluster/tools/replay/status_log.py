@@ -1,0 +1,49 @@
+"""Keeps what `ray status` says as a run goes on."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from fakecluster.backends.simulated import SimulatedCluster
+from fakecluster.rayside.autoscaler.status import status_text
+from fakecluster.record.run import PARAGRAPH_BREAK, StatusChange, StatusHistory
+
+
+class StatusLog:
+    """Looks after each tick of the autoscaler, or as often as it would tick if there is none."""
+
+    def __init__(self, cluster: SimulatedCluster) -> None:
+        self._cluster = cluster
+        self._numbers: dict[str, int] = {}  # of each distinct paragraph
+        self._changes: list[StatusChange] = []
+        self._is_look_due = False
+        self.look()
+        if cluster.spec.autoscaler is None:
+            cluster.world.on_settled.append(self._look_soon)
+        elif cluster.session.autoscaler:
+            cluster.session.autoscaler.on_tick.append(self.look)
+
+    def look(self) -> None:
+        cluster = self._cluster
+        self._is_look_due = False
+        status, now = cluster.status(verbose=False), cluster.world.now
+        with cluster.kernel.visit():
+            texts = self._numbered(status.text), self._numbered(status_text(cluster.address, True))
+        if self._changes and self._changes[-1].time_s == now:
+            self._changes.pop()
+        self._changes.append(StatusChange(now, *texts, dataclasses.replace(status, text="")))
+
+    def history(self) -> StatusHistory:
+        interval_s = self._cluster.spec.update_interval_s
+        return StatusHistory(tuple(self._numbers), tuple(self._changes), interval_s)
+
+    def _look_soon(self) -> None:
+        if not self._is_look_due:
+            self._is_look_due = True
+            interval_s = self._cluster.spec.update_interval_s
+            delay_s = interval_s - self._cluster.world.now % interval_s
+            self._cluster.session.injector.after(delay_s, self.look, background=True)
+
+    def _numbered(self, text: str) -> tuple[int, ...]:
+        paragraphs = text.split(PARAGRAPH_BREAK)
+        return tuple(self._numbers.setdefault(each, len(self._numbers)) for each in paragraphs)

@@ -1,0 +1,122 @@
+"""Faults from a file or a command line: checked, then started and healed on time."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Iterable
+
+from fakecluster.errors import InputError, Problem, UnknownName, unknown_name
+from fakecluster.formats.values import printable, quoted
+from fakecluster.record import events
+from fakecluster.sim.world.world import World
+from fakecluster.spec import faults
+from fakecluster.spec.injector import Heal, Injector
+from fakecluster.spec.pools import ClusterSpec
+from fakecluster.spec.units import format_clock
+from fakecluster.spec.workload import TimedFault, Workload
+
+MAX_FACTOR = 1000
+
+
+def check_faults(workload: Workload, spec: ClusterSpec) -> None:
+    """Raise an InputError for the faults that name what this cluster cannot have."""
+    problems = []
+    for number, timed in enumerate(workload.faults):
+        try:
+            check_fault(timed.fault, spec)
+        except ValueError as error:
+            problems.append(
+                Problem(workload.name, f"faults[{number}]: {printable(str(error), 999)}")
+            )
+    if problems:
+        raise InputError(*problems)
+
+
+def check_fault(fault: faults.Fault, spec: ClusterSpec) -> None:
+    pools = [pool.name for pool in spec.pools]
+    if (pool := getattr(fault, "pool", None)) is not None and pool not in pools:
+        raise unknown_name("pool", pool, pools)
+    if (node := getattr(fault, "node_id", None)) is not None:
+        match = re.fullmatch(r"(.*)-[1-9]\d*", node)
+        if not (match and match[1] in pools):
+            example = f"{pools[0] if pools else 'gpu'}-1"
+            raise ValueError(f"no worker is named {quoted(node)}. Write one like {example}.")
+    if isinstance(fault, faults.ConfigChange):
+        fault.applied_to(spec)
+    _check_factor(fault)
+
+
+def _check_factor(fault: faults.Fault) -> None:
+    if isinstance(fault, faults.SlowNode | faults.SlowLink) and not 1 <= fault.factor <= MAX_FACTOR:
+        raise ValueError(
+            f"factor is {fault.factor:g}. Write how many times slower it is, "
+            f"from 1 to {MAX_FACTOR:,}."
+        )
+
+
+class FaultSchedule:
+    """Times count from the call that gives the fault."""
+
+    def __init__(self, world: World, injector: Injector) -> None:
+        self._world, self._injector = world, injector
+        self.notes: list[str] = []
+        self.changes_to_come = 0
+
+    def start(self, timed_faults: Iterable[TimedFault]) -> None:
+        """A workload's. Under other settings, the autoscaler may well launch other nodes."""
+        for timed in timed_faults:
+            self._after(timed.at_s or None, functools.partial(self._start, timed))
+
+    def inject(self, timed: TimedFault) -> Heal:
+        """One that a user gives to a running cluster, where a wrong name is an error."""
+        _check_factor(timed.fault)
+        if timed.at_s:  # a name that is wrong would otherwise show only when the fault is due
+            check_fault(timed.fault, self._world.spec)
+        return self._ending(self._injector.inject(timed.fault, timed.at_s), timed, timed.at_s)
+
+    def _after(self, delay_s: float | None, change: Callable[[], object]) -> None:
+        def make() -> None:
+            self.changes_to_come -= 1
+            change()
+
+        self.changes_to_come += 1
+        if delay_s is None:
+            make()
+        else:
+            self._injector.after(delay_s, make)
+
+    def _ending(self, heal: Heal, timed: TimedFault, starts_in_s: float = 0) -> Heal:
+        if timed.for_s is not None:
+            self._after(starts_in_s + timed.for_s, heal)
+        return heal
+
+    def _start(self, timed: TimedFault) -> None:
+        try:
+            self._ending(self._inject_or_await_node(timed.fault), timed)
+        except UnknownName:
+            when = format_clock(timed.at_s)
+            self.notes.append(f"{timed.fault!r} did nothing at {when}: there was no such node.")
+
+    def _inject_or_await_node(self, fault: faults.Fault) -> Heal:
+        """A slow node or link lasts, so it can wait for its node. Meanwhile a note says so."""
+        world = self._world
+        is_slow = isinstance(fault, faults.SlowNode | faults.SlowLink)
+        if not is_slow or (name := vars(fault)["node_id"]) in world.cloud.machines:
+            return self._injector.inject(fault, 0)
+        note = f"{fault!r} did nothing: there was no such node while it lasted."
+        self.notes.append(note)
+        heals: list[Heal] = []
+
+        def on_event(event: events.Event) -> None:
+            if event.kind == events.NODE_ALIVE and event.node == name:
+                self.notes.remove(note)
+                heals.append(self._injector.inject(fault, 0))
+
+        def heal() -> None:
+            world.on_event.remove(on_event)
+            for each in heals:
+                each()
+
+        world.on_event.append(on_event)
+        return heal

@@ -1,0 +1,185 @@
+"""A training job on a simulated world: a placement group, a lease for each rank, and one timer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from fakecluster.record.run import JobRecord
+from fakecluster.record.training import TrainingRecord
+from fakecluster.sim.kernel.clock import NS_PER_S, Timer
+from fakecluster.sim.world.groups import CREATED, Group
+from fakecluster.sim.world.leases import Lease, Request
+from fakecluster.sim.world.nodes import Node
+from fakecluster.sim.world.world import World
+from fakecluster.spec.faults import Fault
+from fakecluster.spec.workload import Job
+from fakecluster.tools.replay.training_progress import Conditions, TrainingProgress
+
+MAX_FRUITLESS_ATTEMPTS = 100
+
+
+class Gang:
+    """It trains while its whole group is placed. `on_end` gets None, or why it gave up.
+
+    When a node dies the group keeps its other bundles, as Ray's does, so those nodes stay busy
+    and billed while the autoscaler finds another.
+    """
+
+    def __init__(
+        self,
+        world: World,
+        job: Job,
+        rank_resources: Mapping[str, float],
+        on_end: Callable[[str | None], object],
+    ) -> None:
+        assert job.training is not None
+        self.name = job.name
+        self.progress = TrainingProgress(job.training)
+        self._world, self._clock, self._job = world, world.kernel.clock, job
+        self._rank_resources, self._on_end = rank_resources, on_end
+        self._group: Group | None = None
+        self._nodes: list[Node] = []
+        self._leases: list[Lease] = []
+        self._timer: Timer | None = None  # while it trains
+        self._faults_seen: list[Fault] = []
+        self._ready_s = world.now
+        self._start_s: float | None = None
+        self._finish_s: float | None = None
+        self._waiting_since_ns, self._waited_ns = self._clock.now_ns, 0
+        self._fruitless_attempts = 0
+
+    @property
+    def is_waiting(self) -> bool:
+        return self._group is not None and self._timer is None
+
+    def submit(self) -> None:
+        training = self.progress.training
+        self._group = self._world.groups.create(
+            [self._rank_resources] * training.ranks,
+            training.strategy,
+            [self._job.label_selector] * training.ranks,
+            name=self.name,
+        )
+        self._group.observers.append(self._follow_group)
+        self._world.on_settled.append(self._follow_faults)
+        self._follow_group()
+
+    def stop(self) -> None:
+        """Give everything back."""
+        if self._group is None:
+            return
+        if self._timer is None:
+            self._end_wait()
+        else:
+            self._interrupt()
+        self._leave()
+
+    def record(self) -> JobRecord:
+        """A training resumes rather than starts again, so its start is its first attempt's."""
+        progress, first = self.progress, self._nodes[0] if self._nodes else None
+        return JobRecord(
+            self.name,
+            self._ready_s,
+            self._start_s,
+            self._finish_s,
+            wait_s=self._waited_ns / NS_PER_S,
+            pool=first.pool if first else None,
+            node=first.name if first else None,
+            attempts=progress.attempts,
+            deadline_s=self._job.deadline_s,
+            training=TrainingRecord(
+                progress.training.steps,
+                progress.kept_steps,
+                progress.lost_steps,
+                tuple(node.name for node in self._nodes),
+            ),
+        )
+
+    def _follow_group(self) -> None:
+        assert self._group is not None
+        if self._timer is None:
+            if self._group.state == CREATED:
+                self._start(self._group)
+            return
+        if self._clock.now_ns >= self.progress.finish_ns:  # a node lost at the last instant
+            self._finish()
+            return
+        kept_before = self.progress.kept_steps
+        self._interrupt()
+        fruitless = self.progress.kept_steps == kept_before
+        self._fruitless_attempts = self._fruitless_attempts + 1 if fruitless else 0
+        if self._fruitless_attempts == MAX_FRUITLESS_ATTEMPTS:
+            self._leave()
+            self._on_end(
+                f"It lost a node {MAX_FRUITLESS_ATTEMPTS} times in a row before it could write a "
+                "checkpoint. Give it a smaller checkpoint_every."
+            )
+
+    def _start(self, group: Group) -> None:
+        self._end_wait()
+        if self._start_s is None:
+            self._start_s = self._world.now
+        # Ranks on one node are neighbours, as Ray Train numbers them.
+        placed = [(bundle.node, bundle.index) for bundle in group.bundles if bundle.node]
+        first_index = dict(reversed(placed))
+        placed.sort(key=lambda place: first_index[place[0]])
+        self._nodes = [node for node, _ in placed]
+        for rank, (_, index) in enumerate(placed):
+            request = Request.of(self._rank_resources, group=group, bundle_index=index)
+            # The group tells of a death once, for all the ranks.
+            lease = Lease(f"{self.name}/{rank}", request, _ignore, _ignore, manual=True)
+            self._leases.append(lease)
+            self._world.scheduler.request(lease)
+            self._world.scheduler.try_place(lease)
+        self.progress.start(self._clock.now_ns, self._conditions())
+        self._set_timer()
+
+    def _follow_faults(self) -> None:
+        if self._timer is not None and self._world.faults != self._faults_seen:
+            self.progress.change(self._clock.now_ns, self._conditions())
+            self._timer.cancel()
+            self._set_timer()
+
+    def _conditions(self) -> Conditions:
+        return Conditions(
+            tuple(node.name for node in self._nodes),
+            tuple(node.compute_slowdown for node in self._nodes),
+            tuple(node.link_slowdown for node in self._nodes),
+        )
+
+    def _set_timer(self) -> None:
+        self._faults_seen = list(self._world.faults)
+        self._timer = self._clock.at_ns(self.progress.finish_ns, self._finish)
+
+    def _end_wait(self) -> None:
+        self._waited_ns += self._clock.now_ns - self._waiting_since_ns
+
+    def _interrupt(self) -> None:
+        self.progress.interrupt(self._clock.now_ns)
+        self._waiting_since_ns = self._clock.now_ns
+        self._stop_ranks()
+
+    def _finish(self) -> None:
+        self.progress.finish()
+        self._finish_s = self._world.now
+        self._stop_ranks()
+        self._leave()
+        self._on_end(None)
+
+    def _stop_ranks(self) -> None:
+        assert self._timer is not None
+        self._timer.cancel()
+        for lease in self._leases:
+            self._world.scheduler.release(lease)
+        self._timer, self._leases = None, []
+
+    def _leave(self) -> None:
+        assert self._group is not None
+        group, self._group = self._group, None
+        group.observers.remove(self._follow_group)
+        self._world.on_settled.remove(self._follow_faults)
+        self._world.groups.remove(group)
+
+
+def _ignore(_: object) -> None:
+    pass

@@ -1,0 +1,144 @@
+"""Workloads written in YAML or JSON, as a list of `jobs`."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from fakecluster.errors import InputError
+from fakecluster.formats.faults import read_duration_s, read_fault
+from fakecluster.formats.values import Checker, Value, printable, quoted
+from fakecluster.spec.units import parse_bytes
+from fakecluster.spec.workload import (
+    MAX_DEPENDENCIES,
+    MAX_JOBS,
+    Job,
+    Workload,
+    describe_cycle,
+    find_cycle,
+    gpus_problem,
+    unknown_job_remedy,
+)
+from fakecluster.steps.files.training import read_training
+
+_KEYS = ("jobs", "name", "targets", "cpus_per_task", "deadline", "faults")
+_JOB_KEYS = (
+    *("name", "task", "needs", "count", "done", "at", "duration", "deadline"),
+    *("cpus", "gpus", "memory", "resources", "label_selector", "training"),
+)
+
+
+def read_declared(root: Value, name: str) -> Workload:
+    """A job with a `count` becomes NAME-1, NAME-2, ..., and its name stands for them all."""
+    check = Checker()
+    check.mapping(root, known=_KEYS)
+    entries = check.items(check.required(root["jobs"], "List the work under jobs."))
+    if root["jobs"].data == []:
+        check.add(root["jobs"].problem("there are no jobs.", "List at least one."))
+    deadline_s = read_duration_s(root["deadline"], check)
+    declared = [(entry, _job(entry, deadline_s, check)) for entry in entries]
+    copies = _copies(declared, check)
+    groups = _groups(declared, copies, check)
+
+    jobs: list[Job] = []
+    dependencies = 0
+    for (entry, job), names in zip(declared, copies, strict=True):
+        needs = _resolve(entry["needs"], groups, check)
+        dependencies += len(needs) * len(names)
+        if dependencies > MAX_DEPENDENCIES:
+            cause = f"the workload passes the limit of {MAX_DEPENDENCIES:,} dependencies."
+            raise InputError(entry.problem(cause, "Join large groups through one empty job."))
+        jobs += (dataclasses.replace(job, name=copy, needs=needs) for copy in names)
+    if not check.problems and (cycle := find_cycle({job.name: job.needs for job in jobs})):
+        entry = next(e for (e, _), names in zip(declared, copies, strict=True) if cycle[0] in names)
+        cause = describe_cycle([printable(name) for name in cycle])
+        check.add(entry["needs"].problem(cause, "Remove one of these needs."))
+
+    faults = [read_fault(entry, check) for entry in check.items(root["faults"])]
+    workload = Workload(
+        check.text(root["name"], name),
+        tuple(jobs),
+        targets=_resolve(root["targets"], groups, check),
+        cpus_per_task=_amounts(root["cpus_per_task"], check),
+        faults=tuple(fault for fault in faults if fault),
+    )
+    check.finish()
+    return workload
+
+
+def _job(entry: Value, deadline_s: float | None, check: Checker) -> Job:
+    if not isinstance(entry.data, dict):
+        check.reject(entry, "a job such as {name: a, cpus: 1, duration: 10s}")
+        return Job("")
+    check.mapping(entry, known=_JOB_KEYS)
+    name = check.text(check.required(entry["name"], "Give each job a name."), "")
+    if entry["name"].data == "":
+        check.reject(entry["name"], "a name")
+    done = check.flag(entry["done"], False)
+    if not done and "training" not in entry:
+        check.required(entry["duration"], "Say how long the job runs, such as 10s.")
+    gpus = check.number(entry["gpus"], 0)
+    if problem := gpus_problem(gpus):
+        check.add(entry["gpus"].problem(f"{problem}.", "Round it up."))
+    own_deadline_s = read_duration_s(entry["deadline"], check)
+    settings: dict[str, Any] = {
+        "task": check.text(entry["task"], name if "count" in entry else None),
+        "duration_s": read_duration_s(entry["duration"], check) or 0,
+        "at_s": read_duration_s(entry["at"], check) or 0,
+        "deadline_s": deadline_s if own_deadline_s is None else own_deadline_s,
+        "cpus": check.number(entry["cpus"], None),
+        "memory_bytes": check.parsed(entry["memory"], parse_bytes, "a size such as 8GB", 0),
+        "resources": _amounts(entry["resources"], check),
+        "label_selector": {
+            key: check.text(value, "")
+            for key, value in check.mapping(entry["label_selector"]).items()
+        },
+    }
+    if training := read_training(entry, check):
+        settings |= {"training": training, "duration_s": training.healthy_duration_s}
+    return Job(name, gpus=gpus, done=done, **settings)
+
+
+def _amounts(value: Value, check: Checker) -> dict[str, float]:
+    entries = check.mapping(value).items()
+    return {name: check.number(check.required(amount), 0) for name, amount in entries}
+
+
+def _copies(declared: list[tuple[Value, Job]], check: Checker) -> list[list[str]]:
+    """For each entry, the names of the jobs that it declares."""
+    copies, total = [], 0
+    for entry, job in declared:
+        count = check.count(entry["count"], 1, minimum=1)
+        total += count
+        if total > MAX_JOBS:
+            cause = f"the workload passes the limit of {MAX_JOBS:,} jobs."
+            raise InputError(entry["count"].problem(cause, "Lower the count, or split the file."))
+        copies.append([job.name] if count == 1 else [f"{job.name}-{n + 1}" for n in range(count)])
+    return copies
+
+
+def _groups(
+    declared: list[tuple[Value, Job]], copies: list[list[str]], check: Checker
+) -> dict[str, list[str]]:
+    """The jobs that each name stands for."""
+    groups: dict[str, list[str]] = {}
+    for (entry, job), names in zip(declared, copies, strict=True):
+        own = {name: [name] for name in names} | {job.name: names}
+        if job.name and (taken := next((name for name in own if name in groups), None)):
+            cause = f"two jobs are named {quoted(taken)}."
+            check.add(entry["name"].problem(cause, "Rename one of them."))
+        groups |= own
+    return groups
+
+
+def _resolve(value: Value, groups: dict[str, list[str]], check: Checker) -> tuple[str, ...]:
+    """The jobs that a name, or a list of names, stands for."""
+    names: dict[str, None] = {}
+    for item in value.data if isinstance(value.data, list) else [value]:
+        name = check.text(item, None)
+        if name in groups:
+            names |= dict.fromkeys(groups[name])
+        elif name is not None:
+            cause = f"there is no job {quoted(name)}."
+            check.add(item.problem(cause, unknown_job_remedy(name, groups)))
+    return tuple(names)
