@@ -125,5 +125,5 @@ def test_a_machine_without_ray_is_known_only_before_the_release_that_removes_it(
 
 
 def test_every_known_behaviour_has_its_section_in_the_docs():
-    page = (pathlib.Path(__file__).parents[2] / "docs" / "ray-behaviour.md").read_text()
+    page = (pathlib.Path(__file__).parents[3] / "docs" / "ray-behaviour.md").read_text()
     assert [each.title for each in known._KNOWN if f"## {each.title}\n" not in page] == []

@@ -162,7 +162,7 @@ def test_a_missing_gymnasium_gives_an_install_hint(monkeypatch):
 
 
 def test_the_training_example_writes_weights_that_can_be_scored(tmp_path):
-    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "train_scheduler.py"))
+    example = runpy.run_path(str(Path(__file__).parents[3] / "examples" / "train_scheduler.py"))
     trained = example["train"](rounds=1, candidates=3, episodes=1, usd_per_miss=0.25)
     trained.save(tmp_path / "weights.json")
 

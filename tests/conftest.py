@@ -1,3 +1,5 @@
+"""Fixtures that tests of several packages share."""
+
 import json
 import shutil
 import subprocess
@@ -11,11 +13,12 @@ import yaml
 from click.testing import CliRunner
 
 from fakecluster.cli.main import main
+from fakecluster.plugin.settings import backend_for
 
 
 @pytest.fixture
 def examples():
-    return Path(__file__).parents[2] / "examples"
+    return Path(__file__).parents[1] / "examples"
 
 
 @pytest.fixture
@@ -130,3 +133,20 @@ def eventually():
 @pytest.fixture
 def status(cli):
     return lambda *options: json.loads(cli("status", "--json", *options).stdout)
+
+
+@pytest.fixture(scope="module")
+def simulation(pytestconfig):
+    with backend_for(pytestconfig) as backend:
+        if backend.name != "simulated":
+            pytest.skip("these tests are about the simulator")
+        yield backend
+
+
+@pytest.fixture
+def local_ray(simulation):
+    import ray
+
+    ray.init(num_cpus=2)
+    yield
+    ray.shutdown()
