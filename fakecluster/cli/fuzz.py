@@ -14,7 +14,7 @@ from fakecluster.cli.progress import showing_progress
 from fakecluster.spec.pools import AUTOSCALERS
 
 if TYPE_CHECKING:
-    from fakecluster.tools.fuzz.search import Finding, Search
+    from fakecluster.tools.fuzz.search import Counterexample, Search
 
 
 @click.command()
@@ -94,7 +94,7 @@ def _cases(count: int) -> str:
     return f"{count:,} case{'s' * (count != 1)}"
 
 
-def _as_dict(finding: Finding) -> dict[str, Any]:
+def _as_dict(finding: Counterexample) -> dict[str, Any]:
     return {
         "autoscaler": finding.autoscaler,
         "rule": finding.failure.rule,

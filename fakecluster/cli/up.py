@@ -68,7 +68,7 @@ def command(
         contextlib.closing(ControlPort(entry)) as control,
     ):
         entry.publish()  # first, so that a command which follows at once waits for the cluster
-        from fakecluster.tools.live.host import Launch, keep_running
+        from fakecluster.tools.live.host import UpSettings, keep_running
         from fakecluster.tools.replay.scenario import read_work
 
         cluster, work = load_cluster(file, options), None
@@ -90,5 +90,5 @@ def command(
                 "Ctrl-C stops it.\n"
             )
 
-        launch = Launch(spec=cluster.spec, work=work, speed=speed, port=port, seed=options.seed)
+        launch = UpSettings(spec=cluster.spec, work=work, speed=speed, port=port, seed=options.seed)
         keep_running(entry, control, launch, greet, print_lines, is_stopping)

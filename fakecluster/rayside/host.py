@@ -15,9 +15,9 @@ from fakecluster.errors import FakeClusterError
 from fakecluster.rayside import versions
 from fakecluster.rayside.autoscaler.status import forget_autoscaler_version
 from fakecluster.rayside.core import codec, pubsub
-from fakecluster.rayside.ducks import refusal
 from fakecluster.rayside.session import Origin, Session
 from fakecluster.rayside.settings import with_environment
+from fakecluster.rayside.stand_ins import refusal
 from fakecluster.rayside.takeover import children, entry_points, os_calls, servers, shell
 from fakecluster.rayside.takeover.guard.fakecluster_imports import when_imported
 from fakecluster.rayside.takeover.process_globals import ProcessSwitch

@@ -21,7 +21,7 @@ from fakecluster.rayside import settings
 from fakecluster.rayside.core import addresses, pubsub, reports
 from fakecluster.rayside.core.codec import RayCodec
 from fakecluster.rayside.core.staleness import LaggingReports
-from fakecluster.rayside.ducks import do_nothing
+from fakecluster.rayside.stand_ins import do_nothing
 from fakecluster.rayside.takeover.process_globals import ProcessSwitch
 from fakecluster.record import events
 from fakecluster.sim.kernel.clock import NS_PER_S

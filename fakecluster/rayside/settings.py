@@ -13,7 +13,7 @@ import ray._common.serialization
 from ray._private import ray_constants
 from ray._private.resource_and_label_spec import ResourceAndLabelSpec
 
-from fakecluster.rayside.ducks import do_nothing
+from fakecluster.rayside.stand_ins import do_nothing
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.spec import system
 from fakecluster.spec.pools import ClusterSpec

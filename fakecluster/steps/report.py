@@ -25,7 +25,7 @@ _MAX_TERMINAL_RANKS = 32
 _MAX_TERMINAL_OPERATIONS = 5
 
 
-class Table(NamedTuple):
+class TitledTable(NamedTuple):
     title: str
     headings: list[str]
     rows: list[list[str]]
@@ -84,7 +84,7 @@ def as_text(diagnosis: Diagnosis) -> str:
     return "\n\n".join([counts, "\n".join(said), *(_table_text(one) for one in tables if one.rows)])
 
 
-def _table_text(table: Table) -> str:
+def _table_text(table: TitledTable) -> str:
     return f"{table.title}\n{textwrap.indent(aligned([table.headings, *table.rows]), '  ')}"
 
 
@@ -142,7 +142,7 @@ def rank_means(diagnosis: Diagnosis) -> dict[str, dict[int, float]]:
     return {quantity: analysis.by_rank(own) for quantity, own in values.items() if own}
 
 
-def rank_table(diagnosis: Diagnosis, max_rows: int) -> Table:
+def rank_table(diagnosis: Diagnosis, max_rows: int) -> TitledTable:
     means = rank_means(diagnosis)
     stage_of = {rank: str(n) for n, ranks in enumerate(diagnosis.trace.stages) for rank in ranks}
     slow_in = defaultdict(list)
@@ -160,10 +160,10 @@ def rank_table(diagnosis: Diagnosis, max_rows: int) -> Table:
         for rank in shown
     ]
     title = f"Mean per step{_part(len(shown), len(ranks), 'ranks')}"
-    return Table(title, ["rank", "stage", *means, "slow in"], rows)
+    return TitledTable(title, ["rank", "stage", *means, "slow in"], rows)
 
 
-def spread_table(diagnosis: Diagnosis, *, by_stage: bool) -> Table:
+def spread_table(diagnosis: Diagnosis, *, by_stage: bool) -> TitledTable:
     rows = [
         [
             one.quantity + ("" if one.stage is None else f", stage {one.stage}"),
@@ -175,7 +175,9 @@ def spread_table(diagnosis: Diagnosis, *, by_stage: bool) -> Table:
         for one in diagnosis.spreads
         if by_stage or one.stage is None
     ]
-    return Table("Spread over all steps", ["quantity", "mean", "minimum", "maximum", "gap"], rows)
+    return TitledTable(
+        "Spread over all steps", ["quantity", "mean", "minimum", "maximum", "gap"], rows
+    )
 
 
 def _place(key: StepRank | None) -> str:
@@ -184,7 +186,7 @@ def _place(key: StepRank | None) -> str:
     return f" (rank {key.rank}{'' if key.step == NO_STEP else f', step {key.step}'})"
 
 
-def operation_table(diagnosis: Diagnosis, max_rows: int) -> Table:
+def operation_table(diagnosis: Diagnosis, max_rows: int) -> TitledTable:
     longest: dict[tuple[str, str], Operation] = {}
     moved_mb: dict[tuple[str, str], float] = defaultdict(float)
     for operation in diagnosis.trace.operations:
@@ -203,7 +205,7 @@ def operation_table(diagnosis: Diagnosis, max_rows: int) -> Table:
         for one in shown
     ]
     title = f"Longest operations{_part(len(shown), len(longest), 'operations')}"
-    return Table(title, ["operation", "group", "longest", "moved in all"], rows)
+    return TitledTable(title, ["operation", "group", "longest", "moved in all"], rows)
 
 
 def _part(shown: int, total: int, noun: str) -> str:

@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 
 from fakecluster.backends.real import nodes
-from fakecluster.backends.real.host import Host
+from fakecluster.backends.real.host import LocalHost
 from fakecluster.backends.real.provider import LocalProvider
 from fakecluster.backends.real.spawner import Spawner
 from fakecluster.errors import AutoscalerError
@@ -16,8 +16,8 @@ from fakecluster.rayside.autoscaler.config import autoscaling_config
 from fakecluster.spec.pools import ClusterSpec
 
 
-class Autoscaler:
-    def __init__(self, spec: ClusterSpec, folder: Path, spawner: Spawner, host: Host) -> None:
+class MonitorProcess:
+    def __init__(self, spec: ClusterSpec, folder: Path, spawner: Spawner, host: LocalHost) -> None:
         self.spec = spec
         self._file = folder / f"autoscaling-{secrets.token_hex(4)}.json"
         self._spawner = spawner

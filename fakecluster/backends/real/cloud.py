@@ -13,8 +13,8 @@ from collections.abc import Callable, Mapping
 from ray.autoscaler import tags as ray_tags
 
 from fakecluster.backends.real import loopback
-from fakecluster.backends.real.host import Host
-from fakecluster.backends.real.machines import Machine, Machines
+from fakecluster.backends.real.host import LocalHost
+from fakecluster.backends.real.machines import LocalMachine, Machines
 from fakecluster.backends.real.timeline import Timeline
 from fakecluster.errors import AutoscalerError
 from fakecluster.record import events
@@ -27,11 +27,15 @@ def new_node_id() -> str:
     return secrets.token_hex(28)
 
 
-class Cloud:
+class LocalCloud:
     """Answers the provider's requests. `spec` is a function, because a fault may edit it."""
 
     def __init__(
-        self, spec: Callable[[], ClusterSpec], machines: Machines, host: Host, timeline: Timeline
+        self,
+        spec: Callable[[], ClusterSpec],
+        machines: Machines,
+        host: LocalHost,
+        timeline: Timeline,
     ) -> None:
         self._spec = spec
         self._machines = machines
@@ -67,12 +71,12 @@ class Cloud:
             if self.faults.of(faults.LostLaunch, pool):
                 self._timeline.record(events.LAUNCH_LOST, pool)
                 continue
-            machine = self._machines.add(Machine(new_node_id(), pool, tags=tags))
+            machine = self._machines.add(LocalMachine(new_node_id(), pool, tags=tags))
             self._machines.record(events.LAUNCH_REQUESTED, machine)
             self._boot_later(machine)
         return None
 
-    def _boot_later(self, machine: Machine) -> None:
+    def _boot_later(self, machine: LocalMachine) -> None:
         pool = self._pools[machine.pool]
 
         def boot() -> None:

@@ -17,11 +17,11 @@ from ray.autoscaler import tags as ray_tags
 from ray.experimental import internal_kv
 
 from fakecluster.backends.real import loopback, nodes
-from fakecluster.backends.real.autoscaler import Autoscaler
-from fakecluster.backends.real.cloud import Cloud, new_node_id
-from fakecluster.backends.real.host import Host
+from fakecluster.backends.real.autoscaler import MonitorProcess
+from fakecluster.backends.real.cloud import LocalCloud, new_node_id
+from fakecluster.backends.real.host import LocalHost
 from fakecluster.backends.real.injection import RealInjector
-from fakecluster.backends.real.machines import Machine, Machines
+from fakecluster.backends.real.machines import LocalMachine, Machines
 from fakecluster.backends.real.spawner import Spawner
 from fakecluster.backends.real.state_api import StateApi
 from fakecluster.backends.real.timeline import Timeline
@@ -57,9 +57,9 @@ class RealCluster:
         self._site = site
         self._timeline = Timeline(site.report)
         self.machines = Machines(self._timeline)
-        self.host = Host(site.spawner, self.machines, self._timeline, site.folder)
-        self._cloud = Cloud(lambda: self.spec, self.machines, self.host, self._timeline)
-        self._autoscaler = Autoscaler(spec, site.folder, site.spawner, self.host)
+        self.host = LocalHost(site.spawner, self.machines, self._timeline, site.folder)
+        self._cloud = LocalCloud(lambda: self.spec, self.machines, self.host, self._timeline)
+        self._autoscaler = MonitorProcess(spec, site.folder, site.spawner, self.host)
         self._injector = RealInjector(
             self._cloud, self._autoscaler, self.machines, self.host, self._timeline
         )
@@ -69,7 +69,9 @@ class RealCluster:
     def start(self, env: Mapping[str, str]) -> None:
         spec = self.spec
         nodes.check_spec(spec)
-        head = self.machines.add(Machine(new_node_id(), spec.head.name, is_head=True, booted=True))
+        head = self.machines.add(
+            LocalMachine(new_node_id(), spec.head.name, is_head=True, booted=True)
+        )
         head.tags = {
             ray_tags.TAG_RAY_NODE_KIND: ray_tags.NODE_KIND_HEAD,
             ray_tags.TAG_RAY_USER_NODE_TYPE: spec.head.name,
@@ -85,7 +87,7 @@ class RealCluster:
         if not spec.autoscaler:
             self._start_fixed_workers()
 
-    def adopt(self, head_node: Any, head: Machine) -> None:
+    def adopt(self, head_node: Any, head: LocalMachine) -> None:
         self.machines.add(head)
         self.host.head_node = head_node
         self._begin()
@@ -183,7 +185,7 @@ class RealCluster:
     def _start_fixed_workers(self) -> None:
         for pool in self.spec.pools:
             for _ in range(pool.fixed_workers):
-                machine = self.machines.add(Machine(new_node_id(), pool.name))
+                machine = self.machines.add(LocalMachine(new_node_id(), pool.name))
                 self.host.start_worker(machine, pool)
                 self.host.observe()
 

@@ -23,12 +23,12 @@ from ray.dashboard import utils as dashboard_utils
 from fakecluster.backends.real import bytecode, loopback, nodes
 from fakecluster.backends.real.cluster import RealCluster, Site
 from fakecluster.backends.real.keeper import Keeper
-from fakecluster.backends.real.machines import Machine
+from fakecluster.backends.real.machines import LocalMachine
 from fakecluster.backends.real.spawner import Daemons, Spawner
 from fakecluster.errors import NotOnRealRay
 from fakecluster.rayside import versions
 from fakecluster.rayside.autoscaler.config import spec_of_autoscaling_cluster
-from fakecluster.rayside.ducks import do_nothing
+from fakecluster.rayside.stand_ins import do_nothing
 from fakecluster.rayside.takeover import auth
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.spec.pools import HEAD_POOL, ClusterSpec, Pool
@@ -47,7 +47,7 @@ class Guard:
         spawner = Spawner(keeper, bytecode.environment())
         self._site = Site(keeper.folder, spawner, metrics_port, report, on_stop=self._stopped)
         self.clusters: list[RealCluster] = []
-        self._adopted: weakref.WeakKeyDictionary[Any, tuple[RealCluster, Machine]]
+        self._adopted: weakref.WeakKeyDictionary[Any, tuple[RealCluster, LocalMachine]]
         self._adopted = weakref.WeakKeyDictionary()
 
     def install(self, undo: Patches) -> None:
@@ -122,7 +122,7 @@ class Guard:
 
     def _adopt(self, node: Any, daemons: Daemons) -> None:
         pool = HEAD_POOL if node.head else _ADDED_POOL
-        machine = Machine(node.node_id, pool, is_head=node.head, daemons=daemons, booted=True)
+        machine = LocalMachine(node.node_id, pool, is_head=node.head, daemons=daemons, booted=True)
         if node.head:
             resources = node.get_resource_and_label_spec().to_resource_dict()
             spec = ClusterSpec(head=Pool.from_ray(pool, resources, max_workers=0), autoscaler=None)

@@ -13,7 +13,7 @@ import psutil
 import ray
 
 from fakecluster.backends.real import nodes
-from fakecluster.backends.real.machines import GCS_TIMEOUT_S, Machine, Machines
+from fakecluster.backends.real.machines import GCS_TIMEOUT_S, LocalMachine, Machines
 from fakecluster.backends.real.spawner import Spawner
 from fakecluster.backends.real.timeline import Stopped, Timeline
 from fakecluster.errors import NotOnRealRay
@@ -29,7 +29,7 @@ _GRACE_S = 3
 _NEWS_DELAY_S = 0.5  # for the GCS to tell every driver and worker of a death
 
 
-class Host:
+class LocalHost:
     def __init__(
         self, spawner: Spawner, machines: Machines, timeline: Timeline, folder: Path
     ) -> None:
@@ -42,7 +42,7 @@ class Host:
         self.head_node: Any = None
 
     @property
-    def head(self) -> Machine:
+    def head(self) -> LocalMachine:
         return self._machines.all()[0]
 
     @property
@@ -57,7 +57,7 @@ class Host:
 
     def start_head(
         self,
-        machine: Machine,
+        machine: LocalMachine,
         pool: Pool,
         settings: Mapping[str, Any],
         before_raylet: Callable[[nodes.PoolNode], None],
@@ -67,7 +67,7 @@ class Host:
             machine, pool, settings, head_node=None, before_raylet=before_raylet
         )
 
-    def start_worker(self, machine: Machine, pool: Pool) -> None:
+    def start_worker(self, machine: LocalMachine, pool: Pool) -> None:
         self._timeline.wait_until(lambda: self.head_node, "the head to start")
         with self._boot_slots:
             self._wait_for_memory(_ROOM_FOR_WORKER_BYTES, f"node {machine.name}")
@@ -78,7 +78,7 @@ class Host:
                 if not machine.may_run_ray:  # it was struck while it booted
                     self._spawner.kill(machine.daemons)
 
-    def terminate(self, machine: Machine) -> None:
+    def terminate(self, machine: LocalMachine) -> None:
         """Take the machine away, and let its raylet tell the GCS, as a cloud's shutdown does."""
         machine.gone = True
 
@@ -94,12 +94,12 @@ class Host:
 
         self._timeline.after(0, shut_down)
 
-    def power_off(self, machine: Machine) -> None:
+    def power_off(self, machine: LocalMachine) -> None:
         machine.gone = True
         self._spawner.kill(machine.daemons)
         self._machines.record(events.NODE_TERMINATED, machine)
 
-    def crash(self, machine: Machine, keep_instance: bool) -> None:
+    def crash(self, machine: LocalMachine, keep_instance: bool) -> None:
         """Go silent, as a machine that loses power does, until the GCS has noticed.
 
         Killed workers would reset their connections, and callers would race the health check to
@@ -123,7 +123,7 @@ class Host:
 
     def _start(
         self,
-        machine: Machine,
+        machine: LocalMachine,
         pool: Pool,
         settings: Mapping[str, Any],
         **options: Any,

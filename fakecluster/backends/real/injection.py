@@ -10,10 +10,10 @@ from collections.abc import Callable
 from ray.core.generated import autoscaler_pb2
 
 from fakecluster.backends.real import nodes
-from fakecluster.backends.real.autoscaler import Autoscaler
-from fakecluster.backends.real.cloud import Cloud
-from fakecluster.backends.real.host import Host
-from fakecluster.backends.real.machines import Machine, Machines
+from fakecluster.backends.real.autoscaler import MonitorProcess
+from fakecluster.backends.real.cloud import LocalCloud
+from fakecluster.backends.real.host import LocalHost
+from fakecluster.backends.real.machines import LocalMachine, Machines
 from fakecluster.backends.real.timeline import Timeline
 from fakecluster.errors import NotOnRealRay
 from fakecluster.record import events
@@ -36,10 +36,10 @@ class RealInjector(Injector):
 
     def __init__(
         self,
-        cloud: Cloud,
-        autoscaler: Autoscaler,
+        cloud: LocalCloud,
+        autoscaler: MonitorProcess,
         machines: Machines,
-        host: Host,
+        host: LocalHost,
         timeline: Timeline,
     ) -> None:
         super().__init__(autoscaler.spec, cloud.faults)
@@ -103,13 +103,13 @@ class RealInjector(Injector):
             self._autoscaler.edit(self.spec)
         self._announce(fault, events.FAULT_HEALED)
 
-    def _worker(self, id_or_name: str) -> Machine:
+    def _worker(self, id_or_name: str) -> LocalMachine:
         machine = self._machines.find(id_or_name)
         if machine.is_head:
             raise NotOnRealRay("The loss of a real head would end the test's own process.")
         return machine
 
-    def _preempt(self, machine: Machine, notice_s: float) -> None:
+    def _preempt(self, machine: LocalMachine, notice_s: float) -> None:
         deadline_ms = math.ceil((time.time() + notice_s) * 1000)
         if any(node.id == machine.id for node in self._host.observe()):
             reason = autoscaler_pb2.DrainNodeReason.DRAIN_NODE_REASON_PREEMPTION

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import psutil
 
-from fakecluster.backends.real.processes import Session, kill, runs
+from fakecluster.backends.real.processes import ProcessTree, kill, runs
 
 _POLL_S = 0.2
 
@@ -56,7 +56,7 @@ class Keeper:
         """Call between fork and exec, which leaves no moment at which the child is unknown."""
         os.write(self._pipe, b"+%d\n" % os.getpid())
 
-    def forget(self, session: Session) -> None:
+    def forget(self, session: ProcessTree) -> None:
         with contextlib.suppress(BrokenPipeError):
             os.write(self._pipe, b"-%d\n" % session.pid)
 
@@ -76,9 +76,9 @@ def python_path() -> str:
     return os.pathsep.join(dict.fromkeys(filter(None, ours + given)))
 
 
-def _follow(owner_pids: list[int]) -> list[Session]:
+def _follow(owner_pids: list[int]) -> list[ProcessTree]:
     """Read the pipe until it ends or an owner does. Returns the sessions that are left."""
-    sessions: dict[int, Session] = {}
+    sessions: dict[int, ProcessTree] = {}
     owners: list[psutil.Process] = []
     with contextlib.suppress(psutil.NoSuchProcess):
         owners.extend(map(psutil.Process, owner_pids))  # keeps those before one that has gone
@@ -94,7 +94,7 @@ def _follow(owner_pids: list[int]) -> list[Session]:
                 break
             line = pipe.readline()
             if line.startswith(b"+"):
-                sessions[int(line)] = Session(int(line))
+                sessions[int(line)] = ProcessTree(int(line))
             elif line.startswith(b"-"):
                 sessions.pop(-int(line), None)
             else:

@@ -27,7 +27,7 @@ _CAUSES_OF_DEATH = {
 
 
 @dataclass(eq=False)
-class Machine:
+class LocalMachine:
     """A cloud instance. Its `id` is also the id of the Ray node that it runs."""
 
     id: str
@@ -52,11 +52,11 @@ class Machines:
     def __init__(self, timeline: Timeline) -> None:
         self._timeline = timeline
         self._lock = threading.RLock()
-        self._by_id: dict[str, Machine] = {}
-        self._joined: list[Machine] = []
+        self._by_id: dict[str, LocalMachine] = {}
+        self._joined: list[LocalMachine] = []
         self._serials: collections.Counter[str] = collections.Counter()
 
-    def add(self, machine: Machine) -> Machine:
+    def add(self, machine: LocalMachine) -> LocalMachine:
         with self._lock:
             if machine.is_head:
                 machine.name = "head"
@@ -66,21 +66,21 @@ class Machines:
             self._by_id[machine.id] = machine
         return machine
 
-    def all(self) -> list[Machine]:
+    def all(self) -> list[LocalMachine]:
         with self._lock:
             return list(self._by_id.values())
 
-    def running(self) -> list[Machine]:
+    def running(self) -> list[LocalMachine]:
         return [machine for machine in self.all() if not machine.gone]
 
-    def find(self, id_or_name: str) -> Machine:
+    def find(self, id_or_name: str) -> LocalMachine:
         known = self.all()
         for machine in known:
             if id_or_name in (machine.id, machine.name):
                 return machine
         raise unknown_name("node", id_or_name, (machine.name for machine in known))
 
-    def record(self, kind: str, machine: Machine, detail: str = "") -> None:
+    def record(self, kind: str, machine: LocalMachine, detail: str = "") -> None:
         """Note that the machine has reached a stage, unless that is known."""
         with self._lock:
             if kind not in machine.reached:
@@ -111,7 +111,7 @@ class Machines:
             ]
 
 
-def _cause_of_death(gcs: Any, machine: Machine) -> str:
+def _cause_of_death(gcs: Any, machine: LocalMachine) -> str:
     for node in gcs.get_all_node_info(timeout=GCS_TIMEOUT_S).values():
         if node.node_id.hex() == machine.id:
             reason = common_pb2.NodeDeathInfo.Reason.Name(node.death_info.reason)
@@ -119,7 +119,7 @@ def _cause_of_death(gcs: Any, machine: Machine) -> str:
     return ""
 
 
-def _describe(machine: Machine, state: Any) -> NodeInfo:
+def _describe(machine: LocalMachine, state: Any) -> NodeInfo:
     return NodeInfo(
         id=machine.id,
         name=machine.name,

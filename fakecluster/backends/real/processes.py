@@ -17,7 +17,7 @@ _POLL_S = 0.01
 _PATIENCE_S = 8
 
 
-class Session:
+class ProcessTree:
     """A process that has called setsid(), and all that it went on to start."""
 
     def __init__(self, pid: int) -> None:
@@ -55,7 +55,7 @@ class Session:
             return False
 
 
-def kill(sessions: Iterable[Session]) -> None:
+def kill(sessions: Iterable[ProcessTree]) -> None:
     """SIGKILL every member, and look again for those that were forked meanwhile."""
     sessions = list(sessions)
     deadline = time.monotonic() + _PATIENCE_S

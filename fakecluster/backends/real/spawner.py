@@ -39,7 +39,7 @@ class Daemons:
     """The processes of one node, and what to add to their environment (None takes away)."""
 
     env: Mapping[str, str | None] = field(default_factory=dict)
-    started: dict[processes.Session, subprocess.Popen[bytes]] = field(default_factory=dict)
+    started: dict[processes.ProcessTree, subprocess.Popen[bytes]] = field(default_factory=dict)
 
 
 _starting: contextvars.ContextVar[Daemons] = contextvars.ContextVar("starting")
@@ -82,7 +82,7 @@ class Spawner:
             **options,
         )
         with self._lock:
-            daemons.started[processes.Session(process.pid)] = process
+            daemons.started[processes.ProcessTree(process.pid)] = process
         return process
 
     def kill(self, *nodes: Daemons, only_pid: int | None = None) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fakecluster.formats.clusters.detect import Found
-from fakecluster.formats.clusters.instance_types import Machine, find_machine, looks_like_gcp
+from fakecluster.formats.clusters.instance_types import InstanceType, find_machine, looks_like_gcp
 from fakecluster.formats.clusters.reading import Reading
 from fakecluster.formats.clusters.trees import first_present
 from fakecluster.formats.values import Value, quoted
@@ -74,7 +74,7 @@ def _head_pool(reading: Reading, schema: _Schema, node: Value, has_workers: bool
     is_unschedulable = has_workers and node["resources"].absent and schema is _CURRENT
     if is_unschedulable and node.absent:
         reading.notes.append("the head's machine is the cloud's default, and is not counted.")
-        return reading.pool(name, node, {"CPU": 0}, Machine(0))
+        return reading.pool(name, node, {"CPU": 0}, InstanceType(0))
     declared: dict[str, float] = {"CPU": 0, "GPU": 0} if is_unschedulable else {}
     return _pool(reading, name, node, declared, is_head=True)
 
@@ -125,7 +125,7 @@ def _pool(
         cause = f"{node.path} has no instance_type, so its resources cannot be derived."
         reading.add(node.problem(cause, "Add an instance_type."))
     elif not instance_type:
-        machine = Machine(declared["CPU"], declared.get("GPU", 0))
+        machine = InstanceType(declared["CPU"], declared.get("GPU", 0))
     labels = reading.labels(node["labels"])
     return reading.pool(name, node, declared, machine, instance_type, labels=labels, **settings)
 
@@ -141,7 +141,7 @@ def _resources(reading: Reading, value: Value) -> dict[str, float]:
     return resources
 
 
-def _required_machine(reading: Reading, node: Value) -> Machine | None:
+def _required_machine(reading: Reading, node: Value) -> InstanceType | None:
     """A node may ask for a size instead of an instance type."""
     wanted = first_present(node["required_resources"], node["physical_resources"])
     cpus = reading.number(first_present(wanted["CPU"], wanted["cpu"]), None)
@@ -149,7 +149,7 @@ def _required_machine(reading: Reading, node: Value) -> Machine | None:
         return None
     gpus = reading.number(first_present(wanted["GPU"], wanted["gpu"]), 0)
     model = first_present(wanted["accelerator"], node["required_labels"]["ray.io/accelerator-type"])
-    return Machine(cpus, gpus, _bytes(reading, wanted["memory"]), reading.text(model, ""))
+    return InstanceType(cpus, gpus, _bytes(reading, wanted["memory"]), reading.text(model, ""))
 
 
 def _bytes(reading: Reading, value: Value) -> int | None:

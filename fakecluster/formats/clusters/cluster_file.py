@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from fakecluster.analysis.sizing import MachineCount, Sizing, size_cluster
 from fakecluster.errors import Problem
-from fakecluster.formats.clusters.instance_types import Machine
+from fakecluster.formats.clusters.instance_types import InstanceType
 from fakecluster.formats.clusters.trees import is_given
 from fakecluster.formats.values import Value, printable
 from fakecluster.spec.pools import ClusterSpec
@@ -22,7 +22,7 @@ class NodeDetails:
     """One kind of node. `machine` is None when its size is not known."""
 
     resources: Mapping[str, float]  # without zeros, CPU aside, and without CPU if none is declared
-    machine: Machine | None
+    machine: InstanceType | None
     instance_type: str | None = None
 
 

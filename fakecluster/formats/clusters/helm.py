@@ -6,7 +6,7 @@ from typing import Any
 
 from fakecluster.formats.clusters.detect import Found
 from fakecluster.formats.clusters.kuberay import read_ray_cluster
-from fakecluster.formats.clusters.kuberay_groups import HEAD_GROUP, Group
+from fakecluster.formats.clusters.kuberay_groups import HEAD_GROUP, KubeRayGroup
 from fakecluster.formats.clusters.reading import Reading
 from fakecluster.formats.clusters.trees import fill_defaults, first_present, nothing_at, put
 from fakecluster.formats.values import Value
@@ -65,7 +65,7 @@ def read_values(reading: Reading, found: Found) -> ClusterSpec | None:
     )
 
 
-def _worker_group(reading: Reading, name: str, group: Value) -> Group:
+def _worker_group(reading: Reading, name: str, group: Value) -> KubeRayGroup:
     reading.section(group, f"{_GROUP_KEYS} {_WORKER_KEYS}", " ".join([_POD_KEYS, *_RETIRED_KEYS]))
     for retired, current in _RETIRED_KEYS.items():
         if retired in group:
@@ -85,7 +85,7 @@ def _worker_group(reading: Reading, name: str, group: Value) -> Group:
     return _group(name, group)
 
 
-def _group(name: str, group: Value) -> Group:
+def _group(name: str, group: Value) -> KubeRayGroup:
     start_params = group["rayStartParams"]
     if isinstance(old_params := group["initArgs"].data, dict):  # the chart's earlier name for them
         if start_params.absent:
@@ -95,7 +95,7 @@ def _group(name: str, group: Value) -> Group:
                 put(start_params, key, value)
     # The chart's labels and resources are the pod's and the container's, never Ray's.
     nothing = nothing_at(group)
-    return Group(
+    return KubeRayGroup(
         name=name,
         spec=group,
         start_params=start_params,

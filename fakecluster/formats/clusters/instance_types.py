@@ -26,7 +26,7 @@ _ANYSCALE_POD = re.compile(r"(\d{1,4})CPU-(\d{1,5})GB(?:-(\d{1,2})x([A-Za-z]\w*)
 
 
 @dataclass(frozen=True)
-class Machine:
+class InstanceType:
     """What a node is made of, whatever it tells Ray. `cloud` is "aws", "gce", "azure" or ""."""
 
     cpus: float
@@ -50,21 +50,23 @@ class Machine:
         return found
 
 
-def find_machine(instance_type: str) -> Machine | None:
+def find_machine(instance_type: str) -> InstanceType | None:
     """The machine of this name, or None if its size is not known."""
     name = instance_type.rpartition("/")[2]  # GCP also takes zones/ZONE/machineTypes/NAME
     if name in _table():
         return _table()[name]
     if name in _GCP_SHARED_CORE_CPUS:
-        return Machine(_GCP_SHARED_CORE_CPUS[name], cloud="gce")
+        return InstanceType(_GCP_SHARED_CORE_CPUS[name], cloud="gce")
     if match := _GCP_NAME.fullmatch(name):
-        return Machine(int(match[1] or match[2]), cloud="gce")
+        return InstanceType(int(match[1] or match[2]), cloud="gce")
     if (match := _GCP_WITH_GPUS.fullmatch(name)) and (base := find_machine(match[1])):
         return dataclasses.replace(base, gpus=int(match[3]), gpu_model=match[2].upper())
     if match := _AZURE_NAME.fullmatch(name):
-        return Machine(int(match[1] or match[2]), cloud="azure")
+        return InstanceType(int(match[1] or match[2]), cloud="azure")
     if match := _ANYSCALE_POD.fullmatch(name):
-        return Machine(int(match[1]), int(match[3] or 0), int(match[2]) * 2**30, match[4] or "")
+        return InstanceType(
+            int(match[1]), int(match[3] or 0), int(match[2]) * 2**30, match[4] or ""
+        )
     return None
 
 
@@ -79,10 +81,10 @@ def nearest_instance_type(instance_type: str) -> str | None:
 
 
 @functools.cache
-def _table() -> dict[str, Machine]:
+def _table() -> dict[str, InstanceType]:
     text = resources.files(__package__).joinpath("instance_types.csv").read_text("utf-8")
     return {
-        row["name"]: Machine(
+        row["name"]: InstanceType(
             cpus=int(row["cpus"]),
             gpus=float(row["gpus"]) if "." in row["gpus"] else int(row["gpus"] or 0),
             memory_bytes=int(row["memory_mib"] or 0) * 2**20 or None,

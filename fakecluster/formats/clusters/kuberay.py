@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from fakecluster.formats.clusters.detect import Found
-from fakecluster.formats.clusters.kuberay_groups import HEAD_GROUP, Group, read_group
+from fakecluster.formats.clusters.kuberay_groups import HEAD_GROUP, KubeRayGroup, read_group
 from fakecluster.formats.clusters.reading import (
     Reading,
     environment_settings,
@@ -71,8 +71,8 @@ def read_ray_cluster(
     found: Found,
     *,
     options_holder: Value,
-    head: Group,
-    workers: list[Group],
+    head: KubeRayGroup,
+    workers: list[KubeRayGroup],
     head_env: list[Value],
     head_image: str,
 ) -> ClusterSpec | None:
@@ -163,12 +163,12 @@ def _ray_container(group: Value) -> Value:
     return next(iter(containers), containers)
 
 
-def _group(reading: Reading, name: str, group: Value) -> Group:
+def _group(reading: Reading, name: str, group: Value) -> KubeRayGroup:
     pod = reading.section(group["template"], "spec", "metadata")["spec"]
     reading.section(pod, "containers nodeSelector", "initContainers ephemeralContainers")
     reading.items(pod["containers"])
     container = reading.section(_ray_container(group), "resources", "resizePolicy resourceClaims")
-    return Group(
+    return KubeRayGroup(
         name=name,
         spec=group,
         start_params=group["rayStartParams"],

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fakecluster.formats.clusters import tpus
-from fakecluster.formats.clusters.instance_types import Machine
+from fakecluster.formats.clusters.instance_types import InstanceType
 from fakecluster.formats.clusters.reading import Reading
 from fakecluster.formats.clusters.trees import first_present
 from fakecluster.formats.values import Value, printable, quoted
@@ -25,7 +25,7 @@ _TPU_TOPOLOGY = "cloud.google.com/gke-tpu-topology"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Group:
+class KubeRayGroup:
     """Where a manifest, or the chart's values, keep the parts of a group."""
 
     name: str
@@ -37,7 +37,9 @@ class Group:
     ray_labels: Value
 
 
-def read_group(reading: Reading, group: Group, *, is_head: bool) -> tuple[Pool, dict[str, Any]]:
+def read_group(
+    reading: Reading, group: KubeRayGroup, *, is_head: bool
+) -> tuple[Pool, dict[str, Any]]:
     """The pool, and the group as the API server would hold it, cut to what Ray reads."""
     problems_before = len(reading.problems)
     normal = _node_fields(reading, group, is_head)
@@ -48,14 +50,14 @@ def read_group(reading: Reading, group: Group, *, is_head: bool) -> tuple[Pool, 
     resources: dict[str, float] = {}
     if len(reading.problems) == problems_before:
         resources = _convert(reading, group, normal, is_head)
-    machine = Machine(resources.get("CPU", 0), resources.get("GPU", 0))
+    machine = InstanceType(resources.get("CPU", 0), resources.get("GPU", 0))
     labels = normal.get("labels", {})
     return reading.pool(
         group.name, group.spec, resources, machine, labels=labels, **settings
     ), normal
 
 
-def _scaling_fields(reading: Reading, group: Group) -> tuple[dict[str, Any], dict[str, Any]]:
+def _scaling_fields(reading: Reading, group: KubeRayGroup) -> tuple[dict[str, Any], dict[str, Any]]:
     spec = group.spec
     hosts = reading.count(spec["numOfHosts"], 1, minimum=1)
     least = reading.setting(f"{group.name}.min_workers", spec["minReplicas"])
@@ -96,7 +98,7 @@ def _scaling_fields(reading: Reading, group: Group) -> tuple[dict[str, Any], dic
     }
 
 
-def _node_fields(reading: Reading, group: Group, is_head: bool) -> dict[str, Any]:
+def _node_fields(reading: Reading, group: KubeRayGroup, is_head: bool) -> dict[str, Any]:
     params = reading.section(group.start_params, "num-cpus num-gpus memory resources", "labels")
     container = reading.section(group.container_resources, "limits requests", "claims")
     for amounts in (container["limits"], container["requests"]):
@@ -153,7 +155,7 @@ def _node_fields(reading: Reading, group: Group, is_head: bool) -> dict[str, Any
     }
 
 
-def _refuse_without_cpu(reading: Reading, group: Group) -> None:
+def _refuse_without_cpu(reading: Reading, group: KubeRayGroup) -> None:
     container = group.container_resources
     parts = (container, container["limits"], container["requests"])
     if any(isinstance(part.data, str) for part in parts):
@@ -187,7 +189,7 @@ def _custom_resources(reading: Reading, value: Value) -> str:
 
 
 def _convert(
-    reading: Reading, group: Group, normal: dict[str, Any], is_head: bool
+    reading: Reading, group: KubeRayGroup, normal: dict[str, Any], is_head: bool
 ) -> dict[str, float]:
     normal = copy.deepcopy(normal)
     selector = normal["template"]["spec"].get("nodeSelector", {})

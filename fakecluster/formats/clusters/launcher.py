@@ -12,7 +12,7 @@ import yaml
 from fakecluster.errors import nearest
 from fakecluster.formats.clusters import tpus
 from fakecluster.formats.clusters.detect import Found
-from fakecluster.formats.clusters.instance_types import Machine, find_machine, looks_like_gcp
+from fakecluster.formats.clusters.instance_types import InstanceType, find_machine, looks_like_gcp
 from fakecluster.formats.clusters.reading import (
     Reading,
     environment_settings,
@@ -87,7 +87,7 @@ def read_launcher(reading: Reading, found: Found) -> ClusterSpec | None:
         name: _pool(reading, name, node_type, provider, name == head_name, cluster_max)
         for name, node_type in node_types.items()
     }
-    head = pools.get(head_name) or reading.pool(head_name, config, {"CPU": 0}, Machine(0))
+    head = pools.get(head_name) or reading.pool(head_name, config, {"CPU": 0}, InstanceType(0))
     workers = tuple(pool for pool in pools.values() if pool is not head or pool.max_workers)
     if not head.max_workers:
         head = dataclasses.replace(head, boot_s=0)
@@ -166,7 +166,7 @@ def _pool(
 
 def _node(
     reading: Reading, node_type: Value, provider: str, is_head: bool
-) -> tuple[dict[str, float], Machine | None, str | None]:
+) -> tuple[dict[str, float], InstanceType | None, str | None]:
     """What the autoscaler is told of a node, the machine itself, and its instance type."""
     declared: dict[str, float] = {}
     for key, entry in reading.entries(node_type["resources"]).items():
@@ -186,7 +186,7 @@ def _node(
         is_sized = "CPU" in declared
         return (
             declared,
-            Machine(declared["CPU"], declared.get("GPU", 0)) if is_sized else None,
+            InstanceType(declared["CPU"], declared.get("GPU", 0)) if is_sized else None,
             None,
         )
 
@@ -220,7 +220,9 @@ def _tpu_slice_type(reading: Reading, config: Value) -> str | None:
     return tpus.slice_type(generation, reading.text(accelerator["topology"], ""))
 
 
-def _with_attached_gpus(reading: Reading, machine: Machine | None, config: Value) -> Machine | None:
+def _with_attached_gpus(
+    reading: Reading, machine: InstanceType | None, config: Value
+) -> InstanceType | None:
     """On GCP, GPUs are added to a general-purpose machine."""
     if machine is None or machine.gpus:
         return machine

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from fakecluster.errors import Problem, nearest
 from fakecluster.formats.clusters.cluster_file import DEFAULT_BOOT_S, NodeDetails
-from fakecluster.formats.clusters.instance_types import Machine, nearest_instance_type
+from fakecluster.formats.clusters.instance_types import InstanceType, nearest_instance_type
 from fakecluster.formats.clusters.placeholders import find_placeholder
 from fakecluster.formats.clusters.trees import is_given
 from fakecluster.formats.values import MAX_PROBLEMS, Checker, Default, Value, printable, quoted
@@ -182,7 +182,7 @@ class Reading(Checker):
         name: str,
         place: Value,
         resources: Mapping[str, float],
-        machine: Machine | None,
+        machine: InstanceType | None,
         instance_type: str | None = None,
         **settings: Any,
     ) -> Pool:

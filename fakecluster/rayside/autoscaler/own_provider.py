@@ -13,7 +13,7 @@ from typing import Any
 from ray.autoscaler._private import providers, util
 
 from fakecluster.rayside.autoscaler.platform import V2Reader
-from fakecluster.rayside.ducks import refusal
+from fakecluster.rayside.stand_ins import refusal
 from fakecluster.sim.patching.undo import Patches
 
 

@@ -19,7 +19,7 @@ from fakecluster.rayside.core import submissions
 from fakecluster.rayside.core.codec import ref_to
 from fakecluster.rayside.core.gcs import RPC_S
 from fakecluster.rayside.core.worker_objects import WorkerObjects
-from fakecluster.rayside.ducks import refusal
+from fakecluster.rayside.stand_ins import refusal
 from fakecluster.sim.runtime import tasks
 from fakecluster.sim.runtime.actors import Actor
 from fakecluster.sim.runtime.objects import StoredObject

@@ -13,10 +13,10 @@ from ray.core.generated import autoscaler_pb2
 from ray.exceptions import RaySystemError
 
 from fakecluster.rayside.core import reports, usage
-from fakecluster.rayside.ducks import Duck
+from fakecluster.rayside.stand_ins import StandIn
 from fakecluster.record import events
 from fakecluster.sim.world.cloud import TERMINATED
-from fakecluster.sim.world.leases import Cause, Loss, Request
+from fakecluster.sim.world.leases import Loss, LossKind, Request
 from fakecluster.sim.world.nodes import Departure, Exit
 from fakecluster.sim.world.resources import to_amounts, to_floats
 from fakecluster.sim.world.world import World
@@ -38,7 +38,7 @@ def _key(key: str | bytes) -> bytes:
     return encoded
 
 
-class GcsClient(Duck):
+class GcsClient(StandIn):
     def __init__(self, session: Session) -> None:
         self._session = session
         self._world = session.world
@@ -241,7 +241,7 @@ def _cancel_infeasible(world: World, reported: Sequence[Any]) -> None:
         return
     shapes = ", ".join(dict.fromkeys(_shape_text(request) for request in doomed))
     loss = Loss(
-        Cause.UNSCHEDULABLE,
+        LossKind.UNSCHEDULABLE,
         f"Tasks or actors with resource shapes [{shapes}] failed to schedule because there are "
         "not enough resources for the tasks or actors on the whole cluster.",
     )

@@ -12,7 +12,7 @@ from fakecluster.rayside.core.codec import death_cause
 from fakecluster.rayside.core.gcs import RPC_S, GcsClient
 from fakecluster.rayside.core.identity import pid_of, worker_id
 from fakecluster.rayside.core.reports import timestamp_ms
-from fakecluster.rayside.ducks import Duck
+from fakecluster.rayside.stand_ins import StandIn
 from fakecluster.sim.runtime.actors import Actor
 from fakecluster.sim.runtime.processes import Process
 from fakecluster.sim.runtime.tasks import Attempt
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from fakecluster.rayside.session import Session
 
 
-class GlobalStateAccessor(Duck):
+class GlobalStateAccessor(StandIn):
     def __init__(self, session: Session) -> None:
         self._session = session
         self._world = session.world

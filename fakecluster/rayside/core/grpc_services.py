@@ -9,7 +9,7 @@ import ray
 from ray.core.generated import autoscaler_pb2, gcs_service_pb2, node_manager_pb2
 
 from fakecluster.rayside.core.gcs import GcsClient
-from fakecluster.rayside.ducks import refusal
+from fakecluster.rayside.stand_ins import refusal
 from fakecluster.rayside.takeover import raylets
 from fakecluster.sim.world.leases import Request
 from fakecluster.sim.world.nodes import OBJECT_STORE, Node

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import ray
 
-from fakecluster.rayside.ducks import Duck
+from fakecluster.rayside.stand_ins import StandIn
 from fakecluster.sim.runtime import tasks
 from fakecluster.sim.runtime.processes import Process
 from fakecluster.sim.runtime.tasks import Task
@@ -26,7 +26,7 @@ def pid_of(worker_id: bytes) -> int:
     return int.from_bytes(worker_id, "little")
 
 
-class Identity(Duck):
+class Identity(StandIn):
     def __init__(self, session: Session, process: Process) -> None:
         assert process.job is not None and process.node is not None
         self._session = session

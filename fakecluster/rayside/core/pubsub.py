@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 import ray
 from ray._private.worker import print_worker_logs
 
-from fakecluster.rayside.ducks import Duck
+from fakecluster.rayside.stand_ins import StandIn
 from fakecluster.sim.kernel.strand import Strand
 from fakecluster.sim.patching.clocks import wall_time_s
 from fakecluster.sim.runtime.notices import Notice
@@ -25,7 +25,7 @@ _NO_BATCH: Batch = {
 }
 
 
-class Subscriber(Duck):
+class Subscriber(StandIn):
     """It hears what is published from `subscribe` on, and waits on the virtual clock."""
 
     last_batch_size = 0

@@ -12,7 +12,7 @@ from fakecluster.rayside import versions
 from fakecluster.rayside.core import addresses
 from fakecluster.sim.kernel.clock import NS_PER_S
 from fakecluster.sim.patching.clocks import EPOCH_S
-from fakecluster.sim.runtime.processes import Job
+from fakecluster.sim.runtime.processes import DriverJob
 from fakecluster.sim.world import demand, packing
 from fakecluster.sim.world.cloud import HEAD_IP
 from fakecluster.sim.world.groups import Group
@@ -82,7 +82,7 @@ def node_info(node: Node) -> Any:
     return row
 
 
-def job_row(job: Job) -> Any:
+def job_row(job: DriverJob) -> Any:
     return gcs_pb2.JobTableData(
         job_id=bytes.fromhex(job.id),
         is_dead=job.ended_ns is not None,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from fakecluster.rayside.core.gcs import RPC_S
 from fakecluster.rayside.core.state_tables import TABLES, Row
-from fakecluster.rayside.ducks import refusal
+from fakecluster.rayside.stand_ins import refusal
 from fakecluster.sim.patching.undo import Patches
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ from ray.util.scheduling_strategies import (
     PlacementGroupSchedulingStrategy,
 )
 
-from fakecluster.rayside.ducks import refusal
+from fakecluster.rayside.stand_ins import refusal
 from fakecluster.sim.patching.callers import note_ray_user
 from fakecluster.sim.runtime import tasks
 from fakecluster.sim.runtime.actors import Actor

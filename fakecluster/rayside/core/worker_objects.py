@@ -17,7 +17,7 @@ from ray.exceptions import (
 from fakecluster.rayside.core.codec import NO_OWNER, ref_to
 from fakecluster.rayside.core.gcs import RPC_S
 from fakecluster.rayside.core.identity import Identity
-from fakecluster.rayside.ducks import refusal
+from fakecluster.rayside.stand_ins import refusal
 from fakecluster.sim.runtime import tasks
 from fakecluster.sim.runtime.objects import StoredObject
 from fakecluster.sim.runtime.processes import Process

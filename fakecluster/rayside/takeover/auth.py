@@ -7,7 +7,7 @@ import os
 from ray._private.authentication_test_utils import reset_auth_token_state
 
 from fakecluster.rayside import versions
-from fakecluster.rayside.ducks import do_nothing
+from fakecluster.rayside.stand_ins import do_nothing
 from fakecluster.sim.patching.undo import Patches
 
 

@@ -10,7 +10,7 @@ import ray
 from fakecluster.rayside.core.gcs import GcsClient
 from fakecluster.rayside.core.global_state import GlobalStateAccessor
 from fakecluster.rayside.core.pubsub import GcsErrorSubscriber, GcsLogSubscriber
-from fakecluster.rayside.ducks import refusal
+from fakecluster.rayside.stand_ins import refusal
 from fakecluster.sim.patching.undo import Patches
 
 if TYPE_CHECKING:

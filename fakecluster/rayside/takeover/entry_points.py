@@ -21,7 +21,7 @@ from fakecluster.rayside import settings
 from fakecluster.rayside.core import addresses, state_api, submissions
 from fakecluster.rayside.core.core_worker import CoreWorker
 from fakecluster.rayside.core.gcs import GcsClient
-from fakecluster.rayside.ducks import do_nothing, refusal
+from fakecluster.rayside.stand_ins import do_nothing, refusal
 from fakecluster.rayside.takeover import (
     auth,
     autoscaling_cluster,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from fakecluster.rayside.core import addresses, grpc_services
 from fakecluster.rayside.core.gcs import RPC_S
-from fakecluster.rayside.ducks import Duck, do_nothing, refusal
+from fakecluster.rayside.stand_ins import StandIn, do_nothing, refusal
 from fakecluster.sim.patching.undo import Patches
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def install(host: Host, patches: Patches, grpc: ModuleType) -> None:
             patches.attribute(module, name, opener(getattr(module, name), kind))
 
 
-class Channel(Duck):
+class Channel(StandIn):
     """Ray's generated stubs ask it for one callable for each method."""
 
     def __init__(self, host: Host, grpc: ModuleType, target: str) -> None:

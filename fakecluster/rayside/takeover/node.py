@@ -17,8 +17,8 @@ from fakecluster.rayside.autoscaler.config import spec_of_autoscaling_cluster
 from fakecluster.rayside.core import addresses
 from fakecluster.rayside.core.gcs import GcsClient
 from fakecluster.rayside.core.reports import SESSION_NAME
-from fakecluster.rayside.ducks import Duck
 from fakecluster.rayside.session import Origin, Session
+from fakecluster.rayside.stand_ins import StandIn
 from fakecluster.rayside.takeover import autoscaling_cluster, raylets
 from fakecluster.sim.runtime import devices
 from fakecluster.sim.world import nodes
@@ -132,7 +132,7 @@ def _cluster_of(
     )
 
 
-class Node(Duck):
+class Node(StandIn):
     """`owned`: killing its processes ends the node, rather than only a driver's view of it."""
 
     webui_url = redis_address = None

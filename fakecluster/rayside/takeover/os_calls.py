@@ -9,7 +9,7 @@ import signal
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from fakecluster.rayside.ducks import refusal
+from fakecluster.rayside.stand_ins import refusal
 from fakecluster.rayside.takeover import raylets
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.kernel.strand import Killed

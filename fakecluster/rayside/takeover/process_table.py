@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from fakecluster.rayside.core.gcs import RPC_S
-from fakecluster.rayside.ducks import Duck
+from fakecluster.rayside.stand_ins import StandIn
 from fakecluster.rayside.takeover import raylets
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.sim.runtime.processes import FIRST_PID
@@ -43,7 +43,7 @@ def install(host: Host, patches: Patches, psutil: ModuleType) -> None:
     patches.attribute(psutil.Process, "__init__", construct_either)
 
 
-class Process(Duck):
+class Process(StandIn):
     """Another worker, a second driver or a raylet. It can be watched and signalled."""
 
     pid: int

@@ -14,7 +14,7 @@ from ray._private import ray_constants, services
 from ray.autoscaler._private.cli_logger import cli_logger
 
 from fakecluster.errors import FakeClusterError
-from fakecluster.rayside.ducks import do_nothing, refusal
+from fakecluster.rayside.stand_ins import do_nothing, refusal
 from fakecluster.rayside.takeover.os_calls import exit_code_of
 from fakecluster.sim.patching import environment
 from fakecluster.sim.patching.undo import Patches

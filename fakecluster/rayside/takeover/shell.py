@@ -20,7 +20,7 @@ from ray.core.generated.autoscaler_pb2 import DrainNodeReason
 from fakecluster.errors import FakeClusterError
 from fakecluster.rayside.autoscaler.status import status_text
 from fakecluster.rayside.core.gcs import GcsClient
-from fakecluster.rayside.ducks import refusal
+from fakecluster.rayside.stand_ins import refusal
 from fakecluster.rayside.takeover import ray_start
 from fakecluster.rayside.takeover.ray_start import Answer
 from fakecluster.sim.patching.clocks import wall_time_s

@@ -16,7 +16,7 @@ from fakecluster.scheduling.workflows.policies import (
     earliest_finish,
     random_policy,
 )
-from fakecluster.scheduling.workflows.study import Scenario, Study
+from fakecluster.scheduling.workflows.study import Draw, Study
 
 _AVERAGED = ("cost_usd", "missed_deadlines", "late_s", "reward")
 
@@ -76,7 +76,7 @@ def _check(names: list[str], seeds: list[int], own: Mapping[str, Policy]) -> Non
 
 
 def _set_up(
-    name: str, own: Mapping[str, Policy], scenario: Scenario, seed: int
+    name: str, own: Mapping[str, Policy], scenario: Draw, seed: int
 ) -> tuple[Episode, Policy]:
     if name in own:
         return Episode(scenario), own[name]

@@ -11,7 +11,7 @@ from fakecluster.scheduling.workflows.centres import HOUR_S
 from fakecluster.scheduling.workflows.graph import Graph
 from fakecluster.scheduling.workflows.heft import HeftOrder
 from fakecluster.scheduling.workflows.plan import Estimate, Plan, order_workflows
-from fakecluster.scheduling.workflows.study import Scenario
+from fakecluster.scheduling.workflows.study import Draw
 from fakecluster.sim.kernel.clock import Clock, to_ns
 from fakecluster.spec.workload import Job, Workload
 
@@ -33,7 +33,7 @@ class Episode:
     With `as_heft`, each workflow's tasks come in HEFT's order and may fill gaps.
     """
 
-    def __init__(self, scenario: Scenario, *, as_heft: bool = False) -> None:
+    def __init__(self, scenario: Draw, *, as_heft: bool = False) -> None:
         system = scenario.system
         self.scenario = scenario
         self.done = False

@@ -10,7 +10,7 @@ from fakecluster.spec.workload import Job, Workload
 MIN_TASKS = 10
 
 
-class _Builder:
+class _GraphBuilder:
     def __init__(self, draws: random.Random) -> None:
         self._draws = draws
         self.jobs: list[Job] = []
@@ -29,7 +29,7 @@ class _Builder:
         return value * self._draws.uniform(0.5, 1.5)
 
 
-def _mosaic(build: _Builder, tasks: int) -> None:
+def _mosaic(build: _GraphBuilder, tasks: int) -> None:
     """Neighbouring tiles are compared, and one model then corrects them all."""
     tiles = [build.add("project", 900) for _ in range((tasks - 1) // 3)]
     overlaps = [build.add("overlap", 300, tiles[i : i + 2], 800) for i in range(len(tiles) - 1)]
@@ -38,7 +38,7 @@ def _mosaic(build: _Builder, tasks: int) -> None:
     build.add("assemble", 1500, corrected, 1500)
 
 
-def _pipelines(build: _Builder, tasks: int) -> None:
+def _pipelines(build: _GraphBuilder, tasks: int) -> None:
     """One input is split into independent chains, whose results are merged."""
     split = build.add("split", 600)
     ends = []
@@ -49,7 +49,7 @@ def _pipelines(build: _Builder, tasks: int) -> None:
     build.add("index", 900, [build.add("merge", 600, ends, 500)], 4000)
 
 
-def _hourglass(build: _Builder, tasks: int) -> None:
+def _hourglass(build: _GraphBuilder, tasks: int) -> None:
     """A wide layer feeds one task, which feeds another wide layer."""
     width = (tasks - 2) // 2
     merged = build.add("merge", 1800, [build.add("parse", 750) for _ in range(width)], 1000)
@@ -64,6 +64,6 @@ _SHAPES = {"mosaic": _mosaic, "pipelines": _pipelines, "hourglass": _hourglass}
 def generate(draws: random.Random, max_tasks: int) -> Workload:
     """A workflow of any of the shapes, with about half of `max_tasks` up to all of them."""
     shape = draws.choice(list(_SHAPES))
-    build = _Builder(draws)
+    build = _GraphBuilder(draws)
     _SHAPES[shape](build, draws.randint(max(MIN_TASKS, max_tasks // 2), max_tasks))
     return Workload(shape, tuple(build.jobs))

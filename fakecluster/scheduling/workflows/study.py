@@ -43,7 +43,7 @@ class Arrival:
 
 
 @dataclass(frozen=True)
-class Scenario:
+class Draw:
     """What one seed drew. Nothing changes it, so every policy can meet the same one."""
 
     system: System
@@ -93,7 +93,7 @@ class Study:
             remedy = "Lower the rate, the duration or the size of the workflows."
             raise InputError(Problem("arrivals_per_hour", cause, remedy))
 
-    def draw(self, seed: int) -> Scenario:
+    def draw(self, seed: int) -> Draw:
         """The same scenario for the same seed. Fixing one setting changes no other draw."""
         draws, rhos = stream(seed, "workflows/method"), stream(seed, "workflows/rho")
         alphas, beta, order = draws.choice(ALPHAS), draws.choice(BETAS), draws.choice(TASK_ORDERS)
@@ -102,7 +102,7 @@ class Study:
         for estimate, at_s, own_rho in self._arrivals(seed):
             rho = next(rho for rho in (own_rho, self.rho, rhos.choice(RHOS)) if rho is not None)
             plans.append(Plan(estimate, at_s, rho, method))
-        return Scenario(self.system, self.slot_s, method, tuple(plans))
+        return Draw(self.system, self.slot_s, method, tuple(plans))
 
     def _arrivals(self, seed: int) -> Iterator[tuple[Estimate, float, float | None]]:
         if self.arrivals is not None:

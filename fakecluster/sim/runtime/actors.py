@@ -13,7 +13,7 @@ from fakecluster.sim.runtime.objects import StoredObject
 from fakecluster.sim.runtime.processes import INTENDED_BY_RAY, INTENDED_BY_USER, Death, Process
 from fakecluster.sim.runtime.tasks import CALL_LATENCY_S, Task
 from fakecluster.sim.runtime.values import Failure, Payload
-from fakecluster.sim.world.leases import Cause, Lease, Loss
+from fakecluster.sim.world.leases import Lease, Loss, LossKind
 from fakecluster.sim.world.nodes import Exit
 
 if TYPE_CHECKING:
@@ -200,9 +200,9 @@ class Actors:
         self._clock.after(CALL_LATENCY_S, actor.incarnation.start)
 
     def _on_loss(self, actor: Actor, loss: Loss) -> None:
-        if loss.cause is Cause.NODE_DIED:
+        if loss.cause is LossKind.NODE_DIED:
             self._end_life(actor, Death(loss.message, loss))
-        elif loss.cause is Cause.UNSCHEDULABLE:
+        elif loss.cause is LossKind.UNSCHEDULABLE:
             self._die(actor, Failure("ACTOR_UNSCHEDULABLE_ERROR", loss.message, actor))
         elif loss.node is None:
             message = f"Required placement group for this actor is removed. {loss.message}"

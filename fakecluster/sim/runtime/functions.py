@@ -11,7 +11,7 @@ from fakecluster.sim.runtime.execution import Exited, Raised
 from fakecluster.sim.runtime.processes import INTENDED_BY_RAY, INTENDED_BY_USER, Death, Process
 from fakecluster.sim.runtime.tasks import CALL_LATENCY_S, Task
 from fakecluster.sim.runtime.values import CANCELLED, Failure, Payload
-from fakecluster.sim.world.leases import Cause, Lease, Loss
+from fakecluster.sim.world.leases import Lease, Loss, LossKind
 from fakecluster.sim.world.nodes import Node
 
 if TYPE_CHECKING:
@@ -139,9 +139,9 @@ class Functions:
     def _on_loss(self, task: Task, loss: Loss) -> None:
         if task.worker is not None:
             self._runtime.workers.kill(task.worker, Death(loss.message, loss))
-        elif loss.cause is Cause.UNSCHEDULABLE:
+        elif loss.cause is LossKind.UNSCHEDULABLE:
             self._ledger.fail(task, Failure("TASK_UNSCHEDULABLE_ERROR", loss.message))
-        elif loss.cause is Cause.GROUP_REMOVED:
+        elif loss.cause is LossKind.GROUP_REMOVED:
             self._ledger.fail(task, Failure("TASK_PLACEMENT_GROUP_REMOVED", loss.message))
 
     def _on_node_death(self, node: Node) -> None:
@@ -157,7 +157,7 @@ class Functions:
         self._release(task)
         loss = death.loss
         failure = Failure("WORKER_DIED", death.message)
-        if loss is not None and loss.cause is Cause.NODE_DIED and loss.node is not None:
+        if loss is not None and loss.cause is LossKind.NODE_DIED and loss.node is not None:
             failure = Failure(
                 "NODE_DIED",
                 f"Task failed because the node it was running on is dead or unavailable. Node IP: "

@@ -24,7 +24,7 @@ INTENDED_BY_USER, INTENDED_BY_RAY = "INTENDED_USER_EXIT", "INTENDED_SYSTEM_EXIT"
 
 
 @dataclass(eq=False)
-class Job:
+class DriverJob:
     """One connection of a driver, from `ray.init` to `ray.shutdown`."""
 
     id: str
@@ -65,7 +65,7 @@ class Process:
 
     variables: Variables
     node: Node | None = None
-    job: Job | None = None
+    job: DriverJob | None = None
     is_worker: bool = False
     env_vars: Mapping[str, str] = field(default_factory=dict)  # its runtime_env's
     pid: int = field(default_factory=_pids.__next__)

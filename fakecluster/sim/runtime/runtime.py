@@ -15,7 +15,7 @@ from fakecluster.sim.runtime.functions import Functions
 from fakecluster.sim.runtime.ledger import Ledger
 from fakecluster.sim.runtime.notices import Notices
 from fakecluster.sim.runtime.objects import ObjectStore
-from fakecluster.sim.runtime.processes import INTENDED_BY_USER, Death, Job, Process
+from fakecluster.sim.runtime.processes import INTENDED_BY_USER, Death, DriverJob, Process
 from fakecluster.sim.runtime.tasks import NORMAL_TASK, Task
 from fakecluster.sim.runtime.values import Codec, Failure
 from fakecluster.sim.runtime.workers import Workers
@@ -28,7 +28,7 @@ _serials = itertools.count(1)
 
 @dataclass(frozen=True)
 class GroupOwner:
-    job: Job
+    job: DriverJob
     creator: Process
     detached: bool
 
@@ -45,7 +45,7 @@ class Runtime:
     def __init__(self, world: World, codec: Codec, node_variables: environment.Variables) -> None:
         self.world = world
         self.codec = codec
-        self.jobs: list[Job] = []
+        self.jobs: list[DriverJob] = []
         self.group_owners: dict[Group, GroupOwner] = {}
         self.job_numbers = itertools.count(1)
         self.notices = Notices(world)
@@ -58,21 +58,21 @@ class Runtime:
         self.calls = Calls(self)
 
     @staticmethod
-    def new_id(size: int, job: Job) -> bytes:
+    def new_id(size: int, job: DriverJob) -> bytes:
         """Ray's task and actor ids end in the id of their job."""
         return next(_serials).to_bytes(size - 4, "little") + bytes.fromhex(job.id)
 
     def start_job(
         self, driver: Process, namespace: str, env_vars: Mapping[str, str], config: Any
-    ) -> Job:
+    ) -> DriverJob:
         job_id = next(self.job_numbers).to_bytes(4, "little").hex()
-        job = Job(job_id, namespace, env_vars, driver, self.world.kernel.clock.now_ns, config)
+        job = DriverJob(job_id, namespace, env_vars, driver, self.world.kernel.clock.now_ns, config)
         self.jobs.append(job)
         driver.started_ns = job.started_ns
         driver.job, driver.node, driver.env_vars = job, self.world.head, env_vars
         return job
 
-    def end_job(self, job: Job) -> None:
+    def end_job(self, job: DriverJob) -> None:
         """Only what is detached outlives it."""
         if job.ended_ns is None:
             job.ended_ns = self.world.kernel.clock.now_ns

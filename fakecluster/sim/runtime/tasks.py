@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from fakecluster.sim.runtime.objects import StoredObject
-from fakecluster.sim.runtime.processes import Job, Process
+from fakecluster.sim.runtime.processes import DriverJob, Process
 from fakecluster.sim.runtime.values import Payload
 from fakecluster.sim.world.leases import Lease, Request
 from fakecluster.sim.world.nodes import Node
@@ -34,7 +34,7 @@ class Attempt:
     name: str
     function_name: str
     kind: str
-    job: Job
+    job: DriverJob
     parent_id: bytes | None
     actor_id: bytes | None
     request: Request | None
@@ -57,7 +57,7 @@ class Task:
     function_name: str
     method_name: str = ""
     owner: Process
-    job: Job
+    job: DriverJob
     parent: Task | None
     parent_id: bytes | None  # also set for a task that a thread of the parent's submits
     depth: int  # 1 for a driver's task

@@ -14,8 +14,8 @@ from fakecluster.sim.runtime.processes import (
     INTENDED_BY_RAY,
     INTENDED_BY_USER,
     Death,
+    DriverJob,
     Ended,
-    Job,
     Process,
 )
 from fakecluster.sim.runtime.tasks import Task
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from fakecluster.sim.runtime.runtime import Runtime
 
 _ENDED_KEPT = 10_000  # as many as the state API would list
-_Kind = tuple[Node, Job, tuple[tuple[str, str], ...], "Actor | None"]
+_Kind = tuple[Node, DriverJob, tuple[tuple[str, str], ...], "Actor | None"]
 
 
 class Workers:
@@ -110,7 +110,7 @@ class Workers:
         times = process.started_ns, self._clock.now_ns
         self.ended.append(Ended(process.pid, process.is_worker, process.node, death, *times))
 
-    def retire_idle(self, job: Job) -> None:
+    def retire_idle(self, job: DriverJob) -> None:
         for kind, idle in list(self._idle.items()):
             _, own_job, _, root_actor = kind
             if own_job is job and (root_actor is None or root_actor.death is not None):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from fakecluster.sim.kernel.streams import stream
 from fakecluster.sim.world import packing
-from fakecluster.sim.world.leases import Cause, Loss
+from fakecluster.sim.world.leases import Loss, LossKind
 from fakecluster.sim.world.nodes import Node, by_rank
 from fakecluster.sim.world.resources import UNIT, Amounts, Capacity, DeviceShares, to_amounts
 from fakecluster.spec.labels import Selector, parse_selector
@@ -119,14 +119,14 @@ class Groups:
         message = f"Placement group {group.id} was removed."
         # Only the raylets that hold a bundle hear of it: work in a group never placed hangs.
         if placed:
-            loss = Loss(Cause.GROUP_REMOVED, message)
+            loss = Loss(LossKind.GROUP_REMOVED, message)
             scheduler.fail_waiting(lambda request: loss if request.group is group else None)
         for bundle in placed:
             node = bundle.node
             assert node is not None
             for lease in list(node.leases):
                 if lease.bundle is bundle:
-                    scheduler.fail(lease, Loss(Cause.GROUP_REMOVED, message, node))
+                    scheduler.fail(lease, Loss(LossKind.GROUP_REMOVED, message, node))
             self._vacate(bundle)
         self._announce(group)
 

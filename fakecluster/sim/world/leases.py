@@ -72,7 +72,7 @@ class Request(NamedTuple):
         return cls(amounts, amounts, (parse_selector(selector),), **rest)
 
 
-class Cause(enum.Enum):
+class LossKind(enum.Enum):
     NODE_DIED = enum.auto()
     UNSCHEDULABLE = enum.auto()
     GROUP_REMOVED = enum.auto()
@@ -82,7 +82,7 @@ class Cause(enum.Enum):
 class Loss:
     """Why a lease ended against its holder's will. `node` is None if it was never granted."""
 
-    cause: Cause
+    cause: LossKind
     message: str
     node: Node | None = None
     preempted: bool = False

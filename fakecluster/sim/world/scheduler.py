@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from fakecluster.sim.kernel.streams import stream
 from fakecluster.sim.world.groups import REMOVED, Bundle
-from fakecluster.sim.world.leases import Cause, Lease, Loss, Obstacle, Request, obeys
+from fakecluster.sim.world.leases import Lease, Loss, LossKind, Obstacle, Request, obeys
 from fakecluster.sim.world.lines import Line
 from fakecluster.sim.world.nodes import Node, by_rank
 from fakecluster.sim.world.policies import Policies
@@ -228,7 +228,7 @@ class Scheduler:
         if node.drain is None and node.death is not None:
             for lease in queued:
                 if lease.request.is_actor and lease in self._lines.get(lease.request, ()):
-                    self.fail(lease, Loss(Cause.NODE_DIED, node.death.message, node))
+                    self.fail(lease, Loss(LossKind.NODE_DIED, node.death.message, node))
 
     def try_place(self, lease: Lease) -> bool:
         """Grant a lease, or fail it if it can never be granted. False if it must wait."""
@@ -247,13 +247,13 @@ class Scheduler:
                 ):
                     return False
             if not request.affinity.soft:
-                self.fail(lease, Loss(Cause.UNSCHEDULABLE, _AFFINITY_LOST))
+                self.fail(lease, Loss(LossKind.UNSCHEDULABLE, _AFFINITY_LOST))
                 return True
         if suitable := self._suitable_nodes(request):
             chosen = self._policies.choose(lease, suitable, len(self._world.nodes))
             return self._start_on(chosen, lease)
         if request.names_nodes and not any(node.schedulable for node in self.nodes_for(request)):
-            self.fail(lease, Loss(Cause.UNSCHEDULABLE, _AFFINITY_LOST))
+            self.fail(lease, Loss(LossKind.UNSCHEDULABLE, _AFFINITY_LOST))
             return True
         return False
 

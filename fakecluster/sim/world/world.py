@@ -15,7 +15,7 @@ from fakecluster.sim.kernel.streams import stream
 from fakecluster.sim.world.cloud import Cloud
 from fakecluster.sim.world.groups import Groups
 from fakecluster.sim.world.kube_operator import Operator
-from fakecluster.sim.world.leases import Cause, Lease, Loss, Request
+from fakecluster.sim.world.leases import Lease, Loss, LossKind, Request
 from fakecluster.sim.world.nodes import Departure, Exit, Node
 from fakecluster.sim.world.scheduler import Scheduler
 from fakecluster.spec.faults_in_force import FaultsInForce
@@ -148,7 +148,7 @@ class World:
         for observer in self.on_node_lost:
             observer(node)
         self.groups.evict(node)
-        loss = Loss(Cause.NODE_DIED, node.death.message, node, preempted)
+        loss = Loss(LossKind.NODE_DIED, node.death.message, node, preempted)
         for lease in leases:
             lease.on_fail(loss)
         for observer in self.on_node_death:

@@ -79,7 +79,7 @@ def read_database(path: Path) -> StepTrace:
         address = f"{path.resolve().as_uri()}?{'mode=ro' if has_log else 'immutable=1'}"
         with contextlib.closing(sqlite3.connect(address, uri=True)) as connection:
             connection.text_factory = lambda data: data.decode(errors="replace")
-            return _Reader(str(path), connection).trace()
+            return _DatabaseReader(str(path), connection).trace()
     except OSError as error:
         _refuse(path, f"cannot be read: {error.strerror}.", "Check the path and its permissions.")
     except (sqlite3.Error, UnicodeError) as error:
@@ -106,7 +106,7 @@ def _refuse(path: Path, cause: str, remedy: str = _EXPORT_AGAIN) -> NoReturn:
     raise InputError(Problem(str(path), cause, remedy)) from None
 
 
-class _Reader:
+class _DatabaseReader:
     def __init__(self, name: str, connection: sqlite3.Connection) -> None:
         self._name, self._connection = name, connection
         self._check = Checker()

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from fakecluster.backends.protocol import RunningCluster
 from fakecluster.record.status import Demand, NodeInfo, Status
 from fakecluster.tools.diff.observations import Look, NodeView, Observation, shared_by
-from fakecluster.tools.diff.work import Calls, Group, Objects, Sighting
+from fakecluster.tools.diff.work import CallBatch, GroupBatch, Objects, Sighting
 
 _POLL_S = 0.5
 # Demand reaches the autoscaler through three timers of a second each.
@@ -21,7 +21,10 @@ _COMPARED = re.compile(r"CPU|GPU|ssd|(CPU|GPU|ssd)_group_[0-9a-f]+")  # a group'
 
 class Observer:
     def __init__(
-        self, cluster: RunningCluster, work: Mapping[str, Calls | Objects | Group], quiet_s: float
+        self,
+        cluster: RunningCluster,
+        work: Mapping[str, CallBatch | Objects | GroupBatch],
+        quiet_s: float,
     ) -> None:
         self._cluster = cluster
         self._work = work
@@ -84,7 +87,7 @@ class Observer:
 
     def _without_ids(self, text: str) -> str:
         for name, work in self._work.items():
-            if isinstance(work, Group):
+            if isinstance(work, GroupBatch):
                 text = text.replace(work.handle.id.hex(), name)
         return text
 

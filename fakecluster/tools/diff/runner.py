@@ -19,9 +19,18 @@ from fakecluster.spec import faults
 from fakecluster.tools.diff import scenarios
 from fakecluster.tools.diff.observations import Observation
 from fakecluster.tools.diff.observer import QUIET_S, Observer
-from fakecluster.tools.diff.steps import End, FinishOne, Lose, Read, Request, Step, Submit, Work
+from fakecluster.tools.diff.steps import (
+    BatchSpec,
+    End,
+    FinishOne,
+    Lose,
+    Read,
+    RequestResources,
+    Step,
+    Submit,
+)
 from fakecluster.tools.diff.timing import Timing
-from fakecluster.tools.diff.work import Calls, Group, Objects, set_worker_start
+from fakecluster.tools.diff.work import CallBatch, GroupBatch, Objects, set_worker_start
 
 NextStep = Callable[[Sequence[Step], Observation], Step | None]
 
@@ -94,7 +103,7 @@ class _Player:
             case Read():
                 for name in step.names:
                     self._work[name].read()
-            case Request():
+            case RequestResources():
                 request_resources(num_cpus=step.cpus, bundles=[dict(one) for one in step.bundles])
             case Lose():
                 node_id = self.observer.id_of(step.node)
@@ -104,13 +113,13 @@ class _Player:
 
     def abandon_work(self) -> None:
         for work in reversed(self._work.values()):
-            if not isinstance(work, Group):
+            if not isinstance(work, GroupBatch):
                 work.abandon()
 
-    def _units_of(self, work: Work) -> list[Callable[[], None]]:
+    def _units_of(self, work: BatchSpec) -> list[Callable[[], None]]:
         """A call for each task or actor, or for a whole group, that submits it."""
         if work.kind == "group":
-            return [lambda: self._work.update({work.name: Group(work)})]
-        batch = (Objects if work.kind == "object" else Calls)(work, self._folder, self._work)
+            return [lambda: self._work.update({work.name: GroupBatch(work)})]
+        batch = (Objects if work.kind == "object" else CallBatch)(work, self._folder, self._work)
         self._work[work.name] = batch
         return [batch.submit_one] * work.count

@@ -9,15 +9,15 @@ from fakecluster.sim.kernel.streams import stream
 from fakecluster.spec.pools import AUTOSCALERS, ClusterSpec, Pool
 from fakecluster.tools.diff.observations import READY, RUNNING, Observation
 from fakecluster.tools.diff.steps import (
+    BatchSpec,
     End,
     FinishOne,
     Lose,
     Read,
-    Request,
+    RequestResources,
     Shape,
     Step,
     Submit,
-    Work,
     submitted,
 )
 
@@ -167,11 +167,11 @@ class _Moves:
     def request(self) -> Step:
         dice = self._dice
         if self._seen.requests and dice.random() < 0.3:
-            return Request()
+            return RequestResources()
         if dice.random() < 0.35:
-            return Request(cpus=dice.randint(1, 6))
+            return RequestResources(cpus=dice.randint(1, 6))
         shapes = [self._shape(dice.choice(self._spec.pools)) for _ in range(dice.randint(1, 2))]
-        return Request(tuple(shape for shape in shapes for _ in range(dice.randint(1, 2))))
+        return RequestResources(tuple(shape for shape in shapes for _ in range(dice.randint(1, 2))))
 
     def finish_one(self) -> Step | None:
         batches = [work for work in self._live_of("task", "actor") if work.count > 1]
@@ -200,17 +200,17 @@ class _Moves:
         (node,) = self._dice.choices(self._seen.nodes, weights)
         return Lose(node, self._dice.choice(["crash", "crash", "preempt"]))
 
-    def _live_of(self, *kinds: str) -> list[Work]:
+    def _live_of(self, *kinds: str) -> list[BatchSpec]:
         return [work for work in self._live if work.kind in kinds]
 
-    def _mostly_one_that_runs(self, choices: Sequence[Work]) -> Work:
+    def _mostly_one_that_runs(self, choices: Sequence[BatchSpec]) -> BatchSpec:
         weights = [4 if self._seen.has(work.name, RUNNING, READY) else 1 for work in choices]
         return self._dice.choices(choices, weights)[0]
 
-    def _work(self, kind: str) -> Work:
+    def _work(self, kind: str) -> BatchSpec:
         dice = self._dice
         pool = dice.choice(self._spec.pools)
-        work = Work(f"{kind}{self._number}", kind, self._shape(pool))
+        work = BatchSpec(f"{kind}{self._number}", kind, self._shape(pool))
         if kind == "group":
             strategy, count = dice.choice(_STRATEGIES), dice.choice([1, 2, 2, 3])
             if dice.random() < 0.8:  # in a group that never fits, nothing ever runs

@@ -11,7 +11,7 @@ Shape = Mapping[str, float]
 
 
 @dataclass(frozen=True)
-class Work:
+class BatchSpec:
     """`count` tasks or actors that run until they are ended, or a group of `count` bundles.
 
     The kind "object" is `count` tasks that each return a large result at once.
@@ -44,7 +44,7 @@ class Work:
 class Submit:
     """Several pieces of work that are submitted together compete from the start."""
 
-    work: tuple[Work, ...]
+    work: tuple[BatchSpec, ...]
 
     def __str__(self) -> str:
         return "submit " + " and ".join(map(str, self.work))
@@ -81,7 +81,7 @@ class Read:
 
 
 @dataclass(frozen=True)
-class Request:
+class RequestResources:
     """A call of `request_resources`. Without bundles or CPUs, it withdraws the last one."""
 
     bundles: tuple[Shape, ...] = ()
@@ -100,8 +100,8 @@ class Lose:
         return f"{self.how} {self.node.title}"
 
 
-Step = Submit | End | FinishOne | Read | Request | Lose
+Step = Submit | End | FinishOne | Read | RequestResources | Lose
 
 
-def submitted(steps: Iterable[Step]) -> list[Work]:
+def submitted(steps: Iterable[Step]) -> list[BatchSpec]:
     return [work for step in steps if isinstance(step, Submit) for work in step.work]

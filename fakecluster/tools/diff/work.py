@@ -21,7 +21,7 @@ from ray.util.placement_group import placement_group, placement_group_table, rem
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from fakecluster.tools.diff.observations import READY, RUNNING, WAITING
-from fakecluster.tools.diff.steps import Work
+from fakecluster.tools.diff.steps import BatchSpec
 from fakecluster.tools.diff.timing import Timing
 
 _POLL_S = 0.2
@@ -107,8 +107,8 @@ class Sighting:
     gpus: list[tuple[str, str]] = field(default_factory=list)  # node id and GPU id
 
 
-class Group:
-    def __init__(self, work: Work) -> None:
+class GroupBatch:
+    def __init__(self, work: BatchSpec) -> None:
         self.work = work
         self.handle = placement_group([dict(work.shape)] * work.count, strategy=work.strategy)
 
@@ -127,7 +127,7 @@ class Group:
 class Batch:
     """Equal calls, each with a log of its starts."""
 
-    def __init__(self, work: Work, folder: Path, earlier: Mapping[str, Any]) -> None:
+    def __init__(self, work: BatchSpec, folder: Path, earlier: Mapping[str, Any]) -> None:
         self.work = work
         self.refs: dict[Path, Any] = {}  # by log
         self._folder = folder
@@ -162,10 +162,10 @@ class Batch:
         return list(ray.wait(refs, num_returns=len(refs), timeout=0, fetch_local=False)[0])
 
 
-class Calls(Batch):
+class CallBatch(Batch):
     """Tasks, or actors with one call each, that hold their resources until they are ended."""
 
-    def __init__(self, work: Work, folder: Path, earlier: Mapping[str, Any]) -> None:
+    def __init__(self, work: BatchSpec, folder: Path, earlier: Mapping[str, Any]) -> None:
         super().__init__(work, folder, earlier)
         self._actors: dict[Path, Any] = {}
         retries = {"max_restarts": work.retries, "max_task_retries": work.retries}
@@ -234,7 +234,7 @@ class Calls(Batch):
 class Objects(Batch):
     """Large results. Looking at them fetches nothing, since a copy would outlive their node."""
 
-    def __init__(self, work: Work, folder: Path, earlier: Mapping[str, Any]) -> None:
+    def __init__(self, work: BatchSpec, folder: Path, earlier: Mapping[str, Any]) -> None:
         super().__init__(work, folder, earlier)
         self._code = self._remote(_make)
         self._values_read: list[str] = []

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from fakecluster.rayside.versions import release
 from fakecluster.record.violations import RAY
-from fakecluster.tools.fuzz.runner import Failure
-from fakecluster.tools.fuzz.scenario import Scenario
+from fakecluster.tools.fuzz.runner import FuzzFailure
+from fakecluster.tools.fuzz.scenario import FuzzCase
 
 
 class _Known(NamedTuple):
@@ -68,7 +68,7 @@ _KNOWN = (
 )
 
 
-def known_as(autoscaler: str, scenario: Scenario, failure: Failure) -> str:
+def known_as(autoscaler: str, scenario: FuzzCase, failure: FuzzFailure) -> str:
     """The title of the behaviour, or "" for a new one."""
     symptom = f"{autoscaler} {failure.rule} {failure.detail}"
     account = f"{scenario.source()}\n{failure.message}"

@@ -11,14 +11,14 @@ from typing import Any
 from fakecluster.errors import AutoscalerError, InvariantViolation
 from fakecluster.record.events import Event
 from fakecluster.record.violations import RAY, SIMULATOR
-from fakecluster.tools.fuzz.scenario import Scenario
+from fakecluster.tools.fuzz.scenario import FuzzCase
 
 SKIPPING = "skipping_is_exact"
 _FRAME = re.compile(r'^  File "(.*)", line \d+, in (\S+)', re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class Failure:
+class FuzzFailure:
     """Failures with the same `key` count as one finding."""
 
     rule: str
@@ -31,7 +31,7 @@ class Failure:
         return self.rule, self.at_fault, self.detail
 
 
-def run_scenario(scenario: Scenario) -> Failure | None:
+def run_scenario(scenario: FuzzCase) -> FuzzFailure | None:
     skipping, failure = _play(scenario, exact=False)
     if failure and failure.at_fault == SIMULATOR:
         return failure
@@ -41,10 +41,10 @@ def run_scenario(scenario: Scenario) -> Failure | None:
     pairs = zip([*skipping, "nothing"], [*exact, "nothing"], strict=False)
     without, with_all = next(pair for pair in pairs if pair[0] != pair[1])
     message = f"With quiet ticks skipped: {without}\nWith exact=True:          {with_all}"
-    return Failure(SKIPPING, SIMULATOR, "", message)
+    return FuzzFailure(SKIPPING, SIMULATOR, "", message)
 
 
-def as_test(scenario: Scenario, rule: str) -> str:
+def as_test(scenario: FuzzCase, rule: str) -> str:
     """A pytest file that fails as the scenario did."""
     if rule != SKIPPING:
         return scenario.source(f"test_{rule}")
@@ -57,7 +57,7 @@ def as_test(scenario: Scenario, rule: str) -> str:
     return f"{play.source('play(exact)')}\n\n{test}".replace("play(exact)()", "play(exact)")
 
 
-def _play(scenario: Scenario, exact: bool) -> tuple[Sequence[Event], Failure | None]:
+def _play(scenario: FuzzCase, exact: bool) -> tuple[Sequence[Event], FuzzFailure | None]:
     clusters: list[Any] = []
     watched = replace(scenario, steps=("clusters.append(cluster)", *scenario.steps))
     namespace: dict[str, Any] = {"__name__": "fuzzed_scenario", "clusters": clusters}
@@ -66,12 +66,12 @@ def _play(scenario: Scenario, exact: bool) -> tuple[Sequence[Event], Failure | N
     try:
         namespace["play"]()
     except InvariantViolation as error:
-        failure = Failure(error.rule, error.at_fault, error.cause, str(error))
+        failure = FuzzFailure(error.rule, error.at_fault, error.cause, str(error))
     except AutoscalerError as error:
         path, function = _FRAME.findall(str(error))[-1]
         at_fault = RAY if "/ray/" in path else SIMULATOR
-        failure = Failure("autoscaler_error", at_fault, function, str(error))
+        failure = FuzzFailure("autoscaler_error", at_fault, function, str(error))
     except Exception as error:
         function = traceback.extract_tb(error.__traceback__)[-1].name
-        failure = Failure("exception", SIMULATOR, function, traceback.format_exc())
+        failure = FuzzFailure("exception", SIMULATOR, function, traceback.format_exc())
     return clusters[0].events() if clusters else (), failure

@@ -32,7 +32,7 @@ _DEFINITIONS = {
 
 
 @dataclass(frozen=True)
-class Scenario:
+class FuzzCase:
     """`settings` are FakeCluster's arguments and `steps` are statements, both as source code."""
 
     settings: tuple[str, ...]

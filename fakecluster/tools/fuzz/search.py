@@ -15,8 +15,8 @@ from fakecluster.backends.active import using_backend
 from fakecluster.scratch import scratch_folder
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.tools.fuzz.known import known_as
-from fakecluster.tools.fuzz.runner import Failure, as_test, run_scenario
-from fakecluster.tools.fuzz.scenario import Scenario
+from fakecluster.tools.fuzz.runner import FuzzFailure, as_test, run_scenario
+from fakecluster.tools.fuzz.scenario import FuzzCase
 from fakecluster.tools.fuzz.strategies import scenarios
 
 _SHRINK_RUNS = 300
@@ -24,12 +24,12 @@ _MOST_DRAWS_PER_CASE = 50
 
 
 @dataclass
-class Finding:
+class Counterexample:
     """The smallest scenario found for one kind of failure, and how many cases were of that kind."""
 
     autoscaler: str
-    failure: Failure
-    scenario: Scenario
+    failure: FuzzFailure
+    scenario: FuzzCase
     known_as: str
     cases: int = 1
 
@@ -53,13 +53,13 @@ class Search:
         self.autoscaler = autoscaler
         self.cases_run = 0
         self.is_shrinking = False
-        self.findings: list[Finding] = []
+        self.findings: list[Counterexample] = []
         self._cases = cases
         self._seed = seed
         self._parts_drawn: set[tuple[str, ...]] = set()
-        self._results: dict[Scenario, Failure | None] = {}
+        self._results: dict[FuzzCase, FuzzFailure | None] = {}
 
-    def run(self) -> list[Finding]:
+    def run(self) -> list[Counterexample]:
         """What is known of Ray is counted, but not shrunk."""
         with _scratch_folder_for_hypothesis(), _trusting_schemas(), using_backend("simulated"):
             self._each_scenario(self._explore, [Phase.generate])
@@ -69,7 +69,7 @@ class Search:
                     self._shrink(finding)
         return self.findings
 
-    def _explore(self, scenario: Scenario) -> None:
+    def _explore(self, scenario: FuzzCase) -> None:
         # Hypothesis follows each fresh draw with variations of it, which seldom show more.
         parts = {scenario.settings, scenario.steps}
         is_variation = not self._parts_drawn.isdisjoint(parts)
@@ -84,16 +84,16 @@ class Search:
             if finding := next(alike, None):
                 finding.cases += 1
             else:
-                self.findings.append(Finding(self.autoscaler, failure, scenario, name))
+                self.findings.append(Counterexample(self.autoscaler, failure, scenario, name))
         if self.cases_run == self._cases:
             raise _Stop
 
-    def _shrink(self, finding: Finding) -> None:
+    def _shrink(self, finding: Counterexample) -> None:
         """The same draws lead back to the failure, and need not be run again."""
         most_runs = len(self._results) + _SHRINK_RUNS
         first, is_found = finding.scenario, False
 
-        def attempt(scenario: Scenario) -> None:
+        def attempt(scenario: FuzzCase) -> None:
             nonlocal is_found
             is_found |= scenario == first
             if not is_found:
@@ -112,7 +112,7 @@ class Search:
 
         self._each_scenario(attempt, [Phase.generate, Phase.shrink])
 
-    def _each_scenario(self, visit: Callable[[Scenario], None], phases: list[Phase]) -> None:
+    def _each_scenario(self, visit: Callable[[FuzzCase], None], phases: list[Phase]) -> None:
         @hypothesis.seed(self._seed)
         @hypothesis.settings(
             max_examples=self._cases * _MOST_DRAWS_PER_CASE,
@@ -125,7 +125,7 @@ class Search:
             verbosity=Verbosity.quiet,
         )
         @hypothesis.given(scenarios(self.autoscaler))
-        def explore(scenario: Scenario) -> None:
+        def explore(scenario: FuzzCase) -> None:
             visit(scenario)
 
         with contextlib.suppress(_Stop, _Reproduced):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from fakecluster.spec import faults
 from fakecluster.spec.pools import Pool
-from fakecluster.tools.fuzz.scenario import Scenario, call, fault_source, pool_source
+from fakecluster.tools.fuzz.scenario import FuzzCase, call, fault_source, pool_source
 
 T = TypeVar("T")
 _MAX_STEPS = 10
@@ -23,13 +23,13 @@ _STRATEGIES = ("PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD")
 
 
 @st.composite
-def scenarios(draw: st.DrawFn, autoscaler: str) -> Scenario:
+def scenarios(draw: st.DrawFn, autoscaler: str) -> FuzzCase:
     """Every fault that could stop progress is healed before the closing liveness check."""
     author = _Author(draw, autoscaler)
     settings = author.settings()
     # Drawn as a list, so that shrinking can drop any one step.
     steps = draw(st.lists(_steps(author), min_size=1, max_size=_MAX_STEPS))
-    return Scenario(settings, _numbered(steps))
+    return FuzzCase(settings, _numbered(steps))
 
 
 @st.composite

@@ -26,7 +26,7 @@ _REST_S = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
-class Launch:
+class UpSettings:
     spec: ClusterSpec
     work: Workload | Script | None
     speed: float
@@ -37,7 +37,7 @@ class Launch:
 def keep_running(
     entry: Entry,
     control: ControlPort,
-    launch: Launch,
+    launch: UpSettings,
     on_ready: Callable[[str], None],
     show: Callable[[str], None],
     is_stopping: Callable[[], bool],

@@ -12,7 +12,7 @@ from fakecluster.scheduling.graph import JobGraph
 from fakecluster.scheduling.queue import JobQueue
 from fakecluster.sim.kernel.clock import NS_PER_S, Timer, to_ns
 from fakecluster.sim.world.groups import CREATED, RESCHEDULING, Group
-from fakecluster.sim.world.leases import Cause, Lease, Loss, Request
+from fakecluster.sim.world.leases import Lease, Loss, LossKind, Request
 from fakecluster.sim.world.nodes import Node
 from fakecluster.sim.world.world import World
 from fakecluster.spec.workload import Workload
@@ -221,7 +221,7 @@ class Player:
 
     def _lose(self, job: int, loss: Loss) -> None:
         del self._leases[job]
-        if loss.cause is not Cause.NODE_DIED:
+        if loss.cause is not LossKind.NODE_DIED:
             self._end_wait(job)
             if not self._workload.as_tasks:
                 self._queue.remove(job)

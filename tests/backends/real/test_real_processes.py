@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from fakecluster.backends.real.processes import Session, kill, runs
+from fakecluster.backends.real.processes import ProcessTree, kill, runs
 
 OWNER = """
 import subprocess, time
@@ -42,7 +42,7 @@ def start():
 def test_a_session_ends_with_its_orphans_and_spares_others(start):
     bystander = start("sleep", "100")
     leader = start("sh", "-c", "sleep 100 & echo $!")
-    session = Session(leader.pid)
+    session = ProcessTree(leader.pid)
     orphan = psutil.Process(int(leader.stdout.readline()))
     leader.wait()
 
@@ -59,13 +59,13 @@ def test_a_child_that_starts_its_own_session_is_ended_too(start):
     )
     leader = start(sys.executable, "-c", program)
     child = psutil.Process(int(leader.stdout.readline()))
-    kill([Session(leader.pid)])
+    kill([ProcessTree(leader.pid)])
     assert not runs(child)
 
 
 def test_a_stranger_that_was_given_the_leaders_pid_is_spared(start):
     stranger = start("sleep", "100")
-    session = Session(os.getpid())
+    session = ProcessTree(os.getpid())
     session.pid = stranger.pid
     assert session.members() == []
 

@@ -21,7 +21,15 @@ from fakecluster.spec.pools import ClusterSpec
 from fakecluster.tools.diff import runner, scenarios, search
 from fakecluster.tools.diff.cache import Cache
 from fakecluster.tools.diff.comparison import AGREES, DIFFERS, RACED, compare, record
-from fakecluster.tools.diff.steps import End, FinishOne, Lose, Read, Request, Submit, Work
+from fakecluster.tools.diff.steps import (
+    BatchSpec,
+    End,
+    FinishOne,
+    Lose,
+    Read,
+    RequestResources,
+    Submit,
+)
 
 POOLS = (
     Pool("cpu", cpus=2, labels={"pool": "cpu"}, max_workers=2),
@@ -53,7 +61,7 @@ def short_search(monkeypatch):
 
 def submit(name, cpus, count=1, gpus=0, **options):
     shape = {"CPU": cpus, "GPU": gpus} if gpus else {"CPU": cpus}
-    return Submit((Work(name, name.rstrip("12"), shape, count, **options),))
+    return Submit((BatchSpec(name, name.rstrip("12"), shape, count, **options),))
 
 
 def crash(seen):
@@ -117,7 +125,7 @@ BROKEN = {
     ),
     "requests are ignored": (
         broken_by(runner, "request_resources", lambda **request: None),
-        [Request(cpus=3)],
+        [RequestResources(cpus=3)],
         "requests",
     ),
     "labels are dropped": (

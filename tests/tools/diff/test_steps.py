@@ -12,7 +12,15 @@ from fakecluster.tools.diff import scenarios
 from fakecluster.tools.diff.cache import Cache
 from fakecluster.tools.diff.observations import Look, NodeView, Observation, shared_by
 from fakecluster.tools.diff.runner import Transcript
-from fakecluster.tools.diff.steps import End, FinishOne, Lose, Read, Request, Submit, submitted
+from fakecluster.tools.diff.steps import (
+    End,
+    FinishOne,
+    Lose,
+    Read,
+    RequestResources,
+    Submit,
+    submitted,
+)
 
 
 def transcript_in_which_all_runs(seed):
@@ -31,7 +39,7 @@ def test_a_seed_always_gives_the_same_scenario_and_seeds_cover_every_kind_of_ste
     drawn = [transcript_in_which_all_runs(seed) for seed in range(20)]
     assert drawn == [transcript_in_which_all_runs(seed) for seed in range(20)]
     steps = [step for each in drawn for step in each.steps]
-    assert {type(step) for step in steps} == {Submit, End, FinishOne, Read, Request, Lose}
+    assert {type(step) for step in steps} == {Submit, End, FinishOne, Read, RequestResources, Lose}
     work = submitted(steps)
     assert {each.kind for each in work} == {"task", "actor", "object", "group"}
     assert {each.kind for each in work if each.group} == {"task", "actor", "object"}

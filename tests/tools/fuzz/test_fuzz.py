@@ -13,10 +13,10 @@ from fakecluster.sim.world.resources import Capacity
 from fakecluster.tools.fuzz import known, search
 from fakecluster.tools.fuzz.known import known_as
 from fakecluster.tools.fuzz.runner import as_test, run_scenario
-from fakecluster.tools.fuzz.scenario import Scenario
+from fakecluster.tools.fuzz.scenario import FuzzCase
 from fakecluster.tools.fuzz.strategies import scenarios
 
-LOST_LAUNCH = Scenario(
+LOST_LAUNCH = FuzzCase(
     ("[Pool('a')]", "autoscaler='v2'", "update_interval_s=20"),
     (
         "with cluster.inject(faults.LostLaunch()):\n    work.remote(1)\n    cluster.advance(30)",
@@ -49,7 +49,7 @@ def test_skipping_quiet_ticks_changes_no_event_under_faults(autoscaler):
         first = (
             f"with cluster.inject(faults.{fault}()):\n    work.remote(1)\n    cluster.advance(30)"
         )
-        failure = run_scenario(Scenario(scenario.settings, (first, *scenario.steps)))
+        failure = run_scenario(FuzzCase(scenario.settings, (first, *scenario.steps)))
         assert failure is None or failure.at_fault == "ray", failure.message
 
     with using_backend("simulated"):
@@ -95,7 +95,7 @@ def test_no_cases_is_bad_input():
 def test_a_known_behaviour_is_recognised_only_with_its_trigger():
     def failure_of(step):
         settings = ("[Pool('a')]", "autoscaler='v1'", "update_interval_s=20")
-        scenario = Scenario(settings, (step, "cluster.check_liveness(within_s=100)"))
+        scenario = FuzzCase(settings, (step, "cluster.check_liveness(within_s=100)"))
         return known_as("v1", scenario, run_scenario(scenario))
 
     never = "with cluster.inject(faults.NeverJoins()):\n    work.remote(1)\n    cluster.advance(30)"
@@ -111,7 +111,7 @@ def test_a_known_behaviour_is_recognised_only_with_its_trigger():
     ],
 )
 def test_a_machine_without_ray_is_known_only_before_the_release_that_removes_it(monkeypatch, fault):
-    scenario = Scenario(
+    scenario = FuzzCase(
         ("[Pool('a')]", "autoscaler='v1'", "update_interval_s=20"),
         ("ray.get(work.remote(30))", fault, "cluster.check_liveness(within_s=1200)"),
     )

@@ -17,7 +17,7 @@ def do_nothing(*_: object, **__: object) -> None:
     """Stands in for a function whose effect is not wanted."""
 
 
-class Duck:
+class StandIn:
     """Refuses by name whatever it does not implement."""
 
     def __getattr__(self, name: str) -> Any:
