@@ -5,7 +5,6 @@ from __future__ import annotations
 import codecs
 import os
 import re
-import stat
 import sys
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -76,19 +75,9 @@ def decode_source(name: str, data: bytes) -> Source:
 
 
 def _read_at_most(stream: BinaryIO, max_bytes: int, name: str) -> bytes:
-    if _size_on_disk(stream) <= max_bytes:
-        data = stream.read(max_bytes + 1)
-        if len(data) <= max_bytes:
-            return data
+    size_on_disk = os.path.getsize(name) if os.path.isfile(name) else 0  # a pipe has none
+    if size_on_disk <= max_bytes and len(data := stream.read(max_bytes + 1)) <= max_bytes:
+        return data
     limit = f"{max_bytes / 2**20:g} MiB" if max_bytes >= 2**20 else f"{max_bytes:,} bytes"
     cause = f"the file is larger than the limit of {limit}."
     raise InputError(Problem(name, cause, "Check that it is the right file, or split it."))
-
-
-def _size_on_disk(stream: BinaryIO) -> int:
-    """The size of a regular file, and 0 for a stream whose size only reading can tell."""
-    try:
-        status = os.fstat(stream.fileno())
-    except OSError:
-        return 0
-    return status.st_size if stat.S_ISREG(status.st_mode) else 0

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import logging
-from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
@@ -67,9 +66,3 @@ def run_until_rest(cluster: SimulatedCluster, unless: Callable[[], bool] = lambd
     with contextlib.suppress(Deadlock):
         kernel.wait(unless, "the cluster to come to rest")
     observers.remove(wake)
-
-
-def workers_by_pool(cluster: SimulatedCluster) -> Counter[str]:
-    """The machines that run, whether or not Ray has started on them."""
-    nodes = (machine.node for machine in cluster.world.cloud.machines.values())
-    return Counter(node.pool for node in nodes if not node.is_head)

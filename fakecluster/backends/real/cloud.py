@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 
 from ray.autoscaler import tags as ray_tags
 
-from fakecluster.backends.real import loopback
+from fakecluster import loopback
 from fakecluster.backends.real.host import LocalHost
 from fakecluster.backends.real.machines import LocalMachine, Machines
 from fakecluster.backends.real.timeline import Timeline

@@ -16,7 +16,8 @@ import ray
 from ray.autoscaler import tags as ray_tags
 from ray.experimental import internal_kv
 
-from fakecluster.backends.real import loopback, nodes
+from fakecluster import loopback
+from fakecluster.backends.real import nodes
 from fakecluster.backends.real.autoscaler import MonitorProcess
 from fakecluster.backends.real.cloud import LocalCloud, new_node_id
 from fakecluster.backends.real.host import LocalHost
@@ -78,7 +79,7 @@ class RealCluster:
         }
         settings: dict[str, Any] = {"_system_config": dict(spec.system_config)}
         if spec.autoscaler:
-            server = loopback.Server(self._cloud.answer)
+            server = loopback.Server(self._cloud.answer).in_a_thread()
             self._servers.callback(server.close)
             settings["autoscaling_config"] = self._autoscaler.configure(server.address)
         self.host.env = {**_environment(spec), **env}

@@ -20,7 +20,8 @@ from ray._private.node import Node
 from ray.autoscaler._private import constants as autoscaler_constants
 from ray.dashboard import utils as dashboard_utils
 
-from fakecluster.backends.real import bytecode, loopback, nodes
+from fakecluster import loopback
+from fakecluster.backends.real import bytecode, nodes
 from fakecluster.backends.real.cluster import RealCluster, Site
 from fakecluster.backends.real.keeper import Keeper
 from fakecluster.backends.real.machines import LocalMachine

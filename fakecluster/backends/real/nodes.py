@@ -14,7 +14,7 @@ from ray._private.parameter import RayParams
 from ray._private.resource_and_label_spec import ResourceAndLabelSpec
 from ray.experimental import internal_kv
 
-from fakecluster.backends.real import loopback
+from fakecluster import loopback
 from fakecluster.errors import NotOnRealRay
 from fakecluster.spec.pools import ClusterSpec, Pool
 

@@ -14,7 +14,7 @@ from typing import Any
 from ray.autoscaler.node_launch_exception import NodeLaunchException
 from ray.autoscaler.node_provider import NodeProvider
 
-from fakecluster.backends.real import loopback
+from fakecluster import loopback
 
 
 class LocalProvider(NodeProvider):  # type: ignore[misc]

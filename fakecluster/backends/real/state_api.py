@@ -12,7 +12,7 @@ from typing import Any
 
 from ray._private import ray_constants
 
-from fakecluster.backends.real import loopback
+from fakecluster import loopback
 from fakecluster.backends.real.timeline import Timeline
 
 _KEY = ray_constants.DASHBOARD_ADDRESS.encode()
@@ -26,7 +26,7 @@ class StateApi:
         self._start_server = start_server
         self._started = False
         self._lock = threading.Lock()
-        self._stand_in = loopback.Server(self._redirect)
+        self._stand_in = loopback.Server(self._redirect).in_a_thread()
         gcs.internal_kv_put(_KEY, self._stand_in.address.encode(), True, _NAMESPACE)
 
     def close(self) -> None:

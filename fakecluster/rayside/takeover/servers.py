@@ -8,35 +8,14 @@ import socket
 import socketserver
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from http.server import BaseHTTPRequestHandler
 
-_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+from fakecluster import loopback
 
-
-class _MetricsServer(socketserver.ThreadingTCPServer):
-    allow_reuse_address = True
-    daemon_threads = True
-
-    def handle_error(self, request: object, client_address: object) -> None:
-        """A scraper that hangs up is no concern of the test."""
+_HEADERS = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
 
 
-def metrics_server(port: int, read: Callable[[], bytes]) -> socketserver.BaseServer:
-    class Handler(BaseHTTPRequestHandler):
-        timeout = 10
-
-        def do_GET(self) -> None:
-            body = read()
-            self.send_response(200)
-            self.send_header("Content-Type", _CONTENT_TYPE)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, format: str, *args: object) -> None:
-            pass
-
-    return _MetricsServer(("127.0.0.1", port), Handler)
+def metrics_server(port: int, read: Callable[[], bytes]) -> loopback.Server:
+    return loopback.Server(lambda *_: loopback.Reply(body=read(), headers=_HEADERS), port)
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -18,36 +19,20 @@ def closed_gate() -> _thread.LockType:
     return gate
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Strand:
     """`owner` is the simulated process that it belongs to; the kernel only passes it on."""
 
-    __slots__ = (
-        "body",
-        "done",
-        "gate",
-        "heeds_interrupts",
-        "is_main_thread",
-        "joiners",
-        "kills_ignored",
-        "name",
-        "owner",
-        "parked",
-        "thread_state",
-        "thrown",
-        "waiting_for",
-    )
-
-    def __init__(self, name: str, owner: Any, body: Callable[[], object] | None = None) -> None:
-        self.name = name
-        self.owner = owner
-        self.body = body
-        self.is_main_thread = False  # of a worker, or of a second driver
-        self.gate: _thread.LockType | None = None  # None until a thread carries it
-        self.thread_state = 0  # that thread's, for `preemption`
-        self.parked = False
-        self.heeds_interrupts = False  # whether its present wait does
-        self.done = False
-        self.waiting_for = ""
-        self.thrown: BaseException | None = None
-        self.kills_ignored = 0
-        self.joiners: list[Strand] = []
+    name: str
+    owner: Any
+    body: Callable[[], object] | None = None
+    is_main_thread: bool = False  # of a worker, or of a second driver
+    gate: _thread.LockType | None = None  # None until a thread carries it
+    thread_state: int = 0  # that thread's, for `preemption`
+    parked: bool = False
+    heeds_interrupts: bool = False  # whether its present wait does
+    done: bool = False
+    waiting_for: str = ""
+    thrown: BaseException | None = None
+    kills_ignored: int = 0
+    joiners: list[Strand] = field(default_factory=list)

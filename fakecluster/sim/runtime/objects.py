@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from fakecluster.sim.runtime.processes import Process
@@ -15,39 +16,24 @@ if TYPE_CHECKING:
     from fakecluster.sim.runtime.tasks import Task
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class StoredObject:
     """A small result lives with its owner. A large one, and any `ray.put`, lives on a `node`."""
 
-    __slots__ = (
-        "copies",
-        "freed",
-        "key",
-        "lineage_holds",
-        "node",
-        "on_delete",
-        "on_free",
-        "owner",
-        "references",
-        "task",
-        "value",
-        "waiters",
-        "was_lost",
-        "was_read",
-    )
-
-    def __init__(self, key: bytes, owner: Process, task: Task | None) -> None:
-        self.key = key
-        self.owner = owner
-        self.task = task  # what makes it, for as long as it may have to be made again
-        self.value: Value | None = None
-        self.node: Node | None = None
-        self.copies: tuple[Node, ...] = ()
-        self.references = 0
-        self.lineage_holds = 0  # finished tasks that would need it, were they run again
-        self.freed = self.was_read = self.was_lost = False
-        self.waiters: list[Callable[[StoredObject], object]] = []
-        self.on_free: Callable[[], object] | None = None
-        self.on_delete: Callable[[], object] | None = None  # when no lineage holds it either
+    key: bytes
+    owner: Process
+    task: Task | None  # what makes it, for as long as it may have to be made again
+    value: Value | None = None
+    node: Node | None = None
+    copies: tuple[Node, ...] = ()
+    references: int = 0
+    lineage_holds: int = 0  # finished tasks that would need it, were they run again
+    freed: bool = False
+    was_read: bool = False
+    was_lost: bool = False
+    waiters: list[Callable[[StoredObject], object]] = field(default_factory=list)
+    on_free: Callable[[], object] | None = None
+    on_delete: Callable[[], object] | None = None  # when no lineage holds it either
 
     @property
     def size_bytes(self) -> int:

@@ -82,6 +82,10 @@ class Cloud:
         kind = world.spec.pool(pool)
         return self.start(self.new_name(pool), kind, kind.ray_resources, tags)
 
+    def workers_by_pool(self) -> Counter[str]:
+        """The machines that run, whether or not Ray has started on them."""
+        return Counter(each.node.pool for each in self.machines.values() if not each.node.is_head)
+
     def new_name(self, pool: str) -> str:
         self._named[pool] += 1
         return f"{pool}-{self._named[pool]}"

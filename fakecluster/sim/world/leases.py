@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fakecluster.sim.world.resources import Amounts, Capacity, DeviceShares, to_amounts
@@ -96,6 +96,7 @@ class Obstacle(enum.Enum):
     SPLIT_DEVICES = enum.auto()
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Lease:
     """One request, from its queue to its release. A retry is a new lease.
 
@@ -105,53 +106,23 @@ class Lease:
     lets the owner choose the order.
     """
 
-    __slots__ = (
-        "bundle",
-        "devices",
-        "function",
-        "has_input",
-        "lent_cpu",
-        "manual",
-        "name",
-        "near",
-        "node",
-        "obstacle",
-        "on_fail",
-        "on_grant",
-        "on_queue",
-        "queued_at",
-        "request",
-        "sources",
-    )
-
-    def __init__(
-        self,
-        name: str,
-        request: Request,
-        on_grant: Callable[[Lease], object],
-        on_fail: Callable[[Loss], object],
-        *,
-        near: Node | None = None,
-        has_input: bool = False,
-        function: Hashable = None,
-        manual: bool = False,
-    ) -> None:
-        self.name = name
-        self.request = request
-        self.on_grant = on_grant
-        self.on_fail = on_fail
-        self.near = near
-        self.has_input = has_input
-        self.function = function
-        self.manual = manual
-        self.on_queue: Callable[[Node], object] | None = None
-        self.queued_at: Node | None = None  # known only where it makes a difference
-        self.obstacle: Obstacle | None = None
-        self.node: Node | None = None  # set while it is held
-        self.bundle: Bundle | None = None
-        self.sources: dict[str, Capacity] | None = None  # if it draws from several bundles
-        self.devices: DeviceShares = {}
-        self.lent_cpu = 0
+    name: str
+    request: Request
+    on_grant: Callable[[Lease], object] = lambda _: None
+    on_fail: Callable[[Loss], object] = lambda _: None
+    _: KW_ONLY
+    near: Node | None = None
+    has_input: bool = False
+    function: Hashable = None
+    manual: bool = False
+    on_queue: Callable[[Node], object] | None = None
+    queued_at: Node | None = None  # known only where it makes a difference
+    obstacle: Obstacle | None = None
+    node: Node | None = None  # set while it is held
+    bundle: Bundle | None = None
+    sources: dict[str, Capacity] | None = None  # if it draws from several bundles
+    devices: DeviceShares = field(default_factory=dict)
+    lent_cpu: int = 0
 
     @property
     def own_cpu(self) -> int:

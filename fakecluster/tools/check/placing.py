@@ -13,7 +13,7 @@ from fakecluster.sim.world.nodes import Node
 from fakecluster.sim.world.world import World
 from fakecluster.spec.pools import ClusterSpec
 from fakecluster.tools.replay.player import Player
-from fakecluster.tools.simulation import run_until_rest, simulated_cluster, workers_by_pool
+from fakecluster.tools.simulation import run_until_rest, simulated_cluster
 from fakecluster.tools.work import Work
 
 _LOSS_NOTE = (
@@ -82,7 +82,11 @@ class PlacingTrial:
         with simulated_cluster(self._spec, self._seed) as cluster:
             world = self._world = cluster.world
             run_until_rest(cluster)
-            before, began_s, first_event = workers_by_pool(cluster), world.now, len(world.events)
+            before, began_s, first_event = (
+                cluster.world.cloud.workers_by_pool(),
+                world.now,
+                len(world.events),
+            )
             player, tallies = Player(world, self._work.as_workload()), _tallies(self._work)
             player.on_start = lambda job, nodes: tallies[job // self._work.count].add(
                 nodes, round(world.now - began_s, 6)

@@ -20,7 +20,7 @@ from fakecluster.sim.world.kube_operator import SLICE_HEAD
 from fakecluster.sim.world.leases import Lease, Request
 from fakecluster.sim.world.nodes import OBJECT_STORE, Node
 from fakecluster.spec.pools import ClusterSpec, Pool
-from fakecluster.tools.simulation import run_until_rest, simulated_cluster, workers_by_pool
+from fakecluster.tools.simulation import run_until_rest, simulated_cluster
 
 if TYPE_CHECKING:
     from fakecluster.backends.simulated import SimulatedCluster
@@ -60,12 +60,12 @@ def try_scaling(spec: ClusterSpec, to_grow: Collection[str], seed: int) -> Scali
     small = dataclasses.replace(spec, pools=pools, max_workers=None, idle_timeout_s=idle_timeout_s)
     with simulated_cluster(small, seed) as cluster:
         run_until_rest(cluster)
-        at_start = workers_by_pool(cluster)
+        at_start = cluster.world.cloud.workers_by_pool()
         results = {pool.name: PoolResult(pool.min_workers, at_start[pool.name]) for pool in pools}
         _Pressure(cluster, results).apply()
         first_event = len(cluster.events())
         run_until_rest(cluster)
-        at_end = workers_by_pool(cluster)
+        at_end = cluster.world.cloud.workers_by_pool()
         held_by = {n.pool: "; ".join(map(str, n.causes)) for n in cluster.explain().nodes}
         later = cluster.events()[first_event:]
         launches = Counter(event.pool for event in later if event.kind == events.LAUNCH_REQUESTED)
@@ -109,7 +109,7 @@ class _Pressure:
                 probes = self._probes.setdefault(request, [])
                 # A replica of several hosts grows only for work on all of them.
                 missing = cluster.spec.hosts_per_replica(pool.name) - len(probes)
-                probes += [_lease(pool.name, request) for _ in range(missing)]
+                probes += [Lease(pool.name, request, manual=True) for _ in range(missing)]
 
     def apply(self) -> None:
         world, kernel = self._world, self._world.kernel
@@ -147,7 +147,7 @@ class _Pressure:
         for node in self._new_nodes():
             # Its own address is among its resources, so this fits no other node.
             free = tuple(item for item in node.capacity.free.items() if item[0] != OBJECT_STORE)
-            lease = self._fillers[node] = _lease("filler", Request(free, free))
+            lease = self._fillers[node] = Lease("filler", Request(free, free), manual=True)
             self._world.scheduler.request(lease)
             if not self._world.scheduler.try_place(lease):  # it is being drained
                 self._world.scheduler.release(lease)
@@ -164,8 +164,3 @@ class _Pressure:
             if request not in self._wanted.values():
                 for probe in self._probes.pop(request):
                     self._world.scheduler.release(probe)
-
-
-def _lease(name: str, request: Request) -> Lease:
-    """It is demand, but is never placed unless we say so."""
-    return Lease(name, request, lambda _: None, lambda _: None, manual=True)

@@ -84,7 +84,7 @@ class DeclaredRun:
         """What the cluster says while this job alone waits."""
         scheduler = self._cluster.world.scheduler
         name, request = self.player.graph.jobs[job].name, self.player.requests[job]
-        lease = Lease(name, request, lambda _: None, lambda _: None, manual=True)
+        lease = Lease(name, request, manual=True)
         scheduler.request(lease)
         try:
             return self._cluster.describe()

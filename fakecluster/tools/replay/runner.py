@@ -162,5 +162,4 @@ def _is_at_minimum(world: World) -> bool:
     minimums = Counter({pool.name: pool.min_workers for pool in world.spec.pools})
     if len(world.cloud.machines) - 1 > minimums.total():
         return False
-    nodes = (machine.node for machine in world.cloud.machines.values())
-    return Counter(node.pool for node in nodes if not node.is_head) <= minimums
+    return world.cloud.workers_by_pool() <= minimums

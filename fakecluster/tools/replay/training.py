@@ -127,7 +127,7 @@ class Gang:
         for rank, (_, index) in enumerate(placed):
             request = Request.of(self._rank_resources, group=group, bundle_index=index)
             # The group tells of a death once, for all the ranks.
-            lease = Lease(f"{self.name}/{rank}", request, _ignore, _ignore, manual=True)
+            lease = Lease(f"{self.name}/{rank}", request, manual=True)
             self._leases.append(lease)
             self._world.scheduler.request(lease)
             self._world.scheduler.try_place(lease)
@@ -179,7 +179,3 @@ class Gang:
         group.observers.remove(self._follow_group)
         self._world.on_settled.remove(self._follow_faults)
         self._world.groups.remove(group)
-
-
-def _ignore(_: object) -> None:
-    pass

@@ -1,4 +1,4 @@
-"""A small HTTP server on a free loopback port, and a client that no proxy setting diverts."""
+"""A small HTTP server on a loopback port, and a client that no proxy setting diverts."""
 
 from __future__ import annotations
 
@@ -23,16 +23,19 @@ class Reply:
 
 
 class Server(socketserver.ThreadingTCPServer):
-    """Answers each request with `answer(path, body)`, until closed."""
+    """Answers each request with `answer(path, body)`. Port 0 is a free one."""
 
-    daemon_threads = True
+    allow_reuse_address = daemon_threads = True
     request_queue_size = 64
 
-    def __init__(self, answer: Callable[[str, bytes], Reply]) -> None:
-        super().__init__((HOST, 0), _Handler)
+    def __init__(self, answer: Callable[[str, bytes], Reply], port: int = 0) -> None:
+        super().__init__((HOST, port), _Handler)
         self.answer = answer
         self.address = f"{HOST}:{self.server_address[1]}"
+
+    def in_a_thread(self) -> Server:
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+        return self
 
     def close(self) -> None:
         self.shutdown()
@@ -41,6 +44,7 @@ class Server(socketserver.ThreadingTCPServer):
 
 class _Handler(http.server.BaseHTTPRequestHandler):
     server: Server
+    timeout = _TIMEOUT_S
 
     def do_GET(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -54,7 +58,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     do_POST = do_GET
 
     def handle(self) -> None:
-        with contextlib.suppress(ConnectionError):  # the client was killed
+        with contextlib.suppress(ConnectionError):  # the client has gone
             super().handle()
 
     def log_message(self, format: str, *args: Any) -> None:
