@@ -119,7 +119,7 @@ BROKEN = {
         "nodes",
     ),
     "work escapes its group": (
-        broken_by(runner.Calls, "_remote", lambda calls, body: ray.remote(body)),
+        broken_by(runner.CallBatch, "_remote", lambda calls, body: ray.remote(body)),
         [submit("group", 1, strategy="PACK"), submit("task", 1, count=2, group="group")],
         "outcomes",
     ),
