@@ -31,7 +31,7 @@ _PER_POOL = "node_seconds."
 
 @dataclass(frozen=True)
 class Expectation:
-    """`path` leads to a figure in the summary."""
+    """A bound on the figure of a run's summary that `path` leads to."""
 
     text: str
     path: tuple[str, ...]

@@ -121,7 +121,7 @@ class SimulatedCluster:
 
 
 class SimulatedBackend:
-    """`exact` runs every autoscaler tick, even those that cannot change anything."""
+    """Starts simulated clusters. `exact` runs even the ticks that can change nothing."""
 
     name = "simulated"
 

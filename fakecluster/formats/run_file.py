@@ -56,7 +56,7 @@ def parse_run(source: Source) -> RunRecord:
 
 
 class _Damaged(Exception):
-    """Its argument is the path of the value that is missing or of the wrong type."""
+    """A saved run's value is missing or of the wrong type. The argument is its path."""
 
 
 def _fields_of(record: Any) -> dict[str, Any]:

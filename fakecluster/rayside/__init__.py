@@ -1,4 +1,4 @@
-"""The only package that touches Ray's private API."""
+"""Ray's own Python, wired to the simulator through its private API."""
 
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.patching import callers

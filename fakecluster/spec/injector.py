@@ -22,7 +22,7 @@ class Cancellable(Protocol):
 
 
 class Injector(abc.ABC):
-    """Lasting faults stand in `in_force`, where the cloud and the GCS look them up."""
+    """Starts and heals faults. Lasting ones stand in `in_force`, for the cloud and the GCS."""
 
     def __init__(self, spec: ClusterSpec, in_force: FaultsInForce) -> None:
         self._first_spec, self._in_force = spec, in_force

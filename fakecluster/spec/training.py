@@ -32,7 +32,7 @@ class StepPlan:
 
 @dataclass(frozen=True, kw_only=True)
 class Training:
-    """Each rank asks for the resources of the job that this belongs to."""
+    """A job's training steps. Each rank asks for the job's resources."""
 
     ranks: int
     steps: int

@@ -50,7 +50,7 @@ class Site:
 
 
 class RealCluster:
-    """Call `start` to run a spec, or `adopt` to look after a head that Ray has started."""
+    """Real Ray's processes: `start` runs a spec, and `adopt` takes on a head that Ray started."""
 
     seed = 0  # nothing on real Ray is seeded
 

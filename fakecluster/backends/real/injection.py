@@ -32,7 +32,7 @@ _WHY_NOT: dict[type[faults.Fault], str] = {
 
 
 class RealInjector(Injector):
-    """Timers run in threads of their own, so each start and each healing takes a lock."""
+    """Applies faults to real processes. Timers have threads, so each change takes a lock."""
 
     def __init__(
         self,

@@ -43,7 +43,7 @@ _FORMATS = (
 
 @dataclass(frozen=True)
 class Found:
-    """`body` is the mapping that describes a cluster; `owner` is the KubeRay object around it."""
+    """A cluster in a file: `body` describes it, and `owner` is the KubeRay object around it."""
 
     format: str
     body: Value

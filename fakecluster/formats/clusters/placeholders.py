@@ -44,7 +44,7 @@ _MASK_ALONE = re.compile(f"^( *)([\U000f0000-\U000ffffd]{_PADDING}*) *$", re.MUL
 
 @dataclass(frozen=True)
 class Placeholder:
-    """`name` is what `--var` calls it."""
+    """A variable in a cluster file. `name` is what `--var` calls it."""
 
     text: str
     name: str

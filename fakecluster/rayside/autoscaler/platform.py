@@ -19,7 +19,7 @@ from fakecluster.spec.pools import ClusterSpec
 
 
 class Platform(Protocol):
-    """It outlives restarts of the autoscaler, as a cloud does."""
+    """What the autoscaler gets its nodes from. It outlives the autoscaler's restarts."""
 
     def fakes(self) -> dict[str, Any]:
         """Globals to replace, by name, in every module of Ray's autoscaler."""

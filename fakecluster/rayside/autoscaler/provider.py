@@ -23,7 +23,7 @@ PROVIDER_SECTION = {
 
 
 class SimulatedProvider(NodeProvider):  # type: ignore[misc]
-    """`on_error` hears of our own errors, which both autoscalers take for failed launches."""
+    """Ray's provider for our cloud. `on_error` gets our own errors, which Ray would swallow."""
 
     def __init__(self, world: World, on_error: Callable[[Exception], None]) -> None:
         super().__init__(PROVIDER_SECTION, "fakecluster")

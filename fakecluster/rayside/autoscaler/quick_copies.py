@@ -33,7 +33,7 @@ def install(patches: Patches, is_wanted: Callable[[], bool]) -> None:
 
 
 def copy_table(table: Any) -> Any:
-    """Its rows are tuples that nothing can change. One tells: one line of Ray's writes them all."""
+    """Its rows are immutable tuples. Ray builds them all alike, so checking one is enough."""
     row = next(iter(table.values()), ()) if type(table) is dict else None
     is_frozen = isinstance(row, tuple) and set(map(type, row)) <= _IMMUTABLE
     return dict(table) if is_frozen else copy.deepcopy(table)

@@ -30,7 +30,7 @@ from fakecluster.sim.world import groups
 
 
 class CoreWorker(WorkerObjects):
-    """One for each simulated process."""
+    """The core worker of one simulated process."""
 
     # Tasks
 

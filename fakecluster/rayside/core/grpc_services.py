@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class Callee:
-    """`node` is the raylet that was dialled, or the head for the GCS."""
+    """What answers a gRPC call: the raylet of `node`, or the GCS on the head."""
 
     def __init__(self, host: Host, node: Node) -> None:
         self._host = host

@@ -26,7 +26,7 @@ _NO_BATCH: Batch = {
 
 
 class Subscriber(StandIn):
-    """It hears what is published from `subscribe` on, and waits on the virtual clock."""
+    """A client of a GCS channel. It hears what is published after `subscribe`."""
 
     last_batch_size = 0
 

@@ -133,7 +133,7 @@ def _cluster_of(
 
 
 class Node(StandIn):
-    """`owned`: killing its processes ends the node, rather than only a driver's view of it."""
+    """Ray's Node. Killing an `owned` one ends the node, and not only a driver's view of it."""
 
     webui_url = redis_address = None
     session_name = SESSION_NAME

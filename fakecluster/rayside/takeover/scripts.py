@@ -23,7 +23,7 @@ _LOG_FLUSH_S = 0.5  # Ray's exit handler sleeps this long, while the script's ac
 
 
 class _Pipe(io.RawIOBase):
-    """Its reader waits on the virtual clock."""
+    """A second driver's output, whose reader waits on the virtual clock."""
 
     def __init__(self, child: ScriptProcess) -> None:
         self._child = child

@@ -21,7 +21,7 @@ def closed_gate() -> _thread.LockType:
 
 @dataclass(slots=True, eq=False, repr=False)
 class Strand:
-    """`owner` is the simulated process that it belongs to; the kernel only passes it on."""
+    """A thread of simulated code. `owner` is its process, which the kernel only passes on."""
 
     name: str
     owner: Any

@@ -16,7 +16,7 @@ _DEBUGGERS = ("pdb", "bdb", "_pydevd", "pydevd", "debugpy")
 
 
 class Watchdog:
-    """Asked now and then while the driver waits. Computing and debugging are not blocking."""
+    """Tells, while the driver waits, whether a strand blocks. Computing and debugging do not."""
 
     def __init__(self, patience_s: float) -> None:
         self._patience_s = patience_s

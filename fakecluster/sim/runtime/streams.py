@@ -14,7 +14,7 @@ _FIRST_INDEX = 2  # index 1 is the generator's own ref
 
 
 class Stream:
-    """It keeps each item alive until the caller has read it."""
+    """A generator's items, each kept alive until the caller has read it."""
 
     def __init__(self, task: Task, store: ObjectStore, backpressure: int) -> None:
         self._task = task

@@ -28,7 +28,7 @@ CRASHED = Departure(
 
 @dataclass(eq=False)
 class Machine:
-    """It has its `node` from the start, but the node is alive only once Ray has joined."""
+    """A cloud instance. It has its `node` at once, which is alive only once Ray has joined."""
 
     node: Node
     tags: dict[str, str]

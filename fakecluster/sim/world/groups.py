@@ -44,7 +44,7 @@ class Bundle:
 
 
 class Group:
-    """`observers` are called whenever `state` has changed."""
+    """A placement group. `observers` are called whenever `state` has changed."""
 
     def __init__(
         self,

@@ -18,7 +18,7 @@ _PATCHABLE = ("replicas", "scaleStrategy")
 
 @dataclass(eq=False)
 class Pod:
-    """It keeps the `pool` that it was made from, and is Pending until it has a `machine`."""
+    """A pod, with the `pool` that it was made from. It is Pending until it has a `machine`."""
 
     name: str
     pool: Pool
@@ -50,7 +50,7 @@ class Pod:
 
 
 class ApiServer:
-    """`get`, `patch` and `delete` are those of Ray's IKubernetesHttpApiClient."""
+    """Kubernetes in memory, with the `get`, `patch` and `delete` of Ray's client."""
 
     def __init__(self, ray_cluster: Manifest, on_edit: Callable[[], None]) -> None:
         self.ray_cluster = copy.deepcopy(ray_cluster)

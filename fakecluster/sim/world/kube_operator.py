@@ -28,7 +28,7 @@ _WAKING = (events.NODE_DEAD, events.NODE_TERMINATED, events.FAULT_INJECTED, even
 
 
 class Operator:
-    """`render` makes the RayCluster of a spec, or raises if there can be none."""
+    """KubeRay's operator. `render` makes the RayCluster of a spec, or raises if it cannot."""
 
     def __init__(self, world: World, render: Callable[[ClusterSpec], Manifest]) -> None:
         self._world = world

@@ -31,7 +31,7 @@ class Backlog:
 
 
 class Line:
-    """`rank` orders the lines that compete for freed room. It is infinite until this has waited."""
+    """Leases with equal requests. Once it has waited, `rank` is its turn for freed room."""
 
     __slots__ = ("_arrivals", "_leases", "by_function", "rank", "to_send")
 

@@ -49,7 +49,7 @@ class Departure:
 
 
 class Node:
-    """`version` rises with every change, so that others can cache what they derive."""
+    """A Ray node. `version` rises with every change, so others can cache what they derive."""
 
     def __init__(
         self,

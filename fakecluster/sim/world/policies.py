@@ -12,7 +12,7 @@ from fakecluster.spec.system import SystemSettings
 
 
 class Policies:
-    """Real Ray breaks ties by a hash of the node id; we take the node's rank."""
+    """Chooses nodes. Ray breaks a tie by a hash of the node id, and we by the node's rank."""
 
     def __init__(self, settings: SystemSettings, rng: random.Random) -> None:
         self._settings = settings

@@ -29,7 +29,7 @@ class _Queue:
 
 
 class Queues:
-    """A round is one look at all that waits (LocalLeaseManager::GrantScheduledLeasesToWorkers)."""
+    """Every raylet's queue. A round is one pass of GrantScheduledLeasesToWorkers over them."""
 
     def __init__(self, clock: Clock, cap: WorkerCap) -> None:
         self._clock = clock

@@ -22,7 +22,7 @@ _MAX_DOUBLINGS = 32
 
 
 class WorkerCap:
-    """Also counts the tasks that run with a CPU. Actors and declared jobs are not counted."""
+    """Counts each node's running tasks that have a CPU, and delays those past the cap."""
 
     def __init__(self, world: World) -> None:
         self._world = world

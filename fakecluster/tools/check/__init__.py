@@ -1,1 +1,1 @@
-"""Short experiments on a simulated cluster: what it does for some work, and whether it scales."""
+"""The trials behind `explain` and `check`: what a cluster does for work, and whether it scales."""

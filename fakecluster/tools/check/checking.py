@@ -23,7 +23,7 @@ _VERDICTS = {
 
 @dataclass
 class Review:
-    """Of one cluster, or of a file that has `problems` and could not be read."""
+    """What `check` found in one cluster, or the `problems` of a file that it could not read."""
 
     file: str
     cluster: str | None = None  # its name, if the file has several

@@ -51,7 +51,7 @@ class Launch:
 
 @dataclass(frozen=True)
 class Outcome:
-    """Times count from when the work was given. `explanation` is of what is still pending."""
+    """A trial's result, timed from when the work was given. It explains what still waits."""
 
     autoscaler: str | None
     workers_before: Mapping[str, int]
@@ -68,7 +68,7 @@ class Outcome:
 
 
 class PlacingTrial:
-    """The work keeps what it gets, so it is all placed only if it can all run at once."""
+    """Gives a cluster work that never ends, so all is placed only if all can run at once."""
 
     def __init__(self, spec: ClusterSpec, work: Work, seed: int) -> None:
         self._spec, self._work, self._seed = spec, work, seed

@@ -31,7 +31,7 @@ _LONGEST_IDLE_TIMEOUT_S = 600
 
 @dataclass
 class PoolResult:
-    """Counts are of the small copy."""
+    """What one pool did, in nodes of the small copy."""
 
     minimum: int
     at_start: int

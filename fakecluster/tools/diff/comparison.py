@@ -32,7 +32,7 @@ class Difference:
 
 @dataclass(frozen=True)
 class Verdict:
-    """`steps`, `differences` and `simulator_runs` are of real Ray's first take."""
+    """How a scenario compared. The steps, differences and runs are of real Ray's first take."""
 
     seed: int
     cluster: str

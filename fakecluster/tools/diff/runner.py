@@ -37,7 +37,7 @@ NextStep = Callable[[Sequence[Step], Observation], Step | None]
 
 @dataclass
 class Transcript:
-    """`seen[0]` is the cluster before the first step, and `seen[n]` after the nth."""
+    """A scenario as it was played. `seen[n]` is the cluster after n steps."""
 
     steps: list[Step] = field(default_factory=list)
     seen: list[Observation] = field(default_factory=list)

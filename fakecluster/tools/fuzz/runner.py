@@ -19,7 +19,7 @@ _FRAME = re.compile(r'^  File "(.*)", line \d+, in (\S+)', re.MULTILINE)
 
 @dataclass(frozen=True)
 class FuzzFailure:
-    """Failures with the same `key` count as one finding."""
+    """What went wrong in one case. Those with the same `key` count as one finding."""
 
     rule: str
     at_fault: str

@@ -33,7 +33,7 @@ _DEFINITIONS = {
 
 @dataclass(frozen=True)
 class FuzzCase:
-    """`settings` are FakeCluster's arguments and `steps` are statements, both as source code."""
+    """A scenario as source code: FakeCluster's arguments, and then statements."""
 
     settings: tuple[str, ...]
     steps: tuple[str, ...]

@@ -22,7 +22,7 @@ from fakecluster.tools.work import Work
 
 
 class RequestHandler:
-    """`about` goes into every status."""
+    """Answers the commands that reach a live cluster. `about` goes into every status."""
 
     def __init__(self, cluster: SimulatedCluster, about: Mapping[str, object], say: Say) -> None:
         self._cluster, self._about, self._say = cluster, about, say

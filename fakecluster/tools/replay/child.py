@@ -26,7 +26,7 @@ _LAST_WORDS_BYTES = 4000
 
 
 class Child:
-    """It ends as soon as its parent closes it or dies, even in the middle of a run."""
+    """A process that plays runs. It ends at once if its parent closes it or dies."""
 
     def __init__(self, environment: Mapping[str, str] | None = None) -> None:
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115

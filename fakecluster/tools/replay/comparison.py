@@ -22,7 +22,7 @@ class Case:
 
 
 class Comparison:
-    """Each case runs with `seeds` seeds, counting up from its own. Equal runs are made once."""
+    """Runs each case with `seeds` seeds, from its own upwards. Equal runs are made once."""
 
     def __init__(self, cases: Sequence[Case], seeds: int, journal: Journal) -> None:
         self._cases, self._journal = cases, journal

@@ -18,7 +18,7 @@ _MEMORY_HINT = "Add memory to a pool's resources, or pass --ignore-memory."
 
 
 class DeclaredRun:
-    """Call `start` and let the cluster run, or call `play`, which waits for the end."""
+    """A workload on a cluster. `start` only sets it going; `play` also waits for its end."""
 
     def __init__(
         self,

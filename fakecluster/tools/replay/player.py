@@ -36,7 +36,7 @@ class _Progress:
 
 
 class Player:
-    """A ready job waits as a lease, and so is the autoscaler's demand.
+    """Plays a workload. A ready job waits as a lease, and so is the autoscaler's demand.
 
     A job whose node dies starts again from the beginning.
     """

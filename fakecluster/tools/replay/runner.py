@@ -25,7 +25,7 @@ _SCALE_DOWN_PATIENCE_S = 3600  # beyond the boot time and the idle timeout
 
 
 class Replay:
-    """Reading `ray status` after every tick costs as much as the tick, so it is asked for."""
+    """One run of a scenario. Keeping `ray status` doubles the cost of a tick, so is optional."""
 
     def __init__(self, scenario: Scenario, keep_statuses: bool = False) -> None:
         self._scenario = scenario

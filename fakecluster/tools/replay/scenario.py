@@ -28,7 +28,7 @@ class Script:
 
 @dataclass(frozen=True, kw_only=True)
 class Scenario:
-    """Equal scenarios give equal runs."""
+    """A cluster, its work and a seed. Equal scenarios give equal runs."""
 
     cluster_name: str
     spec: ClusterSpec

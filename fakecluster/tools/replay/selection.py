@@ -16,7 +16,7 @@ from fakecluster.spec.workload import Job, Workload, unknown_job_remedy
 
 @dataclass(frozen=True, kw_only=True)
 class Selection:
-    """None leaves a choice to the workload: a trace from other machines is made to fit."""
+    """Which jobs of a workload to run. With None, a trace from other machines is made to fit."""
 
     from_s: float = 0
     until_s: float | None = None

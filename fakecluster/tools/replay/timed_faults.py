@@ -56,7 +56,7 @@ def _check_factor(fault: faults.Fault) -> None:
 
 
 class FaultSchedule:
-    """Times count from the call that gives the fault."""
+    """Starts and heals timed faults. Their times count from the call that gives them."""
 
     def __init__(self, world: World, injector: Injector) -> None:
         self._world, self._injector = world, injector

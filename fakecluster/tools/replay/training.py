@@ -19,7 +19,7 @@ MAX_FRUITLESS_ATTEMPTS = 100
 
 
 class Gang:
-    """It trains while its whole group is placed. `on_end` gets None, or why it gave up.
+    """A job's ranks, which train while all are placed. `on_end` gets None, or why they quit.
 
     When a node dies the group keeps its other bundles, as Ray's does, so those nodes stay busy
     and billed while the autoscaler finds another.
