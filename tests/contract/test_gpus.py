@@ -4,6 +4,8 @@ import pytest
 import ray
 from ray.util import placement_group, remove_placement_group
 
+from fakecluster.rayside.versions import release
+
 from .support import Runner, eventually, free, get, inside, pending, run
 
 pytestmark = pytest.mark.usefixtures("one_node")
@@ -34,6 +36,7 @@ def test_devices_have_the_names_that_the_worker_was_given(seen):
     assert get(task.remote(seen)) == ([6], "6")
 
 
+@pytest.mark.skipif(release() < (2, 61), reason="Ray 2.55 raises IndexError for an empty list")
 def test_a_worker_may_be_given_no_device_at_all(seen):
     hidden = {"env_vars": {"CUDA_VISIBLE_DEVICES": ""}}
     assert get(run.options(num_gpus=2, runtime_env=hidden).remote(seen)) == ([], "")
