@@ -14,7 +14,7 @@ from fakecluster.rayside.takeover import raylets
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.kernel.strand import Killed
 from fakecluster.sim.patching import interrupts
-from fakecluster.sim.patching.callers import verdict_on
+from fakecluster.sim.patching.callers import is_simulated
 from fakecluster.sim.runtime.processes import FIRST_PID, Death, Process
 
 if TYPE_CHECKING:
@@ -123,4 +123,5 @@ def _fatal_name(number: int) -> str:
 
 def _is_the_programs_own(frame: FrameType) -> bool:
     """Libraries use the pid to notice a fork, or to read /proc: they get the real one."""
-    return not frames.module_of(frame).startswith("ray.") and verdict_on(frame) is True
+    module = frames.module_of(frame)
+    return not module.startswith("ray.") and is_simulated(module, frame.f_code.co_filename) is True

@@ -33,6 +33,20 @@ def stack(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def judge_caller(judge: Callable[[str, str], bool | None], root: CodeType) -> bool:
+    """The first verdict, on a module and its path, from three frames up and outwards.
+
+    A stack that reaches `root` first passes. Every read of the clock asks, so this is one loop.
+    """
+    frame: FrameType | None = caller(3)
+    while frame is not None:
+        verdict = judge(frame.f_globals.get("__name__") or "", frame.f_code.co_filename)
+        if verdict is not None:
+            return verdict or frame.f_code is root
+        frame = frame.f_back
+    return False
+
+
 def module_of(frame: FrameType) -> str:
     return frame.f_globals.get("__name__") or ""
 

@@ -10,7 +10,6 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable
-from types import FrameType
 from typing import TYPE_CHECKING
 
 from fakecluster.sim.kernel import frames
@@ -72,11 +71,4 @@ def kernel_for_caller(to_wait: bool = False) -> Kernel | None:
     kernel = active
     if kernel is None or not (kernel.on_strand() if to_wait else kernel.inside()):
         return None
-    for frame in frames.stack(frames.caller(2)):
-        if (verdict := verdict_on(frame)) is not None:
-            return kernel if verdict or frame.f_code is run_as_simulated_code.__code__ else None
-    return None
-
-
-def verdict_on(frame: FrameType) -> bool | None:
-    return is_simulated(frames.module_of(frame), frame.f_code.co_filename)
+    return kernel if frames.judge_caller(is_simulated, run_as_simulated_code.__code__) else None
