@@ -27,6 +27,12 @@ def test_text_is_the_same_however_it_was_saved(encoding, line_end):
     assert decode_source("f", data).text == "a: café\nb: 2\n"
 
 
+@pytest.mark.parametrize("name", ["→0", "€", "🚀", "训练", "°C"])
+def test_a_short_file_in_utf8_is_never_taken_for_another_encoding(name):
+    text = f"name,duration\n{name},838\n"
+    assert decode_source("f", text.encode()).text == text
+
+
 def test_a_dash_reads_standard_input_up_to_the_limit(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"a: 1")))
     assert read_source("-") == Source("<stdin>", "a: 1")

@@ -28,6 +28,18 @@ def wanting(**counts):
     return faults.ConfigChange({pool: {"min_workers": count} for pool, count in counts.items()})
 
 
+def test_a_fixed_cluster_takes_faults_as_the_simulated_one_does(backend):
+    pool = Pool("cpu", min_workers=0, initial_workers=1)
+    cluster = backend.start(ClusterSpec(pools=(pool,), autoscaler=None), 0)
+    assert workers(cluster) == ["cpu-1"]
+    cluster.inject(faults.AutoscalerRestart(), 0)
+    remove_pool = cluster.inject(faults.ConfigChange({"new": Pool("new")}), 0)
+    cluster.inject(faults.ConfigChange({"new": {"max_workers": 3}}), 0)
+    assert cluster.spec.pool("new").max_workers == 3
+    remove_pool()
+    assert [pool.name for pool in cluster.spec.pools] == ["cpu"]
+
+
 def test_launches_fail_as_each_fault_says(backend, eventually):
     pools = tuple(map(Pool, ["out", "capped", "slow", "lost", "mute"]))
     cluster = backend.start(ClusterSpec(pools=pools, autoscaler="v1", update_interval_s=1), 0)

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fakecluster.sim.world.resources import Capacity
 from fakecluster.tools.work import format_resources, parse_bundle, parse_task
 
 GPU = {"resources": {"CPU": 4, "GPU": 1, "memory": 2**33}, "max_workers": 2}
@@ -25,6 +26,13 @@ def test_a_task_is_placed_one_tick_and_one_boot_later(explain, launcher, autosca
     assert answer["launches"] == [
         {"node": "gpu-1", "pool": "gpu", "launched_s": 5, "ready_s": 485, "terminated_s": None}
     ]
+
+
+def test_a_trial_that_breaks_an_invariant_gives_no_answer(cli, launcher, monkeypatch):
+    for check in ("fits", "seems_to_fit"):
+        monkeypatch.setattr(Capacity, check, Capacity.could_hold)
+    result = cli("explain", launcher({"gpu": GPU}), "--task", "CPU=4", "--count", 2, exits=1)
+    assert (result.stdout, "has 4 CPU, but 8 are held" in result.stderr) == ("", True)
 
 
 def test_work_that_fits_the_minimum_launches_nothing(cli, examples):
