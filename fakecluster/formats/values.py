@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Iterator
+from decimal import Decimal
 from typing import Any, TypeVar
 
 from fakecluster.errors import InputError, Problem, nearest
@@ -223,4 +224,8 @@ def _as_number(data: object) -> float | None:
     """What was written as a whole number stays one."""
     if not abs(number := number_or_nan(data)) < 1e300:
         return None
-    return int(str(data)) if isinstance(data, int) or str(data).strip().isdecimal() else number
+    return (
+        int(Decimal(str(data)))
+        if isinstance(data, int) or str(data).strip().isdecimal()
+        else number
+    )

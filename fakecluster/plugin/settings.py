@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,7 +10,6 @@ import pytest
 
 from fakecluster.backends.active import using_backend
 from fakecluster.backends.protocol import Backend
-from fakecluster.spec.units import number_or_nan
 
 VERSION_FIXTURE = "fakecluster_autoscaler"
 _PATIENCE = "fakecluster_real_block_timeout"
@@ -35,8 +33,9 @@ def backend_for(config: pytest.Config) -> Iterator[Backend]:
 
 
 def _seconds(config: pytest.Config, text: str) -> float:
-    if (seconds := math.inf if text == "inf" else number_or_nan(text)) > 0:
-        return seconds
+    with contextlib.suppress(ValueError):
+        if (seconds := float(text)) > 0:  # infinity turns the limit off
+            return seconds
     place = f"{config.inipath}: " if config.inipath else ""
     raise pytest.UsageError(f"{place}{_PATIENCE} must be seconds above 0, but is {text!r}.")
 

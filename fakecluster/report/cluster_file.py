@@ -78,7 +78,7 @@ def _table_lines(file: ClusterFile) -> list[str]:
     rows += [_row(file, pool, is_head=False) for pool in file.spec.pools]
     columns = [column for column in rows[0] if any(row[column] for row in rows)]
     sides = ["right" if c in ("Min", "Max", "CPU", "GPU", "Memory") else "left" for c in columns]
-    return aligned([columns, *([row[c] for c in columns] for row in rows)], sides).splitlines()
+    return aligned([columns, *([row[c] for c in columns] for row in rows)], sides, 400).splitlines()
 
 
 def _row(file: ClusterFile, pool: Pool, *, is_head: bool) -> dict[str, str]:

@@ -92,7 +92,9 @@ def run_text(summary: Summary, record: RunRecord) -> str:
     return "\n\n".join(filter(None, (figures, pools, "\n".join(trainings))))
 
 
-def aligned(rows: Sequence[Sequence[str]], sides: Sequence[str] | None = None) -> str:
+def aligned(
+    rows: Sequence[Sequence[str]], sides: Sequence[str] | None = None, max_length: int = 200
+) -> str:
     """Columns for a terminal, with users' text made safe. Each is set "left", or to its side."""
-    cells = [[printable(cell, 400) for cell in row] for row in rows]
+    cells = [[printable(cell, max_length) for cell in row] for row in rows]
     return tabulate(cells, tablefmt="plain", disable_numparse=True, colalign=sides)

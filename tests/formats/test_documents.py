@@ -33,6 +33,10 @@ def test_a_short_file_in_utf8_is_never_taken_for_another_encoding(name):
     assert decode_source("f", text.encode()).text == text
 
 
+def test_a_whole_number_may_have_any_number_of_leading_zeros():
+    assert Checker().count(parse(f'a: "{7:05000}"')["a"], None) == 7
+
+
 def test_a_dash_reads_standard_input_up_to_the_limit(monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"a: 1")))
     assert read_source("-") == Source("<stdin>", "a: 1")

@@ -21,6 +21,9 @@ from fakecluster.spec import faults
 from fakecluster.spec.injector import Heal, Injector
 from fakecluster.spec.pools import ClusterSpec
 
+_OF_A_LAUNCH = (faults.Stockout, faults.Quota, faults.SlowLaunch, faults.LostLaunch)
+_OF_A_NODE = (faults.NeverJoins, faults.FailedTermination, faults.Crash, faults.Preempt)
+_OF_THE_AUTOSCALER = (faults.AutoscalerRestart, faults.ConfigChange)
 _WHY_NOT: dict[type[faults.Fault], str] = {
     faults.StaleReports: "the real GCS cannot be made to lag",
     faults.PreemptionRate: "a seed does not fix which nodes exist at a moment of real time",
@@ -75,7 +78,8 @@ class RealInjector(Injector):
         return not self._timeline.stopped.is_set()
 
     def _refuse_if_unable(self, fault: faults.Fault, spec: ClusterSpec) -> None:
-        if reason := _WHY_NOT.get(type(fault)):
+        if not isinstance(fault, _OF_A_LAUNCH + _OF_A_NODE + _OF_THE_AUTOSCALER):
+            reason = _WHY_NOT.get(type(fault), "it has no effect on real processes")
             raise NotOnRealRay(f"{type(fault).__name__} needs the simulated backend: {reason}.")
         nodes.check_spec(spec)
 

@@ -32,6 +32,8 @@ def test_a_fixed_cluster_takes_faults_as_the_simulated_one_does(backend):
     pool = Pool("cpu", min_workers=0, initial_workers=1)
     cluster = backend.start(ClusterSpec(pools=(pool,), autoscaler=None), 0)
     assert workers(cluster) == ["cpu-1"]
+    with pytest.raises(NotOnRealRay, match="no effect on real processes"):
+        cluster.inject(faults.Fault(), 0)
     cluster.inject(faults.AutoscalerRestart(), 0)
     remove_pool = cluster.inject(faults.ConfigChange({"new": Pool("new")}), 0)
     cluster.inject(faults.ConfigChange({"new": {"max_workers": 3}}), 0)
