@@ -20,14 +20,12 @@ from fakecluster.spec.pools import ClusterSpec
 
 NODE_GROUP_LABEL = "ray.io/node-group"
 _OUT_OF_BAND = "allow_out_of_band_object_ref_serialization"
-_READ_BY_PYTHON = (_OUT_OF_BAND,)  # in lower case, like those of the C++
 
 
 def with_environment(spec: ClusterSpec) -> ClusterSpec:
     """The spec's own settings come first. Warns of each one that is not simulated."""
     variables = system.in_environment(os.environ)
-    for name in _READ_BY_PYTHON:
-        variables.pop(name, None)
+    variables.pop(_OUT_OF_BAND, None)  # Ray's Python reads it, though it is in lower case
     config = {**variables, **spec.system_config}
     for name in system.not_obeyed(config):
         given = f'_system_config["{name}"]' if name in spec.system_config else f"RAY_{name}"

@@ -30,12 +30,13 @@ class Patient:
         self.handler = handler
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        is_safe = frames.is_safe_to_interrupt(frame) and not frames.import_of_ours(frame)
+        importing = frames.import_of_ours(frame)
+        is_safe = importing is None and frames.is_safe_to_interrupt(frame)
         # A second signal, which finds the first still waiting, is not held back.
         if is_safe or sys.getprofile() is not None:
             self.handler(number, frame)
         else:
-            self.call_later(number, frames.import_of_ours(frame))
+            self.call_later(number, importing)
 
     def call_later(self, number: int, after: FrameType | None = None) -> None:
         """At the next safe place, once the frame `after` has returned."""

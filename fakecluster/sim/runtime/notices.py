@@ -81,10 +81,8 @@ class Notices:
 
     def count_calls_under_way(self, call: Task, actor: Actor) -> None:
         """A caller warns at the threshold, and at each doubling of it."""
-        count, first = (
-            len(actor.in_flight),
-            self._world.settings.actor_excess_queueing_warn_threshold,
-        )
+        count = len(actor.in_flight)
+        first = self._world.settings.actor_excess_queueing_warn_threshold
         if count >= first and count >= self._queue_limits.get(call.owner, 0):
             self._queue_limits[call.owner] = 2 * count
             self.publish(

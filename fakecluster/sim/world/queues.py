@@ -9,7 +9,7 @@ from fakecluster.sim.kernel.clock import Clock
 from fakecluster.sim.world.leases import Lease
 from fakecluster.sim.world.nodes import Node
 from fakecluster.sim.world.resources import Amounts
-from fakecluster.sim.world.worker_cap import WorkerCap
+from fakecluster.sim.world.worker_cap import WorkerCap, add_count
 
 _REPORT_PERIOD_NS = 100 * 10**6  # raylet_report_resources_period_milliseconds
 
@@ -23,9 +23,7 @@ class _Queue:
     def count(self, lease: Lease, change: int) -> None:
         if cpu := lease.own_cpu:
             self.cpu += change * cpu
-            self.functions[lease.function] += change
-            if not self.functions[lease.function]:
-                del self.functions[lease.function]
+            add_count(self.functions, lease.function, change)
 
 
 class Queues:

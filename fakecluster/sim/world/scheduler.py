@@ -48,7 +48,7 @@ class Scheduler:
         yield from self._manual.items()
 
     def request(self, lease: Lease) -> None:
-        lines = self._manual if lease.manual else self._lines
+        lines = self._lines_for(lease)
         line = lines.get(lease.request)
         if line is None:
             line = lines[lease.request] = Line()
@@ -211,13 +211,13 @@ class Scheduler:
         lease.obstacle = obstacle
         if lease.queued_at is not node:
             self._queues.put(lease, node)
-            self._line_of(lease).mark_sent(lease)
+            self._lines_for(lease)[lease.request].mark_sent(lease)
             if lease.on_queue is not None:
                 lease.on_queue(node)
 
     def _take_back(self, lease: Lease) -> None:
         self._queues.remove(lease)
-        self._line_of(lease).take_back(lease)
+        self._lines_for(lease)[lease.request].take_back(lease)
         lease.obstacle = None
 
     def _on_node_death(self, node: Node) -> None:
@@ -227,7 +227,7 @@ class Scheduler:
             self._take_back(lease)
         if node.drain is None and node.death is not None:
             for lease in queued:
-                if lease.request.is_actor and lease in self._lines.get(lease.request, ()):
+                if lease.request.is_actor and self._is_waiting(lease):
                     self.fail(lease, Loss(LossKind.NODE_DIED, node.death.message, node))
 
     def try_place(self, lease: Lease) -> bool:
@@ -325,16 +325,15 @@ class Scheduler:
             observer(lease)
         lease.on_grant(lease)
 
-    def _line_of(self, lease: Lease) -> Line:
-        return (self._manual if lease.manual else self._lines)[lease.request]
+    def _lines_for(self, lease: Lease) -> dict[Request, Line]:
+        return self._manual if lease.manual else self._lines
 
     def _is_waiting(self, lease: Lease) -> bool:
-        return lease in (self._manual if lease.manual else self._lines).get(lease.request, ())
+        return lease in self._lines_for(lease).get(lease.request, ())
 
     def _dequeue(self, lease: Lease) -> None:
-        if lease.queued_at is not None:
-            self._queues.remove(lease)
-        lines = self._manual if lease.manual else self._lines
+        self._queues.remove(lease)
+        lines = self._lines_for(lease)
         line = lines.get(lease.request)
         if line is not None:
             line.discard(lease)

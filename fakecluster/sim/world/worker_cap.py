@@ -53,8 +53,8 @@ class WorkerCap:
         if lease.request.is_actor or not lease.own_cpu:
             return
         key = (node, lease.function)
-        _add(self.running, key, change)
-        _add(self.running_on, node, change)
+        add_count(self.running, key, change)
+        add_count(self.running_on, node, change)
         is_over = self._backoffs and (change > 0 or key not in self.running)
         if is_over and (backoff := self._backoffs.pop(key, None)):
             backoff.cancel()
@@ -64,7 +64,8 @@ class WorkerCap:
             backoff.cancel()
 
 
-def _add(counts: dict[Any, int], key: Hashable, change: int) -> None:
+def add_count(counts: dict[Any, int], key: Hashable, change: int) -> None:
+    """A key whose count falls to zero is dropped."""
     if count := counts.get(key, 0) + change:
         counts[key] = count
     else:

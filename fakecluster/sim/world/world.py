@@ -47,7 +47,7 @@ class World:
             maxlen=self.settings.maximum_gcs_dead_node_cached_count
         )
         self.requested: list[tuple[Request, int]] = []  # request_resources, with counts
-        self.faults = FaultsInForce()  # those in force
+        self.faults = FaultsInForce()
         self.events: list[Event] = []
         self.revision = 0  # rises with every change
         self.grants = 0  # leases and groups placed so far

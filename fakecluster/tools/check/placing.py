@@ -82,11 +82,8 @@ class PlacingTrial:
         with simulated_cluster(self._spec, self._seed) as cluster:
             world = self._world = cluster.world
             run_until_rest(cluster)
-            before, began_s, first_event = (
-                cluster.world.cloud.workers_by_pool(),
-                world.now,
-                len(world.events),
-            )
+            before = world.cloud.workers_by_pool()
+            began_s, first_event = world.now, len(world.events)
             player, tallies = Player(world, self._work.as_workload()), _tallies(self._work)
             player.on_start = lambda job, nodes: tallies[job // self._work.count].add(
                 nodes, round(world.now - began_s, 6)

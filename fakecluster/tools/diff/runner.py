@@ -86,7 +86,7 @@ class _Player:
     def __init__(self, cluster: RunningCluster, folder: Path, quiet_s: float) -> None:
         self._cluster = cluster
         self._folder = folder
-        self._work: dict[str, Any] = {}  # Calls, Objects or Group: each step knows which
+        self._work: dict[str, Any] = {}  # batches by name: each step knows of which kind
         self.observer = Observer(cluster, self._work, quiet_s)
 
     def do(self, step: Step, timing: Timing) -> None:
