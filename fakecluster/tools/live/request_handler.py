@@ -63,6 +63,9 @@ class RequestHandler:
 
     def _submit(self, work: dict[str, Any], duration_s: float) -> Message:
         asked = Work(**work)
+        for finished in [player for player in self._players if player.is_idle]:
+            self._players.remove(finished)
+            finished.stop()
         self._players.append(Player(self._cluster.world, asked.as_workload(duration_s)))
         self._players[-1].start()
         return self._done(f"submitted {asked}, for {format_duration(duration_s)}")

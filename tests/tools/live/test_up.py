@@ -181,6 +181,14 @@ def test_submitted_work_starts_over_after_a_crash_and_then_ends(cluster, kind):
     assert cluster.nodes()[1].idle
 
 
+def test_finished_work_is_forgotten_when_more_is_submitted(cluster):
+    handler = RequestHandler(cluster, {}, print)
+    for _ in range(3):
+        handler.answer("submit", work={"tasks": [{"CPU": 1}]}, duration_s=1)
+        cluster.advance(60)
+    assert len(cluster.world.on_room) == 1
+
+
 def test_a_fault_lasts_as_long_as_it_says_or_until_it_is_healed(cluster):
     handler = RequestHandler(cluster, {}, print)
     handler.answer("inject", words=["stockout", "at=10s", "for=20s"])
