@@ -54,7 +54,8 @@ class Origin(NamedTuple):
     variables: Mapping[str, str] = {}  # added to the environment of its processes
     gcs_port: int | None = None
     identify_head: Callable[[Node], object] = do_nothing
-    own_config: Mapping[str, Any] | None = None  # if it names a provider of the user's own
+    # Reads the configuration, if that names a provider of the user's own.
+    own_config: Callable[[], Mapping[str, Any]] | None = None
 
 
 class Session:

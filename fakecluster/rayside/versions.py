@@ -9,9 +9,19 @@ from typing import Any
 import ray
 
 from fakecluster.errors import FakeClusterError
+from fakecluster.sim.patching.undo import require
 
 OLDEST = (2, 55)
 NEWEST = (2, 61)
+# By `known_code.digest`: the autoscalers whose timers `autoscaler/monitors.py` knows.
+AUTOSCALER_DIGESTS = {
+    "daecb3dee017b4f7",  # 2.55.0 and 2.55.1
+    "e29a63bdab76d5a4",  # 2.56.0 and 2.56.1
+    "da38303e6bb2943b",  # 2.57.0 to 2.58.2
+    "f9a105abd415ac55",  # 2.59.0
+    "000e7e4446df4089",  # 2.60.0 and 2.60.1
+    "78f8c0c6898f6639",  # 2.61.0
+}
 
 
 def release(version: str | None = None) -> tuple[int, int]:
@@ -56,12 +66,11 @@ def auth_hooks() -> list[tuple[Any, str]]:
     """What would create or demand an authentication token, in the releases that have it."""
     from ray import cluster_utils
 
-    candidates = [
-        (ray._private.worker, "ensure_token_if_auth_enabled"),
-        (cluster_utils, "ensure_token_if_auth_enabled"),
-        (getattr(cluster_utils, "_TestClusterAuthMode", None), "apply"),
-    ]
-    return [(owner, name) for owner, name in candidates if hasattr(owner, name)]
+    hooks = [(ray._private.worker, "ensure_token_if_auth_enabled")]
+    if release() >= (2, 61):
+        hooks.append((cluster_utils, "ensure_token_if_auth_enabled"))
+        hooks.append((require(cluster_utils, "_TestClusterAuthMode"), "apply"))
+    return hooks
 
 
 def set_pending_groups(state: Any, rows: list[Any]) -> None:

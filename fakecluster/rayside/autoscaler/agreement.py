@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _DEAD = autoscaler_pb2.NodeStatus.DEAD
 _CHECK_SHARE = 10  # check when this fraction of all ticks so far is new
 _LONGEST_GAP = 100
+_TICKS_TO_REST = 3
 
 
 def misreport(session: Session) -> str:
@@ -55,7 +56,7 @@ class Agreement:
         self._world = session.world
         self._autoscaler = autoscaler
         self._report = report
-        self._changes = 0
+        self._changes = self._changed_tick = 0
         self._previous = self._fingerprint()
         self._checked: object = None
         self._due_tick = 0
@@ -63,7 +64,8 @@ class Agreement:
         autoscaler.on_tick.append(self._on_tick)
 
     def _on_event(self, event: events.Event) -> None:
-        self._changes += event.kind != events.AUTOSCALER_SAID
+        if event.kind != events.AUTOSCALER_SAID:
+            self._changes, self._changed_tick = self._changes + 1, self._autoscaler.ticks
 
     def _on_tick(self) -> None:
         monitor, ticks = self._autoscaler.monitor, self._autoscaler.ticks
@@ -81,8 +83,10 @@ class Agreement:
                 self._report(rule, f"{found} {untruth}".rstrip(), SIMULATOR if untruth else RAY)
 
     def _fingerprint(self) -> object:
-        monitor = self._autoscaler.monitor
-        return self._changes, monitor.fingerprint() if monitor else None
+        autoscaler = self._autoscaler
+        if not autoscaler.is_known:  # its records are not ours to read
+            return self._changes, min(autoscaler.ticks - self._changed_tick, _TICKS_TO_REST)
+        return self._changes, autoscaler.monitor.fingerprint() if autoscaler.monitor else None
 
     def _may_lag(self) -> bool:
         """v1 counts a dead node as active until its heartbeats time out."""

@@ -11,6 +11,7 @@ from ray.autoscaler._private.kuberay import autoscaling_config, node_provider
 
 from fakecluster.rayside.autoscaler import ray_cluster
 from fakecluster.rayside.autoscaler.platform import V2Reader, refusal_as_input_error
+from fakecluster.rayside.autoscaler.seams import GET_PROVIDER, Fakes, replace_constant
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.sim.world.kube_operator import Operator
 from fakecluster.sim.world.world import World
@@ -20,13 +21,15 @@ from fakecluster.spec.pools import ClusterSpec
 class KubeRay:
     """A Platform. Ray's Kubernetes client is never built: the API server takes its place."""
 
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: World, patches: Patches) -> None:
+        # It is set if the tests themselves run in a Ray pod.
+        replace_constant(patches, node_provider, "RAY_HEAD_POD_NAME", None)
         self._operator = Operator(world, ray_cluster.render)
         self._api = self._operator.api
         self._cached: tuple[ClusterSpec, str] | None = None
         metadata = self._api.ray_cluster["metadata"]
-        with Patches() as patches:
-            patches.attribute(node_provider, "KubernetesHttpApiClient", self._client)
+        with Patches() as meanwhile:
+            meanwhile.attribute(node_provider, "KubernetesHttpApiClient", self._client)
             self._produce = autoscaling_config.AutoscalingConfigProducer(
                 metadata["name"], metadata["namespace"]
             )
@@ -35,11 +38,10 @@ class KubeRay:
         world.operator = self._operator
         self._operator.start()
 
-    def fakes(self) -> dict[str, Any]:
+    def fakes(self) -> Fakes:
         return {
-            "KubernetesHttpApiClient": self._client,
-            "_get_node_provider": node_provider.KubeRayNodeProvider,  # Ray's own would cache it
-            "RAY_HEAD_POD_NAME": None,  # set if the tests themselves run in a Ray pod
+            f"{node_provider.__name__}:KubernetesHttpApiClient": self._client,
+            GET_PROVIDER: node_provider.KubeRayNodeProvider,  # Ray's own would cache it
         }
 
     def v1_config_reader(self) -> Callable[[], dict[str, Any]]:

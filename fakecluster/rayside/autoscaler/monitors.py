@@ -3,7 +3,8 @@
 A tick that changed neither the cluster nor the autoscaler's own records would repeat itself until
 the cluster changes or one of Ray's timers runs out. `fingerprint` covers those records, and
 `deadlines` reads the timers from Ray's own state, in seconds on the autoscaler's clock. A spare
-deadline costs one tick; a missing one would change a decision.
+deadline costs one tick; a missing one would change a decision. So they are asked only of the
+releases that `known_code` knows.
 """
 
 from __future__ import annotations
@@ -11,13 +12,13 @@ from __future__ import annotations
 import copy
 import importlib
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
-from ray.autoscaler._private import constants
-
 from fakecluster.rayside import versions
 from fakecluster.rayside.autoscaler.platform import Platform
+from fakecluster.sim.patching.undo import require
 
 IdleNodes = Sequence[tuple[str, float]]  # pool, and since when
 _MODULES = {"v1": "ray.autoscaler._private.monitor", "v2": "ray.autoscaler.v2.monitor"}
@@ -25,6 +26,16 @@ _MODULES = {"v1": "ray.autoscaler._private.monitor", "v2": "ray.autoscaler.v2.mo
 
 def import_monitor(version: str) -> Any:
     return importlib.import_module(_MODULES[version])
+
+
+def _overwrite(owner: Any, name: str, value: object) -> None:
+    require(owner, name)
+    setattr(owner, name, value)
+
+
+def _module_of(owner: Any) -> Any:
+    """Its constants are read there, since a test may have patched that module's copy."""
+    return sys.modules[type(owner).__module__]
 
 
 class Monitor(Protocol):
@@ -50,8 +61,8 @@ class V1:
         self.registry = self.ray.prom_metrics.registry
         self._autoscaler = self.ray.autoscaler
         # Default arguments, bound at import. We call once in each interval already.
-        self._autoscaler.update_interval_s = 0
-        self._autoscaler.node_provider_availability_tracker.timer = now
+        _overwrite(self._autoscaler, "update_interval_s", 0)
+        _overwrite(require(self._autoscaler, "node_provider_availability_tracker"), "timer", now)
 
     def fingerprint(self) -> object:
         load = self._autoscaler.load_metrics
@@ -67,7 +78,7 @@ class V1:
             yield since_s + 0.001
         for ip, heard_s in load.last_heartbeat_time_by_ip.items():
             if heard_s < tick_s or ip not in load.node_id_by_ip:
-                yield heard_s + constants.AUTOSCALER_HEARTBEAT_TIMEOUT_S
+                yield heard_s + _module_of(self._autoscaler).AUTOSCALER_HEARTBEAT_TIMEOUT_S
                 yield load.ray_nodes_last_used_time_by_ip.get(ip, -math.inf) + timeout_s
         for expiry_s, _ in self._autoscaler.node_provider_availability_tracker.store.values():
             yield expiry_s
@@ -94,8 +105,11 @@ class V2:
         self.ray = import_monitor("v2").AutoscalerMonitor(address, reader, log_dir="unused")
         self.registry = self.ray.metric_reporter._prom_metrics.registry
         self._autoscaler = self.ray.autoscaler
-        self._storage = self._autoscaler._instance_manager._instance_storage
         self._unsettled: tuple[object, list[tuple[bool, str, float]]] = (None, [])
+
+    @property
+    def _storage(self) -> Any:
+        return self._autoscaler._instance_manager._instance_storage
 
     def fingerprint(self) -> object:
         return (
@@ -124,9 +138,9 @@ class V2:
             for times in versions.unneeded_pending_nodes(self._autoscaler._scheduler).values():
                 yield from (since_s + timeout_s for since_s in times)
         # After an allocation timeout, a pool's score rises with every tick.
-        unavailable = self._autoscaler._cloud_resource_monitor._last_unavailable_timestamp
-        for since_s in unavailable.values():
-            if tick_s <= since_s + versions.availability_recovery_s(constants):
+        scores = self._autoscaler._cloud_resource_monitor
+        for since_s in scores._last_unavailable_timestamp.values():
+            if tick_s <= since_s + versions.availability_recovery_s(_module_of(scores)):
                 yield tick_s
 
     def catch_up(self, tick_s: float, skipped_s: float) -> None:

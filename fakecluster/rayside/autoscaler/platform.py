@@ -12,6 +12,7 @@ from ray.autoscaler._private import util
 from fakecluster.errors import InputError, Problem
 from fakecluster.rayside.autoscaler.config import autoscaling_config
 from fakecluster.rayside.autoscaler.provider import PROVIDER_SECTION, SimulatedProvider
+from fakecluster.rayside.autoscaler.seams import GET_PROVIDER, Fakes
 from fakecluster.rayside.autoscaler.validation import validate_config
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.sim.world.world import World
@@ -21,8 +22,7 @@ from fakecluster.spec.pools import ClusterSpec
 class Platform(Protocol):
     """What the autoscaler gets its nodes from. It outlives the autoscaler's restarts."""
 
-    def fakes(self) -> dict[str, Any]:
-        """Globals to replace, by name, in every module of Ray's autoscaler."""
+    def fakes(self) -> Fakes: ...
 
     def v1_config_reader(self) -> Callable[[], dict[str, Any]]: ...
 
@@ -56,8 +56,8 @@ class Launcher:
         with refusal_as_input_error():
             validate_config(json.loads(self._config_text()))
 
-    def fakes(self) -> dict[str, Any]:
-        return {"_get_node_provider": lambda *_, **__: self._provider}
+    def fakes(self) -> Fakes:
+        return {GET_PROVIDER: lambda *_, **__: self._provider}
 
     def v1_config_reader(self) -> Callable[[], dict[str, Any]]:
         return lambda: json.loads(self._config_text())  # afresh: v1 writes into its configuration

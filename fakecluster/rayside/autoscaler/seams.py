@@ -1,22 +1,26 @@
-"""The clock, ids, thread pools and logs that Ray's autoscaler has while it is simulated."""
+"""The clock, ids and logs that Ray's autoscaler has while it is simulated."""
 
 from __future__ import annotations
 
+import importlib
 import itertools
 import logging
 import sys
 import time
 import types
 import uuid
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from fakecluster.rayside.autoscaler.validation import validate_config
 from fakecluster.sim.kernel.clock import NS_PER_S
-from fakecluster.sim.patching.clocks import EPOCH_S
-from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.patching.callers import take_after_caller
+from fakecluster.sim.patching.clocks import EPOCH_S, FAKES
+from fakecluster.sim.patching.undo import Patches, missing_target, require
+
+Fakes = dict[str, Any]  # by the "module:name" that each replaces in all of Ray's autoscaler
+GET_PROVIDER = "ray.autoscaler._private.providers:_get_node_provider"
+take_after_caller(__name__)  # the autoscaler's threads sleep through its clock
 
 
 class TickDone(BaseException):
@@ -58,26 +62,6 @@ class TickClock:
         return getattr(time, name)
 
 
-class DeferredPool:
-    """Stands in for every thread pool: its jobs run in order when the tick has ended."""
-
-    def __init__(self) -> None:
-        self._jobs: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
-
-    def submit(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Future[Any]:
-        future: Future[Any] = Future()
-        self._jobs.append((future, lambda: function(*args, **kwargs)))
-        return future
-
-    def run_jobs(self, on_error: Callable[[Exception], None]) -> None:
-        while self._jobs:
-            future, job = self._jobs.popleft()
-            try:
-                future.set_result(job())
-            except Exception as error:  # a real pool would hide it in the future
-                on_error(error)
-
-
 class _ExceptionCollector(logging.Handler):
     """Both autoscalers log an exception and carry on."""
 
@@ -92,28 +76,42 @@ class _ExceptionCollector(logging.Handler):
 
 def autoscaler_modules() -> Iterator[types.ModuleType]:
     for name, module in list(sys.modules.items()):
-        if name.startswith("ray.autoscaler.") and name != "ray.autoscaler._private.providers":
+        if name.startswith("ray.autoscaler."):
             yield module
 
 
+def replace_constant(patches: Patches, home: types.ModuleType, name: str, value: object) -> None:
+    """Also in the modules that have imported it."""
+    require(home, name)
+    for module in autoscaler_modules():
+        if name in vars(module):
+            patches.attribute(module, name, value)
+
+
+def _target(path: str) -> Any:
+    module, _, name = path.partition(":")
+    try:
+        return require(importlib.import_module(module), name)
+    except ModuleNotFoundError:
+        raise missing_target(f"{module}.{name}") from None
+
+
 def install(
-    patches: Patches,
-    clock: TickClock,
-    pool: DeferredPool,
-    other_fakes: Mapping[str, Any],
-    on_error: Callable[[Exception], None],
+    patches: Patches, clock: TickClock, other_fakes: Fakes, on_error: Callable[[Exception], None]
 ) -> None:
     serials = itertools.count(1)
-    fakes = {
-        "time": clock,
-        "ThreadPoolExecutor": lambda *_, **__: pool,
-        "uuid": types.SimpleNamespace(uuid4=lambda: uuid.UUID(int=next(serials))),
-        "validate_config": validate_config,
-        **other_fakes,
-    }
+    ids = types.SimpleNamespace(**{**vars(uuid), "uuid4": lambda: uuid.UUID(int=next(serials))})
+    fakes = {"ray.autoscaler._private.util:validate_config": validate_config, **other_fakes}
+    pairs = [(time, clock), (uuid, ids), (uuid.uuid4, ids.uuid4)]
+    pairs += [(_target(path), fake) for path, fake in fakes.items()]
+    for name in ("time", "monotonic", "time_ns", "sleep"):  # from time import ...
+        pairs += [(f, getattr(clock, name)) for f in (FAKES[name], FAKES[name].__wrapped__)]
+    # By value and not by name, so that it does not matter how a module imports each.
+    fake_for = {id(real): fake for real, fake in pairs}
     for module in autoscaler_modules():
-        for name in fakes.keys() & vars(module).keys():
-            patches.attribute(module, name, fakes[name])
+        namespace = vars(module)
+        for name in [name for name, value in namespace.items() if id(value) in fake_for]:
+            patches.attribute(module, name, fake_for[id(namespace[name])])
     log = logging.getLogger("ray.autoscaler")
     patches.attribute(log, "handlers", [_ExceptionCollector(on_error)])
     patches.attribute(log, "propagate", False)

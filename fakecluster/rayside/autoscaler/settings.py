@@ -11,8 +11,8 @@ from typing import Any
 from ray.autoscaler._private import constants
 
 from fakecluster.errors import unknown_name
-from fakecluster.rayside.autoscaler.seams import autoscaler_modules
-from fakecluster.sim.patching.undo import Patches
+from fakecluster.rayside.autoscaler.seams import replace_constant
+from fakecluster.sim.patching.undo import Patches, missing_target, require
 
 _RECONCILE_PREFIX = "RAY_AUTOSCALER_RECONCILE_"
 # Constants that Ray binds as default arguments: (module, class, parameter).
@@ -49,21 +49,22 @@ def apply(settings: Mapping[str, str | float], patches: Patches) -> None:
         if name not in (known := _known_settings()):
             raise unknown_name("autoscaler setting in this Ray", name, known)
         value = sys.maxsize if str(text) == "inf" else int(text)
-        for module in autoscaler_modules():
-            if name in vars(module):
-                patches.attribute(module, name, value)
         defaults = _DEFAULT_ARGUMENTS.get(name, [])
         if name.startswith(_RECONCILE_PREFIX):
             defaults = [(*_RECONCILE, name.removeprefix(_RECONCILE_PREFIX).lower())]
+        else:
+            replace_constant(patches, constants, name, value)
         for module_name, class_name, parameter in defaults:
             if module_name in sys.modules:
-                owner = getattr(sys.modules[module_name], class_name)
+                owner = require(sys.modules[module_name], class_name)
                 set_default(owner.__init__, parameter, value, patches)
 
 
 def set_default(function: Any, parameter: str, value: object, patches: Patches) -> None:
     parameters = inspect.signature(function).parameters.values()
     defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+    if parameter not in defaults:
+        raise missing_target(f"the default of {function.__qualname__}({parameter}=)")
     patches.callback(setattr, function, "__defaults__", function.__defaults__)
     function.__defaults__ = tuple({**defaults, parameter: value}.values())
 

@@ -13,10 +13,14 @@ class StallDetector:
 
     def __init__(self, world: World, has_own_provider: bool) -> None:
         self._world = world
-        self._has_own_provider = has_own_provider  # whose launches we cannot see
+        self._has_hidden_waits = has_own_provider  # whose launches we cannot see
         self._marks: object = None
         self._most_nodes = self._ticks = 0
         self._since_s = self._patience_s = 0.0
+
+    def expect_unknown_timers(self) -> None:
+        """A changed autoscaler gets as long as the longest timer of a released one."""
+        self._has_hidden_waits = True
 
     def is_stalled(self) -> bool:
         world, kernel = self._world, self._world.kernel
@@ -35,7 +39,7 @@ class StallDetector:
         world = self._world
         timeouts = [world.spec.idle_timeout_s, *(p.idle_timeout_s or 0 for p in world.spec.pools)]
         pods = world.operator.api.pods.values() if world.operator else ()
-        is_allocating = self._has_own_provider or any(pod.machine is None for pod in pods)
+        is_allocating = self._has_hidden_waits or any(pod.machine is None for pod in pods)
         longest_s = _ALLOCATION_TIMEOUT_S if is_allocating else 0.0
         for machine in world.cloud.machines.values():
             if machine.boot is not None:

@@ -8,12 +8,16 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
+import io
 import math
+import warnings
 from collections.abc import Callable
 from time import process_time
 from typing import TYPE_CHECKING
 
-from fakecluster.rayside.autoscaler import monitors, quick_copies, seams, settings
+from fakecluster.rayside.autoscaler import monitors, quick_copies, seams, settings, threads
+from fakecluster.rayside.autoscaler.known_code import CodeWatch
 from fakecluster.rayside.autoscaler.kuberay import KubeRay
 from fakecluster.rayside.autoscaler.own_provider import OwnProvider
 from fakecluster.rayside.autoscaler.platform import Launcher, Platform
@@ -35,6 +39,13 @@ def _wall_s(clock_ns: int) -> float:
     return (EPOCH_S * NS_PER_S + clock_ns) / NS_PER_S
 
 
+class _Discard(io.TextIOBase):
+    """What the monitor prints goes to a log file, and not to the user."""
+
+    def write(self, text: str) -> int:
+        return len(text)
+
+
 class Autoscaler:
     """For a cluster with no autoscaler it runs Ray's read-only monitor."""
 
@@ -44,9 +55,13 @@ class Autoscaler:
         self._clock = world.kernel.clock
         self.exact = exact
         self._interval_ns = to_ns(world.spec.update_interval_s)
-        self._process = Process(session.variables)
+        self._process = Process(session.variables, streams=(_Discard(), _Discard()))
         self._tick_clock = seams.TickClock(lambda: self._clock.now_ns)
-        self._pool = seams.DeferredPool()
+        self._pool = threads.DeferredPool(self._on_error)
+        self._threads = threads.Threads(world.kernel, self._process, self._on_error)
+        self._code = CodeWatch()
+        self.is_known = True  # whether Ray's code is as released, so that we know its timers
+        self._watched_turn = -1
         self._stall = StallDetector(world, has_own_provider=session.own_config is not None)
         self._timer: Timer | None = None
         self._seen_revision = -1
@@ -58,25 +73,65 @@ class Autoscaler:
         self.on_tick: list[Callable[[], object]] = []
 
         monitors.import_monitor(session.monitor_version)
-        self.platform = self._platform()
-        remarks = Remarks(world)
-        fakes = {"get_event_logger": lambda *_: remarks}
-        fakes |= self.platform.fakes() if self.platform else {}
-        seams.install(patches, self._tick_clock, self._pool, fakes, self._on_error)
+        if session.is_monitored:  # before our own patches, so that the last look still holds
+            self._compare_code()
+        self.platform = self._platform(patches)
+        seams.install(patches, self._tick_clock, self._fakes(), self._on_error)
+        self._threads.install(patches, lambda: session.switch.current is self._process)
         quick_copies.install(patches, lambda: not self.exact)
         inherited = settings.in_environment(environment.decoded(session.variables))
         settings.apply({**inherited, **world.spec.autoscaler_env}, patches)
-        self._start_monitor()
         if session.is_monitored:
+            self._code.remember()
             world.on_settled.append(self._on_settled)
+            patches.attribute(world.kernel, "before_timer", self._watch_for_patches)
+        self._start_monitor()
 
-    def _platform(self) -> Platform | None:
+    def _fakes(self) -> seams.Fakes:
+        remarks = Remarks(self._world)
+        threaded = functools.partial(threads.ThreadedPool, self._threads)
+        is_own = isinstance(self.platform, OwnProvider)
+        return {
+            "ray._private.event.event_logger:get_event_logger": lambda *_: remarks,
+            "concurrent.futures:ThreadPoolExecutor": (
+                threaded if is_own else lambda *_, **__: self._pool
+            ),
+            **(self.platform.fakes() if self.platform else {}),
+        }
+
+    def _compare_code(self) -> None:
+        if difference := self._code.difference():
+            if not self.exact:
+                warnings.warn(
+                    f"Ray's autoscaler has been changed: {difference}. "
+                    "fakecluster runs every tick of it, as with exact=True.",
+                    stacklevel=1,
+                )
+            self.is_known, self.exact = False, True
+            self._stall.expect_unknown_timers()
+
+    def _watch_for_patches(self) -> None:
+        """Before a tick is left out, look whether a strand has patched Ray since the last look."""
+        kernel = self._world.kernel
+        if kernel.turns == self._watched_turn or self.monitor is None or not self.is_known:
+            return
+        next_ns, due_ns = self._grid_after(self._clock.reached_ns), self._clock.next_due_ns()
+        is_armed = self._timer is not None and self._timer.due_ns <= next_ns
+        if (is_armed and not kernel.deadlocks.spare_timer) or (due_ns or next_ns) < next_ns:
+            return
+        self._watched_turn = kernel.turns
+        if self._code.has_moved():
+            self._arm(next_ns)
+            kernel.soon(self._compare_code)  # as a callback, since a warning may be an error
+            kernel.soon(self._code.remember)
+
+    def _platform(self, patches: Patches) -> Platform | None:
         if self._world.spec.autoscaler is None:
             return None
         if self._session.own_config is not None:
             return OwnProvider(self._session.own_config, self._session.address)
         if self._world.spec.kuberay is not None:
-            return KubeRay(self._world)
+            return KubeRay(self._world, patches)
         return Launcher(self._world, self._on_error)
 
     @property
@@ -96,6 +151,10 @@ class Autoscaler:
         self._arm(self._grid_after(self._clock.reached_ns + to_ns(down_s)))
 
     def stop(self) -> None:
+        self._disarm()
+        self._threads.kill()
+
+    def _disarm(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
         self._timer = None
@@ -121,7 +180,7 @@ class Autoscaler:
 
     def _arm(self, due_ns: int, spare: bool = False) -> None:
         if self._timer is None or due_ns < self._timer.due_ns:
-            self.stop()
+            self._disarm()
             self._timer = self._clock.at_ns(
                 due_ns, lambda: self._tick(due_ns), background=True, first=True
             )
@@ -129,9 +188,9 @@ class Autoscaler:
 
     def _tick(self, now_ns: int) -> None:
         world = self._world
-        self.stop()
+        self._disarm()
         monitor = self.monitor or self._start_monitor()
-        if now_ns - self.last_tick_ns > self._interval_ns and self.platform:
+        if now_ns - self.last_tick_ns > self._interval_ns and self.platform and self.is_known:
             monitor.catch_up(_wall_s(self.last_tick_ns), _wall_s(now_ns - self._interval_ns))
         self.last_tick_ns, self._seen_revision, self._failed = now_ns, world.revision, False
         before, first_event = self._fingerprint(monitor), len(world.events)
@@ -139,7 +198,9 @@ class Autoscaler:
         contextvars.Context().run(self._run_once, monitor, now_ns)
         for observer in self.on_tick:
             observer()
-        if self.platform is None:  # it only reports, and v2 takes some ticks to see a new node
+        if (
+            self.platform is None and self.is_known
+        ):  # it only reports, and v2 takes some ticks to see a new node
             if self._session.is_monitored and before != self._fingerprint(monitor):
                 self._arm(self._grid_after(now_ns))
             return
@@ -152,6 +213,8 @@ class Autoscaler:
             self._arm_for_deadline(monitor, now_ns)
 
     def _fingerprint(self, monitor: monitors.Monitor) -> object:
+        if not self.is_known:
+            return object()  # any tick may have changed what we cannot see
         platform = self.platform.fingerprint() if self.platform else None
         return self._world.revision, monitor.fingerprint(), platform
 
@@ -163,7 +226,7 @@ class Autoscaler:
             with self._session.switch.acting_as(self._process):
                 with contextlib.suppress(seams.TickDone):
                     monitor.ray._run()
-                self._pool.run_jobs(self._on_error)
+                self._pool.run_jobs()
                 if self.platform:
                     self.platform.after_tick()
         finally:

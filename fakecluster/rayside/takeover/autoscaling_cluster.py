@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import ray.cluster_utils
@@ -42,7 +42,7 @@ def install(host: Host, patches: Patches) -> None:
             override_env,
         )
         host.stop(host.session)
-        host.start(with_boot_times(spec), host.settings.seed, origin_of(config, variables))
+        host.start(with_boot_times(spec), host.settings.seed, origin_of(lambda: config, variables))
 
     owner = ray.cluster_utils.AutoscalingCluster
     patches.attribute(owner, "_generate_config", _generate_config)
@@ -60,10 +60,10 @@ def with_boot_times(spec: ClusterSpec) -> ClusterSpec:
     return dataclasses.replace(spec, pools=pools)
 
 
-def origin_of(config: Mapping[str, Any], variables: Mapping[str, str]) -> Origin:
+def origin_of(read_config: Callable[[], Mapping[str, Any]], variables: Mapping[str, str]) -> Origin:
     """Only a provider of the user's own is run. Any other is replaced by the simulated cloud."""
-    is_own = config.get("provider", {}).get("type") == "external"
-    return Origin(variables, gcs_port=DEFAULT_GCS_PORT, own_config=config if is_own else None)
+    is_own = read_config().get("provider", {}).get("type") == "external"
+    return Origin(variables, gcs_port=DEFAULT_GCS_PORT, own_config=read_config if is_own else None)
 
 
 def _generate_config(

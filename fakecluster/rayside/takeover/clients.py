@@ -11,7 +11,7 @@ from fakecluster.rayside.core.gcs import GcsClient
 from fakecluster.rayside.core.global_state import GlobalStateAccessor
 from fakecluster.rayside.core.pubsub import GcsErrorSubscriber, GcsLogSubscriber
 from fakecluster.rayside.stand_ins import refusal
-from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.patching.undo import Patches, require
 
 if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
@@ -22,8 +22,8 @@ _REFUSED = ("InnerGcsClient", "RayletClient")
 
 def install(host: Host, patches: Patches) -> None:
     fakes = {kind.__name__: _connected(kind, host) for kind in _SIMULATED}
-    fakes |= {name: _refused(name) for name in _REFUSED if hasattr(ray._raylet, name)}
-    reals = {name: getattr(ray._raylet, name) for name in fakes}
+    fakes |= {name: _refused(name) for name in _REFUSED}
+    reals = {name: require(ray._raylet, name) for name in fakes}
     patches.callback(_rebind, fakes, reals)  # modules imported meanwhile will hold ours
     _rebind(reals, fakes)
 

@@ -33,7 +33,7 @@ from fakecluster.rayside.takeover import (
 from fakecluster.rayside.takeover.guard.fakecluster_imports import when_imported
 from fakecluster.rayside.takeover.node import Node, start_node
 from fakecluster.rayside.takeover.quiet import is_connecting_quietly
-from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.patching.undo import Patches, require
 from fakecluster.sim.runtime.processes import Process
 
 if TYPE_CHECKING:
@@ -177,6 +177,6 @@ def _refuser(patches: Patches, path: str, what: str) -> Callable[[ModuleType], N
 
     def patch(module: ModuleType) -> None:
         class_name, _, name = path.rpartition(".")
-        patches.attribute(getattr(module, class_name) if class_name else module, name, refuse)
+        patches.attribute(require(module, class_name) if class_name else module, name, refuse)
 
     return patch

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 import pathlib
 import types
@@ -114,7 +115,9 @@ def _cluster_of(
         pool = Pool.from_ray(HEAD_POOL, resources, labels=labels, max_workers=0)
         spec = ClusterSpec(head=pool, autoscaler=None, system_config=system_config)
         return spec, Origin(gcs_port=params.gcs_server_port)
-    config = yaml.safe_load(pathlib.Path(params.autoscaling_config).expanduser().read_bytes())
+    path = pathlib.Path(params.autoscaling_config).expanduser().absolute()
+    parse = functools.lru_cache(maxsize=1)(yaml.safe_load)  # Ray reads the file at every tick
+    config = parse(path.read_bytes())
     is_v2 = autoscaling_cluster.wants_v2(os.environ, system_config)
     interval = os.environ.get("AUTOSCALER_UPDATE_INTERVAL_S", "5")
     spec = spec_of_autoscaling_cluster(
@@ -126,7 +129,7 @@ def _cluster_of(
         {"AUTOSCALER_UPDATE_INTERVAL_S": interval},
     )
     spec = dataclasses.replace(spec, head=dataclasses.replace(spec.head, labels=labels))
-    origin = autoscaling_cluster.origin_of(config, {})
+    origin = autoscaling_cluster.origin_of(lambda: parse(path.read_bytes()), {})
     return autoscaling_cluster.with_boot_times(spec), origin._replace(
         gcs_port=params.gcs_server_port
     )

@@ -48,6 +48,7 @@ class Kernel:
         self.real_block_patience_s = DEFAULT_PATIENCE_S
         self.on_switch: Callable[[Any], None] = lambda owner: None
         self.on_long_turn: Callable[[Strand, int, float], object] = lambda *_: None
+        self.before_timer: Callable[[], None] = lambda: None
         self.deadlocks = Deadlocks(self.clock)
         self.outsiders = Outsiders()
         self._ready: deque[Strand | Callable[[], object]] = deque()
@@ -281,6 +282,9 @@ class Kernel:
             self._in_callbacks = False
 
     def _next_timer(self) -> Callable[[], object] | None:
+        self.before_timer()
+        if self._ready:
+            return None
         if self.deadlocks.is_out_of_timers():
             self.outsiders.wait(lambda: self._ready, PATIENCE_S)
             return None if self._ready else lambda: self.declare_deadlock("nothing is left to run")
