@@ -1,11 +1,41 @@
-"""The integration suite: Ray's autoscalers, end to end, on either backend.
+"""The integration suite: Ray's autoscalers, end to end. See docs/changing-ray.md."""
 
-To test a checkout of Ray, install it and run `pytest tests/autoscaler`.
-"""
-
+import pprint
 import subprocess
+import textwrap
 
 import pytest
+
+from .own_cloud import Launcher
+
+
+def pytest_assertrepr_compare(op, left, right):
+    """Every case is written as `assert got == expected`."""
+    if op != "==":
+        return None
+    sides = {"expected": right, "got": left}
+    shown = (
+        f"{name:>8}: " + textwrap.indent(pprint.pformat(value, sort_dicts=False), " " * 10).strip()
+        for name, value in sides.items()
+    )
+    return ["that Ray's autoscaler behaves as before", *"\n".join(shown).splitlines()]
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed and hasattr(report.longrepr, "addsection"):
+        claim = item.originalname.removeprefix("test_").replace("_", " ")
+        case = item.callspec.id if hasattr(item, "callspec") else ""
+        report.longrepr.addsection("no longer true", f"{claim.capitalize()} ({case}).")
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _skip_on_real_ray(request):
+    is_real = request.config.getoption("fakecluster_backend") == "real"
+    if is_real and not request.node.get_closest_marker("any_clock"):
+        pytest.skip("this case needs the virtual clock")
 
 
 @pytest.fixture
@@ -21,15 +51,18 @@ def eventually(fake_cluster):
     """Waits until `read()` gives the value, and shows what it gave if it never does."""
 
     def wait(read, expected, timeout_s=90):
+        __tracebackhide__ = True
         deadline_s = fake_cluster.now + timeout_s
         while read() != expected and fake_cluster.now < deadline_s:
-            fake_cluster.advance(0.25)
+            fake_cluster.advance(0.5)
         assert read() == expected
 
     return wait
 
 
 @pytest.fixture
-def virtual_time(pytestconfig):
-    if pytestconfig.getoption("fakecluster_backend") == "real":
-        pytest.skip("this test would take minutes on the wall clock")
+def launcher(request, tmp_path, fakecluster_autoscaler, shutdown_only):
+    """Starts a cluster as `ray up` does: from a file, with node updaters, on a cloud of our own."""
+    launcher = Launcher(request, tmp_path / "cluster.yaml", fakecluster_autoscaler)
+    yield launcher
+    launcher.stop()

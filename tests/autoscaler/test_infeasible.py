@@ -5,12 +5,15 @@ from ray.exceptions import ActorUnschedulableError, GetTimeoutError, TaskUnsched
 
 from fakecluster import Pool
 
-pytestmark = pytest.mark.fakecluster(
-    pools=[Pool("pair", cpus=2, max_workers=1)],
-    autoscaler=["v1", "v2"],
-    update_interval_s=1,
-    system_config={"enable_infeasible_task_early_exit": True},
-)
+pytestmark = [
+    pytest.mark.any_clock,
+    pytest.mark.fakecluster(
+        pools=[Pool("pair", cpus=2, max_workers=1)],
+        autoscaler=["v1", "v2"],
+        update_interval_s=1,
+        system_config={"enable_infeasible_task_early_exit": True},
+    ),
+]
 
 
 @ray.remote
@@ -35,7 +38,9 @@ def ask(kind, cpus):
 @pytest.mark.parametrize(
     ("kind", "error"), [("task", TaskUnschedulableError), ("actor", ActorUnschedulableError)]
 )
-def test_only_v2_cancels_infeasible_work_and_the_rest_goes_on(fake_cluster, kind, error):
+def test_only_the_newer_autoscaler_cancels_infeasible_work_and_the_rest_goes_on(
+    fake_cluster, kind, error
+):
     too_large, _large = ask(kind, cpus=9)
     feasible, _small = ask(kind, cpus=1)
 

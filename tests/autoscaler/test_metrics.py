@@ -5,12 +5,18 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from fakecluster import Pool
 
-pytestmark = pytest.mark.fakecluster(
-    pools=[Pool("gpu", cpus=2, gpus=1, boot_s=6), Pool("unused", cpus=0, resources={"tape": 1})],
-    autoscaler=["v1", "v2"],
-    update_interval_s=1,
-    idle_timeout_s=4,
-)
+pytestmark = [
+    pytest.mark.any_clock,
+    pytest.mark.fakecluster(
+        pools=[
+            Pool("gpu", cpus=2, gpus=1, boot_s=6),
+            Pool("unused", cpus=0, resources={"tape": 1}),
+        ],
+        autoscaler=["v1", "v2"],
+        update_interval_s=1,
+        idle_timeout_s=4,
+    ),
+]
 
 # Nothing fails here, and without node updaters nothing is updated or recovered.
 ALWAYS_ZERO = [

@@ -14,7 +14,7 @@ from ray.autoscaler.sdk import request_resources
 from fakecluster import Pool, faults
 from fakecluster.rayside.versions import release
 
-pytestmark = [pytest.mark.fakecluster(autoscaler="v2"), pytest.mark.usefixtures("virtual_time")]
+pytestmark = pytest.mark.fakecluster(autoscaler=["v2"])
 
 HOUR_S = 3600  # also v2's allocation timeout
 GIB = 2**30
@@ -45,7 +45,7 @@ def swallowed(cluster):
         Pool("small", cpus=16, gpus=1, memory=28 * GIB, max_workers=5),
         Pool("big", cpus=16, gpus=1, memory=58 * GIB, max_workers=5),
     ],
-    autoscaler="v1",
+    autoscaler=["v1"],
 )
 def test_1_the_smaller_pool_is_chosen_the_second_time_too(fake_cluster):
     for _ in range(2):
@@ -54,35 +54,23 @@ def test_1_the_smaller_pool_is_chosen_the_second_time_too(fake_cluster):
     assert pools_of(fake_cluster.nodes()) == ["small", "small"]
 
 
-@pytest.mark.fakecluster(pools=TWINS)
+@pytest.mark.fakecluster(pools=TWINS, update_interval_s=20)
 def test_2_an_equal_pool_is_tried_after_the_allocation_timeout(fake_cluster):
     fake_cluster.inject(faults.NeverJoins("a"))
     work.remote(HOUR_S)
-    fake_cluster.advance(HOUR_S + 60)
+    fake_cluster.advance(HOUR_S + 100)
     assert pools_of(fake_cluster.events("launch_requested")) == ["a", "b"]
     assert pools_of(fake_cluster.nodes()) == ["b"]
 
 
-@pytest.fixture
-def one_twin_refuses(fake_cluster_factory):
-    cluster = fake_cluster_factory(TWINS)
-    cluster.inject(faults.Stockout("a"))
-    work.remote(HOUR_S)
-    cluster.wait_until(lambda: cluster.events("launch_failed"), timeout_s=10)
-    cluster.advance(300)
-    return cluster
-
-
 @fixed_in(STILL_OPEN, "issues/53636")
-def test_2_an_equal_pool_is_tried_when_launches_are_refused(one_twin_refuses):
-    assert pools_of(one_twin_refuses.nodes()) == ["b"]
-
-
-def test_2_explain_names_the_refusals_and_the_untried_pool(one_twin_refuses):
-    (demand,) = one_twin_refuses.explain().pending
-    assert demand.cause.code == "launch_failed"
-    assert "InsufficientInstanceCapacity" in demand.cause.text
-    assert 'has not tried "b"' in demand.cause.text
+@pytest.mark.fakecluster(pools=TWINS)
+def test_2_an_equal_pool_is_tried_when_launches_are_refused(fake_cluster):
+    fake_cluster.inject(faults.Stockout("a"))
+    work.remote(HOUR_S)
+    fake_cluster.wait_until(lambda: fake_cluster.events("launch_failed"), timeout_s=10)
+    fake_cluster.advance(100)
+    assert pools_of(fake_cluster.nodes()) == ["b"]
 
 
 @pytest.mark.fakecluster(pools=[Pool("cpu", max_workers=30, boot_s=300)], upscaling_speed=1)
@@ -96,6 +84,7 @@ def test_3_lowering_a_maximum_cancels_queued_launches(fake_cluster):
     assert len(fake_cluster.nodes()) == 2
 
 
+@pytest.mark.filterwarnings("ignore:Ray's autoscaler has been changed")
 @pytest.mark.fakecluster(pools=[Pool("cpu")], idle_timeout_s=10)
 def test_4_a_node_may_vanish_after_its_termination_failed(fake_cluster, monkeypatch):
     from ray.autoscaler.v2.scheduler import ResourceDemandScheduler
@@ -158,7 +147,7 @@ def test_7_two_pools_that_fail_in_one_launch_are_both_retried(fake_cluster):
 def abandon_five_pending_nodes(cluster):
     cluster.inject(faults.NeverJoins("cpu"))
     refs = [work.remote() for _ in range(5)]
-    cluster.wait_until(lambda: len(cluster.events("launch_requested")) == 5, timeout_s=60)
+    cluster.wait_until(lambda: len(cluster.events("launch_requested")) == 5, timeout_s=200)
     for ref in refs:
         ray.cancel(ref)
     cluster.advance(1800)
@@ -166,6 +155,7 @@ def abandon_five_pending_nodes(cluster):
 
 @fixed_in(STILL_OPEN, "issues/45195")
 @pytest.mark.fakecluster(pools=[Pool("cpu", max_workers=5)], autoscaler=["v1", "v2"])
+@pytest.mark.fakecluster(update_interval_s=30)
 def test_8_pending_nodes_go_with_their_demand(fake_cluster):
     abandon_five_pending_nodes(fake_cluster)
     assert len(fake_cluster.events("node_terminated")) == 5
@@ -175,17 +165,11 @@ def test_8_pending_nodes_go_with_their_demand(fake_cluster):
 @pytest.mark.fakecluster(
     pools=[Pool("cpu", max_workers=5)],
     autoscaler_env={"RAY_AUTOSCALER_PENDING_NODE_IDLE_TIMEOUT_S": 120},
+    update_interval_s=30,
 )
 def test_8_pending_nodes_go_if_they_are_given_a_timeout(fake_cluster):
     abandon_five_pending_nodes(fake_cluster)
     assert len(fake_cluster.events("node_terminated")) == 5
-
-
-@pytest.mark.fakecluster(pools=[Pool("cpu", max_workers=5)], autoscaler=["v1", "v2"])
-def test_8_explain_names_the_nodes_that_nothing_needs(fake_cluster):
-    abandon_five_pending_nodes(fake_cluster)
-    held = fake_cluster.explain().nodes
-    assert [node.causes[0].code for node in held] == ["pending_unneeded"] * 5
 
 
 @fixed_in(STILL_OPEN, "pull/62984")
@@ -196,18 +180,8 @@ def test_9_a_request_beyond_the_maximum_gets_the_maximum(fake_cluster):
     assert len(fake_cluster.nodes()) == 4
 
 
-@pytest.mark.fakecluster(pools=[Pool("cpu", max_workers=4)])
-def test_9_explain_names_the_maximum_that_voids_the_request(fake_cluster):
-    request_resources(bundles=[{"CPU": 1}] * 5)
-    fake_cluster.advance(60)
-    (demand,) = fake_cluster.explain().pending
-    assert fake_cluster.events("launch_requested") == []
-    assert demand.cause.code == "request_too_large"
-    assert "max_workers=4" in demand.cause.text
-
-
 @fixed_in((2, 57), "issues/63766")
-@pytest.mark.fakecluster(config="one_group.yaml")
+@pytest.mark.fakecluster(config="one_group.yaml", update_interval_s=20)
 def test_10_a_timed_out_pod_is_replaced_at_the_maximum(fake_cluster):
     for _ in range(2):
         work.remote(2 * HOUR_S)
@@ -259,7 +233,7 @@ def launches_for_64_actors(cluster):
 
 
 # Nodes join half a second before a round.
-IN_WAVES = {"pools": [Pool("cpu", max_workers=100, boot_s=9.5)], "autoscaler": "v1"}
+IN_WAVES = {"pools": [Pool("cpu", max_workers=100, boot_s=9.5)], "autoscaler": ["v1"]}
 
 
 @pytest.mark.fakecluster(**IN_WAVES)

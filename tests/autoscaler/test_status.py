@@ -7,7 +7,10 @@ from fakecluster import Pool
 from fakecluster.record.status import Demand, GroupDemand
 
 # Short timers keep these tests quick on the real backend too.
-pytestmark = pytest.mark.fakecluster(autoscaler=["v1", "v2"], update_interval_s=1)
+pytestmark = [
+    pytest.mark.any_clock,
+    pytest.mark.fakecluster(autoscaler=["v1", "v2"], update_interval_s=1),
+]
 
 
 @ray.remote
@@ -25,7 +28,9 @@ def live_workers(status):
 
 
 @pytest.mark.fakecluster(pools=[Pool("pair", cpus=2, min_workers=2, max_workers=2)])
-def test_only_v2_says_what_keeps_each_node_busy(fake_cluster, ray_status, eventually):
+def test_only_the_newer_autoscaler_says_what_keeps_each_node_busy(
+    fake_cluster, ray_status, eventually
+):
     def nodes_using_cpu():
         return ray_status("--verbose").count("Resource: CPU currently in use.")
 
@@ -40,7 +45,7 @@ def test_only_v2_says_what_keeps_each_node_busy(fake_cluster, ray_status, eventu
 
 
 @pytest.mark.fakecluster(pools=[Pool("one", min_workers=1, max_workers=1)])
-def test_only_v2_tells_idle_nodes_from_active_ones(fake_cluster, eventually):
+def test_only_the_newer_autoscaler_tells_idle_nodes_from_active_ones(fake_cluster, eventually):
     def counts():
         status = fake_cluster.status()
         return status.active_nodes.get("one", 0), status.idle_nodes.get("one", 0)

@@ -155,6 +155,7 @@ def _is_foreign(value: Any) -> bool:
     """By its globals, since `functools.wraps` gives a wrapper the module of what it wraps."""
     if not callable(value := _unwrapped(value)):
         return False
-    module = getattr(value, "__globals__", {}).get("__name__") or getattr(value, "__module__", None)
+    home = getattr(value, "__globals__", None)
+    module = getattr(value, "__module__", None) if home is None else home.get("__name__", "")
     package = module.partition(".")[0] if isinstance(module, str) else "builtins"
     return package not in _TRUSTED and not package.startswith("namedtuple_")

@@ -23,6 +23,7 @@ from fakecluster.rayside.stand_ins import StandIn
 from fakecluster.rayside.takeover import autoscaling_cluster, raylets
 from fakecluster.sim.runtime import devices
 from fakecluster.sim.world import nodes
+from fakecluster.sim.world.cloud import HEAD_IP
 from fakecluster.spec.pools import HEAD_POOL, ClusterSpec, Pool
 
 if TYPE_CHECKING:
@@ -60,11 +61,17 @@ def start_node(host: Host, params: Any, head: bool, connect_only: bool) -> Node:
         session = host.running_session()
         named = variables.get("RAY_NODE_TYPE_NAME")
         pool = next((p.name for p in session.world.spec.pools if p.name == named), "worker")
-        machine = session.world.cloud.create(pool, resources, labels)
+        machine = session.world.cloud.create(pool, resources, labels, _own_ip(params))
         identify(node := machine.node)
         session.world.cloud.join(machine)
     session.runtime.workers.node_env_vars[node] = {**_inherited(host, resources), **variables}
     return Node(host, session, node, owned=True)
+
+
+def _own_ip(params: Any) -> str:
+    """A worker may choose among the loopback addresses. The head's is only Ray's default."""
+    ip = params.node_ip_address or ""
+    return ip if ip.startswith("127.") and ip != HEAD_IP else ""
 
 
 def _resources(params: Any) -> dict[str, float]:

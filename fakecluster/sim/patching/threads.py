@@ -78,12 +78,11 @@ def _join(thread: threading.Thread, timeout: float | None = None) -> None:
 
 
 def _is_alive(thread: threading.Thread) -> bool:
-    found = _strand_of(thread)
-    if found is None:
+    kernel, strand = callers.active, vars(thread).get(_STRAND)
+    if not (kernel and strand and kernel.inside()):
         return _real_is_alive(thread)
-    kernel, strand = found
     kernel.poll()
-    return not strand.done
+    return not strand.done  # its real thread may go on, running callbacks
 
 
 def _is_no_kill(record: logging.LogRecord) -> bool:

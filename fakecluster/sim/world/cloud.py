@@ -64,10 +64,10 @@ class Cloud:
         return machine
 
     def create(
-        self, pool: str, resources: Mapping[str, float], labels: Mapping[str, str]
+        self, pool: str, resources: Mapping[str, float], labels: Mapping[str, str], ip: str = ""
     ) -> Machine:
         """A worker with just these labels, which waits for `join`."""
-        return self._create_worker(self.new_name(pool), pool, resources, labels, {})
+        return self._create_worker(self.new_name(pool), pool, resources, labels, {}, ip)
 
     def launch(self, pool: str, tags: Mapping[str, str]) -> Machine | None:
         """One machine, which joins after its boot time. None if the launch is lost."""
@@ -136,13 +136,14 @@ class Cloud:
         resources: Mapping[str, float],
         labels: Mapping[str, str],
         tags: Mapping[str, str],
+        ip: str = "",
     ) -> Machine:
         if len(self.machines) > MAX_NODES:
             raise NotSimulated(f"A simulated cluster has at most {MAX_NODES:,} workers at once.")
         self._workers_created += 1
         # Loopback addresses, so that user code which dials a node never leaves this machine.
         rest, last = divmod(self._workers_created - 1, 254)
-        ip = f"127.{1 + rest // 256 % 254}.{rest % 256}.{last + 1}"
+        ip = ip or f"127.{1 + rest // 256 % 254}.{rest % 256}.{last + 1}"
         return self._create(name, pool, ip, resources, labels, tags)
 
     def _create(

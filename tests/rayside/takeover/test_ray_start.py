@@ -111,3 +111,11 @@ def test_a_subclass_of_autoscaling_cluster_gets_nodes_from_its_own_provider(simu
     assert [n["NodeID"] for n in ray.nodes() if n["Labels"].get("made-by") == "me"] == [node_id]
     time.sleep(30)
     assert "GPU" not in ray.cluster_resources()
+
+
+@pytest.mark.parametrize("v2", [False, True])
+def test_a_provider_that_would_use_ssh_is_refused(v2):
+    cluster = SlowCluster({"CPU": 0}, POOLS, autoscaler_v2=v2)
+    cluster._config["provider"]["disable_node_updaters"] = False
+    with pytest.raises(NotSimulated, match="set up over SSH"):
+        cluster.start()

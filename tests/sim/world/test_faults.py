@@ -1,4 +1,4 @@
-"""What each fault does to the cluster, and how each autoscaler recovers."""
+"""What each fault does to the cluster. tests/autoscaler has how Ray answers."""
 
 import time
 
@@ -9,10 +9,7 @@ from fakecluster import NotSimulated, Pool, UnknownName, faults
 from fakecluster.rayside.versions import release
 
 BOTH = ["v1", "v2"]
-pytestmark = [
-    pytest.mark.fakecluster([Pool("cpu", boot_s=10)], autoscaler=BOTH, idle_timeout_s=30),
-    pytest.mark.usefixtures("virtual_time"),
-]
+pytestmark = pytest.mark.fakecluster([Pool("cpu", boot_s=10)], autoscaler=BOTH, idle_timeout_s=30)
 
 
 @ray.remote
@@ -33,15 +30,6 @@ def expect_old_v1_to_keep_the_machine(request, cluster):
     has_bug = cluster.autoscaler == "v1" and release() < (2, 59)
     reason = "v1 takes a dead node in the GCS's list for a live one"
     request.applymarker(pytest.mark.xfail(has_bug, reason=reason, raises=AssertionError))
-
-
-def test_a_task_outlasts_a_stockout(fake_cluster):
-    with fake_cluster.inject(faults.Stockout("cpu")):
-        result = work.remote()
-        fake_cluster.advance(60)
-        assert fake_cluster.events("launch_failed")
-        assert not fake_cluster.events("launch_requested")
-    ray.get(result, timeout=30)
 
 
 def test_status_shows_a_stockouts_reason_on_v1_and_only_the_failure_on_v2(fake_cluster):
@@ -77,16 +65,6 @@ def test_a_slow_launch_adds_to_the_boot(fake_cluster):
     fake_cluster.inject(faults.SlowLaunch("cpu", extra_s=100))
     ray.get(work.remote())
     assert times(fake_cluster, "node_alive") == [0, 5 + 10 + 100]
-
-
-def test_a_lost_launch_is_retried_at_once_by_v1_and_after_ten_minutes_by_v2(fake_cluster):
-    with fake_cluster.inject(faults.LostLaunch()):
-        result = work.remote()
-        fake_cluster.advance(7)
-    ray.get(result)
-    assert times(fake_cluster, "launch_lost") == [5]
-    [retried_s] = times(fake_cluster, "launch_requested")
-    assert retried_s == 10 if fake_cluster.autoscaler == "v1" else 605 <= retried_s <= 615
 
 
 def test_a_node_that_never_joins_stays_pending(fake_cluster):
@@ -125,13 +103,6 @@ def test_a_preemptions_deadline_can_be_read_from_the_gcs(fake_cluster):
     fake_cluster.inject(faults.Preempt(node.id, notice_s=30))
     deadlines_ms = ray._private.state.state.get_draining_nodes()
     assert deadlines_ms[node.id] / 1000 - time.time() == pytest.approx(30, abs=0.1)
-
-
-def test_a_node_that_is_preempted_while_it_boots_is_replaced(fake_cluster):
-    result = work.remote()
-    fake_cluster.inject(faults.Preempt("cpu-1"), after_s=12)
-    ray.get(result)
-    assert names(fake_cluster) == ["cpu-2"]
 
 
 @pytest.mark.parametrize("silently", [False, True])

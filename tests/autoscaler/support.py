@@ -1,0 +1,111 @@
+"""The words in which the cases are written. A tick comes every 5 s, so the first is at 5 s."""
+
+import re
+import time
+from collections import Counter
+
+import pytest
+import ray
+from ray.util.placement_group import placement_group
+
+from fakecluster.rayside.versions import release
+
+HOUR_S = 3600
+GIB = 2**30
+HEAD = "ray.head.default"
+
+
+def on_both(*pools, **settings):
+    return _marker(["v1", "v2"], pools, settings)
+
+
+def on_v1(*pools, **settings):
+    return _marker(["v1"], pools, settings)
+
+
+def on_v2(*pools, **settings):
+    return _marker(["v2"], pools, settings)
+
+
+def _marker(versions, pools, settings):
+    """A list, even of one, puts the version into the case's id, where `-k` finds it."""
+    return pytest.mark.fakecluster(
+        **({"pools": pools} if pools else {}), autoscaler=versions, **settings
+    )
+
+
+def launched_by(*versions):
+    """For the cases that start their cluster with the `launcher` fixture."""
+    return pytest.mark.parametrize("fakecluster_autoscaler", versions)
+
+
+def since(major, minor):
+    return pytest.mark.skipif(release() < (major, minor), reason=f"new in Ray {major}.{minor}")
+
+
+def by_version(cluster, v1, v2):
+    return v1 if cluster.autoscaler == "v1" else v2
+
+
+@ray.remote
+def _work(seconds):
+    time.sleep(seconds)
+
+
+def submit(count=1, seconds=100 * HOUR_S, *, labels=None, strategy=None, **shape):
+    """Tasks that hold a shape, such as `CPU=2, GPU=1`. Without one, each holds a CPU."""
+    shape = shape or {"CPU": 1}
+    options = {
+        "num_cpus": shape.pop("CPU", 0),
+        "num_gpus": shape.pop("GPU", 0),
+        "memory": shape.pop("memory", None),
+        "resources": shape,
+        "label_selector": labels,
+        "scheduling_strategy": strategy,
+    }
+    return [_work.options(**options).remote(seconds) for _ in range(count)]
+
+
+def group(strategy, *cpus, **options):
+    """A placement group. A bundle is a number of CPUs, or a shape."""
+    bundles = [each if isinstance(each, dict) else {"CPU": each} for each in cpus]
+    return placement_group(bundles, strategy=strategy, **options)
+
+
+def run_until(cluster, time_s):
+    cluster.advance(time_s - cluster.now)
+
+
+def launched(cluster):
+    """How many nodes of each pool have been asked for so far."""
+    return dict(Counter(event.pool for event in cluster.events("launch_requested")))
+
+
+def waves(cluster, kind="launch_requested"):
+    """How many such events each second has had."""
+    return dict(Counter(round(event.time_s) for event in cluster.events(kind)))
+
+
+def removed(cluster):
+    """When Ray ended on each node."""
+    return {event.node: round(event.time_s) for event in cluster.events("node_dead")}
+
+
+def alive(cluster):
+    return [node.name for node in cluster.nodes()]
+
+
+def said(cluster, about=""):
+    """What the autoscaler has told the user."""
+    return [each.detail for each in cluster.events("autoscaler_said") if about in each.detail]
+
+
+def section(cluster, heading, verbose=False):
+    """The lines of `ray status` under a heading."""
+    text = cluster.status(verbose).text
+    found = re.search(rf"^{heading}:\n((?: .*\n?)*)", text, re.MULTILINE)
+    return [line.strip() for line in found[1].splitlines()] if found else None
+
+
+def metric(cluster, name, **labels):
+    return cluster.metric(f"autoscaler_{name}", **labels)

@@ -1,0 +1,98 @@
+"""Machines that the autoscaler did not launch, and a cloud that answers badly."""
+
+from ray.autoscaler import tags
+from ray.autoscaler.sdk import request_resources
+
+from .support import launched_by, metric, run_until, said, section, submit
+
+UP = {tags.TAG_RAY_NODE_STATUS: tags.STATUS_UP_TO_DATE}
+
+
+@launched_by("v1", "v2")
+def test_an_unmanaged_machine_is_left_alone_and_counts_against_no_maximum(launcher):
+    cluster = launcher.start(max_workers=1, idle_timeout_minutes=0.1)
+    launcher.cloud.add("theirs", {tags.TAG_RAY_NODE_KIND: tags.NODE_KIND_UNMANAGED})
+    submit()
+    cluster.advance(40)
+    assert (launcher.cloud.running[1:], launcher.commands("theirs")) == (["theirs", "m2"], [])
+
+
+@launched_by("v1")
+def test_status_leaves_out_an_unmanaged_machine_that_has_a_type(launcher):
+    cluster = launcher.start()
+    unmanaged = {
+        tags.TAG_RAY_NODE_KIND: tags.NODE_KIND_UNMANAGED,
+        tags.TAG_RAY_USER_NODE_TYPE: "cpu",
+    }
+    launcher.cloud.add("theirs", {**unmanaged, tags.TAG_RAY_NODE_STATUS: "uninitialized"})
+    cluster.advance(12)
+    assert section(cluster, "Pending") == ["(no pending nodes)"]
+
+
+@launched_by("v1")
+def test_a_worker_of_no_known_type_is_ended(launcher):
+    cluster = launcher.start()
+    launcher.cloud.add("stray", {tags.TAG_RAY_NODE_KIND: tags.NODE_KIND_WORKER, **UP})
+    cluster.advance(12)
+    assert said(cluster, "Removing") == ["Removing 1 nodes of type unknown_node_type (outdated)."]
+
+
+@launched_by("v2")
+def test_a_node_that_was_started_by_hand_is_left_alone(launcher):
+    cluster = launcher.start(idle_timeout_minutes=0.1)
+    by_hand = launcher.add_node_by_hand()
+    submit(2, seconds=20)
+    cluster.advance(60)
+    assert (launcher.cloud.creations, [node.id for node in cluster.nodes()]) == (
+        [(5, 1)],
+        [by_hand],
+    )
+    assert section(cluster, "Idle") == ["1 head", f"1 node_{by_hand}"]
+
+
+@launched_by("v1")
+def test_a_pool_that_states_no_resources_is_sized_by_its_first_node(launcher):
+    cluster = launcher.start(
+        {"cpu": {"resources": {}, "node_config": {"CPU": 4}, "min_workers": 1}}
+    )
+    cluster.advance(22)
+    submit(12)
+    cluster.advance(20)
+    assert launcher.cloud.creations == [(0, 1), (25, 2)]
+
+
+@launched_by("v1")
+def test_a_request_counts_what_nodes_have_where_the_file_states_nothing(launcher):
+    pools = {
+        "head": {"resources": {}, "max_workers": 0},
+        "cpu": {"resources": {}, "node_config": {"CPU": 2}, "min_workers": 3},
+    }
+    cluster = launcher.start(pools, head_cpus=2, idle_timeout_minutes=0.1)
+    request_resources(num_cpus=4)
+    run_until(cluster, 22)
+    launcher.edit({"cpu": {"min_workers": 0}})
+    cluster.advance(20)
+    assert list(launcher.cloud.terminations.values()) == [25, 25]
+
+
+@launched_by("v1", "v2")
+def test_scaling_resumes_when_the_cloud_answers_again(launcher):
+    cluster = launcher.start()
+    launcher.cloud.listing_fails = True
+    submit()
+    cluster.advance(22)
+    launcher.cloud.listing_fails = False
+    cluster.advance(5)
+    assert launcher.cloud.creations == [(25, 1)]
+
+
+@launched_by("v1")
+def test_status_stops_being_written_at_the_sixth_failed_round(launcher):
+    cluster = launcher.start()
+    launcher.cloud.listing_fails = True
+    for time_s in (22, 27):  # seen by the fifth and the sixth
+        run_until(cluster, time_s)
+        submit(CPU=time_s)
+    cluster.advance(10)
+    assert section(cluster, "Pending Demands") == ["{'CPU': 22.0}: 1+ pending tasks/actors"]
+    assert metric(cluster, "update_loop_exceptions_total") == 7
