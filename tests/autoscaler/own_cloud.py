@@ -45,6 +45,9 @@ class Cloud:
     boot_s: float = 0  # until a new machine can be reached
     create_s: float = 0  # how long a call to create machines takes
     refused_commands: set = field(default_factory=lambda: {"false"})
+    refused_calls: set = field(default_factory=set)  # to create machines, counted from 1
+    ignores_terminations: bool = False
+    restarts_stopped_machines: bool = False  # as AWS does, under their old names
     is_safe_to_scale: bool = True
     listing_fails: bool = False
     machines: dict = field(default_factory=dict)  # all that it ever had
@@ -78,10 +81,11 @@ class Provider(NodeProvider):
         return [n for n in self._cloud.running if tag_filters.items() <= self.node_tags(n).items()]
 
     def is_running(self, node_id):
-        return node_id in self._cloud.running
+        is_up = time.time() >= self._cloud.machines[node_id].reachable_at
+        return is_up and not self.is_terminated(node_id)
 
     def is_terminated(self, node_id):
-        return not self.is_running(node_id)
+        return node_id not in self._cloud.running
 
     def safe_to_scale(self):
         return self._cloud.is_safe_to_scale
@@ -98,15 +102,20 @@ class Provider(NodeProvider):
     def create_node(self, node_config, node_tags, count):
         cloud = self._cloud
         cloud.creations.append((cloud.second, count))
+        if len(cloud.creations) in cloud.refused_calls:
+            raise RuntimeError("the cloud has no capacity")
         if cloud.create_s:
             time.sleep(cloud.create_s)
         for _ in range(count):
             name, up_s = f"m{len(cloud.machines)}", time.time() + cloud.boot_s
+            if cloud.restarts_stopped_machines:
+                name = next((each for each in cloud.machines if each not in cloud.running), name)
             cloud.add(name, node_tags, node_config=node_config, reachable_at=up_s)
 
     def terminate_node(self, node_id):
         self._cloud.terminations[node_id] = self._cloud.second
-        self._cloud.lose(node_id)
+        if not self._cloud.ignores_terminations:
+            self._cloud.lose(node_id)
 
     def get_command_runner(self, _, node_id, *others):
         machine = self._cloud.machines[node_id]

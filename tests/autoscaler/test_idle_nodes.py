@@ -4,6 +4,7 @@ import pytest
 import ray
 
 from fakecluster import Pool, faults
+from fakecluster.rayside.versions import release
 
 from .support import (
     alive,
@@ -84,6 +85,8 @@ def test_a_shorter_timeout_applies_to_nodes_that_are_idle_already(fake_cluster):
 
 @on_both(Pool("cpu", min_workers=1))
 def test_the_minimum_keeps_the_node_that_was_used_last(fake_cluster):
+    if fake_cluster.autoscaler == "v2" and release() < (2, 60):
+        pytest.skip("v2 takes idle nodes in order from Ray 2.60")
     for seconds in (16, 12, 6):  # they end at 16, 17 and 16 s
         submit(seconds=seconds)
         fake_cluster.advance(4.5)

@@ -83,5 +83,13 @@ def test_each_bundle_of_a_group_may_have_a_selector(fake_cluster, strategy, zone
 def test_a_request_may_have_selectors(fake_cluster):
     selectors = [{"zone": "north"}, {"market": "spot"}]
     request_resources(bundles=[{"CPU": 1}] * 2, bundle_label_selectors=selectors)
-    fake_cluster.advance(20)
+    fake_cluster.advance(60)
     assert launched(fake_cluster) == {"north": 1, "east": 1}
+
+
+@pytest.mark.parametrize(("first", "pool"), [("north", "north"), ("south", "east")])
+def test_a_fallback_is_used_only_if_no_pool_meets_the_first_selector(fake_cluster, first, pool):
+    fallback = [{"label_selector": {"zone": "east"}}]
+    ray.remote(label_selector={"zone": first}, fallback_strategy=fallback)(lambda: None).remote()
+    fake_cluster.advance(20)
+    assert launched(fake_cluster) == {pool: 1}

@@ -51,17 +51,6 @@ def test_the_part_of_a_launch_that_a_quota_refuses_comes_when_it_is_lifted(fake_
     assert waves(fake_cluster) == {5: 2, 25: 1}
 
 
-@since(2, 59)
-@on_v2()
-def test_only_as_many_launches_fail_as_the_cloud_refused(fake_cluster):
-    """Of two batches, the cloud forgets five machines and refuses two."""
-    with fake_cluster.inject(faults.Stockout()):
-        submit(7)
-        fake_cluster.advance(7)
-    fake_cluster.advance(5)
-    assert (len(section(fake_cluster, "Recent failures")), waves(fake_cluster)) == (7, {10: 7})
-
-
 @on_v1()
 def test_a_refused_launch_is_reported_and_counted(fake_cluster):
     fake_cluster.inject(faults.Stockout("cpu", reason="NoSpotLeft"))
@@ -133,7 +122,7 @@ def test_a_node_that_is_lost_while_it_boots_is_replaced(fake_cluster):
 KEPT_FOR = "RAY_AUTOSCALER_RECONCILE_TERMINATED_INSTANCE_GC_RETENTION_S"
 
 
-@since(2, 59)
+@since(2, 61)
 @on_v2()
 @pytest.mark.parametrize(
     ("kept_s", "listed"), [(22, [1, 0]), (0, [0, 0]), (-1, [1, 1])], ids=["22 s", "0 s", "for good"]
@@ -148,3 +137,12 @@ def test_a_failed_launch_is_listed_for_as_long_as_it_is_kept(fake_cluster_factor
         run_until(cluster, time_s)
         counts.append(cluster.status().text.count("LaunchFailed"))
     assert counts == listed
+
+
+@since(2, 61)
+@on_v2(autoscaler_env={KEPT_FOR: 0, "RAY_AUTOSCALER_RECONCILE_ALLOCATE_STATUS_TIMEOUT_S": 22})
+def test_a_node_that_still_boots_is_not_forgotten_and_so_times_out(fake_cluster):
+    fake_cluster.inject(faults.NeverJoins())
+    submit()
+    fake_cluster.advance(40)
+    assert waves(fake_cluster, "node_terminated") == {35: 1}

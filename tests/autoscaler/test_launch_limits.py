@@ -118,10 +118,10 @@ def test_launches_that_the_cloud_has_not_answered_count_against_the_limit(fake_c
 def test_the_cloud_is_asked_for_five_machines_at_a_time_by_two_callers(launcher):
     launcher.cloud.create_s = 12
     cluster = launcher.start(upscaling_speed=100)
-    submit(12)
-    cluster.advance(25)
+    submit(15)
+    cluster.advance(35)
     last_s = by_version(cluster, v1=17, v2=20)
-    assert launcher.cloud.creations == [(5, 5), (5, 5), (last_s, 2)]
+    assert launcher.cloud.creations == [(5, 5), (5, 5), (last_s, 5)]
 
 
 @launched_by("v1")
@@ -163,3 +163,11 @@ def test_nothing_is_launched_while_the_provider_says_that_it_is_not_safe(launche
     launcher.cloud.is_safe_to_scale = True
     cluster.advance(5)
     assert launcher.cloud.creations == [(25, 1)]
+
+
+@on_v1(SLOW, upscaling_speed=100, autoscaler_env={"AUTOSCALER_MAX_RESOURCE_DEMAND_VECTOR_SIZE": 3})
+def test_only_so_many_waiting_tasks_are_planned_for_at_once(fake_cluster):
+    submit(2, CPU=1)
+    submit(2, CPU=0.9)
+    fake_cluster.advance(10)
+    assert waves(fake_cluster) == {5: 3}

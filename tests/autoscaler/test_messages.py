@@ -2,10 +2,11 @@
 
 import pytest
 from ray.autoscaler.sdk import request_resources
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from fakecluster import Pool
 
-from .support import by_version, group, on_both, on_v1, on_v2, said, submit
+from .support import by_version, group, on_both, on_v1, on_v2, said, section, submit
 
 pytestmark = on_both(Pool("cpu", cpus=2, max_workers=2), upscaling_speed=100)
 NO_TYPE = "No available node types can fulfill"
@@ -79,3 +80,12 @@ def test_a_selector_that_no_pool_meets_is_named(fake_cluster):
     assert said(fake_cluster, NO_TYPE) == [
         f"{NO_TYPE} resource requests {{'CPU': 1.0}}*1 {selector}. {ADVICE}"
     ]
+
+
+@on_v1()
+def test_work_that_waits_inside_a_group_draws_no_complaint(fake_cluster):
+    submit(3, strategy=PlacementGroupSchedulingStrategy(group("PACK", 1)))
+    fake_cluster.advance(20)
+    assert said(fake_cluster, NO_TYPE) == []
+    waiting = "{'CPU': 1.0}: 2+ pending tasks/actors (2+ using placement groups)"
+    assert section(fake_cluster, "Pending Demands") == [waiting]

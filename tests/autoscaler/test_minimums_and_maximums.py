@@ -20,7 +20,7 @@ from .support import (
     waves,
 )
 
-pytestmark = on_both(upscaling_speed=100)
+pytestmark = pytest.mark.fakecluster(upscaling_speed=100)
 
 
 @on_both(Pool("a", min_workers=2), Pool("b", min_workers=1), Pool("c"), idle_timeout_s=10)
@@ -183,3 +183,13 @@ def test_the_clusters_maximum_spares_the_nodes_of_a_minimum(fake_cluster):
     fake_cluster.inject(LOWERED["cluster"](1))
     fake_cluster.advance(20)
     assert removed(fake_cluster) == {"extra-1": 25}
+
+
+@on_v2(Pool("cpu"))
+def test_a_node_that_is_both_idle_and_beyond_the_maximum_is_removed_for_the_maximum(fake_cluster):
+    submit(seconds=1)
+    fake_cluster.advance(22)
+    fake_cluster.inject(faults.ConfigChange({"cpu": {"max_workers": 0}}, idle_timeout_s=1))
+    fake_cluster.advance(10)
+    reason = "max number of worker nodes per type reached"
+    assert said(fake_cluster, "Removing") == [f"Removing 1 nodes of type cpu ({reason})."]

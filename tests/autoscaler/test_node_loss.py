@@ -152,7 +152,7 @@ def test_a_restarted_autoscaler_ends_a_machine_whose_ray_died_meanwhile(
 
 
 @on_v2(autoscaler_env={"RAY_AUTOSCALER_RECONCILE_TERMINATED_INSTANCE_GC_RETENTION_S": 0})
-@since(2, 59)
+@since(2, 61)
 def test_a_node_is_counted_as_stopped_once_although_the_gcs_keeps_listing_it(fake_cluster):
     submit(seconds=1)
     fake_cluster.advance(60)

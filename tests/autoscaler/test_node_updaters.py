@@ -171,6 +171,7 @@ def test_a_machine_that_was_set_up_and_vanished_is_a_recent_failure(launcher):
     assert metric(cluster, "recently_failed_nodes") == 1
 
 
+@since(2, 57)
 @launched_by("v2")
 def test_ray_that_is_started_again_by_hand_keeps_its_machine(launcher):
     cluster = launcher.start({"cpu": {"min_workers": 1}})
@@ -179,3 +180,31 @@ def test_ray_that_is_started_again_by_hand_keeps_its_machine(launcher):
     cluster.advance(30)
     assert (launcher.cloud.terminations, len(launcher.cloud.creations)) == ({}, 1)
     assert metric(cluster, "active_nodes", NodeType="cpu") == 1
+
+
+@launched_by("v1")
+def test_ray_has_30_s_from_the_end_of_a_setup_for_its_first_heartbeat(launcher):
+    cluster = launcher.start(worker_start_ray_commands=["nothing"])
+    submit()
+    run_until(cluster, 42)
+    assert launcher.commands("m1") == ["nothing"]
+    run_until(cluster, 47)
+    assert launcher.commands("m1") == ["nothing"] * 2
+
+
+@launched_by("v1")
+def test_a_failed_setup_is_not_repeated_on_a_machine_that_will_not_end(launcher):
+    launcher.cloud.ignores_terminations = True
+    cluster = launcher.start(worker_setup_commands=["false"])
+    submit()
+    cluster.advance(40)
+    assert launcher.commands("m1") == ["false"]
+
+
+@launched_by("v2")
+def test_the_half_hour_of_a_setup_starts_when_the_machine_runs(launcher):
+    launcher.cloud.boot_s = 2400
+    cluster = launcher.start(tick_s=250)
+    submit()
+    cluster.advance(3000)
+    assert (launcher.commands("m1"), launcher.cloud.terminations) == (["ray start"], {})

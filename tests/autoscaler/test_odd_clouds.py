@@ -1,9 +1,10 @@
-"""Machines that the autoscaler did not launch, and a cloud that answers badly."""
+"""Machines that are not plain workers, and a cloud that answers oddly."""
 
+import ray
 from ray.autoscaler import tags
 from ray.autoscaler.sdk import request_resources
 
-from .support import launched_by, metric, run_until, said, section, submit
+from .support import by_version, launched_by, metric, run_until, said, section, since, submit
 
 UP = {tags.TAG_RAY_NODE_STATUS: tags.STATUS_UP_TO_DATE}
 
@@ -96,3 +97,40 @@ def test_status_stops_being_written_at_the_sixth_failed_round(launcher):
     cluster.advance(10)
     assert section(cluster, "Pending Demands") == ["{'CPU': 22.0}: 1+ pending tasks/actors"]
     assert metric(cluster, "update_loop_exceptions_total") == 7
+
+
+@since(2, 60)
+@launched_by("v2")
+def test_only_as_many_launches_fail_as_the_cloud_refused(launcher):
+    """Of two batches, the first is slow and the second is refused."""
+    launcher.cloud.create_s, launcher.cloud.refused_calls = 20, {2}
+    cluster = launcher.start(upscaling_speed=100)
+    submit(7)
+    cluster.advance(40)
+    assert launcher.cloud.creations == [(5, 5), (5, 2), (10, 2)]
+
+
+@launched_by("v1", "v2")
+def test_a_stopped_machine_may_come_back_under_its_old_name(launcher):
+    launcher.cloud.restarts_stopped_machines = True
+    cluster = launcher.start(idle_timeout_minutes=0.1)
+    for _ in range(2):
+        ray.get(submit(seconds=0))
+        cluster.advance(30)
+    assert (len(launcher.cloud.creations), list(launcher.cloud.machines)[1:]) == (2, ["m1"])
+    assert (section(cluster, "Pending"), launcher.cloud.running[1:]) == (["(no pending nodes)"], [])
+
+
+@launched_by("v1", "v2")
+def test_the_head_does_not_count_towards_the_maximum_of_a_type_that_it_shares(launcher):
+    cluster = launcher.start({"head": {"max_workers": 2}}, head_cpus=1)
+    submit(9)
+    cluster.advance(30)
+    assert (len(cluster.nodes()), launcher.cloud.terminations) == (2, {})
+
+
+@launched_by("v1", "v2")
+def test_only_the_newer_autoscaler_counts_the_head_towards_its_types_minimum(launcher):
+    cluster = launcher.start({"head": {"min_workers": 2, "max_workers": 5}}, head_cpus=1)
+    cluster.advance(30)
+    assert len(cluster.nodes()) == by_version(cluster, v1=2, v2=1)

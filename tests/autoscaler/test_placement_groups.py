@@ -157,3 +157,12 @@ def test_no_idle_node_waits_for_a_strictly_spread_group_that_can_never_be_placed
     group("STRICT_SPREAD", 1, 1, 1)
     fake_cluster.advance(40)
     assert removed(fake_cluster) == {"cpu-1": 20, "cpu-2": 20}
+
+
+@on_v2()
+def test_a_lost_bundle_of_a_strictly_spread_group_gets_no_room_beside_its_others(fake_cluster):
+    ray.get(group("STRICT_SPREAD", 1, 1).ready())
+    run_until(fake_cluster, 42)
+    fake_cluster.inject(faults.Crash("cpu-2"))
+    fake_cluster.advance(20)
+    assert waves(fake_cluster) == {5: 2, 45: 1}

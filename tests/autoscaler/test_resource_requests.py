@@ -11,9 +11,11 @@ from .support import (
     launched,
     on_both,
     on_v1,
+    on_v2,
     removed,
     run_until,
     section,
+    since,
     submit,
     waves,
 )
@@ -118,3 +120,34 @@ def test_status_lists_a_request_even_when_it_is_met(fake_cluster):
         f"{{'CPU': {amounts[0]}}}: 1 from request_resources()",
         f"{{'CPU': {amounts[1]}}}: 2 from request_resources()",
     ]
+
+
+@on_both(Pool("plain", cpus=2), Pool("disk", cpus=4, resources={"disk": 1}))
+def test_an_amount_of_zero_asks_for_nothing(fake_cluster):
+    request_resources(bundles=[{"CPU": 2, "disk": 0}])
+    fake_cluster.advance(40)
+    assert (launched(fake_cluster), removed(fake_cluster)) == ({"plain": 1}, {})
+
+
+@on_v1()
+def test_an_empty_bundle_is_no_request(fake_cluster):
+    request_resources(bundles=[{}])
+    fake_cluster.advance(10)
+    assert section(fake_cluster, "From request_resources") == ["(none)"]
+
+
+def test_a_running_node_has_the_implicit_resources_that_a_request_names(fake_cluster):
+    request_resources(bundles=[{"CPU": 1, "node:__internal_implicit_resource_app": 1}] * 2)
+    fake_cluster.advance(40)
+    assert (waves(fake_cluster), removed(fake_cluster)) == ({5: 2}, {})
+
+
+@since(2, 56)
+@on_v2(Pool("low", max_workers=1), Pool("high", priority=1, max_workers=0))
+def test_a_request_keeps_the_node_of_the_higher_priority(fake_cluster):
+    submit(2, seconds=11)
+    fake_cluster.inject(faults.ConfigChange({"high": {"max_workers": 1}}), after_s=7)
+    run_until(fake_cluster, 12)
+    request_resources(num_cpus=1)
+    fake_cluster.advance(40)
+    assert alive(fake_cluster) == ["high-1"]

@@ -1,8 +1,11 @@
 """Each section of `ray status`, to the letter."""
 
 import re
+import time
 
 import ray
+from ray.autoscaler.v2.sdk import get_cluster_status
+from ray.autoscaler.v2.utils import ClusterStatusFormatter
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from fakecluster import Pool, faults
@@ -197,3 +200,28 @@ def test_the_verbose_status_says_for_how_long_a_node_has_been_idle(fake_cluster)
     report = node_report(fake_cluster, "cpu")
     assert round(int(report[2].removeprefix("Idle: ").removesuffix(" ms")), -2) == 13_000
     assert report[-2:] == ["Activity:", "(no activity)"]
+
+
+@on_v1()
+def test_a_round_takes_no_virtual_time_by_its_own_account(fake_cluster):
+    fake_cluster.advance(10)
+    assert fake_cluster.status(verbose=True).text.splitlines()[1:3] == ["", "Node status"]
+    assert fake_cluster.metric("autoscaler_update_time_seconds_sum") == 0
+
+
+@on_v2()
+def test_the_verbose_header_says_how_long_the_gcs_took(fake_cluster):
+    text = ClusterStatusFormatter.format(get_cluster_status(fake_cluster.address), verbose=True)
+    assert text.splitlines()[1:4] == ["GCS request time: 0.001000s", "", "Node status"]
+
+
+@on_v2()
+def test_the_status_api_says_when_a_launch_was_asked_for_and_when_it_failed(fake_cluster):
+    started_s = round(time.time())
+    fake_cluster.inject(faults.Stockout())
+    submit()
+    fake_cluster.advance(12)
+    status = get_cluster_status(fake_cluster.address)
+    [failed], [pending] = status.failed_launches, status.pending_launches
+    stamps = failed.request_ts_s, failed.failed_ts_s, pending.request_ts_s
+    assert [stamp - started_s for stamp in stamps] == [5, 10, 10]
