@@ -146,3 +146,11 @@ def test_a_node_that_still_boots_is_not_forgotten_and_so_times_out(fake_cluster)
     submit()
     fake_cluster.advance(40)
     assert waves(fake_cluster, "node_terminated") == {35: 1}
+
+
+@on_v2()
+def test_a_launch_that_has_failed_is_no_longer_pending(fake_cluster):
+    fake_cluster.inject(faults.Stockout())
+    submit()
+    fake_cluster.advance(22)
+    assert metric(fake_cluster, "pending_nodes") == 1

@@ -193,3 +193,13 @@ def test_a_node_that_is_both_idle_and_beyond_the_maximum_is_removed_for_the_maxi
     fake_cluster.advance(10)
     reason = "max number of worker nodes per type reached"
     assert said(fake_cluster, "Removing") == [f"Removing 1 nodes of type cpu ({reason})."]
+
+
+@on_both(Pool("cpu"), Pool("gpu", cpus=0, gpus=1, boot_s=100))
+def test_a_lowered_maximum_removes_a_booting_node_even_before_an_idle_one(fake_cluster):
+    submit(seconds=1)
+    submit(GPU=1)
+    fake_cluster.advance(22)
+    fake_cluster.inject(LOWERED["cluster"](1))
+    fake_cluster.advance(10)
+    assert [event.node for event in fake_cluster.events("node_terminated")] == ["gpu-1"]
