@@ -43,7 +43,7 @@ class Mutant:
     module: str
     number: int  # among the changes of its module
     line: int
-    statement_line: int  # where coverage reports that it ran
+    statement_lines: range  # up to its own last: one of them runs if it does
     before: str
     after: str
 
@@ -77,7 +77,8 @@ def mutants_of(module: str) -> Iterator[Mutant]:
     }
     for number, (node, changed) in enumerate(_changes(tree)):
         before, after = ast.unparse(node), ast.unparse(changed)
-        yield Mutant(module, number, node.lineno, statement_lines[node], before, after)
+        lines = range(statement_lines[node], (node.end_lineno or node.lineno) + 1)
+        yield Mutant(module, number, node.lineno, lines, before, after)
 
 
 def mutated(source: bytes, number: int) -> ast.AST:

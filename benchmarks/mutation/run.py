@@ -48,9 +48,11 @@ class Suite:
     def verdict(self, mutant: Mutant) -> str:
         options = ["--exitfirst", f"--timeout={TEST_TIMEOUT_S}"]
         if self._by_reach:
-            tests = self._reach[mutant.half].get(f"{mutant.module}:{mutant.statement_line}")
-            if tests is None:
+            reach = self._reach[mutant.half]
+            keys = {f"{mutant.module}:{line}" for line in mutant.statement_lines} & reach.keys()
+            if not keys:
                 return NOT_REACHED
+            tests = max((reach[key] for key in sorted(keys)), key=len)
             if len(tests) > 1:  # or it may be a line that runs once, at import
                 listed = self._folder / f"{mutant.key}.json"
                 listed.write_text(json.dumps(tests))

@@ -136,6 +136,7 @@ def test_a_mounted_file_is_copied_again_when_it_changes_if_that_is_asked_for(lau
     data.write_text("new")
     run_until(cluster, 60)
     assert launcher.commands("m1") == ["rsync /data", "ray start", "rsync /data"]
+    assert metric(cluster, "successful_updates_total") == 2
 
 
 @launched_by("v1")
