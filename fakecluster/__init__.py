@@ -6,6 +6,8 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+import fakecluster.real_time  # noqa: F401  (before a test can freeze the clock)
+
 if TYPE_CHECKING:
     from fakecluster.cluster import FakeCluster as FakeCluster
     from fakecluster.errors import AutoscalerError as AutoscalerError

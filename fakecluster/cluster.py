@@ -70,6 +70,8 @@ class FakeCluster:
         update_interval_s: float | None = None,
         system_config: Mapping[str, Any] | None = None,
         autoscaler_env: Mapping[str, str | float] | None = None,
+        worker_start_s: float | None = None,
+        install_s: float | None = None,
         seed: int | None = None,
         backend: str | None = None,
         exact: bool = False,
@@ -88,6 +90,8 @@ class FakeCluster:
             "update_interval_s": update_interval_s,
             "system_config": system_config,
             "autoscaler_env": autoscaler_env,
+            "worker_start_s": worker_start_s,
+            "install_s": install_s,
         }
         changes = {name: value for name, value in settings.items() if value is not None}
         if autoscaler is not _DEFAULT:

@@ -45,8 +45,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--fakecluster-no-invariants", action="store_true", help="check no invariants")
     parser.addini(
         "fakecluster_real_block_timeout",
-        "real seconds for which a task may block on something real (default: 15)",
+        "real seconds for which the clock waits for a socket or a lock (default: 15)",
     )
+    parser.addini("fakecluster_worker_start_s", "seconds that a worker takes to start (default: 0)")
+    parser.addini("fakecluster_install_s", "seconds that pip or uv takes on a node (default: 10)")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -46,7 +46,7 @@ class Suite:
         self._reach[half] = json.loads(path.read_text())
 
     def verdict(self, mutant: Mutant) -> str:
-        options = ["--exitfirst", f"--timeout={TEST_TIMEOUT_S}"]
+        options = ["--exitfirst", f"--timeout={TEST_TIMEOUT_S}", "--timeout-method=thread"]
         if self._by_reach:
             reach = self._reach[mutant.half]
             keys = {f"{mutant.module}:{line}" for line in mutant.statement_lines} & reach.keys()

@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import json
+import os
+import sys
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -40,6 +44,23 @@ def using_backend(name: str | None = None, **simulation_options: Any) -> Iterato
             yield backend
         finally:
             _open = None
+
+
+def simulate_until_exit() -> None:
+    """For a child process of a simulated test, which is about to start Ray."""
+    if _open is not None:
+        return
+    stack = contextlib.ExitStack()
+    delays = json.loads(os.environ.get("FAKECLUSTER_DELAYS", "{}"))
+    backend = stack.enter_context(using_backend(delays=delays))
+
+    def close() -> None:
+        stack.close()
+        for error in backend.take_errors():
+            print(f"{type(error).__name__}: {error}", file=sys.stderr)
+
+    # Before Python waits for threads, which may be waiting for the driver to let them run.
+    threading._register_atexit(close)  # type: ignore[attr-defined]
 
 
 @contextlib.contextmanager

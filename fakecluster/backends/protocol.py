@@ -76,3 +76,6 @@ class Backend(Protocol):
 
     def take_errors(self) -> list[Exception]:
         """Errors that something may have swallowed since the last call."""
+
+    def take_real_wait(self) -> str:
+        """Who has first waited for something real since the last call, and where; or nothing."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from fakecluster.analysis.explain import explain
 from fakecluster.backends.active import on_simulated_start
@@ -20,7 +20,7 @@ from fakecluster.record.events import Event, last_events
 from fakecluster.record.explanation import Explanation
 from fakecluster.record.snapshot import Snapshot
 from fakecluster.record.status import NodeInfo, Status
-from fakecluster.sim.kernel.watchdog import DEFAULT_PATIENCE_S
+from fakecluster.sim.kernel.real_waits import DEFAULT_PATIENCE_S
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.sim.world.snapshots import take_snapshot
 from fakecluster.spec.faults import ConfigChange, Fault
@@ -130,7 +130,9 @@ class SimulatedBackend:
         exact: bool = False,
         real_block_timeout_s: float = DEFAULT_PATIENCE_S,
         invariants: bool = True,
+        delays: Mapping[str, float] | None = None,
     ) -> None:
+        self.delays = delays or {}
         self.exact = exact
         self.invariants = invariants
         self._real_block_timeout_s = real_block_timeout_s
@@ -145,7 +147,7 @@ class SimulatedBackend:
         try:
             self._errors.watch_refusals(patches)
             host = Host(patches, metrics_port(), self._errors.add, self)
-            host.kernel.real_block_patience_s = self._real_block_timeout_s
+            host.kernel.real_waits.patience_s = self._real_block_timeout_s
             host.kernel.deadlocks.describe_world = self._describe
             host.on_start = lambda session: self._on_start(host, session)
         except BaseException:
@@ -172,6 +174,9 @@ class SimulatedBackend:
         if self._cluster is not None:
             self._cluster.check_invariants()
         return self._errors.take()
+
+    def take_real_wait(self) -> str:
+        return self._host.kernel.real_waits.take_first() if self._host else ""
 
     def _describe(self) -> str:
         return self._cluster.describe() if self._cluster else ""

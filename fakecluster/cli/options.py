@@ -41,6 +41,8 @@ class ClusterOptions:
     autoscaler: str | None = None
     boot_s: Mapping[str | None, float] = field(default_factory=dict)
     seed: int = 0
+    worker_start_s: float | None = None
+    install_s: float | None = None
 
 
 def _boot_times(
@@ -88,6 +90,20 @@ _RUN_OPTIONS: list[Option] = [
         help="How long nodes take to start, such as 90s or gpu=8m. Repeatable.  [default: 60s]",
     ),
     click.option(
+        "--worker-start",
+        "worker_start_s",
+        metavar="TIME",
+        type=DURATION,
+        help="How long a worker process takes to start. Real ones take about 1s.  [default: 0]",
+    ),
+    click.option(
+        "--install",
+        "install_s",
+        metavar="TIME",
+        type=DURATION,
+        help="How long a node takes to install a runtime_env's packages.  [default: 10s]",
+    ),
+    click.option(
         "--seed",
         type=click.IntRange(min=0),
         metavar="N",
@@ -109,7 +125,7 @@ def file_options(command: Command) -> Command:
 
 
 def run_options(command: Command) -> Command:
-    """Add the file options and --autoscaler, --boot and --seed, likewise."""
+    """Add the file options and those of a run, likewise."""
     names = (each.name for each in dataclasses.fields(ClusterOptions))
     return bundled(command, _RUN_OPTIONS, "options", ClusterOptions, names)
 
@@ -123,6 +139,10 @@ def load_cluster(
     file = read_cluster(path, options.variables, options.overrides, cluster=options.cluster)
     if options.autoscaler:
         file = file.with_autoscaler(options.autoscaler)
+    spec = dataclasses.replace(
+        file.spec, worker_start_s=options.worker_start_s, install_s=options.install_s
+    )
+    file = dataclasses.replace(file, spec=spec)
     # A pool's own time wins, in whatever order they were given.
     for pool in sorted(options.boot_s, key=lambda pool: pool is not None):
         try:

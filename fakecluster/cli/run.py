@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import click
 
 from fakecluster.cli.options import ClusterOptions, load_cluster, run_options
+from fakecluster.cli.pool_options import pool_option, pools_source, which_pools
 from fakecluster.cli.progress import showing_progress
 from fakecluster.cli.replay_options import (
     ReplayOptions,
@@ -27,9 +28,8 @@ if TYPE_CHECKING:
 
 
 @click.command("run")
-@click.argument("cluster_file", metavar="CLUSTER")
-@click.argument("workload")
-@click.argument("arguments", nargs=-1, metavar="[-- SCRIPT_ARGUMENTS...]")
+@click.argument("words", nargs=-1, metavar="[CLUSTER] WORKLOAD [-- SCRIPT_ARGUMENTS...]")
+@pool_option
 @run_options
 @click.option(
     "--order",
@@ -44,9 +44,8 @@ if TYPE_CHECKING:
 @step_trace_options
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every job.")
 def command(
-    cluster_file: str,
-    workload: str,
-    arguments: tuple[str, ...],
+    words: tuple[str, ...],
+    pool_flags: tuple[str, ...],
     options: ClusterOptions,
     order: str,
     replay: ReplayOptions,
@@ -61,6 +60,8 @@ def command(
     CLUSTER is a cluster file. WORKLOAD is a Ray script (.py), YAML with `jobs`, a job table
     (CSV), Alibaba's pod list or a WfFormat workflow. The run goes on until the cluster has
     scaled back down. Work that can never run is explained, and exits with 1.
+
+    Without CLUSTER, a script runs on a default cluster, and any workload on the pools of --pool.
     """
     from fakecluster.analysis.expectations import parse_expectation
     from fakecluster.analysis.summary import job_rows, summarize
@@ -68,8 +69,11 @@ def command(
     from fakecluster.tools.replay.runner import Replay
     from fakecluster.tools.replay.scenario import read_work
 
-    check_outputs([save, report], [cluster_file, workload, *replay.price_files])
-    cluster = load_cluster(cluster_file, options)
+    cluster_file, workload, arguments = _split(words, bool(pool_flags))
+    check_outputs([save, report], [cluster_file or workload, workload, *replay.price_files])
+    cluster = load_cluster(cluster_file or pools_source(pool_flags), options)
+    if cluster_file is None:
+        click.echo(f"note: {which_pools(pool_flags)}", err=True)
     pools = [pool.name for pool in (cluster.spec.head, *cluster.spec.pools)]
     expectations = [parse_expectation(text, pools) for text in replay.expectations]
     work, prices = read_work(workload, arguments), replay.usd_per_hour(pools)
@@ -98,6 +102,17 @@ def command(
         print_lines(failure, err=True)
     if record.failure or complaints:
         click.get_current_context().exit(1)
+
+
+def _split(words: tuple[str, ...], has_pools: bool) -> tuple[str | None, str, tuple[str, ...]]:
+    """The cluster file, the workload and the script's arguments."""
+    if words and (words[0].lower().endswith(".py") or (has_pools and len(words) == 1)):
+        return None, words[0], words[1:]
+    if len(words) < 2:
+        raise click.UsageError("Missing argument 'WORKLOAD'.")
+    if has_pools:
+        raise click.UsageError("--pool takes the place of a cluster file. Leave out one of them.")
+    return words[0], words[1], words[2:]
 
 
 def _write_files(record: RunRecord, save: str | None, report: str | None) -> None:

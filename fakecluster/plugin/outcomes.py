@@ -13,10 +13,11 @@ import pytest
 from fakecluster.backends.active import open_backend
 from fakecluster.backends.protocol import Backend, RunningCluster
 from fakecluster.errors import NotOnRealRay
-from fakecluster.plugin.settings import option
+from fakecluster.plugin.settings import TWIN_OF, VERSION, option
 from fakecluster.record.events import last_events
 from fakecluster.record.explanation import NODES_HEADING, PENDING_HEADING
 
+_NOT_REPEATABLE = "This run had a real wait, so a replay may differ. The first was that of"
 _SWITCHES = ("fakecluster", "fakecluster_exact", "fakecluster_no_invariants")
 
 
@@ -34,6 +35,8 @@ def _checked() -> Generator[None, None, None]:
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_setup() -> Generator[None, None, None]:
     __tracebackhide__ = True
+    if backend := open_backend():
+        backend.take_real_wait()  # an earlier test's
     try:
         yield
     except NotOnRealRay as error:
@@ -67,6 +70,8 @@ def pytest_runtest_makereport(
         cluster = backend.current()
         if cluster is not None:
             parts += _story(cluster, shown)
+        if real_wait := backend.take_real_wait():
+            parts.append(f"{_NOT_REPEATABLE} {real_wait.rstrip()}")
         parts.append(_replay(item, backend, cluster))
         text = "\n\n".join(filter(None, parts))
         if hasattr(report.longrepr, "addsection"):
@@ -93,11 +98,11 @@ def _replay(item: pytest.Item, backend: Backend, cluster: RunningCluster | None)
     config = item.config
     seed = cluster.seed if cluster else backend.seed
     path = os.path.relpath(item.path, config.invocation_params.dir)
-    command = ["pytest", f"{path}::{item.nodeid.partition('::')[2]}"]
+    command = ["pytest", f"{path}::{item.stash.get(TWIN_OF, item.nodeid).partition('::')[2]}"]
     command += [f"--{flag.replace('_', '-')}" for flag in _SWITCHES if option(config, flag)]
     if backend.name != "simulated":
         command.append(f"--fakecluster-backend={backend.name}")
-    if version := option(config, "fakecluster_autoscaler"):
+    if version := item.stash.get(VERSION, None) or option(config, "fakecluster_autoscaler"):
         command.append(f"--fakecluster-autoscaler={version}")
     autoscaler = f", autoscaler {cluster.spec.autoscaler or 'off'}" if cluster else ""
     return (

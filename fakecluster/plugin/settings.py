@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pytest
 
 from fakecluster.backends.active import using_backend
 from fakecluster.backends.protocol import Backend
+from fakecluster.spec.pools import DEFAULT_DELAYS
+from fakecluster.spec.units import is_amount
 
 VERSION_FIXTURE = "fakecluster_autoscaler"
+# For a test that we, and not pytest, have repeated for each version.
+VERSION, TWIN_OF = pytest.StashKey[Any](), pytest.StashKey[str]()
 _PATIENCE = "fakecluster_real_block_timeout"
 _V2_FLAGS = ("enable_v2", "autoscaler_v2")  # what Ray's own tests call the parameter
 
@@ -25,19 +29,27 @@ def option(config: pytest.Config, name: str) -> Any:
 def backend_for(config: pytest.Config) -> Iterator[Backend]:
     options: dict[str, Any] = {"exact": bool(option(config, "fakecluster_exact"))}
     options["invariants"] = not option(config, "fakecluster_no_invariants")
-    if patience := config.getini(_PATIENCE):
-        options["real_block_timeout_s"] = _seconds(config, patience)
+    if config.getini(_PATIENCE):  # infinity turns the limit off
+        options["real_block_timeout_s"] = _seconds(config, _PATIENCE, lambda s: s > 0, "above 0")
+    options["delays"] = {
+        name: _seconds(config, f"fakecluster_{name}", is_amount, "of 0 or more")
+        for name in DEFAULT_DELAYS
+        if config.getini(f"fakecluster_{name}")
+    }
     with using_backend(option(config, "fakecluster_backend"), **options) as backend:
         backend.seed = option(config, "fakecluster_seed") or 0
         yield backend
 
 
-def _seconds(config: pytest.Config, text: str) -> float:
+def _seconds(
+    config: pytest.Config, name: str, is_valid: Callable[[float], bool], rule: str
+) -> float:
+    text = config.getini(name)
     with contextlib.suppress(ValueError):
-        if (seconds := float(text)) > 0:  # infinity turns the limit off
+        if is_valid(seconds := float(text)):
             return seconds
     place = f"{config.inipath}: " if config.inipath else ""
-    raise pytest.UsageError(f"{place}{_PATIENCE} must be seconds above 0, but is {text!r}.")
+    raise pytest.UsageError(f"{place}{name} must be seconds {rule}, but is {text!r}.")
 
 
 def marker_arguments(item: pytest.Item | pytest.Collector) -> dict[str, Any] | None:
@@ -53,6 +65,8 @@ def marker_arguments(item: pytest.Item | pytest.Collector) -> dict[str, Any] | N
 
 def version_of(item: pytest.Item) -> str | None:
     """The autoscaler that a test has chosen, by the value and not the id of its parameter."""
+    if VERSION in item.stash:
+        return item.stash[VERSION]  # type: ignore[no-any-return]
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
     if VERSION_FIXTURE in parameters:
         return parameters[VERSION_FIXTURE]  # type: ignore[no-any-return]

@@ -18,13 +18,21 @@ from fakecluster.rayside.core import codec, pubsub
 from fakecluster.rayside.session import Origin, Session
 from fakecluster.rayside.settings import with_environment
 from fakecluster.rayside.stand_ins import refusal
-from fakecluster.rayside.takeover import children, entry_points, os_calls, servers, shell
+from fakecluster.rayside.takeover import (
+    children,
+    entry_points,
+    frozen_clocks,
+    os_calls,
+    servers,
+    shell,
+)
 from fakecluster.rayside.takeover.guard.fakecluster_imports import when_imported
 from fakecluster.rayside.takeover.process_globals import ProcessSwitch
 from fakecluster.scratch import socket_folder
+from fakecluster.sim.apart import environment, loggers
 from fakecluster.sim.kernel.clock import NS_PER_S
 from fakecluster.sim.kernel.kernel import Kernel
-from fakecluster.sim.patching import environment, virtual
+from fakecluster.sim.patching import copies, virtual
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.sim.runtime.processes import Death, Process
 from fakecluster.spec.pools import ClusterSpec
@@ -37,6 +45,7 @@ class Settings(Protocol):
 
     seed: int  # for clusters that Ray's own entry points start
     exact: bool
+    delays: Mapping[str, float]  # for clusters that do not state their own
 
 
 class Host:
@@ -57,9 +66,12 @@ class Host:
         self.session: Session | None = None
         self.on_start: Callable[[Session], object] = lambda session: None
         self.drivers: dict[int, Process] = {}  # besides the main one
+        self.inherited_python_path: list[str] = []
         self.kernel = Kernel()
+        patches.callback(self.kernel.close)  # if what follows fails
         self.main = self.kernel.main.owner = Process(environment.current())
         self.switch = ProcessSwitch(self.main, self._worker_streams)
+        loggers.install(patches, self.switch.names, self._own_loggers)
         self.kernel.on_switch = self._on_switch
 
         self.folder = str(patches.enter_context(socket_folder()))
@@ -73,6 +85,7 @@ class Host:
         codec.install(patches)
         children.install(self, patches)
         entry_points.install(self, patches)
+        frozen_clocks.install(self, patches)
         virtual.install(self.kernel, patches, os_calls.fakes(self))
         patches.callback(self.kernel.close)
         patches.callback(self._stop_everything)
@@ -88,8 +101,10 @@ class Host:
         with Patches() as patches:
             for name, value in origin.variables.items() if origin else ():
                 patches.item(os.environ, name, value)
-            spec = with_environment(spec)
-            session = Session(self.kernel, self.switch, spec, seed, self.on_error, origin)
+            spec = with_environment(spec.with_defaults(**self.settings.delays))
+            session = Session(
+                self.kernel, self.switch, spec, seed, self.on_error, origin, self.folder
+            )
         self.session = session
         forget_autoscaler_version()
         try:
@@ -138,6 +153,8 @@ class Host:
         elif self.drivers.pop(process.pid, None):
             process.alive = False
             self.kernel.kill_strands(process)
+            while process.children:
+                process.children.pop()()
             if self.session is not None and process.job is not None:
                 self.session.runtime.end_job(process.job)
             if process.on_death is not None:
@@ -146,8 +163,11 @@ class Host:
     def _worker_streams(self, process: Process, streams: tuple[Any, Any]) -> tuple[Any, Any]:
         return pubsub.worker_streams(self.session, process, streams) if self.session else streams
 
+    def _own_loggers(self) -> loggers.OwnLoggers | None:
+        return self.switch.current.own_state.loggers if self.kernel.on_strand() else None
+
     def _on_switch(self, process: Process) -> None:
-        is_new_worker = process.ray_globals is None and process.is_worker
+        is_new_worker = process.own_state is None and process.is_worker
         self.switch.to(process)
         if is_new_worker and process.alive:
             entry_points.attach(self, process, worker.WORKER_MODE)
@@ -172,6 +192,6 @@ def _point_at_port(port: int, patches: Patches) -> None:
         patches.attribute(constants, name, port)
 
     patches.callback(when_imported("ray.autoscaler._private.constants", overwrite))
-    for namespace in virtual.user_namespaces():
+    for namespace in copies.user_namespaces():
         if name in namespace:
             patches.item(namespace, name, port)

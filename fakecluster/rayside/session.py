@@ -6,6 +6,8 @@ import functools
 import itertools
 import json
 import re
+import shutil
+import tempfile
 import traceback
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -21,12 +23,14 @@ from fakecluster.rayside import settings
 from fakecluster.rayside.core import addresses, pubsub, reports
 from fakecluster.rayside.core.codec import RayCodec
 from fakecluster.rayside.core.staleness import LaggingReports
+from fakecluster.rayside.core.worker_setup import WorkerSetup
 from fakecluster.rayside.stand_ins import do_nothing
 from fakecluster.rayside.takeover.process_globals import ProcessSwitch
 from fakecluster.record import events
+from fakecluster.sim.apart import environment
 from fakecluster.sim.kernel.clock import NS_PER_S
 from fakecluster.sim.kernel.kernel import Kernel
-from fakecluster.sim.patching import environment
+from fakecluster.sim.kernel.streams import stream
 from fakecluster.sim.patching.clocks import EPOCH_S
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.sim.runtime.actors import Actor
@@ -69,7 +73,9 @@ class Session:
         seed: int,
         on_error: Callable[[Exception], None],
         origin: Origin | None,
+        folder: str,
     ) -> None:
+        self.folder = folder
         self.switch = switch
         self.gcs_port = origin and origin.gcs_port
         self.own_config = origin.own_config if origin else None
@@ -90,17 +96,23 @@ class Session:
         self.ref_holders: dict[int, tuple[Process, StoredObject]] = {}
         self.log_listeners: list[Callable[[dict[str, Any]], object]] = []
         self.codec = RayCodec(self)
+        self.worker_setup = WorkerSetup(self)
         self.runtime = Runtime(self.world, self.codec, self.variables)
         self.runtime.notices.listeners.append(functools.partial(pubsub.print_on_drivers, self))
         self.injector = SimulatedInjector(self.world, self._restart_autoscaler)
         # Ray exports a function again only if the cluster's id has changed.
         self.cluster_id = ray.ClusterID(next(_cluster_serials).to_bytes(28, "little"))
         self.autoscaling_state: Any = None
+        self.job_server: Any = None
+        self.is_private = False  # a bare `ray.init()` started it, so another would not find it
+        self.library_random = stream(seed, "libraries")
         self.expected_errors: list[str] = []
         is_v2 = self.world.settings.enable_autoscaler_v2
         self.monitor_version = spec.autoscaler or ("v2" if is_v2 else "v1")
         self.kv: dict[tuple[bytes, bytes], bytes] = {
             (ray_constants.KV_NAMESPACE_SESSION, b"session_name"): reports.SESSION_NAME.encode(),
+            (ray_constants.KV_NAMESPACE_DASHBOARD, b"dashboard"): addresses.DASHBOARD.encode(),
+            (ray_constants.KV_NAMESPACE_JOB, b"head_node_id"): self.world.head.id.encode(),
             (b"__autoscaler", b"__autoscaler_v2_enabled"): b"%d" % (self.monitor_version == "v2"),
         }
         self.lagging = LaggingReports(self.world, reports.Reporter(self.world))
@@ -109,6 +121,7 @@ class Session:
         self._errors_seen: set[str] = set()
         self._status_moved_to_ns = 0
         self._patches = Patches()
+        self._patches.callback(self.worker_setup.close)
         settings.apply_to_python(self._patches)
 
     @property
@@ -116,6 +129,12 @@ class Session:
         """On a fixed cluster, v1's read-only monitor runs only when its status is read."""
         acts = self.world.spec.autoscaler or self.world.settings.enable_infeasible_task_early_exit
         return bool(acts) or self.monitor_version == "v2"
+
+    @functools.cached_property
+    def logs_folder(self) -> str:
+        folder = tempfile.mkdtemp(prefix="logs", dir=self.folder)
+        self._patches.callback(shutil.rmtree, folder, ignore_errors=True)
+        return folder
 
     def start(self, exact: bool) -> None:
         world, spec = self.world, self.world.spec

@@ -14,9 +14,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from fakecluster.errors import FakeClusterError
 from fakecluster.scheduling.graph import JobGraph
 from fakecluster.scheduling.queue import JobQueue
+from fakecluster.sim.kernel import frames
 from fakecluster.spec.units import is_amount, parse_bytes
 from fakecluster.spec.workload import Job, Workload, gpus_problem
 
+frames.simulate(__name__)
 _SAME_INSTANT_S = 0.05  # completions this close together are seen before anything starts
 _LOOK_FOR_NODES_S = 5
 _MAX_STAND_INS = 500  # of each shape

@@ -14,6 +14,7 @@ from fakecluster.spec.units import is_amount, parse_bytes
 HEAD_POOL = "ray.head.default"
 AUTOSCALERS = ("v1", "v2")
 UNBOUNDED = 2**31 - 1  # KubeRay's default maxReplicas
+DEFAULT_DELAYS = {"worker_start_s": 0.0, "install_s": 10.0}
 MAX_NODES = 10_000  # at once, in one simulated cluster
 
 
@@ -120,13 +121,15 @@ class ClusterSpec:
     system_config: Mapping[str, Any] = field(default_factory=dict)
     # What Ray's autoscaler reads from its environment, such as AUTOSCALER_MAX_LAUNCH_BATCH.
     autoscaler_env: Mapping[str, str | float] = field(default_factory=dict)
+    worker_start_s: float | None = None  # None: as the backend has it
+    install_s: float | None = None  # of a runtime_env's packages, on each node
     # A RayCluster with the CRD's defaults applied: run through Ray's KubeRay providers.
     kuberay: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
-        problems = _amount_problems(
-            {"idle_timeout_s": self.idle_timeout_s, "upscaling_speed": self.upscaling_speed}
-        )
+        amounts = {"idle_timeout_s": self.idle_timeout_s, "upscaling_speed": self.upscaling_speed}
+        delays = {name: getattr(self, name) for name in DEFAULT_DELAYS}
+        problems = _amount_problems(amounts | {n: s for n, s in delays.items() if s is not None})
         if not (is_amount(self.update_interval_s) and self.update_interval_s >= 0.001):
             problems.append(f"update_interval_s must be above 0, not {self.update_interval_s!r}")
         if self.max_workers is not None:
@@ -164,6 +167,14 @@ class ClusterSpec:
         """KubeRay's numOfHosts; 1 for any other pool."""
         groups = self.kuberay["spec"]["workerGroupSpecs"] if self.kuberay else ()
         return next((group["numOfHosts"] for group in groups if group["groupName"] == pool), 1)
+
+    def with_defaults(self, **delays: float) -> ClusterSpec:
+        unstated: dict[str, Any] = {
+            name: seconds
+            for name, seconds in {**DEFAULT_DELAYS, **delays}.items()
+            if getattr(self, name) is None
+        }
+        return dataclasses.replace(self, **unstated)
 
     def with_pool(self, name: str, **changes: Any) -> ClusterSpec:
         """A copy in which one pool has other settings."""

@@ -9,9 +9,11 @@ import ray
 from ray.exceptions import GetTimeoutError, TaskUnschedulableError
 
 from fakecluster.cluster import FakeCluster
+from fakecluster.sim.kernel import frames
 from fakecluster.spec.pools import Pool
 from fakecluster.spec.units import format_clock
 
+frames.simulate(__name__)
 _POOLS = [
     Pool("cpu", cpus=4, max_workers=2, boot_s=45),
     Pool("gpu", cpus=2, gpus=1, max_workers=1, boot_s=90),

@@ -262,3 +262,27 @@ def test_a_threaded_actor_finishes_its_calls_after_sigterm(gate):
     gate.open()
     assert get(call) == ray.get_runtime_context().get_node_id()
     assert isinstance(error_of(actor.run.remote(int)), errors.RayActorError)
+
+
+def test_a_coroutine_that_swallows_its_cancellation_is_answered_at_once(gate):
+    @ray.remote(max_concurrency=1)
+    class Stubborn:
+        async def work(self):
+            gate.arrive()
+            try:
+                await asyncio.sleep(600)
+            except asyncio.CancelledError:
+                gate.arrive()
+                await asyncio.sleep(600)
+
+        async def ping(self):
+            return "free"
+
+    actor = Stubborn.remote()
+    call = actor.work.remote()
+    gate.expect(1)
+    ray.cancel(call)
+    error = error_of(call)
+    assert isinstance(error, errors.RayTaskError) and isinstance(error, errors.TaskCancelledError)
+    gate.expect(2)
+    assert get(actor.ping.remote()) == "free"

@@ -127,8 +127,8 @@ def test_what_is_swallowed_fails_the_test_unless_it_is_expected(run):
 
         pytestmark = pytest.mark.fakecluster(autoscaler=["v1", "v2"])
 
-        def with_pip():
-            return ray.remote(runtime_env={"pip": ["six"]})(lambda: 1).remote()
+        def with_conda():
+            return ray.remote(runtime_env={"conda": "science"})(lambda: 1).remote()
 
         @pytest.fixture
         def broken(fake_cluster, monkeypatch):
@@ -138,11 +138,11 @@ def test_what_is_swallowed_fails_the_test_unless_it_is_expected(run):
 
         def test_refusal_swallowed(fake_cluster):
             with pytest.raises(RuntimeError):
-                wait_for_condition(with_pip, timeout=1)
+                wait_for_condition(with_conda, timeout=1)
 
         def test_refusal_expected(fake_cluster):
-            with pytest.raises(NotSimulated, match="pip"):
-                with_pip()
+            with pytest.raises(NotSimulated, match="conda"):
+                with_conda()
 
         def test_exception_swallowed(fake_cluster, broken):
             fake_cluster.advance(10)
@@ -161,7 +161,7 @@ def test_what_is_swallowed_fails_the_test_unless_it_is_expected(run):
     result.assert_outcomes(passed=4, failed=6)
     result.stdout.fnmatch_lines(
         [
-            "FAILED*test_refusal_swallowed*NotSimulated*pip*",
+            "FAILED*test_refusal_swallowed*NotSimulated*conda*",
             "FAILED*test_exception_swallowed?v1*AutoscalerError*ZeroDivisionError*",
             "FAILED*test_exception_swallowed?v2*AutoscalerError*ZeroDivisionError*",
         ]

@@ -59,5 +59,8 @@ class RealBackend:
     def current(self) -> RunningCluster | None:
         return self._guard.clusters[-1] if self._guard and self._guard.clusters else None
 
+    def take_real_wait(self) -> str:
+        return ""  # all its waits are, and no run repeats
+
     def take_errors(self) -> list[Exception]:
         return [self._errors.pop(0) for _ in range(len(self._errors))]

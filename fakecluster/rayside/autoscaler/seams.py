@@ -13,14 +13,15 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from fakecluster.rayside.autoscaler.validation import validate_config
+from fakecluster.real_time import real
+from fakecluster.sim.kernel import frames
 from fakecluster.sim.kernel.clock import NS_PER_S
-from fakecluster.sim.patching.callers import take_after_caller
 from fakecluster.sim.patching.clocks import EPOCH_S, FAKES
 from fakecluster.sim.patching.undo import Patches, missing_target, require
 
 Fakes = dict[str, Any]  # by the "module:name" that each replaces in all of Ray's autoscaler
 GET_PROVIDER = "ray.autoscaler._private.providers:_get_node_provider"
-take_after_caller(__name__)  # the autoscaler's threads sleep through its clock
+frames.take_after_caller(__name__)  # the autoscaler's threads sleep through its clock
 
 
 class TickDone(BaseException):
@@ -105,7 +106,7 @@ def install(
     pairs = [(time, clock), (uuid, ids), (uuid.uuid4, ids.uuid4)]
     pairs += [(_target(path), fake) for path, fake in fakes.items()]
     for name in ("time", "monotonic", "time_ns", "sleep"):  # from time import ...
-        pairs += [(f, getattr(clock, name)) for f in (FAKES[name], FAKES[name].__wrapped__)]
+        pairs += [(f, getattr(clock, name)) for f in (FAKES[name], getattr(real, name))]
     # By value and not by name, so that it does not matter how a module imports each.
     fake_for = {id(real): fake for real, fake in pairs}
     for module in autoscaler_modules():

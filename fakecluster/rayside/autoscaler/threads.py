@@ -9,6 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+from fakecluster.sim.kernel import frames
 from fakecluster.sim.kernel.kernel import Kernel
 from fakecluster.sim.patching import callers
 from fakecluster.sim.patching.undo import Patches
@@ -16,7 +17,7 @@ from fakecluster.sim.runtime.processes import Process
 
 Job = Callable[[], Any]
 OnError = Callable[[Exception], None]
-callers.take_after_caller(__name__)
+frames.take_after_caller(__name__)
 
 
 def _fulfil(future: Future[Any], job: Job, on_error: OnError) -> None:

@@ -24,9 +24,9 @@ from fakecluster.rayside.autoscaler.platform import Launcher, Platform
 from fakecluster.rayside.autoscaler.remarks import Remarks
 from fakecluster.rayside.autoscaler.stall import StallDetector
 from fakecluster.record import events
+from fakecluster.sim.apart import environment
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.kernel.clock import NS_PER_S, Timer, to_ns
-from fakecluster.sim.patching import environment
 from fakecluster.sim.patching.clocks import EPOCH_S
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.sim.runtime.processes import Process

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from fakecluster.rayside.session import Session
 
 GCS_ADDRESS = f"{HEAD_IP}:1"
+DASHBOARD = f"{HEAD_IP}:2"
 DEFAULT_GCS_PORT = 6379
 _LAST_REAL_PORT = 65535
 

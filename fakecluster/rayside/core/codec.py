@@ -188,6 +188,9 @@ class RayCodec:
             for keyword, value in zip(flat[::2], flat[1::2], strict=True)
         ]
 
+    def prepare(self, worker: Process) -> str | None:
+        return self._session.worker_setup.prepare(worker)
+
     def function(self, task: Task, worker: Process) -> tuple[Callable[..., Any], int]:
         key = task.descriptor.function_id.binary()
         if key not in worker.functions:
@@ -231,6 +234,8 @@ class RayCodec:
         info = common_pb2.RayErrorInfo(error_message=failure.message, error_type=failure.kind)
         if failure.kind == "ACTOR_DIED":
             info.actor_died_error.CopyFrom(death_cause(failure))
+        elif failure.kind == "RUNTIME_ENV_SETUP_FAILED":
+            info.runtime_env_setup_failed_error.error_message = failure.message
         elif failure.kind == "ACTOR_UNAVAILABLE" and failure.actor is not None:
             info.actor_unavailable_error.actor_id = failure.actor.id
         # Never empty, which Ray takes for missing.
@@ -243,6 +248,8 @@ def death_cause(failure: Failure) -> Any:
     cause, actor = common_pb2.ActorDeathCause(), failure.actor
     if failure.creation_error is not None:
         cause.creation_task_failure_context.ParseFromString(failure.creation_error)
+    elif failure.kind == "RUNTIME_ENV_SETUP_FAILED":
+        cause.runtime_env_failed_context.error_message = failure.message
     elif actor is not None:
         context = cause.actor_died_error_context
         context.error_message, context.reason = failure.message, failure.reason

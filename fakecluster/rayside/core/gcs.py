@@ -49,6 +49,19 @@ class GcsClient(StandIn):
         self._session.check_running()
         self._world.kernel.round_trip(RPC_S)
 
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("async_"):
+            return super().__getattr__(name)
+        method = getattr(self, name.removeprefix("async_"))
+
+        async def call(*args: Any, **kwargs: Any) -> Any:
+            return method(*args, **kwargs)
+
+        return call
+
+    def pin_runtime_env_uri(self, uri: str, expiration_s: int, timeout: Any = None) -> None:
+        """No package is ever collected."""
+
     def is_gcs_leader(self) -> bool:
         return True
 
@@ -200,7 +213,11 @@ class GcsClient(StandIn):
 
     def get_all_job_info(self, *, job_or_submission_id: str | None = None, **_: object) -> Any:
         self._call()
-        jobs = (job for job in self._session.runtime.jobs if job_or_submission_id in (None, job.id))
+        jobs = (
+            job
+            for job in self._session.runtime.jobs
+            if job_or_submission_id in (None, job.id, job.config.metadata.get("job_submission_id"))
+        )
         return {ray.JobID.from_hex(job.id): reports.job_row(job) for job in jobs}
 
     def check_alive(self, node_ids: Iterable[Any], timeout: Any = None) -> list[bool]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
 from typing import TYPE_CHECKING, Any
 
 import ray
@@ -84,8 +83,7 @@ class Identity(StandIn):
         return self._task is not None and self._task.cancelled
 
     def get_current_runtime_env(self) -> str:
-        env_vars = self._process.env_vars
-        return json.dumps({"env_vars": env_vars} if env_vars else {})
+        return self._process.runtime_env.text
 
     def get_actor_id(self) -> Any:
         actor = self._process.actor

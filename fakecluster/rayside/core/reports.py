@@ -87,7 +87,7 @@ def job_row(job: DriverJob) -> Any:
         job_id=bytes.fromhex(job.id),
         is_dead=job.ended_ns is not None,
         driver_pid=job.driver.pid,
-        driver_address={"ip_address": HEAD_IP},
+        driver_address={"ip_address": job.driver.node.ip if job.driver.node else HEAD_IP},
         start_time=timestamp_ms(job.started_ns),
         end_time=timestamp_ms(job.ended_ns),
         timestamp=timestamp_ms(job.ended_ns or job.started_ns),

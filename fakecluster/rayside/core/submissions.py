@@ -17,8 +17,8 @@ from ray.util.scheduling_strategies import (
     PlacementGroupSchedulingStrategy,
 )
 
+from fakecluster.rayside.core import runtime_envs
 from fakecluster.rayside.stand_ins import refusal
-from fakecluster.sim.patching.callers import note_ray_user
 from fakecluster.sim.runtime import tasks
 from fakecluster.sim.runtime.actors import Actor
 from fakecluster.sim.runtime.processes import Process
@@ -45,14 +45,6 @@ def by_name(method: str, args: tuple[Any, ...], kwargs: Options) -> Options:
 @functools.cache
 def _parameters(method: str) -> list[str]:
     return list(inspect.signature(getattr(ray._raylet.CoreWorker, method)).parameters)[1:]
-
-
-def env_vars_of(runtime_env: Mapping[str, Any]) -> dict[str, str]:
-    harmless = ("env_vars", "config", "_ray_commit")
-    others = sorted(key for key, value in runtime_env.items() if value and key not in harmless)
-    if others:
-        raise refusal(f'runtime_env={{"{others[0]}": ...}}', "needs a separate worker process")
-    return dict(runtime_env.get("env_vars") or {})
 
 
 def function_task(session: Session, caller: Process, options: Options) -> Task:
@@ -107,7 +99,6 @@ def new_actor(session: Session, caller: Process, options: Options) -> Actor:
 def _admit(module: str) -> None:
     if module.startswith("ray.") and (library := _LIBRARIES.get(module.split(".")[1])):
         raise refusal(library)
-    note_ray_user(module)
 
 
 def _is_detached(creation: Task, asked: bool | None) -> bool:
@@ -126,10 +117,10 @@ def _task(session: Session, caller: Process, options: Options, kind: str) -> Tas
     short_name = descriptor.function_name.rpartition(".")[2]
     if descriptor.class_name:
         short_name = f"{descriptor.class_name.rpartition('.')[2]}.{short_name}"
-    env_vars = caller.env_vars
-    if (info := options.get("serialized_runtime_env_info")) not in (None, "", "{}"):
-        runtime_env = json.loads(json.loads(info).get("serializedRuntimeEnv", "{}"))
-        env_vars = {**env_vars, **env_vars_of(runtime_env)}
+    runtime_env = caller.runtime_env
+    if info := options.get("serialized_runtime_env_info"):
+        own = json.loads(info).get("serializedRuntimeEnv", "{}")
+        runtime_env = runtime_envs.inherited(runtime_env, own)
     retry_on = None
     if options.get("retry_exceptions"):
         retry_on = ray.cloudpickle.dumps(options["retry_exception_allowlist"] or (Exception,))
@@ -151,7 +142,7 @@ def _task(session: Session, caller: Process, options: Options, kind: str) -> Tas
         num_returns=options.get("num_returns", 0),
         max_retries=options.get("max_retries", 0),
         retry_on=retry_on,
-        env_vars=env_vars,
+        runtime_env=runtime_env,
     )
 
 

@@ -1,28 +1,35 @@
-"""Child processes of a simulation: they find our `ray` command, and cannot start real Ray."""
+"""Child processes of a simulation: they find our `ray` command, and cannot start real Ray.
+
+One that is to use the running cluster runs inside the simulation. Any other is a real process.
+"""
 
 from __future__ import annotations
 
-import contextlib
+import functools
+import inspect
+import json
+import multiprocessing.process
 import os
 import pathlib
 import subprocess
-from collections.abc import Mapping
-from time import monotonic
-from typing import TYPE_CHECKING, Any
+import sys
+from collections.abc import Callable, Mapping
+from types import FrameType
+from typing import TYPE_CHECKING, Any, cast
 
-from fakecluster.rayside.takeover import raylets
+from fakecluster.rayside.takeover import command_lines, programs, raylets
 from fakecluster.rayside.takeover.scripts import ScriptProcess
 from fakecluster.sim.kernel import frames
-from fakecluster.sim.kernel.kernel import Kernel
-from fakecluster.sim.patching.callers import kernel_for_caller
 from fakecluster.sim.patching.undo import Patches
 
 if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
 
 _GUARD = str(pathlib.Path(__file__).with_name("guard"))
-_CATCH_UP_S = 1.0  # a child that is meant to keep running costs this much, once
 _DRIVER_HELPERS = ("ray._private.test_utils", "ray._common.test_utils")
+_JOB_SUPERVISOR = "ray.dashboard.modules.job.job_supervisor"
+_POPEN_OPTIONS = list(inspect.signature(subprocess.Popen).parameters)[1:]
+frames.take_after_caller(__name__)
 
 
 def install(host: Host, patches: Patches) -> None:
@@ -32,42 +39,54 @@ def install(host: Host, patches: Patches) -> None:
             "PYTHONPATH": _put_first(_GUARD, env.get("PYTHONPATH", ""), os.pathsep),
             "no_proxy": _put_first("127.0.0.1", env.get("no_proxy", env.get("NO_PROXY", "")), ","),
             "FAKECLUSTER_RAY_COMMAND": os.path.join(host.folder, "ray"),
+            "FAKECLUSTER_DELAYS": json.dumps(host.settings.delays),
         }
 
     for name, value in guarded(os.environ).items():
         patches.item(os.environ, name, value)
-    real_init = subprocess.Popen.__init__
+    host.inherited_python_path = os.environ["PYTHONPATH"].split(os.pathsep)
+    real_init, real_start = subprocess.Popen.__init__, multiprocessing.process.BaseProcess.start
 
     def init(child: Any, args: Any, *more: Any, **options: Any) -> None:
-        caller = frames.caller(1)
-        from_helper = frames.module_of(caller) in _DRIVER_HELPERS
-        if from_helper and caller.f_code.co_name.startswith("run_string_as_driver"):
-            child.__class__ = ScriptProcess
-            child.simulate(host, args, options.get("env"), options.get("stderr"))
-            return
+        options |= dict(zip(_POPEN_OPTIONS, more, strict=False))
         env = options.get("env")
         if env is not None and all(isinstance(name, str) for name in env):
             options["env"] = {**env, **guarded(env)}
-        real_init(child, raylets.command_to_run(host, args, os.kill), *more, **options)
-        child._fakecluster_times = (host.kernel.clock.now, monotonic())
+        caller = frames.caller(1)
+        if type(child) is subprocess.Popen and (program := _program(host, caller, args, options)):
+            child.__class__ = ScriptProcess
+            ScriptProcess.simulate(cast(ScriptProcess, child), host, args, program, options)
+            return
+        real_init(child, raylets.command_to_run(host, args, os.kill), **options)
+        if host.kernel.on_strand() and frames.verdict_on(caller, frames.is_simulated):
+            host.kernel.real_waits.note_child(child.pid, host.switch.current)
+
+    def start(process: multiprocessing.process.BaseProcess) -> None:
+        real_start(process)
+        # A pool's workers are waited for while it has work, and not for their own sake.
+        if process.pid and host.kernel.on_strand() and frames.is_users(frames.caller(1)):
+            host.kernel.real_waits.note_child(process.pid, host.switch.current)
 
     patches.attribute(subprocess.Popen, "__init__", init)
-    _let_children_catch_up(host.kernel, patches)
+    patches.attribute(multiprocessing.process.BaseProcess, "start", start)
 
 
-def _let_children_catch_up(kernel: Kernel, patches: Patches) -> None:
-    """Before `poll` says that a child still runs, it gets the real time that the clock skipped."""
-    real_poll = subprocess.Popen.poll
-
-    def poll(child: Any) -> int | None:
-        if hasattr(child, "_fakecluster_times") and kernel_for_caller(to_wait=True):
-            virtual_start_s, real_start_s = child._fakecluster_times
-            age_s = min(kernel.clock.now - virtual_start_s, _CATCH_UP_S)
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                child.wait(max(0, real_start_s + age_s - monotonic()))
-        return real_poll(child)
-
-    patches.attribute(subprocess.Popen, "poll", poll)
+def _program(
+    host: Host, caller: FrameType, args: Any, options: Mapping[str, Any]
+) -> Callable[[], object] | None:
+    """What the child runs, if that is to be inside the simulation."""
+    module = frames.module_of(caller)
+    if module in _DRIVER_HELPERS and caller.f_code.co_name.startswith("run_string_as_driver"):
+        return lambda: programs.run_source(sys.stdin.read())
+    if host.session is None or not host.kernel.on_strand() or not args:
+        return None
+    steps = command_lines.steps_of(args, bool(options.get("shell")))
+    folder, variables = os.fspath(options.get("cwd") or os.curdir), options.get("env") or os.environ
+    is_found = not host.session.is_private
+    joins = (step.is_ray_job or step.joins_cluster(folder, variables, is_found) for step in steps)
+    if module == _JOB_SUPERVISOR or any(joins):
+        return functools.partial(programs.run, host, steps)
+    return None
 
 
 def _put_first(entry: str, listed: str, separator: str) -> str:

@@ -18,15 +18,17 @@ from ray._private import services, state, worker
 from ray.experimental import internal_kv
 
 from fakecluster.rayside import settings
-from fakecluster.rayside.core import addresses, state_api, submissions
+from fakecluster.rayside.core import addresses, runtime_envs, state_api
 from fakecluster.rayside.core.core_worker import CoreWorker
 from fakecluster.rayside.core.gcs import GcsClient
+from fakecluster.rayside.libraries import jobs
 from fakecluster.rayside.stand_ins import do_nothing, refusal
 from fakecluster.rayside.takeover import (
     auth,
     autoscaling_cluster,
     clients,
     grpc_channels,
+    other_threads,
     process_table,
     raylets,
 )
@@ -34,7 +36,7 @@ from fakecluster.rayside.takeover.guard.fakecluster_imports import when_imported
 from fakecluster.rayside.takeover.node import Node, start_node
 from fakecluster.rayside.takeover.quiet import is_connecting_quietly
 from fakecluster.sim.patching.undo import Patches, require
-from fakecluster.sim.runtime.processes import Process
+from fakecluster.sim.runtime.processes import NO_RUNTIME_ENV, Process
 
 if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
@@ -47,7 +49,6 @@ _REFUSED = [
     ("ray.util.client_connect", "connect", "Ray Client (ray://)"),
     ("ray.util.client", "RayAPIStub.connect", "Ray Client (ray://)"),
     ("ray.dag.dag_node", "DAGNode.experimental_compile", "A compiled graph"),
-    ("ray.dashboard.modules.job.sdk", "JobSubmissionClient.__init__", "The Jobs API"),
     ("ray.data.dataset", "Dataset._create_executor", "Ray Data"),
     ("ray.tune.execution.tune_controller", "TuneController.__init__", "Ray Tune"),
     ("ray._private.internal_api", "node_stats", "Asking a raylet for its statistics"),
@@ -55,6 +56,7 @@ _REFUSED = [
 
 
 def install(host: Host, patches: Patches) -> None:
+    other_threads.install(host, patches)
     _start_and_connect(host, patches)
     clients.install(host, patches)
     autoscaling_cluster.install(host, patches)
@@ -62,6 +64,7 @@ def install(host: Host, patches: Patches) -> None:
     _keep_off_the_machine(patches)
     for module, patch in (
         ("ray._private.test_utils", raylets.replace_test_helper),
+        ("ray.dashboard.modules.job.sdk", jobs.install),
         ("psutil", process_table.install),
         ("grpc", grpc_channels.install),
     ):
@@ -104,19 +107,22 @@ def _start_and_connect(host: Host, patches: Patches) -> None:
         if namespace is not None:
             ray._private.utils.validate_namespace(namespace)
             job_config.set_ray_namespace(namespace)
+        ray_worker, runtime = worker.global_worker, host.running_session().runtime
+        job = runtime.start_job(process, job_config.ray_namespace, NO_RUNTIME_ENV, None)
+        ray_worker.node = node
+        host.running_session().is_private |= node.is_head()
         try:
-            env_vars = submissions.env_vars_of(job_config.runtime_env or {})
+            job.config = type(job_config)()._get_proto_job_config()  # until its files are uploaded
+            attach(host, process, worker.SCRIPT_MODE)
+            runtime_envs.upload(job_config, ray_worker, host.folder)
+            job.config = job_config._get_proto_job_config()
+            asked = job.config.runtime_env_info.serialized_runtime_env
+            job.runtime_env = process.runtime_env = runtime_envs.inherited(NO_RUNTIME_ENV, asked)
         except Exception:
-            node.kill_all_processes()
+            ray.shutdown()
             raise
-        config = job_config._get_proto_job_config()
-        config.ray_namespace = config.ray_namespace or str(uuid.uuid4())
-        job = host.running_session().runtime.start_job(
-            process, config.ray_namespace, env_vars, config
-        )
+        job.namespace = job.config.ray_namespace = job.config.ray_namespace or str(uuid.uuid4())
         job.shows_output, job.shows_notices = log_to_driver, not is_connecting_quietly()
-        worker.global_worker.node = node
-        attach(host, process, worker.SCRIPT_MODE)
 
     def resolve(address: str | None, temp_dir: str | None = None) -> str | None:
         if address == "local" or (address is None and host.session is None):
@@ -160,6 +166,8 @@ def _keep_off_the_machine(patches: Patches) -> None:
     # As newer Rays do by default; older ones print a warning at every connection without it.
     patches.item(os.environ, "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "0")
     auth.switch_off(patches, is_real=False)
+    # Under `uv run`, Ray would start each worker through uv, to give it the packages that we have.
+    patches.attribute(ray._private.ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False)
     silenced = [
         (ray._private.utils, "set_sigterm_handler"),
         (ray._private.utils, "write_ray_address"),

@@ -145,7 +145,10 @@ def _cluster_of(
 class Node(StandIn):
     """Ray's Node. Killing an `owned` one ends the node, and not only a driver's view of it."""
 
-    webui_url = redis_address = None
+    redis_address = None
+    webui_url = addresses.DASHBOARD
+    dashboard_agent_listen_port = 3  # nothing listens there either
+    _ray_params = types.SimpleNamespace(temp_dir=None)
     session_name = SESSION_NAME
 
     def __init__(self, host: Host, session: Session, node: nodes.Node, owned: bool) -> None:
@@ -171,7 +174,7 @@ class Node(StandIn):
             "address": self.address,
             "gcs_address": self.address,
             "redis_address": None,
-            "webui_url": None,
+            "webui_url": self.webui_url,
             "session_dir": self.temp_dir,
             "object_store_address": self.plasma_store_socket_name,
             "raylet_socket_name": self.raylet_socket_name,
@@ -186,6 +189,9 @@ class Node(StandIn):
         return self.temp_dir
 
     get_temp_dir_path = get_session_dir_path
+
+    def get_logs_dir_path(self) -> str:
+        return self._session.logs_folder
 
     def get_gcs_client(self) -> GcsClient:
         return GcsClient(self._session)

@@ -14,7 +14,7 @@ from fakecluster.rayside.takeover import raylets
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.kernel.strand import Killed
 from fakecluster.sim.patching import interrupts
-from fakecluster.sim.patching.callers import is_simulated
+from fakecluster.sim.runtime import tasks
 from fakecluster.sim.runtime.processes import FIRST_PID, Death, Process
 
 if TYPE_CHECKING:
@@ -124,4 +124,11 @@ def _fatal_name(number: int) -> str:
 def _is_the_programs_own(frame: FrameType) -> bool:
     """Libraries use the pid to notice a fork, or to read /proc: they get the real one."""
     module = frames.module_of(frame)
-    return not module.startswith("ray.") and is_simulated(module, frame.f_code.co_filename) is True
+    uses_ray = "ray" in frame.f_globals and not module.startswith(("ray.", frames.OUR_PACKAGE))
+    return uses_ray or frames.is_users(frame) or _defines_running_task(module)
+
+
+def _defines_running_task(module: str) -> bool:
+    task = tasks.running.get()
+    package = task.descriptor.module_name.partition(".")[0] if task else None
+    return package != "ray" and package == module.partition(".")[0]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import builtins
 import contextlib
+import os
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,20 +17,22 @@ from ray._private.function_manager import FunctionActorManager
 from ray.cloudpickle import cloudpickle
 from ray.experimental import internal_kv
 
-from fakecluster.sim.patching import environment
+from fakecluster.sim.apart import environment
+from fakecluster.sim.apart.imports import OwnImports
+from fakecluster.sim.apart.loggers import OwnLoggers
+from fakecluster.sim.apart.names import Names, Values, constant, same
 from fakecluster.sim.runtime.processes import Process
 
 Streams = tuple[Any, Any]  # stdout and stderr
 
 
-@dataclass
-class _RayGlobals:
+@dataclass(slots=True)
+class _OwnState:
     worker: dict[str, Any]
     state: dict[str, Any]
-    # cloudpickle rebuilds a class only once in a process, and hands out that copy ever after.
-    classes: Any = field(default_factory=weakref.WeakValueDictionary)
-    node: Any = None
-    kv: tuple[Any, bool] = (None, False)
+    values: Values = field(default_factory=list)
+    imports: OwnImports | None = None  # the driver has the shared ones, here and next
+    loggers: OwnLoggers | None = None
     given: Streams = (None, None)  # the streams that it was last started with
     redirection: tuple[Any, Any] | None = None  # stdout and stderr, before it and after
 
@@ -41,19 +45,58 @@ class ProcessSwitch:
         self.current = self._main = main
         self._unconnected_worker = dict(vars(worker.global_worker))
         self._main_streams = (sys.stdout, sys.stderr)
-        main.ray_globals = _RayGlobals(
-            vars(worker.global_worker), vars(state.state), cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID
-        )
+        self._main_path = sys.path
+        self.names = names = Names()
+        main.own_state = _OwnState(vars(worker.global_worker), vars(state.state), names.drivers)
+        names.keep_apart(worker, "_global_node", constant(None))
+        names.keep_apart(internal_kv, "global_gcs_client", constant(None))
+        names.keep_apart(internal_kv, "_initialized", constant(False))
+        # cloudpickle rebuilds a class only once in a process, and hands out that copy ever after.
+        classes = "_DYNAMIC_CLASS_TRACKER_BY_ID"
+        names.keep_apart(cloudpickle, classes, lambda _: weakref.WeakValueDictionary())
+        names.keep_apart(sys, "path", list)
+        names.keep_apart(sys, "argv", list)
+        names.keep_apart(sys, "stdin", same)
+        names.keep_apart(sys.modules, "__main__", same)
+        names.keep_apart(builtins, "print", same)
 
     def to(self, process: Process) -> None:
         outgoing = self.current
         if process is outgoing:
             return
-        saved = outgoing.ray_globals
-        saved.node = worker._global_node
-        saved.kv = (internal_kv.global_gcs_client, internal_kv._initialized)
+        saved = outgoing.own_state
+        if outgoing is self._main:
+            self._main_path = sys.path
+        else:
+            saved.imports.leave(self._main_path)
+            saved.loggers.exchange()
+        if process.own_state is None:
+            process.own_state = self._fresh_state(process)
+        own = process.own_state
+        self.names.exchange(saved.values, own.values)
         outgoing.variables = environment.exchange(outgoing.variables, process.variables)
-        streams = (sys.stdout, sys.stderr)
+        self._change_folder(outgoing, process)
+        self._change_streams(outgoing, process)
+        worker.global_worker.__dict__ = own.worker
+        state.state.__dict__ = own.state
+        if process is not self._main:
+            own.imports.enter()
+            own.loggers.exchange()
+        self.current = process
+
+    def import_first_from(self, folders: Iterable[str]) -> None:
+        """For the running process, which is not the driver."""
+        self.current.own_state.imports.put_first(folders)
+
+    def _change_folder(self, outgoing: Process, incoming: Process) -> None:
+        outgoing.folder = environment.working_folder()
+        folder = incoming.folder or self._main.folder
+        if folder is not None and folder != outgoing.folder:
+            with contextlib.suppress(FileNotFoundError):  # a real process could stay in it
+                os.chdir(folder)
+
+    def _change_streams(self, outgoing: Process, incoming: Process) -> None:
+        saved, own, streams = outgoing.own_state, incoming.own_state, (sys.stdout, sys.stderr)
         if outgoing is self._main:
             self._main_streams = streams
         given = self._main_streams if outgoing is self._main else saved.given
@@ -61,23 +104,13 @@ class ProcessSwitch:
             saved.redirection = None
         else:
             saved.redirection = (saved.redirection[0] if saved.redirection else given), streams
-
-        if process.ray_globals is None:
-            process.ray_globals = self._fresh_globals(process)
-        own = process.ray_globals
         # It may have wrapped a stream that pytest has closed since.
         if own.redirection and any(getattr(old, "closed", False) for old in own.redirection[0]):
             own.redirection = None
-        own.given = process.streams or self._main_streams
-        if process.is_worker:
-            own.given = self._for_worker(process, own.given)
+        own.given = incoming.streams or self._main_streams
+        if incoming.is_worker:
+            own.given = self._for_worker(incoming, own.given)
         sys.stdout, sys.stderr = own.redirection[1] if own.redirection else own.given
-        worker.global_worker.__dict__ = own.worker
-        state.state.__dict__ = own.state
-        cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID = own.classes
-        worker._global_node = own.node
-        internal_kv.global_gcs_client, internal_kv._initialized = own.kv
-        self.current = process
 
     def streams_given_to(self, driver: Process) -> Streams:
         if driver is self.current:
@@ -93,7 +126,7 @@ class ProcessSwitch:
         finally:
             self.to(previous)
 
-    def _fresh_globals(self, process: Process) -> _RayGlobals:
+    def _fresh_state(self, process: Process) -> _OwnState:
         worker_fields = {
             **self._unconnected_worker,
             "function_actor_manager": FunctionActorManager(ray._private.worker.global_worker),
@@ -101,4 +134,5 @@ class ProcessSwitch:
             "original_visible_accelerator_ids": process.device_names,
             "_rdt_manager": None,
         }
-        return _RayGlobals(worker_fields, vars(state.GlobalState()))
+        imports = OwnImports(self._main_path)
+        return _OwnState(worker_fields, vars(state.GlobalState()), [], imports, OwnLoggers())

@@ -16,7 +16,7 @@ from ray.autoscaler._private.cli_logger import cli_logger
 from fakecluster.errors import FakeClusterError
 from fakecluster.rayside.stand_ins import do_nothing, refusal
 from fakecluster.rayside.takeover.os_calls import exit_code_of
-from fakecluster.sim.patching import environment
+from fakecluster.sim.apart import environment
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.sim.runtime.processes import Process
 from fakecluster.sim.world.cloud import HEAD_IP

@@ -6,13 +6,16 @@ Ray's own command takes a second to import, and would look for a real cluster.
 from __future__ import annotations
 
 import argparse
+import concurrent.futures
 import functools
 import marshal
 import os
 import shlex
 import socketserver
+import subprocess
 import sys
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, NoReturn
 
 from ray.core.generated.autoscaler_pb2 import DrainNodeReason
@@ -21,8 +24,10 @@ from fakecluster.errors import FakeClusterError
 from fakecluster.rayside.autoscaler.status import status_text
 from fakecluster.rayside.core.gcs import GcsClient
 from fakecluster.rayside.stand_ins import refusal
-from fakecluster.rayside.takeover import ray_start
+from fakecluster.rayside.takeover import programs, ray_start
+from fakecluster.rayside.takeover.command_lines import Step
 from fakecluster.rayside.takeover.ray_start import Answer
+from fakecluster.rayside.takeover.scripts import ScriptProcess
 from fakecluster.sim.patching.clocks import wall_time_s
 
 if TYPE_CHECKING:
@@ -60,9 +65,11 @@ def server(host: Host) -> socketserver.BaseServer:
     class Handler(socketserver.StreamRequestHandler):
         def handle(self) -> None:
             arguments, variables, folder = marshal.loads(self.rfile.read())
-            # The strand that ran the command holds the baton, and waits for this answer.
-            with host.kernel.visit():
-                code, *texts = _answer(host, arguments or ["--help"], variables, folder)
+            if arguments[:1] == ["job"]:
+                code, *texts = _job(host, arguments, variables, folder)
+            else:
+                with host.kernel.visit():  # the strand that ran the command waits for this answer
+                    code, *texts = _answer(host, arguments or ["--help"], variables, folder)
             streams = (text.encode(errors="backslashreplace") for text in texts)
             self.wfile.write(marshal.dumps((code, *streams)))
 
@@ -87,6 +94,29 @@ def _answer(host: Host, arguments: list[str], variables: dict[str, str], folder:
     except Exception as error:
         host.on_error(error)
         return Answer(1, stderr=f"{error!r}\n")
+
+
+def _job(host: Host, arguments: list[str], variables: dict[str, str], folder: str) -> Answer:
+    """From a pipeline or a real script. It may wait for the job, so it needs a strand."""
+    answer: Future[Answer] = Future()
+    words, pipes = ["ray", *arguments], dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
+
+    def run() -> None:
+        try:
+            program = functools.partial(programs.run, host, [Step(words)])
+            child = ScriptProcess.start(
+                host, words, program, env=variables, cwd=folder, text=True, **pipes
+            )
+            texts = child.communicate()
+            answer.set_result(Answer(child.wait(), *texts))
+        finally:
+            if not answer.done():
+                answer.set_result(Answer(1, stderr="The simulation has ended.\n"))
+
+    host.kernel.soon(lambda: host.kernel.spawn(run, "`ray job`", host.main))
+    while not (concurrent.futures.wait([answer], 0.1).done or host.kernel.is_closed):
+        pass
+    return answer.result() if answer.done() else Answer(1)
 
 
 def _parser() -> _Parser:

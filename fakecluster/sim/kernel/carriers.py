@@ -13,6 +13,11 @@ _MAX_IDLE = 32
 
 class _Carrier(threading.Thread):
     start = threading.Thread.start  # as it is before any patch
+    daemon = True
+
+    def run(self) -> None:
+        self.daemon = False  # what a task's threads inherit, as from a worker's main thread
+        super().run()
 
 
 class Carriers:

@@ -11,6 +11,7 @@ from fakecluster.sim.kernel.strand import Strand
 # A driver that waits this long while other strands only spin will wait for good.
 _LIVELOCK_NS = 7 * 86400 * NS_PER_S
 _LIVELOCK_TURNS = 100_000
+_CHORES_NS = 3600 * NS_PER_S  # libraries' own threads get this long to end a wait
 _WAITS_SHOWN = 8
 
 
@@ -19,6 +20,8 @@ class Deadlocks:
         self._clock = clock
         self._progress = (0, 0)  # the time and turn at which the driver last had reason to hope
         self.spare_timer: Timer | None = None  # a timer that is known to change nothing
+        self.chores: set[Timer] = set()  # those of libraries' daemon threads
+        self._only_chores_since_ns: int | None = None
         self.describe_world: Callable[[], str] = lambda: ""
 
     def note_progress(self, turn: int) -> None:
@@ -26,7 +29,13 @@ class Deadlocks:
 
     def is_out_of_timers(self) -> bool:
         has_spare = self.spare_timer is not None and self.spare_timer.callback is not None
-        return self._clock.live_timers == has_spare
+        others = self._clock.live_timers - has_spare
+        if not self.chores or others > sum(timer.callback is not None for timer in self.chores):
+            self._only_chores_since_ns = None
+            return not others
+        if self._only_chores_since_ns is None or self._only_chores_since_ns < self._progress[0]:
+            self._only_chores_since_ns = self._clock.now_ns
+        return not others or self._clock.now_ns - self._only_chores_since_ns > _CHORES_NS
 
     def is_spinning(self, turn: int) -> bool:
         since_ns, since_turn = self._progress

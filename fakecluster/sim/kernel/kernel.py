@@ -10,21 +10,23 @@ from __future__ import annotations
 import _thread
 import contextlib
 import contextvars
+import sys
 import threading
-from _thread import get_ident
+from _thread import get_ident, get_native_id
 from collections import deque
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any
 
 from fakecluster.errors import NotSimulated
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.kernel.carriers import Carriers
-from fakecluster.sim.kernel.clock import Clock, to_ns
+from fakecluster.sim.kernel.clock import Clock, Timer, to_ns
 from fakecluster.sim.kernel.deadlocks import Deadlocks
-from fakecluster.sim.kernel.outsiders import PATIENCE_S, Outsiders
-from fakecluster.sim.kernel.preemption import current_thread_state
-from fakecluster.sim.kernel.strand import Killed, Strand, closed_gate
-from fakecluster.sim.kernel.watchdog import DEFAULT_PATIENCE_S, Watchdog, kill_thread
+from fakecluster.sim.kernel.preemption import call_in, current_thread_state, is_armed
+from fakecluster.sim.kernel.real_waits import RealWaits
+from fakecluster.sim.kernel.strand import Killed, Released, Strand, closed_gate
+from fakecluster.sim.kernel.watchdog import Watchdog, kill_thread
 
 _MAX_KILLS_IGNORED = 100
 _LOOKS_FOR_A_SAFE_PLACE = 300
@@ -36,30 +38,48 @@ def let_signals_in() -> None:
     """A signal that was held back is handled here."""
 
 
+def _on_this_thread(strand: Strand) -> Strand:
+    strand.thread_id, strand.native_id = get_ident(), get_native_id()
+    strand.thread_state, strand.tracer = current_thread_state(), sys.gettrace()
+    return strand
+
+
 class Kernel:
     """The thread that creates it becomes the `main` strand."""
 
     def __init__(self) -> None:
         self.clock = Clock()
-        self.main = self.current = Strand("driver", None)
+        self.main = self.current = _on_this_thread(Strand("driver", None, is_driver=True))
         self.main.gate = closed_gate()
         self.strands: dict[Strand, None] = {}
         self.turns = 0
-        self.real_block_patience_s = DEFAULT_PATIENCE_S
+        self.is_closed = False
         self.on_switch: Callable[[Any], None] = lambda owner: None
-        self.on_long_turn: Callable[[Strand, int, float], object] = lambda *_: None
+        self.on_long_turn: Callable[[Strand, float], object] = lambda *_: None
         self.before_timer: Callable[[], None] = lambda: None
+        self.on_outsider: Callable[[], None] = self.join_in  # a thread that is no strand calls Ray
+        self.after_release: Callable[[], object] = lambda: None  # a later simulation's chance
         self.deadlocks = Deadlocks(self.clock)
-        self.outsiders = Outsiders()
+        self.real_waits = RealWaits(self.clock, self.wake_from_anywhere)
         self._ready: deque[Strand | Callable[[], object]] = deque()
         self._owned: dict[Any, dict[Strand, None]] = {}
         self._holder: int | None = get_ident()
         self._visitor: int | None = None
         self._in_callbacks = False
         self._callback_lock = _thread.RLock()
+        self._blocking_lock = _thread.allocate_lock()  # between the watchdog and its target
         self._recalled = False
         self._carriers = Carriers(self._run, self._hand_over)
         self._polls = 0
+        self._watchdog: Watchdog | None = Watchdog(self)
+
+    def running(self) -> Strand | None:
+        """The strand whose own code has the baton, if any."""
+        strand = self.current
+        return strand if self._holder == strand.thread_id and not self._in_callbacks else None
+
+    def has_ready_thread(self) -> bool:
+        return any(isinstance(item, Strand) and item.thread for item in list(self._ready))
 
     def on_strand(self) -> bool:
         """Whether the caller is a strand, and so may wait."""
@@ -89,23 +109,91 @@ class Kernel:
         self._ready.append(callback)
 
     def spawn(self, body: Callable[[], object], name: str, owner: Any) -> Strand:
-        strand = Strand(name, owner, body)
-        self.strands[strand] = None
-        self._owned.setdefault(owner, {})[strand] = None
+        strand = self._enrol(Strand(name, owner, body))
         self._ready.append(strand)
         return strand
 
-    def adopt(self, body: Callable[[], object], name: str) -> tuple[Strand, Callable[[], None]]:
+    def adopt(
+        self, body: Callable[[], object], thread: threading.Thread
+    ) -> tuple[Strand, Callable[[], None]]:
         """A strand of the caller's process, and the function that a new thread must run for it."""
-        strand = self.spawn(body, name, self.current.owner)
+        strand = self.spawn(body, f'thread "{thread.name}"', self.current.owner)
+        strand.thread, strand.is_daemon = thread, thread.daemon
         gate = strand.gate = closed_gate()
 
         def carry() -> None:
             gate.acquire()
-            if successor := self._run(strand):
+            if isinstance(strand.thrown, Released):
+                body()
+            elif successor := self._run(strand):
                 self._hand_over(successor)
 
         return strand, carry
+
+    def join_in(self) -> None:
+        """Make the calling thread a strand of the driver's process, and wait for the baton."""
+        thread = threading.current_thread()
+        known = (s for s in (self.main, *list(self.strands)) if s.thread_id == get_ident())
+        if blocked := next((strand for strand in known if strand.is_blocked), None):
+            return self._come_back(blocked)
+        strand = _on_this_thread(Strand(f'thread "{thread.name}"', self.main.owner, thread=thread))
+        strand.gate, strand.is_daemon = closed_gate(), thread.daemon
+        with self._blocking_lock:
+            if self.is_closed:
+                return None
+            self._ready.append(self._enrol(strand))
+        self.real_waits.first = self.real_waits.first or f"{strand.name}, an older thread\n"
+        strand.gate.acquire()
+        return None if strand.done else self._enter(strand)
+
+    def take_baton(self, strand: Strand, turn: int, frame: FrameType | None) -> None:
+        """For the watchdog: the strand blocks in `frame`, or with None its thread has ended."""
+        place = frame and frame.f_lasti
+        with self._callback_lock:  # a visitor counts on the holder's being still
+            if frame is not None:
+                call_in(strand, frame, lambda: self._come_back(strand), at_once=True)
+            with self._blocking_lock:
+                is_still = frames.of_thread(strand.thread_id) is frame
+                is_still = is_still and place == (frame and frame.f_lasti)
+                if not is_still or self.running() is not strand or self.turns != turn:
+                    return
+                if frame is None:
+                    self._finish(strand)
+                elif not is_armed(strand):  # it has moved on, and come round to the same place
+                    return
+                else:
+                    strand.is_blocked = True
+                    self.real_waits.begin_blocked(strand, frame)
+                self._holder = None
+                relay = self._enrol(Strand("relay", strand.owner))  # it runs what is ready
+        self._hand_over(relay)
+
+    def _come_back(self, strand: Strand) -> None:
+        """On the strand's thread, when its real wait has ended."""
+        with self._blocking_lock:
+            if not strand.is_blocked:
+                return
+            strand.is_blocked = False
+            if not strand.done:
+                self._ready.append(strand)
+                self.real_waits.end(strand)
+        if not strand.done:
+            try:
+                self._await_baton(strand)
+            finally:
+                if not strand.done:
+                    self._enter(strand)
+        if isinstance(strand.thrown, Released):
+            self.after_release()
+        elif strand.done:
+            raise Killed
+        elif strand.is_driver or isinstance(strand.thrown, Killed):
+            self._raise_thrown(strand)
+
+    def _enrol(self, strand: Strand) -> Strand:
+        self.strands[strand] = None
+        self._owned.setdefault(strand.owner, {})[strand] = None
+        return strand
 
     def wake(self, strand: Strand) -> None:
         if strand.parked:
@@ -182,35 +270,65 @@ class Kernel:
         self.deadlocks.note_progress(self.turns)
 
     def check_caller(self) -> None:
-        """Refuse work from a dead process, or from a thread that is not a strand."""
+        """Refuse work from a dead process. A thread that is older than the simulation joins it."""
         if not self.inside():
-            raise NotSimulated(
-                f'Ray was called from thread "{threading.current_thread().name}", which a library '
-                "started or which is older than the simulation.\n"
-                "  Call Ray from a thread that your own code starts, pass --fakecluster to start "
-                "the simulation earlier, or use the real backend."
-            )
+            self.on_outsider()
+            if not self.inside():
+                raise ConnectionError("The simulation that this thread used has ended.")
         if self.on_strand() and isinstance(self.current.thrown, Killed):
             self._raise_thrown(self.current)
 
     def declare_deadlock(self, reason: str) -> None:
-        self.throw(self.main, self.deadlocks.error(reason, (self.main, *self.strands)))
+        if not self.real_waits.holders():
+            self.throw(self.main, self.deadlocks.error(reason, (self.main, *self.strands)))
 
     def close(self) -> None:
-        """Unwind every strand and end the threads that carried them."""
+        """Unwind the strands. The driver's threads that belong to a library are let go instead."""
+        if self.is_closed:
+            return
         self.main.thrown = None
+        spared: list[Strand] = []
         while self.strands:
-            for strand in list(self.strands):
-                self.throw(strand, Killed())
-                # Ctrl-C may have struck as it was being handed the baton.
-                self._ready.append(strand)
+            with self._blocking_lock:
+                for strand in list(self.strands):
+                    if self._outlives_simulation(strand):
+                        self._finish(strand)
+                        spared.append(strand)
+                    elif strand.is_blocked:
+                        self._abandon(strand)
+                    else:
+                        self.throw(strand, Killed())
+                        self._ready.append(strand)  # Ctrl-C may have struck as it got the baton
             self._park("strands to end", self.clock.now_ns)
-        self._holder = None
+        if self._watchdog is not None:
+            self._watchdog.close()
+        with self._blocking_lock:
+            self._holder, self.is_closed = None, True
+            for strand in (*spared, *self.strands):  # the latter have only just joined
+                strand.thrown, strand.done = Released(), True
+                if strand.gate is not None and not strand.is_blocked:
+                    strand.gate.release()
         self._carriers.close()
 
     def forget_threads(self) -> None:
         """In a forked child, which has none of our threads, nobody holds the baton."""
-        self._holder = self._visitor = None
+        self._holder = self._visitor = self._watchdog = None
+        self.is_closed = True
+
+    def start_afresh(self) -> None:
+        """In a forked child: the calling thread becomes the driver, and the only strand."""
+        owner, hooks = self.main.owner, (self.on_switch, self.on_long_turn, self.on_outsider)
+        describe, patience_s = self.deadlocks.describe_world, self.real_waits.patience_s
+        Kernel.__init__(self)
+        self.main.owner, (self.on_switch, self.on_long_turn, self.on_outsider) = owner, hooks
+        self.deadlocks.describe_world, self.real_waits.patience_s = describe, patience_s
+
+    def _outlives_simulation(self, strand: Strand) -> bool:
+        """A pool's idle thread must serve the next test too."""
+        if strand.thread is None or strand.owner is not self.main.owner or not strand.thread_id:
+            return False
+        stack = frames.stack(frames.of_thread(strand.thread_id))
+        return strand.is_blocked or not any(map(frames.is_users, stack))
 
     def _is_timer_due(self) -> bool:
         due_ns = self.clock.next_due_ns()
@@ -225,20 +343,33 @@ class Kernel:
         if strand.thrown is None:
             timer = None
             if deadline_ns is not None:
-                timer = self.clock.at_ns(deadline_ns, lambda: self.wake(strand))
+                timer = self._set_alarm(strand, deadline_ns)
             if strand is self.main:
                 self.note_progress()
             strand.parked, strand.waiting_for, self._polls = True, why, 0
             try:
                 successor = self._choose()
                 if successor is not strand:
-                    self._switch(strand, successor)
+                    self._await_baton(strand, successor)
             finally:
                 strand.parked, strand.waiting_for = False, ""
+                if isinstance(strand.thrown, Released):
+                    raise Released
                 if timer:
                     timer.cancel()
+                    self.deadlocks.chores.discard(timer)
                 self._enter(strand)
         self._raise_thrown(strand)
+
+    def _set_alarm(self, strand: Strand, due_ns: int) -> Timer:
+        # A library's daemon thread, such as tqdm's monitor, would keep every wait alive.
+        is_chore = strand.is_daemon and not any(map(frames.is_users, frames.stack(frames.caller())))
+        timer = self.clock.at_ns(due_ns, lambda: self.wake(strand), background=is_chore)
+        if is_chore:
+            self.deadlocks.chores.add(timer)
+        if self.real_waits.children:
+            self.real_waits.note_sleep(strand, due_ns)
+        return timer
 
     def _raise_thrown(self, strand: Strand) -> None:
         __tracebackhide__ = True
@@ -257,7 +388,7 @@ class Kernel:
                 strand.thrown = None
 
     def _enter(self, strand: Strand) -> None:
-        self.current, self._holder = strand, get_ident()
+        self.current, self._holder, strand.tracer = strand, get_ident(), sys.gettrace()
         self.on_switch(strand.owner)
 
     def _choose(self) -> Strand:
@@ -269,7 +400,8 @@ class Kernel:
                 item = self._ready.popleft() if self._ready else self._next_timer()
                 if isinstance(item, Strand):
                     if not item.done:
-                        self.turns += 1
+                        with self._callback_lock:  # not while another thread visits
+                            self.turns += 1
                         return item
                 elif item is not None:
                     try:
@@ -286,12 +418,32 @@ class Kernel:
         if self._ready:
             return None
         if self.deadlocks.is_out_of_timers():
-            self.outsiders.wait(lambda: self._ready, PATIENCE_S)
-            return None if self._ready else lambda: self.declare_deadlock("nothing is left to run")
+            self.real_waits.wait_for_any(self._is_stirred)
+            return None if self._is_stirred() else self._give_up
+        if self.real_waits:
+            due_ns = self.clock.next_due_ns() or 0
+            if self.real_waits.hold_clock(due_ns, self.turns, self._is_stirred):
+                return None
         if self.deadlocks.is_spinning(self.turns) and self.main.waiting_for != "sleep":
             self.note_progress()
             return lambda: self.declare_deadlock("no task has finished for a virtual week")
         return self.clock.pop()
+
+    def _is_stirred(self) -> bool:
+        let_signals_in()
+        return bool(self._ready) or self._recalled
+
+    def _give_up(self) -> None:
+        if (wait := self.real_waits.given_up()) is None:
+            self.declare_deadlock("nothing is left to run")
+            return
+        error = NotSimulated(
+            f"{wait.strand.name} has blocked on something real for "
+            f"{self.real_waits.patience_s:g} s, and nothing else is left to run:\n{wait.place}"
+            "  Raise fakecluster_real_block_timeout if that wait would end."
+        )
+        self.throw(wait.strand, Killed())
+        self.throw(self.main, error)
 
     def _hand_over(self, strand: Strand) -> None:
         self.current, self._holder = strand, None
@@ -306,33 +458,17 @@ class Kernel:
             self.throw(self.main, NotSimulated(f"This machine cannot run {cause}: {error}."))
             self._hand_over(self.main)
 
-    def _switch(self, strand: Strand, successor: Strand) -> None:
+    def _await_baton(self, strand: Strand, successor: Strand | None = None) -> None:
         assert strand.gate is not None
-        if strand is not self.main:
-            self._hand_over(successor)
-            strand.gate.acquire()
-            return
-        watchdog = Watchdog(self.real_block_patience_s)
-        stack = None
         try:
-            self._hand_over(successor)
-            while not stack and not strand.gate.acquire(timeout=0.1):
+            if successor is not None:
+                self._hand_over(successor)
+            while not strand.gate.acquire(timeout=0.1 if strand.is_driver else -1):
                 let_signals_in()
-                stack = watchdog.blocked_stack(self.turns, self._holder)
-                if (holder := self._holder) is not None and not self._in_callbacks:
-                    self.on_long_turn(self.current, holder, watchdog.turn_cpu_s())
         except BaseException:  # Ctrl-C and pytest-timeout arrive here, without the baton
-            self._recall_baton(patience_s=2)
+            if strand.is_driver:
+                self._recall_baton(patience_s=2)
             raise
-        if stack:
-            culprit = self.current.name
-            self._recall_baton(patience_s=0)
-            raise NotSimulated(
-                f"{culprit} has blocked on something real for {self.real_block_patience_s:g} s, "
-                f"and nothing else can run meanwhile:\n{stack}"
-                "  Use the real backend, or raise fakecluster_real_block_timeout if it would end.\n"
-                "  For a lock or a pool that is older than the cluster, pass --fakecluster."
-            )
 
     def _recall_baton(self, patience_s: float) -> None:
         gate = self.main.gate
@@ -361,6 +497,7 @@ class Kernel:
 
     def _finish(self, strand: Strand) -> None:
         strand.done, strand.body, strand.thrown = True, None, None
+        self.real_waits.end(strand)
         del self.strands[strand], self._owned[strand.owner][strand]
         if not self._owned[strand.owner]:
             del self._owned[strand.owner]
@@ -370,8 +507,7 @@ class Kernel:
     def _run(self, strand: Strand) -> Strand | None:
         """Run a strand to its end. Returns who is next, or None if it was abandoned meanwhile."""
         try:
-            self._enter(strand)
-            strand.thread_state = current_thread_state()
+            self._enter(_on_this_thread(strand))
             if strand.body is not None and not isinstance(strand.thrown, Killed):
                 contextvars.Context().run(strand.body)
         except Killed:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +11,10 @@ from typing import Any
 
 class Killed(BaseException):
     """Unwinds a strand whose process has died."""
+
+
+class Released(Killed):
+    """The simulation has ended, and this thread lives on. A wait that can go on for real does."""
 
 
 def closed_gate() -> _thread.LockType:
@@ -26,10 +31,18 @@ class Strand:
     name: str
     owner: Any
     body: Callable[[], object] | None = None
+    is_driver: bool = False  # the thread that made the kernel
     is_main_thread: bool = False  # of a worker, or of a second driver
+    thread: threading.Thread | None = None  # if simulated code started it as one
+    is_daemon: bool = False
     gate: _thread.LockType | None = None  # None until a thread carries it
-    thread_state: int = 0  # that thread's, for `preemption`
+    thread_id: int = 0  # that thread's, for Python, for the system, and for `preemption`
+    native_id: int = 0
+    thread_state: int = 0
+    tracer: Any = None
     parked: bool = False
+    is_blocked: bool = False  # in a real wait, without the baton
+    held_clock_s: float = 0  # by its real waits
     heeds_interrupts: bool = False  # whether its present wait does
     done: bool = False
     waiting_for: str = ""

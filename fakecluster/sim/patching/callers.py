@@ -1,14 +1,14 @@
 """Decides whose calls get virtual time.
 
-User code and Ray's Python do. pytest, logging, requests and other libraries keep real time,
-unless they use Ray themselves. The standard library's threading tools take after their caller.
+All code on a strand does, but for pytest, debuggers and our own. Python's own library takes after
+its caller, except where it stamps a log record or times a wait that is real.
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import sys
+import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -17,58 +17,40 @@ from fakecluster.sim.kernel import frames
 if TYPE_CHECKING:
     from fakecluster.sim.kernel.kernel import Kernel
 
-_like_their_caller = {"asyncio", "concurrent", "contextlib", "queue", "sched", "threading"}
-_like_their_caller |= {"timeit", "backoff", "retrying", "tenacity"}
-# Ray's log record factory stamps every record in the process.
-_always_real: tuple[str, ...] = ("ray._private.log",)
+_REAL_CLOCK = {"logging", "logging.handlers", "ray._private.log", "subprocess", "socketserver"}
+_REAL_CLOCK |= {f"multiprocessing.{name}" for name in ("connection", "queues", "managers")}
 
 # Set while a simulation is open. Copies of our fakes outlive it, and then fall back to the real.
 active: Kernel | None = None
-_ray_users: set[str] = set()
+this_thread = threading.local()  # `is_simulated`: a simulation started it, this one or an earlier
 
 
-def keep_real_time(package: str) -> None:
-    """Declare that a package of ours is no user of Ray, although it imports it."""
-    global _always_real
-    _always_real += (package,)
+@functools.lru_cache(maxsize=8192)
+def has_virtual_clock(module: str, path: str) -> bool | None:
+    return False if module in _REAL_CLOCK else frames.is_simulated(module, path)
 
 
-def take_after_caller(module: str) -> None:
-    _like_their_caller.add(module)
-
-
-def note_ray_user(module: str) -> None:
-    """An installed package that defines tasks or actors is simulated like user code."""
-    package = module.partition(".")[0]
-    name = module if frames.is_ours(module) else package
-    if name not in _ray_users and package not in sys.stdlib_module_names:
-        _ray_users.add(name)
-        is_simulated.cache_clear()
-
-
-@functools.lru_cache(maxsize=4096)
-def is_simulated(module: str, path: str) -> bool | None:
-    """None if the code takes after its caller."""
-    package = module.partition(".")[0]
-    if frames.is_user_code(module, path):
-        return True
-    if package in _like_their_caller or module in _like_their_caller:
-        return None
-    if module.startswith(_always_real):
-        return False
-    imports_ray = "ray" in getattr(sys.modules.get(module), "__dict__", ())
-    return package == "ray" or imports_ray or not _ray_users.isdisjoint((package, module))
-
-
+@frames.root
 def run_as_simulated_code(run: Callable[[], object]) -> None:
-    """The root of a thread that simulated code started: threading tools in it get virtual time."""
     with contextlib.suppress(SystemExit):
         run()
 
 
-def kernel_for_caller(to_wait: bool = False) -> Kernel | None:
+def rejoin() -> Kernel | None:
+    """A thread that has outlived its simulation takes part in the next."""
+    kernel = active
+    if kernel is None or not getattr(this_thread, "is_simulated", False):
+        return None
+    if not kernel.inside():
+        kernel.join_in()
+    return kernel if kernel.on_strand() else None
+
+
+def kernel_for_caller(
+    to_wait: bool = False, judge: frames.Judge = frames.is_simulated
+) -> Kernel | None:
     """The kernel, if the caller of the present function is to read its clock, or wait on it."""
     kernel = active
     if kernel is None or not (kernel.on_strand() if to_wait else kernel.inside()):
         return None
-    return kernel if frames.judge_caller(is_simulated, run_as_simulated_code.__code__) else None
+    return kernel if frames.verdict_on(frames.caller(2), judge) else None

@@ -2,30 +2,34 @@
 
 from __future__ import annotations
 
+import contextlib
 import copyreg
 import ctypes
 import datetime
 import functools
 import gc
 import math
-import queue
 import sys
-import threading
 import time
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from fakecluster.real_time import real
+from fakecluster.sim.kernel import frames
 from fakecluster.sim.kernel.clock import NS_PER_S
 from fakecluster.sim.kernel.kernel import Kernel
-from fakecluster.sim.patching.callers import kernel_for_caller
+from fakecluster.sim.kernel.strand import Released
+from fakecluster.sim.patching.callers import has_virtual_clock, kernel_for_caller, rejoin
 from fakecluster.sim.patching.undo import Patches
 
 EPOCH_S = 1_767_225_600  # 2026-01-01 00:00 UTC: fixed, so that runs repeat
-_UPTIME_S = 1000
+UPTIME_S = 1000
 _READ_COST_NS = 1000
 
-_real_sleep = time.sleep
+frames.take_after_caller(__name__)
+# Where the driver is, if time-machine has taken it somewhere. Workers stay in the present.
+travelled_ns: Callable[[], int | None] = lambda: None  # noqa: E731
 
 
 def wall_time_s(kernel: Kernel) -> float:
@@ -39,72 +43,95 @@ def _read_ns(kernel: Kernel) -> int:
     return kernel.clock.now_ns
 
 
-def _clock(name: str) -> Callable[[], float]:
-    real: Callable[[], float] = getattr(time, name)
-    origin_ns = (EPOCH_S if name.startswith("time") else _UPTIME_S) * NS_PER_S
-    in_ns = name.endswith("_ns")
+def _wall_ns(kernel: Kernel) -> int:
+    now_ns = EPOCH_S * NS_PER_S + _read_ns(kernel)
+    return travelled_ns() or now_ns
 
-    @functools.wraps(real)  # so that it pickles by name
+
+def _clock(name: str) -> Callable[[], float]:
+    read_real: Callable[[], float] = getattr(real, name)
+    is_wall, in_ns = name.startswith("time"), name.endswith("_ns")
+
+    @functools.wraps(read_real)
     def read() -> float:
-        kernel = kernel_for_caller()
+        kernel = kernel_for_caller(judge=has_virtual_clock)
         if kernel is None:
-            return real()
-        now_ns = origin_ns + _read_ns(kernel)
+            return read_real()
+        now_ns = _wall_ns(kernel) if is_wall else UPTIME_S * NS_PER_S + _read_ns(kernel)
         return now_ns if in_ns else now_ns / NS_PER_S
 
-    return read
+    return _Builtin(read)
 
 
 def _defaulting_to_now(name: str, position: int, convert: Callable[[float], Any]) -> Any:
     """A function of `time` whose argument at `position` means "now" when it is left out."""
-    real = getattr(time, name)
+    function = getattr(real, name)
 
-    @functools.wraps(real)
+    @functools.wraps(function)
     def call(*args: Any) -> Any:
         if len(args) >= position and args[position:] in ((), (None,)):
-            kernel = kernel_for_caller()
+            kernel = kernel_for_caller(judge=has_virtual_clock)
             if kernel is not None:
-                return real(*args[:position], convert(wall_time_s(kernel)))
-        return real(*args)
+                now_s = (travelled_ns() or 0) / NS_PER_S or wall_time_s(kernel)
+                return function(*args[:position], convert(now_s))
+        return function(*args)
 
-    return call
+    return _Builtin(call)
 
 
-@functools.wraps(time.sleep)
+@functools.wraps(real.sleep)
 def _sleep(seconds: float) -> None:
     __tracebackhide__ = True
-    kernel = kernel_for_caller(to_wait=True)
-    if kernel is None or not 0 <= seconds < math.inf:
-        return _real_sleep(seconds)  # which also raises for a bad argument
-    # Even sleep(0) takes a moment, or a loop around it would stop the clock.
-    return kernel.sleep(max(seconds, 1e-4) if seconds == 0 else seconds)
+    kernel = kernel_for_caller(to_wait=True, judge=has_virtual_clock)
+    if kernel is not None and 0 <= seconds < math.inf:
+        until_s = kernel.clock.now + seconds
+        try:
+            # Even sleep(0) takes a moment, or a loop around it would stop the clock.
+            return kernel.sleep(seconds or 1e-4)
+        except Released:
+            seconds = max(0, until_s - kernel.clock.now)
+    real.sleep(seconds)  # which also raises for a bad argument
+    rejoin()
+    return None
+
+
+class _Builtin(staticmethod):  # type: ignore[type-arg]
+    """As Python's own, it does not become a method when a class holds it."""
+
+    def __get__(self, instance: object, owner: object = None) -> Any:
+        return self
+
+    def __reduce__(self) -> Any:
+        return _attribute_of_module, ("time", self.__func__.__name__)
 
 
 _CLOCKS = [base + unit for base in ("time", "monotonic", "perf_counter") for unit in ("", "_ns")]
 FAKES: dict[str, Any] = {
-    "sleep": _sleep,
+    "sleep": _Builtin(_sleep),
     **{name: _clock(name) for name in _CLOCKS},
     **{name: _defaulting_to_now(name, 0, float) for name in ("localtime", "gmtime", "ctime")},
-    "asctime": _defaulting_to_now("asctime", 0, time.localtime),
-    "strftime": _defaulting_to_now("strftime", 1, time.localtime),
+    "asctime": _defaulting_to_now("asctime", 0, real.localtime),
+    "strftime": _defaulting_to_now("strftime", 1, real.localtime),
 }
 
-_real_now = vars(datetime.datetime)["now"]
-_real_utcnow = vars(datetime.datetime)["utcnow"]
+_real_now = vars(real.datetime)["now"]
+_real_utcnow = vars(real.datetime)["utcnow"]
 
 
 def _now(cls: type[datetime.datetime], tz: datetime.tzinfo | None = None) -> Any:
-    kernel = kernel_for_caller()
+    kernel = kernel_for_caller(judge=has_virtual_clock)
     if kernel is None:
         return _real_now(cls, tz)
-    return cls.fromtimestamp(EPOCH_S + _read_ns(kernel) / NS_PER_S, tz)
+    return cls.fromtimestamp(_wall_ns(kernel) / NS_PER_S, tz)
 
 
 def _utcnow(cls: type[datetime.datetime]) -> Any:
-    kernel = kernel_for_caller()
+    kernel = kernel_for_caller(judge=has_virtual_clock)
     if kernel is None:
         return _real_now(cls, datetime.timezone.utc).replace(tzinfo=None)
-    return cls.fromtimestamp(wall_time_s(kernel), datetime.timezone.utc).replace(tzinfo=None)
+    return cls.fromtimestamp(_wall_ns(kernel) / NS_PER_S, datetime.timezone.utc).replace(
+        tzinfo=None
+    )
 
 
 _now.__name__, _utcnow.__name__ = "now", "utcnow"
@@ -112,8 +139,8 @@ _now.__name__, _utcnow.__name__ = "now", "utcnow"
 
 def _set_datetime_method(name: str, method: object) -> None:
     # The class is changed in place. A subclass would break isinstance, pickles and C extensions.
-    gc.get_referents(vars(datetime.datetime))[0][name] = method
-    ctypes.pythonapi.PyType_Modified(ctypes.py_object(datetime.datetime))
+    gc.get_referents(vars(real.datetime))[0][name] = method
+    ctypes.pythonapi.PyType_Modified(ctypes.py_object(real.datetime))
 
 
 def _reduce_builtin(function: types.BuiltinFunctionType) -> Any:
@@ -129,12 +156,26 @@ def _attribute_of_module(module: str, name: str) -> Any:
     return getattr(sys.modules[module], name)
 
 
-def install(patches: Patches) -> None:
+def _put_in_place(is_virtual: bool) -> None:
+    """A test's own patch stays, whether it is made before ours or outlasts it."""
     for name, fake in FAKES.items():
-        patches.attribute(time, name, fake)
-    patches.attribute(threading, "_time", FAKES["monotonic"])
-    patches.attribute(queue, "time", FAKES["monotonic"])
+        pair = (getattr(real, name), fake)
+        if getattr(time, name) in pair:
+            setattr(time, name, pair[is_virtual])
+    for name, pair in (("now", (_real_now, _now)), ("utcnow", (_real_utcnow, _utcnow))):
+        _set_datetime_method(name, classmethod(pair[1]) if is_virtual else pair[0])
+
+
+@contextlib.contextmanager
+def real_clock() -> Iterator[None]:
+    _put_in_place(is_virtual=False)
+    try:
+        yield
+    finally:
+        _put_in_place(is_virtual=True)
+
+
+def install(patches: Patches) -> None:
+    patches.callback(_put_in_place, is_virtual=False)
+    _put_in_place(is_virtual=True)
     patches.item(copyreg.dispatch_table, types.BuiltinFunctionType, _reduce_builtin)
-    for name, fake, real in (("now", _now, _real_now), ("utcnow", _utcnow, _real_utcnow)):
-        _set_datetime_method(name, classmethod(fake))
-        patches.callback(_set_datetime_method, name, real)

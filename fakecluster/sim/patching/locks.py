@@ -5,16 +5,19 @@ from __future__ import annotations
 import _thread
 import functools
 import queue
+import sys
 import threading
 from typing import Any
 
+from fakecluster.sim.kernel import frames
 from fakecluster.sim.kernel.kernel import Kernel
-from fakecluster.sim.kernel.strand import Strand
-from fakecluster.sim.patching.callers import kernel_for_caller, take_after_caller
+from fakecluster.sim.kernel.strand import Released, Strand
+from fakecluster.sim.patching.callers import kernel_for_caller, rejoin
 from fakecluster.sim.patching.undo import Patches
 
 _RealSimpleQueue = queue.SimpleQueue
-take_after_caller(__name__)
+_real_get_cached = functools.cached_property.__get__
+frames.take_after_caller(__name__)
 
 
 class VirtualLock:
@@ -30,18 +33,25 @@ class VirtualLock:
             return True
         kernel = kernel_for_caller(to_wait=True)
         if kernel is None:
-            return self.real.acquire(blocking, timeout)
+            return self._acquire_for_real(blocking, timeout)
         if not blocking:
             kernel.poll()
             return False
-        waiter = (kernel, kernel.current)
+        waiter, started_s = (kernel, kernel.current), kernel.clock.now
         self._waiters.append(waiter)
         try:
             take = functools.partial(self.real.acquire, False)
-            is_taken = kernel.wait(take, "a lock or event", None if timeout < 0 else timeout)
-            return is_taken or kernel.outsiders.make_up_for(timeout, take)
+            return kernel.wait(take, "a lock or event", None if timeout < 0 else timeout)
+        except Released:
+            left_s = max(0, started_s + timeout - kernel.clock.now)
         finally:
             self._waiters.remove(waiter)
+        return self._acquire_for_real(True, left_s if timeout >= 0 else -1)
+
+    def _acquire_for_real(self, blocking: bool, timeout: float) -> bool:
+        is_taken = self.real.acquire(blocking, timeout)
+        rejoin()
+        return is_taken
 
     def release(self) -> None:
         self.real.release()
@@ -55,7 +65,8 @@ class VirtualLock:
         self.real = _thread.allocate_lock()
         self._waiters = []
 
-    __enter__ = acquire
+    __enter__ = acquire_lock = acquire
+    release_lock, locked_lock = release, locked
 
     def __exit__(self, *_: object) -> None:
         self.release()
@@ -97,7 +108,18 @@ FAKES: list[tuple[Any, str, Any]] = [
 ]
 
 
+def _get_without_lock(cached: Any, instance: Any, owner: Any = None) -> Any:
+    """As from Python 3.12 on. Before, one real lock served every instance, in every process."""
+    if instance is None or cached.attrname is None or not hasattr(instance, "__dict__"):
+        return _real_get_cached(cached, instance, owner)
+    if cached.attrname not in vars(instance):
+        vars(instance)[cached.attrname] = cached.func(instance)
+    return vars(instance)[cached.attrname]
+
+
 def install(patches: Patches) -> None:
+    if sys.version_info < (3, 12):
+        patches.attribute(functools.cached_property, "__get__", _get_without_lock)
     for module, name, fake in FAKES:
         patches.attribute(module, name, fake)
     # Condition.wait makes its waiter through this name, so older conditions wait virtually too.

@@ -1,56 +1,152 @@
-"""An asyncio event loop that waits on the kernel."""
+"""Event loops wait on the kernel: ours, and those that are older than the simulation."""
 
 from __future__ import annotations
 
 import asyncio
+import contextlib
+import select
 import selectors
 import signal
+import socket
 import weakref
-from time import monotonic
+from _thread import get_ident
 from typing import Any
 
-from fakecluster.sim.kernel.strand import Strand
+from fakecluster.real_time import real
+from fakecluster.sim.kernel import frames
+from fakecluster.sim.kernel.kernel import Kernel
+from fakecluster.sim.kernel.strand import Released, Strand
 from fakecluster.sim.patching import callers
+from fakecluster.sim.patching.clocks import UPTIME_S
 from fakecluster.sim.patching.undo import Patches
 
-_REAL_IO_SLICE_S = 0.005
+_REAL_SLICE_S = 0.005  # outside a simulation, since nothing can wake a loop without a pipe
 _Selector: Any = getattr(selectors, "PollSelector", selectors.SelectSelector)  # needs no descriptor
+_Loop: Any = asyncio.selector_events.BaseSelectorEventLoop
+_real_run_once, _real_write_to_self = _Loop._run_once, _Loop._write_to_self
+_PARKING = "_fakecluster_parking"
+frames.take_after_caller(__name__)
 
 
-class _ParkingSelector(_Selector):  # type: ignore[misc]
-    def __init__(self) -> None:
-        super().__init__()
+class _Parking:
+    """Stands around a loop's selector."""
+
+    def __init__(self, selector: selectors.BaseSelector, own_pipes: int) -> None:
+        self.selector = selector
+        self.waiting_for = "an asyncio event"
+        self.kernel: Kernel | None = None  # whose clock the loop's timers are on
+        self._own_pipes = own_pipes
         self._waiter: Strand | None = None
         self._woken = False
-        self.waiting_for = "an asyncio event"
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.selector, name)
 
     def select(self, timeout: float | None = None) -> Any:
-        kernel = callers.active
-        if kernel is None or not kernel.on_strand():
-            return super().select(_real_slice(timeout))
-        if self.get_map():
-            # Real sockets: virtual time keeps step with real time while they are open.
-            events = super().select(_real_slice(timeout))
-            kernel.sleep(0 if events else _real_slice(timeout))
-            return events
-        if timeout == 0:
+        if (kernel := self.kernel) is None:
+            slice_s = _REAL_SLICE_S if timeout is None else min(timeout, _REAL_SLICE_S)
+            return self.selector.select(timeout if self._own_pipes else slice_s)
+        has_files = bool(self.selector.get_map())
+        events = self.selector.select(0) if has_files else []
+        if events or timeout == 0:
             kernel.poll()
-            return []
-        self._waiter = kernel.current
-        try:
-            kernel.wait(lambda: self._woken, self.waiting_for, timeout and max(timeout, 1e-9))
-        finally:
-            self._waiter, self._woken = None, False
-        return []
+            return events
+        with contextlib.suppress(Released):
+            self._park(kernel, timeout and max(timeout, 1e-9))
+        return self.selector.select(0) if has_files else []
 
     def wake(self) -> None:
         self._woken = True
-        if callers.active is not None and (waiter := self._waiter) is not None:
-            callers.active.wake_from_anywhere(waiter)
+        if self.kernel is not None and (waiter := self._waiter) is not None:
+            self.kernel.wake_from_anywhere(waiter)
+
+    def _park(self, kernel: Kernel, timeout: float | None) -> None:
+        keys = list(self.selector.get_map().values())[self._own_pipes :]
+        self._waiter = kernel.current
+        try:
+            if not keys:
+                kernel.wait(lambda: self._woken, self.waiting_for, timeout)
+                return
+            files = select.poll()  # the watchdog's own, as one is not for two threads
+            for key in keys:
+                reads, writes = (
+                    key.events & selectors.EVENT_READ,
+                    key.events & selectors.EVENT_WRITE,
+                )
+                files.register(key.fd, (reads and select.POLLIN) | (writes and select.POLLOUT))
+
+            def has_news() -> bool:
+                with contextlib.suppress(RuntimeError):  # another thread is asking
+                    self._woken = self._woken or bool(files.poll(0))
+                return self._woken
+
+            only_listens = all(_is_listening(key.fd) for key in keys)
+            with kernel.real_waits.watching(kernel.current, has_news, only_listens):
+                kernel.wait(lambda: self._woken, self.waiting_for, timeout)
+        finally:
+            self._waiter, self._woken = None, False
 
 
-def _real_slice(timeout: float | None) -> float:
-    return _REAL_IO_SLICE_S if timeout is None else min(timeout, _REAL_IO_SLICE_S)
+def _is_listening(descriptor: int) -> bool:
+    try:
+        view = socket.socket(fileno=descriptor)
+    except OSError:  # a pipe
+        return False
+    try:
+        return bool(view.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN))
+    finally:
+        view.detach()
+
+
+def _parking(loop: Any) -> _Parking:
+    if _PARKING not in vars(loop):
+        vars(loop)[_PARKING] = _Parking(loop._selector, own_pipes=loop._internal_fds)
+    parking: _Parking = vars(loop)[_PARKING]
+    return parking
+
+
+def _now_s(kernel: Kernel | None) -> float:
+    return real.monotonic() if kernel is None else UPTIME_S + kernel.clock.now
+
+
+def _move_to(loop: Any, kernel: Kernel | None) -> None:
+    """Its timers keep the time that they have left."""
+    parking = _parking(loop)
+    shift_s = _now_s(kernel) - _now_s(parking.kernel)
+    for timer in loop._scheduled:
+        timer._when += shift_s
+    parking.kernel, loop._clock_resolution = kernel, 1e-7  # floats are coarse, far from zero
+    if kernel is not None:
+        _simulated_loops.add(loop)
+
+
+def _time(loop: Any) -> float:
+    """A loop is on the clock of the thread that runs it."""
+    kernel = callers.active
+    if loop._thread_id in (None, get_ident()):
+        kernel = kernel if kernel is not None and kernel.inside() else None
+        if _parking(loop).kernel is not kernel:
+            _move_to(loop, kernel)
+    return _now_s(_parking(loop).kernel)
+
+
+def _run_once(loop: Any) -> None:
+    callers.rejoin()
+    loop.time()
+    selector, loop._selector = loop._selector, _parking(loop)
+    try:
+        _real_run_once(loop)
+    finally:
+        loop._selector = selector
+
+
+def _write_to_self(loop: Any) -> None:
+    if _PARKING in vars(loop):
+        _parking(loop).wake()
+    _real_write_to_self(loop)
+
+
+_simulated_loops: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 class VirtualLoop(asyncio.SelectorEventLoop):
@@ -58,17 +154,25 @@ class VirtualLoop(asyncio.SelectorEventLoop):
 
     def __init__(self) -> None:
         self._replaced_handlers: dict[int, Any] = {}
-        self._parking = _ParkingSelector()
-        super().__init__(self._parking)
-        self._clock_resolution = 1e-7  # far from zero, floats are coarser than a nanosecond
+        super().__init__(_Selector())
+        _parking(self)
 
-    def time(self) -> float:
-        kernel = callers.active
-        return kernel.clock.now if kernel is not None and kernel.inside() else monotonic()
+    time, _run_once = _time, _run_once
 
-    def name_idle_wait(self, what: str) -> None:
-        """What a deadlock report says that the idle loop waits for; empty leaves it out."""
-        self._parking.waiting_for = what
+    def serve_until_killed(self) -> None:
+        """As the loop of a process. A deadlock's report leaves out its wait for work."""
+        _parking(self).waiting_for = ""
+        asyncio.set_event_loop(self)
+        try:
+            self.run_forever()
+        finally:
+            # Left to the garbage collector, their finally blocks would run in another process.
+            for coroutine in asyncio.all_tasks(self):
+                coroutine._log_destroy_pending = False  # type: ignore[attr-defined]
+                with contextlib.suppress(BaseException):
+                    coroutine.get_coro().close()
+            asyncio.set_event_loop(None)
+            self.close()
 
     def add_signal_handler(self, sig: int, callback: Any, *args: Any) -> None:  # type: ignore[override]
         kernel = callers.active
@@ -91,7 +195,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         """There is nothing to close, and a worker's loop ends with its process."""
 
     def _write_to_self(self) -> None:
-        self._parking.wake()
+        _parking(self).wake()
 
     def _make_self_pipe(self) -> None:
         """Other threads wake the loop through the kernel instead."""
@@ -100,17 +204,29 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         """There is none."""
 
 
-def install(patches: Patches) -> None:
+def install(kernel: Kernel, patches: Patches) -> None:
+    def return_loops_to_real_time() -> None:
+        for loop in list(_simulated_loops):
+            if _parking(loop).kernel is kernel and not loop.is_closed():
+                _move_to(loop, None)
+        _simulated_loops.clear()
+
+    patches.callback(return_loops_to_real_time)
+    for name, fake in (
+        ("time", _time),
+        ("_run_once", _run_once),
+        ("_write_to_self", _write_to_self),
+    ):
+        patches.attribute(_Loop, name, fake)
     policy = type(asyncio.get_event_loop_policy())
-    real = policy.new_event_loop
+    real_new = policy.new_event_loop
 
     def new_event_loop(self: asyncio.AbstractEventLoopPolicy) -> asyncio.AbstractEventLoop:
-        # Whoever asks: the loop that pytest-asyncio makes will run the user's coroutines.
-        on_strand = callers.active is not None and callers.active.on_strand()
-        return VirtualLoop() if on_strand else real(self)
+        # The driver's may outlive the simulation, so it gets the stock loop.
+        is_workers = kernel.on_strand() and kernel.current.owner is not kernel.main.owner
+        return VirtualLoop() if is_workers else real_new(self)
 
     patches.attribute(policy, "new_event_loop", new_event_loop)
-    patches.attribute(asyncio.get_event_loop_policy(), "_local", policy._Local())  # type: ignore[attr-defined]
     _give_each_process_a_loop(policy, patches)
 
 

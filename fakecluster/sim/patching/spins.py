@@ -32,9 +32,11 @@ class Spins:
         self._kernel = kernel
         self._known: set[CodeType] = set()  # those that have used up their grace
 
-    def look(self, strand: Strand, thread_id: int, cpu_s: float) -> None:
-        """Called by the driver's thread, while `strand` runs and has computed for `cpu_s`."""
-        stack = list(frames.stack(frames.of_thread(thread_id))) if cpu_s >= _SLICE_S else []
+    def look(self, strand: Strand, cpu_s: float) -> None:
+        """Called by the watchdog, while `strand` runs and has computed for `cpu_s`."""
+        if cpu_s < _SLICE_S or (strand.is_driver and not self._kernel.has_ready_thread()):
+            return
+        stack = list(frames.stack(frames.of_thread(strand.thread_id)))
         own = list(filter(frames.is_users, stack))
         if not own or any(map(frames.is_import, stack)):  # its lock would stop the others for real
             return
@@ -55,7 +57,7 @@ class Spins:
             )
         turn = self._kernel.turns
         give_way = functools.partial(self._give_way, turn, None if is_empty else cpu_s)
-        call_in(frame, strand.thread_state, give_way)
+        call_in(strand, frame, give_way)
 
     def _give_way(self, turn: int, seconds: float | None) -> None:
         __tracebackhide__ = True

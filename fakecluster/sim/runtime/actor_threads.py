@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from fakecluster.sim.kernel.strand import Killed, Strand
 from fakecluster.sim.patching.loops import VirtualLoop
 from fakecluster.sim.runtime import tasks
-from fakecluster.sim.runtime.execution import Exited, Outcome
+from fakecluster.sim.runtime.execution import Exited, Outcome, Raised
 from fakecluster.sim.runtime.processes import Death, Process
 from fakecluster.sim.runtime.tasks import Task
 
@@ -48,6 +48,7 @@ class Incarnation:
         widths = {"": actor.max_concurrency, system_group: 1, **actor.concurrency_groups}
         self._lanes = {name: _Lane(width) for name, width in widths.items()}
         self._coroutines: set[asyncio.Task[None]] = set()
+        self._left_running: set[Task] = set()  # cancelled and answered, yet not ended
 
     def describe(self) -> str:
         """As an error names the actor."""
@@ -124,6 +125,9 @@ class Incarnation:
         self._kernel.spawn(guarded, f"actor {self._actor.class_name}", self._process)
 
     def _main(self) -> None:
+        if failure := self._runtime.workers.prepare(self._process):
+            self._runtime.actors.on_setup_failure(self._actor, failure)
+            return
         lane = self._lanes[""]
         self._kernel.current.is_main_thread = not self._actor.is_async
         if self._actor.is_async:
@@ -218,21 +222,11 @@ class Incarnation:
     def _run_loop(self, lane: _Lane) -> None:
         loop = lane.loop
         assert loop is not None
-        loop.name_idle_wait("")
-        asyncio.set_event_loop(loop)
         try:
-            loop.run_forever()
+            loop.serve_until_killed()
         except (SystemExit, KeyboardInterrupt):
             # From a background coroutine. As in Ray, the loop ends and the actor answers no more.
             lane.width = 0
-        finally:
-            # Left to the garbage collector, their finally blocks would run in another process.
-            for coroutine in asyncio.all_tasks(loop):
-                coroutine._log_destroy_pending = False  # type: ignore[attr-defined]
-                with contextlib.suppress(BaseException):
-                    coroutine.get_coro().close()
-            asyncio.set_event_loop(None)
-            loop.close()
 
     def _start_coroutines(self, lane: _Lane) -> None:
         while lane.queue and lane.running < lane.width and not self._exiting:
@@ -251,14 +245,34 @@ class Incarnation:
         if not task.done and self._process.alive:
             self._runtime.ledger.mark_running(task, self._process)
             self._calls_running += 1
-            task.interrupt = lambda: loop.call_soon_threadsafe(coroutine.cancel)
+            task.interrupt = lambda: loop.call_soon_threadsafe(self._cancel, lane, task, coroutine)
             with contextlib.suppress(Killed):  # the loop's next wait raises it again
-                executor = self._runtime.executor
-                self._report(
-                    task, await executor.run_async(task, self._process, self._method(task))
+                outcome = await self._runtime.executor.run_async(
+                    task, self._process, self._method(task)
                 )
+                if task in self._left_running:
+                    return self._left_running.remove(task)
+                if task.cancelled and task.stream is None and not isinstance(outcome, Raised):
+                    outcome = self._runtime.executor.cancelled(task, self._process)
+                self._report(task, outcome)
+        return self._free_slot(lane)
+
+    def _free_slot(self, lane: _Lane) -> None:
         lane.running -= 1
         self._start_coroutines(lane)
+
+    def _cancel(self, lane: _Lane, task: Task, coroutine: asyncio.Task[None]) -> None:
+        """Ray answers at once, even if the coroutine catches its cancellation and goes on."""
+
+        def answer() -> None:
+            if not coroutine.done() and task not in self._left_running:
+                self._left_running.add(task)
+                self._report(task, self._runtime.executor.cancelled(task, self._process))
+                self._free_slot(lane)
+
+        coroutine.cancel()
+        if task.stream is None:
+            coroutine.get_loop().call_soon(answer)
 
     def _method(self, task: Task) -> Callable[..., Any]:
         """From the class, as in Ray: a field of the same name does not hide it."""

@@ -159,6 +159,9 @@ class Actors:
         message = "The actor died because of an error raised in its creation task."
         self._die(actor, Failure("ACTOR_DIED", message, actor, creation_error=error))
 
+    def on_setup_failure(self, actor: Actor, failure: Failure) -> None:
+        self._die(actor, Failure(failure.kind, failure.message, actor))
+
     def on_exit(self, actor: Actor) -> None:
         """An exit on purpose is never followed by a restart."""
         message = (

@@ -99,6 +99,9 @@ class Executor:
         except BaseException as error:
             return self._outcome_of(task, worker, error, in_body)
 
+    def cancelled(self, task: Task, worker: Process) -> Outcome:
+        return Raised(self._codec.dump_interruption(task, worker, asyncio.CancelledError()))
+
     def _outcome_of(
         self, task: Task, worker: Process, error: BaseException, in_body: bool
     ) -> Outcome:

@@ -104,9 +104,12 @@ class Functions:
             function, max_calls = self._runtime.codec.function(task, worker)
             return function
 
-        self._ledger.mark_running(task, worker)
-        task.interrupt = lambda: self._kernel.interrupt(strand)
         try:
+            if failure := self._runtime.workers.prepare(worker):
+                self.abort(task, failure)
+                return
+            self._ledger.mark_running(task, worker)
+            task.interrupt = lambda: self._kernel.interrupt(strand)
             outcome = self._runtime.executor.run(task, worker, find)
         except Killed:
             if worker.alive:  # a timeout has ended it, and a retry would hold up the next test

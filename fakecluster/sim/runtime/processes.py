@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from fakecluster.sim.patching.environment import Variables
+from fakecluster.sim.apart.environment import Variables
 
 if TYPE_CHECKING:
     from fakecluster.sim.runtime.actors import Actor
@@ -23,13 +23,21 @@ _pids = itertools.count(FIRST_PID)
 INTENDED_BY_USER, INTENDED_BY_RAY = "INTENDED_USER_EXIT", "INTENDED_SYSTEM_EXIT"
 
 
+class RuntimeEnv(NamedTuple):
+    text: str = "{}"  # as JSON. Only work with the same text shares a worker
+    env_vars: Mapping[str, str] = {}
+
+
+NO_RUNTIME_ENV = RuntimeEnv()
+
+
 @dataclass(eq=False)
 class DriverJob:
     """One connection of a driver, from `ray.init` to `ray.shutdown`."""
 
     id: str
     namespace: str
-    env_vars: Mapping[str, str]
+    runtime_env: RuntimeEnv
     driver: Process
     started_ns: int
     config: Any = None  # Ray's JobConfig message
@@ -67,7 +75,10 @@ class Process:
     node: Node | None = None
     job: DriverJob | None = None
     is_worker: bool = False
-    env_vars: Mapping[str, str] = field(default_factory=dict)  # its runtime_env's
+    runtime_env: RuntimeEnv = NO_RUNTIME_ENV
+    folder: str | None = None  # its working folder; None for the driver's
+    script_folder: str | None = None  # of a second driver: its workers import from there too
+    is_prepared: bool = False  # a worker has its runtime_env
     pid: int = field(default_factory=_pids.__next__)
     device_names: Mapping[str, list[str]] = field(default_factory=dict)
     started_ns: int = 0
@@ -78,7 +89,8 @@ class Process:
     when_unburdened: Callable[[], object] | None = None  # its last object has been freed
     root_actor: Actor | None = None  # the detached actor that it works for, however indirectly
     streams: tuple[Any, Any] | None = None  # its own stdout and stderr
-    ray_globals: Any = None
+    own_state: Any = None  # what rayside swaps in when it runs
+    children: list[Callable[[], object]] = field(default_factory=list)  # each ends one with it
     signal_handlers: dict[int, Any] = field(default_factory=dict)
     exit_hooks: list[Callable[[], object]] = field(default_factory=list)
     functions: dict[bytes, Any] = field(default_factory=dict)

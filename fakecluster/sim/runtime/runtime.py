@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fakecluster.sim.patching import environment
+from fakecluster.sim.apart import environment
 from fakecluster.sim.runtime.actors import Actors
 from fakecluster.sim.runtime.calls import Calls
 from fakecluster.sim.runtime.execution import Executor
@@ -15,7 +14,13 @@ from fakecluster.sim.runtime.functions import Functions
 from fakecluster.sim.runtime.ledger import Ledger
 from fakecluster.sim.runtime.notices import Notices
 from fakecluster.sim.runtime.objects import ObjectStore
-from fakecluster.sim.runtime.processes import INTENDED_BY_USER, Death, DriverJob, Process
+from fakecluster.sim.runtime.processes import (
+    INTENDED_BY_USER,
+    Death,
+    DriverJob,
+    Process,
+    RuntimeEnv,
+)
 from fakecluster.sim.runtime.tasks import NORMAL_TASK, Task
 from fakecluster.sim.runtime.values import Codec, Failure
 from fakecluster.sim.runtime.workers import Workers
@@ -63,13 +68,17 @@ class Runtime:
         return next(_serials).to_bytes(size - 4, "little") + bytes.fromhex(job.id)
 
     def start_job(
-        self, driver: Process, namespace: str, env_vars: Mapping[str, str], config: Any
+        self, driver: Process, namespace: str, runtime_env: RuntimeEnv, config: Any
     ) -> DriverJob:
         job_id = next(self.job_numbers).to_bytes(4, "little").hex()
-        job = DriverJob(job_id, namespace, env_vars, driver, self.world.kernel.clock.now_ns, config)
+        job = DriverJob(
+            job_id, namespace, runtime_env, driver, self.world.kernel.clock.now_ns, config
+        )
         self.jobs.append(job)
         driver.started_ns = job.started_ns
-        driver.job, driver.node, driver.env_vars = job, self.world.head, env_vars
+        driver.job, driver.runtime_env = job, runtime_env
+        if driver.node is None or self.world.nodes.get(driver.node.id) is not driver.node:
+            driver.node = self.world.head  # unless a worker started it, on its own node
         return job
 
     def end_job(self, job: DriverJob) -> None:

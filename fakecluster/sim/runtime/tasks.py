@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from fakecluster.sim.runtime.objects import StoredObject
-from fakecluster.sim.runtime.processes import DriverJob, Process
+from fakecluster.sim.runtime.processes import NO_RUNTIME_ENV, DriverJob, Process, RuntimeEnv
 from fakecluster.sim.runtime.values import Payload
 from fakecluster.sim.world.leases import Lease, Request
 from fakecluster.sim.world.nodes import Node
@@ -68,7 +68,7 @@ class Task:
     request: Request | None = None  # an actor's methods ask for nothing
     captures_children: bool = False
     is_listed: bool = True  # in the state API
-    env_vars: Mapping[str, str] = field(default_factory=dict)
+    runtime_env: RuntimeEnv = NO_RUNTIME_ENV
     actor: Actor | None = None
     concurrency_group: str = ""
 

@@ -44,6 +44,9 @@ CANCELLED = Failure("TASK_CANCELLED")
 class Codec(Protocol):
     """Ray's serialization, used in the process whose strand is running."""
 
+    def prepare(self, worker: Process) -> str | None:
+        """Give a new worker its runtime_env. Returns why that failed, if it did."""
+
     def function(self, task: Task, worker: Process) -> tuple[Callable[..., Any], int]:
         """The worker's own copy of a task's function, and its `max_calls`."""
 

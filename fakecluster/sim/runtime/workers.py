@@ -8,7 +8,8 @@ from collections import Counter, deque
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from fakecluster.sim.patching import environment
+from fakecluster.sim.apart import environment
+from fakecluster.sim.apart.environment import working_folder
 from fakecluster.sim.runtime import devices
 from fakecluster.sim.runtime.processes import (
     INTENDED_BY_RAY,
@@ -19,6 +20,7 @@ from fakecluster.sim.runtime.processes import (
     Process,
 )
 from fakecluster.sim.runtime.tasks import Task
+from fakecluster.sim.runtime.values import Failure
 from fakecluster.sim.world.leases import Lease
 from fakecluster.sim.world.nodes import Node
 
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
     from fakecluster.sim.runtime.runtime import Runtime
 
 _ENDED_KEPT = 10_000  # as many as the state API would list
-_Kind = tuple[Node, DriverJob, tuple[tuple[str, str], ...], "Actor | None"]
+_Kind = tuple[Node, DriverJob, str, tuple[tuple[str, str], ...], "Actor | None"]
 
 
 class Workers:
@@ -35,6 +37,7 @@ class Workers:
         self._runtime = runtime
         self._clock = runtime.world.kernel.clock
         self._node_variables = node_variables
+        self._node_folder = working_folder()
         self._switches = devices.switches_in(environment.decoded(node_variables))
         self._idle: dict[_Kind, list[Process]] = {}
         self._kinds: dict[Process, _Kind] = {}
@@ -56,7 +59,7 @@ class Workers:
         return worker
 
     def start(self, task: Task, lease: Lease) -> Process:
-        node, job, extra, root_actor = self._kind_for(task, lease)
+        node, job, _, extra, root_actor = self._kind_for(task, lease)
         expanded = {name: self._expand(value) for name, value in extra}
         expanded = {**self.node_env_vars.get(node, {}), **expanded}
         variables = self._node_variables
@@ -65,16 +68,29 @@ class Workers:
             node,
             job,
             is_worker=True,
-            env_vars=task.env_vars,
+            runtime_env=task.runtime_env,
+            folder=self._node_folder,
             root_actor=root_actor,
             streams=job.driver.streams,
-            device_names=devices.names_in({**self.node_env_vars.get(node, {}), **task.env_vars}),
+            device_names=devices.names_in(
+                {**self.node_env_vars.get(node, {}), **task.runtime_env.env_vars}
+            ),
             started_ns=self._clock.now_ns,
         )
         self.by_pid[worker.pid] = worker
         self._by_node.setdefault(node, {})[worker] = None
         self._runtime.notices.count_workers(node, len(self._by_node[node]))
         return worker
+
+    def prepare(self, worker: Process) -> Failure | None:
+        """On its first strand: a new worker's runtime_env and start take their time."""
+        if worker.is_prepared:
+            return None
+        worker.is_prepared = True
+        if start_s := self._runtime.world.spec.worker_start_s:
+            self._runtime.world.kernel.sleep(start_s, "its worker to start")
+        problem = self._runtime.codec.prepare(worker)
+        return None if problem is None else Failure("RUNTIME_ENV_SETUP_FAILED", problem)
 
     def put_back(self, worker: Process, task: Task, max_calls: int) -> None:
         if max_calls:
@@ -101,6 +117,8 @@ class Workers:
                 del self._idle[kind]
         self._runtime.world.kernel.kill_strands(process)
         self._runtime.disown(process)
+        while process.children:
+            process.children.pop()()
         if process.on_death is not None:
             on_death, process.on_death = process.on_death, None
             on_death(death)
@@ -112,7 +130,7 @@ class Workers:
 
     def retire_idle(self, job: DriverJob) -> None:
         for kind, idle in list(self._idle.items()):
-            _, own_job, _, root_actor = kind
+            _, own_job, _, _, root_actor = kind
             if own_job is job and (root_actor is None or root_actor.death is not None):
                 for worker in list(idle):
                     self.kill(worker, Death("Its job has ended.", exit_type=INTENDED_BY_RAY))
@@ -137,9 +155,9 @@ class Workers:
 
     def _kind_for(self, task: Task, lease: Lease) -> _Kind:
         assert lease.node is not None
-        extra: Mapping[str, str] = task.env_vars
+        extra: Mapping[str, str] = task.runtime_env.env_vars
         if lease.devices or self._switches or devices.ON_ZERO in extra:
             given = {**self._switches, **self.node_env_vars.get(lease.node, {}), **extra}
             extra = {**extra, **devices.variables_for(lease, given)}
         root_actor = task.actor if task.actor and task.actor.detached else task.owner.root_actor
-        return lease.node, task.job, tuple(extra.items()), root_actor
+        return lease.node, task.job, task.runtime_env.text, tuple(extra.items()), root_actor

@@ -62,7 +62,9 @@ def _joining(init: Callable[..., Any], note: Callable[[str], None]) -> Callable[
         if address is None:
             ignored = [key for key in _LOCAL_NODE_ARGUMENTS if options.pop(key, None) is not None]
             if ignored:
-                note(f"The cluster file sizes the nodes, so ray.init ignores {', '.join(ignored)}.")
+                note(
+                    f"The cluster's pools size the nodes, so ray.init ignores {', '.join(ignored)}."
+                )
         with connecting_quietly():
             return init(address, **options)
 

@@ -9,12 +9,6 @@ from fakecluster.errors import NotSimulated
 pytestmark = pytest.mark.usefixtures("local_ray")
 
 
-@pytest.mark.parametrize("field", [{"pip": ["emoji"]}, {"py_executable": "python"}])
-def test_a_runtime_env_beyond_env_vars_is_refused_by_its_field(field):
-    with pytest.raises(NotSimulated, match=next(iter(field))):
-        ray.remote(runtime_env=field)(lambda: None).remote()
-
-
 @pytest.mark.parametrize("library", ["Data", "Train", "Serve"])
 def test_rays_libraries_are_refused_at_their_first_remote_call(library):
     def internal():

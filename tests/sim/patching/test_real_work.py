@@ -18,7 +18,7 @@ import types
 import pytest
 import ray
 
-from fakecluster.sim.kernel import outsiders
+from fakecluster.sim.kernel.real_waits import RealWaits
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 
@@ -46,8 +46,8 @@ def test_a_child_has_real_time_before_it_is_found_running():
 
 
 def test_timeouts_beside_a_real_server_stay_virtual(monkeypatch):
-    naps = []
-    monkeypatch.setattr(outsiders, "real_sleep", naps.append)
+    naps, nap = [], RealWaits._pass_a_moment
+    monkeypatch.setattr(RealWaits, "_pass_a_moment", lambda *a: naps.append(1) or nap(*a))
     with http.server.HTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         assert not threading.Event().wait(3600)

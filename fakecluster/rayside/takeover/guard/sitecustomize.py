@@ -1,10 +1,12 @@
-"""Loaded, through PYTHONPATH, by every Python that a simulated test starts: refuses real Ray.
+"""Loaded, through PYTHONPATH, by every Python that a simulated test starts.
 
-That Python may not have fakecluster installed, so this needs only the standard library.
+There, `ray.init()` starts a simulation of that process's own, and real Ray is refused. That Python
+may not have fakecluster installed, so this needs only the standard library.
 """
 
 from __future__ import annotations
 
+import functools
 import importlib.machinery
 import importlib.util
 import os
@@ -21,8 +23,31 @@ class NotSimulated(NotImplementedError):
 def _refuse(*_: object, **__: object) -> None:
     raise NotSimulated(
         "This process was started by a simulated test, and may not start or join real Ray.\n"
-        "  Use Ray's run_string_as_driver, or run the test with --fakecluster-backend=real."
+        "  To join the test's cluster, call ray.init(address=...) in the script that the test "
+        "starts, or submit it as a job. Or run the test with --fakecluster-backend=real."
     )
+
+
+def _simulating(start: Any, is_join: Any) -> Any:
+    @functools.wraps(start)
+    def simulate_and_start(*args: Any, **kwargs: Any) -> Any:
+        if importlib.util.find_spec("fakecluster") and not is_join(*args, **kwargs):
+            importlib.import_module("fakecluster.backends.active").simulate_until_exit()
+        return start(*args, **kwargs)
+
+    return simulate_and_start
+
+
+def _guard_init(ray: Any) -> None:
+    def is_join(address: str | None = None, **_: object) -> bool:
+        return (address or os.environ.get("RAY_ADDRESS") or "local") != "local"
+
+    ray.init = _simulating(ray.init, is_join)
+
+
+def _guard_test_clusters(utils: Any) -> None:
+    for kind in (utils.Cluster, utils.AutoscalingCluster):
+        kind.__init__ = _simulating(kind.__init__, lambda *_, **__: False)
 
 
 def _guard_services(services: Any) -> None:
@@ -48,6 +73,8 @@ def _load(spec: Any) -> Any:
 
 def _install() -> None:
     imports = _load(importlib.machinery.PathFinder.find_spec("fakecluster_imports", [_HERE]))
+    imports.when_imported("ray", _guard_init)
+    imports.when_imported("ray.cluster_utils", _guard_test_clusters)
     imports.when_imported("ray._private.services", _guard_services)
     imports.when_imported("ray._private.node", _guard_node)
     imports.when_imported("ray.scripts.scripts", _forward_command)

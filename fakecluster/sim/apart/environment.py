@@ -1,4 +1,4 @@
-"""A simulated process's own environment variables."""
+"""A simulated process's own environment variables and working folder."""
 
 from __future__ import annotations
 
@@ -37,6 +37,14 @@ def exchange(outgoing: Variables, incoming: Variables) -> Variables:
             os.putenv(name, value)
             live[name] = value
     return outgoing
+
+
+def working_folder() -> str | None:
+    """None if it has been removed."""
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return None
 
 
 def _live() -> Variables:

@@ -1,0 +1,1 @@
+"""Ray's libraries, whose own controllers run on the simulated cluster."""

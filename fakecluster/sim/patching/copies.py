@@ -1,0 +1,101 @@
+"""`from time import sleep` makes a copy that a patch of `time` misses. These are rebound."""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import ModuleType
+from typing import Any
+
+from fakecluster.sim.kernel import frames
+from fakecluster.sim.patching import locks
+
+_RealRLock = type(_thread.RLock())
+_LOCK_TYPES = (_thread.LockType, _RealRLock, locks.VirtualLock, locks.VirtualRLock)
+_SOURCES = {"_queue", *sys.builtin_module_names}  # of the real things, which our fakes call
+# The names under which each library holds a copy. Only a user's module is searched every time.
+_holders: weakref.WeakKeyDictionary[ModuleType, list[str]] = weakref.WeakKeyDictionary()
+_searched: dict[str, int] = {}  # the id of the module that each name had
+
+
+def rebind(pairs: Sequence[tuple[object, object]], is_start: bool) -> None:
+    """Turn each copy of a pair's first into its second, or back at the end."""
+    known = {id(each) for pair in pairs for each in pair}
+    new_for = {id(old): new for old, new in (pair if is_start else pair[::-1] for pair in pairs)}
+    for module in _new_libraries():
+        namespace = _namespace(module)
+        if not known.isdisjoint(map(id, list(namespace.values()))):
+            _holders[module] = [name for name, value in namespace.items() if id(value) in known]
+    for module, names in list(_holders.items()):
+        namespace = _namespace(module)
+        for name in names:
+            if (new := new_for.get(id(namespace.get(name)))) is not None:
+                namespace[name] = new
+    lock_for = _wrapped_lock if is_start else _unwrapped_lock
+    _rebind_for_users(lambda value: new_for.get(id(value)) or lock_for(value))
+
+
+def user_namespaces() -> Iterator[dict[str, Any]]:
+    for name, module in list(sys.modules.items()):
+        if _searched.get(name) != id(module) and _is_users(name, module):
+            yield _namespace(module)
+
+
+def _new_libraries() -> Iterator[ModuleType]:
+    for name, module in list(sys.modules.items()):
+        if _searched.get(name) != id(module) and not _is_users(name, module):
+            _searched[name] = id(module)
+            is_source = name in _SOURCES or frames.is_ours(name)
+            if issubclass(type(module), ModuleType) and not is_source:
+                yield module
+
+
+def _namespace(module: object) -> dict[str, Any]:
+    is_module = issubclass(type(module), ModuleType)
+    return object.__getattribute__(module, "__dict__") if is_module else {}  # wakes no lazy one
+
+
+def _is_users(name: str, module: object) -> bool:
+    path = _namespace(module).get("__file__")
+    return name == "__main__" or (isinstance(path, str) and frames.is_user_code(name, path))
+
+
+def _wrapped_lock(value: object) -> object | None:
+    """A lock of a user's module or class is older than the simulation, and would block for real."""
+    if type(value) is _thread.LockType:
+        return locks.VirtualLock(value)
+    if type(value) is _RealRLock and "unlocked" in repr(value):
+        return locks.VirtualRLock()
+    return None
+
+
+def _unwrapped_lock(value: object) -> object | None:
+    if type(value) is locks.VirtualRLock and "unlocked" in repr(value):
+        return _thread.RLock()
+    return value.real if type(value) is locks.VirtualLock else None
+
+
+def _rebind_for_users(replacement_for: Callable[[object], object | None]) -> None:
+    for namespace in user_namespaces():
+        namespace.update(_replacements(namespace, replacement_for))
+        for value in list(namespace.values()):
+            if issubclass(type(value), type) and value.__module__ == namespace.get("__name__"):
+                for name, lock in _replacements(vars(value), replacement_for).items():
+                    if type(lock) in _LOCK_TYPES:
+                        with contextlib.suppress(Exception):  # a metaclass may forbid it
+                            setattr(value, name, lock)
+
+
+def _replacements(
+    namespace: Mapping[str, Any], replacement_for: Callable[[object], object | None]
+) -> dict[str, object]:
+    items = list(namespace.items())
+    found = {name: new for name, old in items if (new := replacement_for(old)) is not None}
+    # An RLock is replaced and not wrapped, which would part it from its Condition.
+    shared = [vars(c)["_lock"] for _, c in items if type(c) is threading.Condition] if found else []
+    rlocks = {id(lock) for lock in shared if type(lock) in (_RealRLock, locks.VirtualRLock)}
+    return {name: new for name, new in found.items() if id(namespace[name]) not in rlocks}
