@@ -10,8 +10,8 @@ import pytest
 pytestmark = pytest.mark.shared
 
 
-def summary_of(folder, *flags):
-    command = [sys.executable, "-m", "pytest", "-q", "--fakecluster", *flags]
+def summary_of(folder, *flags, switch=("--fakecluster",)):
+    command = [sys.executable, "-m", "pytest", "-q", *switch, *flags]
     # A sandbox sets some of Ray's variables; a user has none of them.
     env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
     result = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
@@ -48,3 +48,15 @@ def test_the_cases_of_rays_rules_pass(shared, tmp_path, folder):
     for source in shared.glob(f"cases/{folder}/*.py"):
         shutil.copyfile(source, tmp_path / source.name)
     assert "skipped" not in summary_of(tmp_path, "--timeout=60")
+
+
+def test_what_stopped_other_projects_passes(shared, tmp_path):
+    shutil.copytree(shared / "cases" / "projects", tmp_path, dirs_exist_ok=True)
+    assert "skipped" not in summary_of(tmp_path, "--timeout=60")
+
+
+@pytest.mark.parametrize("step", [1, -1], ids=["forwards", "backwards"])
+def test_the_neighbours_pass_in_any_order(shared, tmp_path, step):
+    shutil.copytree(shared / "cases" / "neighbours", tmp_path, dirs_exist_ok=True)
+    files = sorted(path.name for path in tmp_path.glob("*.py"))[::step]
+    assert "skipped" not in summary_of(tmp_path, *files, switch=())

@@ -60,7 +60,7 @@ class GcsClient(StandIn):
         return call
 
     def pin_runtime_env_uri(self, uri: str, expiration_s: int, timeout: Any = None) -> None:
-        """No package is ever collected."""
+        self._session.worker_setup.pin(uri, expiration_s)
 
     def is_gcs_leader(self) -> bool:
         return True
@@ -83,6 +83,7 @@ class GcsClient(StandIn):
     def internal_kv_keys(
         self, prefix: bytes, namespace: Any = None, timeout: Any = None
     ) -> list[bytes]:
+        self._session.worker_setup.collect_packages()
         space, start = _bytes(namespace), _key(prefix)
         return [key for where, key in self._session.kv if where == space and key.startswith(start)]
 

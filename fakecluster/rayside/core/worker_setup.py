@@ -24,7 +24,7 @@ from fakecluster.rayside.core import runtime_envs
 from fakecluster.rayside.core.gcs import GcsClient
 from fakecluster.sim.kernel.clock import NS_PER_S
 from fakecluster.sim.patching.loops import VirtualLoop
-from fakecluster.sim.runtime.processes import Process
+from fakecluster.sim.runtime.processes import Death, Process
 from fakecluster.sim.world.nodes import Node
 
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ class WorkerSetup:
         self._session = session
         self._kernel = session.world.kernel
         self._root: str | None = None
+        self._pinned_until_s: dict[str, float] = {}
         self._unpacked: dict[tuple[Node, str, str], str] = {}
         self._installed_at_s: dict[tuple[Node, tuple[str, ...]], float] = {}
 
@@ -71,7 +72,24 @@ class WorkerSetup:
         except Exception:
             return f"[Node {worker.node.ip}] {traceback.format_exc()}"
         hook = os.environ.get(ray_constants.WORKER_PROCESS_SETUP_HOOK_ENV_VAR)
-        return setup_hook.load_and_execute_setup_hook(hook) if hook else None
+        if hook and (problem := setup_hook.load_and_execute_setup_hook(hook)):
+            self._session.runtime.workers.kill(worker, Death(problem))
+            self._kernel.check_caller()
+        return None
+
+    def pin(self, uri: str, seconds: float) -> None:
+        self._pinned_until_s[uri] = self._kernel.clock.now + seconds
+
+    def collect_packages(self) -> None:
+        """The GCS drops an uploaded package once its pin has expired and no process uses it."""
+        runtime, now_s = self._session.runtime, self._kernel.clock.now
+        if expired := [uri for uri, until_s in self._pinned_until_s.items() if until_s <= now_s]:
+            used = {job.runtime_env.text for job in runtime.jobs if job.ended_ns is None}
+            used |= {worker.runtime_env.text for worker in runtime.workers.by_pid.values()}
+            for uri in expired:
+                if not any(uri in text for text in used):
+                    self._session.kv.pop((b"", uri.encode()), None)
+                    del self._pinned_until_s[uri]
 
     def close(self) -> None:
         if self._root is not None:

@@ -148,7 +148,6 @@ class Node(StandIn):
     redis_address = None
     webui_url = addresses.DASHBOARD
     dashboard_agent_listen_port = 3  # nothing listens there either
-    _ray_params = types.SimpleNamespace(temp_dir=None)
     session_name = SESSION_NAME
 
     def __init__(self, host: Host, session: Session, node: nodes.Node, owned: bool) -> None:
@@ -160,6 +159,8 @@ class Node(StandIn):
         self.node_ip_address = node.ip
         self.node_manager_port = addresses.raylet_port(node)
         self.node_labels = node.labels
+        system_config = session.world.spec.system_config
+        self._ray_params = types.SimpleNamespace(temp_dir=None, _system_config=system_config)
         self.head = self.is_head()
         self.address = self.gcs_address = session.address
         self.cluster_id = session.cluster_id

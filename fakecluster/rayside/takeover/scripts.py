@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import logging
 import os
 import subprocess
 import sys
@@ -23,6 +24,12 @@ if TYPE_CHECKING:
 
 _LOG_FLUSH_S = 0.5  # Ray's exit handler sleeps this long, while the script's actors live on
 _TEXT_OPTIONS = ("text", "universal_newlines", "encoding", "errors")
+
+
+def _writing_to_stderr(model: logging.Handler) -> logging.Handler:
+    handler = logging.StreamHandler()
+    handler.setFormatter(model.formatter)
+    return handler
 
 
 class _Pipe(io.RawIOBase):
@@ -155,6 +162,8 @@ class ScriptProcess(subprocess.Popen[Any]):
     def _run(self, program: Callable[[], object]) -> None:
         self._host.kernel.current.is_main_thread = True
         sys.stdin, code = self._input, 0
+        rays_log = logging.getLogger("ray")  # its handler holds the stream of the first driver
+        rays_log.handlers = [_writing_to_stderr(handler) for handler in rays_log.handlers[:1]]
         try:
             program()
         except SystemExit as error:

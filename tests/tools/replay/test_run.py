@@ -223,3 +223,42 @@ def test_every_workflow_takes_its_critical_path_on_a_large_node(write_cluster, c
         summary = json.loads(result.stdout)
         assert len(summary["jobs"]) == expected["tasks"]
         assert summary["makespan_s"] == pytest.approx(expected["critical_path_s"], abs=0.001)
+
+
+GPU_SCRIPT = """
+import sys, time, ray
+ray.get([ray.remote(num_gpus=1)(lambda: time.sleep(600)).remote() for _ in range(6)])
+print("given", sys.argv[1:])
+"""
+
+
+def test_a_script_needs_no_cluster_file(cli, tmp_path):
+    (script := tmp_path / "train.py").write_text(GPU_SCRIPT)
+    result = cli("run", script, "--json", "--", "one", "--two")
+    assert json.loads(result.stdout)["peak_workers"] == 2
+    assert "given ['one', '--two']" in result.stderr
+    assert "ran on the default: --pool head:CPU=4" in result.stderr
+
+
+def test_pools_may_come_from_flags(cli, tmp_path):
+    (script := tmp_path / "train.py").write_text(GPU_SCRIPT)
+    flags = ["--pool", "small:cpu=2,GPU=1,memory=8GiB,max=3", "--boot", "0", "--json"]
+    quick, slow = (
+        json.loads(cli("run", script, *flags, *more).stdout) for more in ([], ["--worker-start=30"])
+    )
+    assert quick["peak_workers"] == 3
+    assert slow["makespan_s"] - quick["makespan_s"] == pytest.approx(60, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("pool", "cause"),
+    [
+        ("gpu", "'' is not RESOURCE=AMOUNT"),
+        ("gpu:GPU=many", "GPU must be a number, not 'many'"),
+        ("gpu:GPU=-1", "GPU cannot be -1"),
+        ("gpu:min=3,max=1", "min is above max"),
+    ],
+)
+def test_a_bad_pool_is_named(cli, tmp_path, pool, cause):
+    (script := tmp_path / "train.py").write_text(GPU_SCRIPT)
+    assert f"--pool: pool 'gpu': {cause}." in cli("run", script, "--pool", pool, exits=2).stderr

@@ -1,0 +1,55 @@
+"""What a worker's start and its runtime_env cost, and what is refused."""
+
+import time
+
+import pytest
+import ray
+
+from fakecluster import FakeCluster, NotSimulated, Pool
+
+INSTALLED = {"pip": ["pytest", "click>=8"]}
+
+
+def seconds_for(function):
+    started_s = time.monotonic()
+    ray.get(function.remote())
+    return round(time.monotonic() - started_s, 1)
+
+
+def test_a_worker_starts_once():
+    with FakeCluster(head_resources={"CPU": 1}, worker_start_s=1.5):
+        nothing = ray.remote(lambda: None)
+        assert [seconds_for(nothing), seconds_for(nothing)] == [1.5, 0]
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_each_node_installs_once(installer):
+    pools = [Pool(name, resources={name: 1}, min_workers=1) for name in "ab"]
+    with FakeCluster(pools, install_s=40) as cluster:
+        cluster.advance(30)
+        task = ray.remote(runtime_env={installer: INSTALLED["pip"]}, max_calls=1)(lambda: None)
+        times = [seconds_for(task.options(resources={name: 1})) for name in "aaba"]
+        assert times == [40, 0, 40, 0]
+
+
+def test_an_install_may_time_out():
+    with FakeCluster(head_resources={"CPU": 1}, install_s=40):
+        hurried = {**INSTALLED, "config": {"setup_timeout_seconds": 5}}
+        with pytest.raises(ray.exceptions.RuntimeEnvSetupError, match="timeout of 5 seconds"):
+            ray.get(ray.remote(runtime_env=hurried)(lambda: None).remote())
+
+
+@pytest.mark.parametrize(
+    ("runtime_env", "words"),
+    [
+        ({"pip": ["no-such-package"]}, 'Installing "no-such-package".*lacks it'),
+        ({"uv": ["pytest<1"]}, 'Installing "pytest<1".*this Python has pytest'),
+        ({"conda": "science"}, "conda"),
+        ({"image_uri": "example/image"}, "image_uri"),
+        ({"py_executable": "other-python"}, "py_executable"),
+        ({"working_dir": "s3://bucket/code.zip"}, "Downloading s3://bucket/code.zip"),
+    ],
+)
+def test_what_cannot_be_simulated_is_refused_by_name(local_ray, runtime_env, words):
+    with pytest.raises(NotSimulated, match=words):
+        ray.remote(runtime_env=runtime_env)(lambda: None).remote()
