@@ -264,25 +264,22 @@ def test_a_threaded_actor_finishes_its_calls_after_sigterm(gate):
     assert isinstance(error_of(actor.run.remote(int)), errors.RayActorError)
 
 
-def test_a_coroutine_that_swallows_its_cancellation_is_answered_at_once(gate):
-    @ray.remote(max_concurrency=1)
+def test_a_coroutine_that_swallows_its_cancellation_fails_once_it_has_ended(gate):
+    @ray.remote
     class Stubborn:
         async def work(self):
             gate.arrive()
             try:
                 await asyncio.sleep(600)
             except asyncio.CancelledError:
-                gate.arrive()
-                await asyncio.sleep(600)
-
-        async def ping(self):
-            return "free"
+                await asyncio.to_thread(gate.wait)
 
     actor = Stubborn.remote()
     call = actor.work.remote()
     gate.expect(1)
     ray.cancel(call)
+    gate.expect(2)
+    assert pending(call)
+    gate.open()
     error = error_of(call)
     assert isinstance(error, errors.RayTaskError) and isinstance(error, errors.TaskCancelledError)
-    gate.expect(2)
-    assert get(actor.ping.remote()) == "free"

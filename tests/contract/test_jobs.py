@@ -26,7 +26,7 @@ print("read", where, os.environ["COLOUR"], sys.argv[1:], ray.cluster_resources()
 
 @pytest.fixture(scope="module")
 def address(backend):
-    context = ray.init(num_cpus=2, resources={"disk": 4}, include_dashboard=True, dashboard_port=0)
+    context = ray.init(num_cpus=2, resources={"disk": 4}, include_dashboard=True)
     yield f"http://{context.dashboard_url}"
     ray.shutdown()
 

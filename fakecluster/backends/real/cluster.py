@@ -168,8 +168,9 @@ class RealCluster:
     def _begin(self) -> None:
         self._timeline.start_clock()
         _forget_cached_cluster()
-        state_api = StateApi(self.host.gcs, self._timeline, self._start_state_server)
-        self._servers.callback(state_api.close)
+        if not self.host.head.daemons.serves_jobs:
+            state_api = StateApi(self.host.gcs, self._timeline, self._start_state_server)
+            self._servers.callback(state_api.close)
         self.host.observe()
         self._timeline.after(0, self._watch)
 

@@ -60,7 +60,7 @@ class Guard:
         patch(ray_constants, "ENABLE_RAY_CLUSTER", False)  # in case Ray was imported before us
         patch(ray_constants, "RAY_ADDRESS_ENVIRONMENT_VARIABLE", "RAY_ADDRESS")
         patch(usage_lib, "record_hardware_usage", do_nothing)
-        patch(Node, "start_api_server", do_nothing)
+        patch(Node, "start_api_server", nodes.start_dashboard_if_asked)
         patch(Node, "__init__", self._adopting(Node.__init__))
         patch(Node, "kill_all_processes", self._releasing(Node.kill_all_processes))
         patch(dashboard_utils, "ray_address_to_api_server_url", _needing_extra())
@@ -109,7 +109,7 @@ class Guard:
             if isinstance(node, nodes.PoolNode) or options.get("connect_only"):
                 return initialize(node, ray_params, head, **options)
             _confine(ray_params)
-            daemons = Daemons()
+            daemons = Daemons(serves_jobs=bool(head and ray_params.include_dashboard))
             options |= {"shutdown_at_exit": False, "spawn_reaper": False}  # the keeper's job
             try:
                 with self._site.spawner.collecting(daemons):
@@ -186,6 +186,7 @@ def _confine(ray_params: Any) -> None:
             f"  The real backend runs all nodes on {loopback.HOST}."
         )
     ray_params.node_ip_address = loopback.HOST
+    ray_params.dashboard_agent_listen_port = 0
 
 
 def _finder(clusters: list[RealCluster]) -> Callable[[], set[str]]:

@@ -155,6 +155,11 @@ def start_state_server(head_node: Any) -> None:
     _start_api_server(head_node, include_dashboard=True, raise_on_failure=True)
 
 
+def start_dashboard_if_asked(head_node: Any, *, include_dashboard: bool | None, **_: Any) -> None:
+    if include_dashboard:
+        start_state_server(head_node)
+
+
 def start_monitor_again(head_node: Any) -> None:
     del head_node.all_processes["monitor"]
     internal_kv._initialize_internal_kv(head_node.get_gcs_client())  # Ray asks it: v1 or v2?

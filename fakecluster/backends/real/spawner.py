@@ -40,6 +40,7 @@ class Daemons:
 
     env: Mapping[str, str | None] = field(default_factory=dict)
     started: dict[processes.ProcessTree, subprocess.Popen[bytes]] = field(default_factory=dict)
+    serves_jobs: bool = False  # it was started with include_dashboard=True
 
 
 _starting: contextvars.ContextVar[Daemons] = contextvars.ContextVar("starting")
@@ -77,7 +78,7 @@ class Spawner:
         }
         options |= {"preexec_fn": self._before_exec, "start_new_session": True}
         process: subprocess.Popen[bytes] = subprocess.Popen(
-            _tamed(command),
+            _tamed(command, daemons.serves_jobs),
             env={name: value for name, value in wanted.items() if value is not None},
             **options,
         )
@@ -127,17 +128,20 @@ def _with_flag(command: list[str], flag: str, value: str) -> list[str]:
     return [*(word for word in command if not word.startswith(f"{flag}=")), f"{flag}={value}"]
 
 
-def _tamed(command: list[str]) -> list[str]:
+def _tamed(command: list[str], serves_jobs: bool) -> list[str]:
     if any(word.endswith("dashboard/dashboard.py") for word in command):
         # Among the other modules is the one that asks cloud metadata addresses where it is.
-        return _with_flag(command, "--modules-to-load", "StateHead,NodeHead")
+        return _with_flag(
+            command, "--modules-to-load", "StateHead,NodeHead" + ",JobHead" * serves_jobs
+        )
     if "--dashboard_agent_command" in _flags(command):
-        return _with_late_runtime_env_agent(_without_dashboard_agent(command))
+        raylet = command if serves_jobs else _without_dashboard_agent(command)
+        return _with_late_runtime_env_agent(raylet)
     return command
 
 
 def _without_dashboard_agent(raylet: list[str]) -> list[str]:
-    """That agent serves logs and hardware metrics, and is most of what a node costs to start."""
+    """That agent serves jobs, logs and hardware metrics, and is most of a node's start-up."""
     flags = _flags(raylet)
     for name in _AGENT_PORTS:  # as without ray[default]: there are no such ports
         _raylet.persist_port(flags["--session_dir"], flags["--node_id"], name, -1)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from fakecluster.sim.kernel.strand import Killed, Strand
 from fakecluster.sim.patching.loops import VirtualLoop
 from fakecluster.sim.runtime import tasks
-from fakecluster.sim.runtime.execution import Exited, Outcome, Raised
+from fakecluster.sim.runtime.execution import Exited, Outcome
 from fakecluster.sim.runtime.processes import Death, Process
 from fakecluster.sim.runtime.tasks import Task
 
@@ -48,7 +48,6 @@ class Incarnation:
         widths = {"": actor.max_concurrency, system_group: 1, **actor.concurrency_groups}
         self._lanes = {name: _Lane(width) for name, width in widths.items()}
         self._coroutines: set[asyncio.Task[None]] = set()
-        self._left_running: set[Task] = set()  # cancelled and answered, yet not ended
 
     def describe(self) -> str:
         """As an error names the actor."""
@@ -245,34 +244,15 @@ class Incarnation:
         if not task.done and self._process.alive:
             self._runtime.ledger.mark_running(task, self._process)
             self._calls_running += 1
-            task.interrupt = lambda: loop.call_soon_threadsafe(self._cancel, lane, task, coroutine)
+            task.interrupt = lambda: loop.call_soon_threadsafe(coroutine.cancel)
             with contextlib.suppress(Killed):  # the loop's next wait raises it again
-                outcome = await self._runtime.executor.run_async(
-                    task, self._process, self._method(task)
-                )
-                if task in self._left_running:
-                    return self._left_running.remove(task)
-                if task.cancelled and task.stream is None and not isinstance(outcome, Raised):
-                    outcome = self._runtime.executor.cancelled(task, self._process)
+                executor = self._runtime.executor
+                outcome = await executor.run_async(task, self._process, self._method(task))
+                if task.cancelled and task.stream is None and isinstance(outcome, list):
+                    outcome = executor.cancelled(task, self._process)  # it caught its cancellation
                 self._report(task, outcome)
-        return self._free_slot(lane)
-
-    def _free_slot(self, lane: _Lane) -> None:
         lane.running -= 1
         self._start_coroutines(lane)
-
-    def _cancel(self, lane: _Lane, task: Task, coroutine: asyncio.Task[None]) -> None:
-        """Ray answers at once, even if the coroutine catches its cancellation and goes on."""
-
-        def answer() -> None:
-            if not coroutine.done() and task not in self._left_running:
-                self._left_running.add(task)
-                self._report(task, self._runtime.executor.cancelled(task, self._process))
-                self._free_slot(lane)
-
-        coroutine.cancel()
-        if task.stream is None:
-            coroutine.get_loop().call_soon(answer)
 
     def _method(self, task: Task) -> Callable[..., Any]:
         """From the class, as in Ray: a field of the same name does not hide it."""
