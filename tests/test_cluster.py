@@ -124,11 +124,24 @@ def test_a_swallowed_refusal_is_raised_on_leaving():
 
 @pytest.mark.fakecluster()
 @pytest.mark.parametrize("own_environment", [False, True])
-def test_a_child_process_cannot_start_real_ray(fake_cluster, own_environment):
-    # Should the guard fail, Ray still starts nothing: it refuses this argument.
-    program = "import ray; ray.init(address='local', _system_config=1)"
+def test_a_child_process_gets_a_simulation_of_its_own(fake_cluster, own_environment):
+    # Should the guard fail, Ray still starts nothing: it refuses to have a resource of this name.
+    program = """if True:
+        import time, ray
+        try:
+            ray.init(address="local", resources={"node:__internal_head__": 1})
+        except ValueError:
+            print(time.strftime("%F", time.gmtime()))
+    """
     env = {"LANG": "C"} if own_environment else None
-    child = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True)
+    printed = subprocess.check_output([sys.executable, "-c", program], env=env, text=True)
+    assert printed == "2026-01-01\n"
+
+
+@pytest.mark.fakecluster()
+def test_a_real_child_process_cannot_join_the_cluster(fake_cluster):
+    program = "import ray; join = ray.init; join('127.0.0.1:1')"
+    child = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "NotSimulated: This process was started by a simulated test" in child.stderr
 
 

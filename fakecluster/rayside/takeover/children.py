@@ -60,6 +60,8 @@ def install(host: Host, patches: Patches) -> None:
         real_init(child, raylets.command_to_run(host, args, os.kill), **options)
         if host.kernel.on_strand() and frames.verdict_on(caller, frames.is_simulated):
             host.kernel.real_waits.note_child(child.pid, host.switch.current)
+            if command_lines.only_asks(args):
+                host.kernel.real_waits.own_command = child.pid
 
     def start(process: multiprocessing.process.BaseProcess) -> None:
         real_start(process)

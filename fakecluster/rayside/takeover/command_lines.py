@@ -14,6 +14,7 @@ _NEEDS_A_SHELL = re.compile(r"""[$`*?~<>|(){}\n#]|(?<!&)&(?!&)""")
 _QUOTED = re.compile(r"""'[^']*'|"(?:[^"$`\\]|\\[^$`])*\"""")
 _ASSIGNMENT = re.compile(r"\w+=.*", re.DOTALL)
 _PYTHON = re.compile(r"python[\d.]*")
+_QUICK_COMMAND = re.compile(r"\s*(\S*/)?ray (status|start|stop|drain-node)\b[^;&]*$")
 _HARMLESS_FLAGS = ("-u", "-B")
 _INIT = re.compile(r"\bray\.init\(([^)]*)")
 _NAMES_ADDRESS = re.compile(r"""(^\s*f?["']|\baddress\s*=(?!\s*None))(?!\s*["']?local["'])""")
@@ -60,8 +61,7 @@ class Step(NamedTuple):
 
 def steps_of(args: Any, shell: bool) -> list[Step]:
     """Simple commands that `&&` and `;` join. Any other shell line is one step, for `sh`."""
-    given = [args] if isinstance(args, str | bytes | os.PathLike) else args
-    words = [os.fsdecode(word) for word in given]
+    words = _words(args)
     if not shell:
         return [Step(words)]
     whole = [Step(["/bin/sh", "-c", *words])]
@@ -79,6 +79,16 @@ def steps_of(args: Any, shell: bool) -> list[Step]:
         steps.append(step)
         start, needs_success = joint.end(), joint[0] == "&&"
     return steps
+
+
+def only_asks(args: Any) -> bool:
+    """Whether it is a `ray` command that the simulation answers at once."""
+    return bool(_QUICK_COMMAND.match(" ".join(_words(args))))
+
+
+def _words(args: Any) -> list[str]:
+    given = [args] if isinstance(args, str | bytes | os.PathLike) else args
+    return [os.fsdecode(word) for word in given]
 
 
 def _simple(words: list[str], needs_success: bool) -> Step:

@@ -62,6 +62,7 @@ class Carriers:
         for thread in list(self._threads.values()):
             if thread.is_alive():  # Ctrl-C may have struck before it was started
                 thread.join()
+        self._threads.clear()
 
     def _serve(self, gate: _thread.LockType) -> None:
         while (strand := self._next) is not None:

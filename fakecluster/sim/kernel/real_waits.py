@@ -74,6 +74,7 @@ class RealWaits:
         self.by_strand: dict[Strand, RealWait] = {}
         self.first = ""  # who first waited, and where. From then on the run does not repeat
         self.children: list[_Child] = []
+        self.own_command: int | None = None  # the pid of a child that only asks the simulation
         self._polled_until_ns = 0
         self._checked_turn = -1
         me = threading.current_thread()
@@ -116,6 +117,11 @@ class RealWaits:
 
     def note_child(self, pid: int, parent: object) -> None:
         self.children.append(_Child(pid, parent, real.monotonic()))
+
+    def is_own_command_running(self) -> bool:
+        if self.own_command is not None and not _is_running(self.own_command):
+            self.own_command = None
+        return self.own_command is not None
 
     def note_sleep(self, strand: Strand, until_ns: int) -> None:
         """A short sleep of a young child's parent is taken for a wait for that child."""
@@ -196,6 +202,7 @@ class RealWaits:
         """The last turn may have given an idle thread work, which it has not yet noticed."""
         threads = [w.strand.native_id for w in self._alive() if w.has_news is None]
         threads += [thread.native_id or 0 for thread in self._live_older()]
+        threads = [each for each in threads if each != threading.get_native_id()]
         self.look_at_sockets()
         deadline_s = real.monotonic() + _LAST_CHANCE_S
         quiet_looks = 0

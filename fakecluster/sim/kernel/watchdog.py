@@ -74,6 +74,9 @@ class Watchdog:
             kernel.on_long_turn(strand, cpu_s - self._turn_cpu_s)
 
     def _has_waited_enough(self, strand: Strand, frame: FrameType) -> bool:
+        if self._kernel.real_waits.is_own_command_running():  # however slowly it starts
+            self._blocked_s = self._still_s = 0
+            return False
         is_quick = strand.thread is not None or self._kernel.real_waits.first
         if self._blocked_s <= (0 if is_quick else _GRACE_S) and self._still_s < _LONG_GRACE_S:
             return False

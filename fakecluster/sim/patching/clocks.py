@@ -20,7 +20,7 @@ from fakecluster.sim.kernel import frames
 from fakecluster.sim.kernel.clock import NS_PER_S
 from fakecluster.sim.kernel.kernel import Kernel
 from fakecluster.sim.kernel.strand import Released
-from fakecluster.sim.patching.callers import has_virtual_clock, kernel_for_caller, rejoin
+from fakecluster.sim.patching.callers import has_virtual_clock, kernel_for_caller
 from fakecluster.sim.patching.undo import Patches
 
 EPOCH_S = 1_767_225_600  # 2026-01-01 00:00 UTC: fixed, so that runs repeat
@@ -91,7 +91,6 @@ def _sleep(seconds: float) -> None:
         except Released:
             seconds = max(0, until_s - kernel.clock.now)
     real.sleep(seconds)  # which also raises for a bad argument
-    rejoin()
     return None
 
 

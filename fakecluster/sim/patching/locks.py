@@ -50,7 +50,8 @@ class VirtualLock:
 
     def _acquire_for_real(self, blocking: bool, timeout: float) -> bool:
         is_taken = self.real.acquire(blocking, timeout)
-        rejoin()
+        if is_taken:  # it may have been given work; one that only times out stays outside
+            rejoin()
         return is_taken
 
     def release(self) -> None:
