@@ -15,6 +15,7 @@ from fakecluster.errors import FakeClusterError
 from fakecluster.rayside import versions
 from fakecluster.rayside.autoscaler.status import forget_autoscaler_version
 from fakecluster.rayside.core import codec, pubsub
+from fakecluster.rayside.libraries.adoption import Libraries
 from fakecluster.rayside.session import Origin, Session
 from fakecluster.rayside.settings import with_environment
 from fakecluster.rayside.stand_ins import refusal
@@ -65,6 +66,8 @@ class Host:
         self.settings = settings
         self.session: Session | None = None
         self.on_start: Callable[[Session], object] = lambda session: None
+        self.on_stop: list[Callable[[], object]] = []  # after each cluster
+        self.libraries = Libraries(self, patches)
         self.drivers: dict[int, Process] = {}  # besides the main one
         self.inherited_python_path: list[str] = []
         self.kernel = Kernel()
@@ -87,6 +90,7 @@ class Host:
         entry_points.install(self, patches)
         frozen_clocks.install(self, patches)
         virtual.install(self.kernel, patches, os_calls.fakes(self))
+        self.libraries.install()
         patches.callback(self.kernel.close)
         patches.callback(self._stop_everything)
 
@@ -105,7 +109,7 @@ class Host:
             session = Session(
                 self.kernel, self.switch, spec, seed, self.on_error, origin, self.folder
             )
-        self.session = session
+        self.session, session.admit = session, self.libraries.admit
         forget_autoscaler_version()
         try:
             self.on_start(session)
@@ -126,6 +130,8 @@ class Host:
         finally:
             self.session = None
             forget_autoscaler_version()
+            for forget in self.on_stop:
+                forget()
 
     def running_session(self) -> Session:
         if self.session is None:

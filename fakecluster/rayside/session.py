@@ -105,6 +105,8 @@ class Session:
         self.autoscaling_state: Any = None
         self.job_server: Any = None
         self.is_private = False  # a bare `ray.init()` started it, so another would not find it
+        self.libraries_used: set[str] = set()
+        self.admit: Callable[[str, Mapping[str, str] | None], object] = do_nothing
         self.library_random = stream(seed, "libraries")
         self.expected_errors: list[str] = []
         is_v2 = self.world.settings.enable_autoscaler_v2

@@ -167,6 +167,10 @@ class CoreWorker(WorkerObjects):
             job_id=self._job.id,
             soft_target_node_id=options["soft_target_node_id"],
         )
+        if self._session.libraries_used:
+            from fakecluster.rayside.libraries.training import purpose_of_group
+
+            group.purpose = purpose_of_group()
         owner = GroupOwner(self._job, self._process, options["is_detached"])
         self._runtime.group_owners[group] = owner
         return ray.PlacementGroupID.from_hex(group.id)

@@ -120,8 +120,9 @@ class GcsClient(StandIn):
         self.set_requested(zip(map(Request.of, bundles, label_selectors), count_array, strict=True))
 
     def set_requested(self, wishes: Iterable[tuple[Request, int]]) -> None:
-        self._world.requested = list(wishes)
-        self._world.changed()
+        before, self._world.requested = self._world.requested, list(wishes)
+        if before != self._world.requested:  # the libraries repeat theirs
+            self._world.changed()
 
     def get_cluster_resource_state(self, timeout_s: Any = None) -> bytes:
         self._call()

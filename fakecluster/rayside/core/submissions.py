@@ -18,10 +18,11 @@ from ray.util.scheduling_strategies import (
 )
 
 from fakecluster.rayside.core import runtime_envs
+from fakecluster.rayside.libraries.catalog import library_of
 from fakecluster.rayside.stand_ins import refusal
 from fakecluster.sim.runtime import tasks
 from fakecluster.sim.runtime.actors import Actor
-from fakecluster.sim.runtime.processes import Process
+from fakecluster.sim.runtime.processes import Process, RuntimeEnv
 from fakecluster.sim.runtime.streams import Stream
 from fakecluster.sim.runtime.tasks import Task
 from fakecluster.sim.world.leases import Affinity, LabelRule, Request
@@ -33,8 +34,6 @@ if TYPE_CHECKING:
 
 Options = dict[str, Any]
 _TASK_ID_BYTES, _ACTOR_ID_BYTES = 24, 16
-# They keep state in module globals, and use real sockets, files and native threads.
-_LIBRARIES = {"data": "Ray Data", "train": "Ray Train", "serve": "Ray Serve", "rllib": "RLlib"}
 
 
 def by_name(method: str, args: tuple[Any, ...], kwargs: Options) -> Options:
@@ -96,9 +95,11 @@ def new_actor(session: Session, caller: Process, options: Options) -> Actor:
     )
 
 
-def _admit(module: str) -> None:
-    if module.startswith("ray.") and (library := _LIBRARIES.get(module.split(".")[1])):
-        raise refusal(library)
+def _admit(session: Session, module: str, kind: str, runtime_env: RuntimeEnv) -> None:
+    if module.startswith("ray.rllib."):
+        raise refusal("RLlib")
+    if library := library_of(module):
+        session.admit(library, runtime_env.env_vars if kind == tasks.ACTOR_CREATION_TASK else None)
 
 
 def _is_detached(creation: Task, asked: bool | None) -> bool:
@@ -113,7 +114,6 @@ def _task(session: Session, caller: Process, options: Options, kind: str) -> Tas
         raise refusal("_num_objects_per_yield")
     assert caller.job is not None
     descriptor = options["function_descriptor"]
-    _admit(descriptor.module_name)
     short_name = descriptor.function_name.rpartition(".")[2]
     if descriptor.class_name:
         short_name = f"{descriptor.class_name.rpartition('.')[2]}.{short_name}"
@@ -121,6 +121,7 @@ def _task(session: Session, caller: Process, options: Options, kind: str) -> Tas
     if info := options.get("serialized_runtime_env_info"):
         own = json.loads(info).get("serializedRuntimeEnv", "{}")
         runtime_env = runtime_envs.inherited(runtime_env, own)
+    _admit(session, descriptor.module_name, kind, runtime_env)
     retry_on = None
     if options.get("retry_exceptions"):
         retry_on = ray.cloudpickle.dumps(options["retry_exception_allowlist"] or (Exception,))
@@ -136,6 +137,7 @@ def _task(session: Session, caller: Process, options: Options, kind: str) -> Tas
         job=caller.job,
         parent=parent,
         parent_id=within.id if within else None,
+        labels=options.get("labels"),
         is_listed=options["enable_task_events"],
         depth=within.depth + 1 if within else 1,
         arguments=session.codec.pack_arguments(options["args"]),

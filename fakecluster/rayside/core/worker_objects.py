@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import ray
+from ray.core.generated import common_pb2
 from ray.exceptions import (
     GetTimeoutError,
     ObjectRefStreamEndOfStreamError,
@@ -17,7 +19,7 @@ from ray.exceptions import (
 from fakecluster.rayside.core.codec import NO_OWNER, ref_to
 from fakecluster.rayside.core.gcs import RPC_S
 from fakecluster.rayside.core.identity import Identity
-from fakecluster.rayside.stand_ins import refusal
+from fakecluster.rayside.stand_ins import do_nothing, refusal
 from fakecluster.sim.runtime import tasks
 from fakecluster.sim.runtime.objects import StoredObject
 from fakecluster.sim.runtime.processes import Process
@@ -39,6 +41,8 @@ class WorkerObjects(Identity):
         self._runtime = session.runtime
         self._store = session.runtime.store
         self._streams: dict[bytes, Stream] = {}
+        self._waits: dict[int, Callable[[Any], object]] = {}
+        self._wait_handles = itertools.count(1)
 
     def _enter(self) -> None:
         __tracebackhide__ = True
@@ -181,28 +185,65 @@ class WorkerObjects(Identity):
                 scheduler.reclaim_cpu(lease)
 
     def set_get_async_callback(self, ref: Any, callback: Callable[[Any], object]) -> None:
-        self._enter()
-        stored, process = self._session.stored(ref), self._process
-
-        def is_connected() -> bool:
-            return process.alive and (process.is_worker or self._job.ended_ns is None)
-
         def deliver() -> None:
-            if not is_connected():  # it may have left since the object came
-                return
             [row] = self.get_objects([ref])
             worker = ray._private.worker.global_worker
             with contextlib.suppress(Exception):  # Ray only logs a failed callback
                 callback(worker.deserialize_objects([row], [ref])[0])
 
-        def arrived(_: StoredObject) -> None:
-            if is_connected():
-                self._kernel.spawn(deliver, "a callback of an ObjectRef", process)
+        self._when_ready(ref, deliver)
 
+    def set_wait_async_callback(self, ref: Any, callback: Callable[[Any], object]) -> int:
+        handle = next(self._wait_handles)
+        self._waits[handle] = callback
+        self._when_ready(ref, lambda: self._waits.pop(handle, do_nothing)(None))
+        return handle
+
+    def cancel_wait_async(self, handle: int) -> None:
+        self._waits.pop(handle, None)
+
+    def add_object_out_of_scope_callback(self, ref: Any, callback: Callable[[bytes], None]) -> bool:
+        """Ray Data counts an operator's memory with these."""
+        stored = self._session.stored(ref)
+        earlier, key = stored.on_free or do_nothing, stored.key
+
+        def freed() -> None:
+            earlier()
+            self._call_back(lambda: callback(key))
+
+        stored.on_free = freed
+        return True
+
+    def _when_ready(self, ref: Any, deliver: Callable[[], object]) -> None:
+        self._enter()
+        stored = self._session.stored(ref)
         if stored.value is None:
-            stored.waiters.append(arrived)
+            stored.waiters.append(lambda _: self._call_back(deliver))
         else:
-            arrived(stored)
+            self._call_back(deliver)
+
+    def _call_back(self, deliver: Callable[[], object]) -> None:
+        process = self._process
+
+        def is_connected() -> bool:
+            return process.alive and (process.is_worker or self._job.ended_ns is None)
+
+        if is_connected():  # it may also leave before its turn
+            name = "a callback of an ObjectRef"
+            self._kernel.spawn(lambda: is_connected() and deliver(), name, process)
+
+    def get_disable_job_level_lineage_reconstruction(self) -> bool:
+        return bool(self._job.config.disable_job_level_lineage_reconstruction)
+
+    def get_local_ongoing_lineage_reconstruction_tasks(self) -> list[tuple[Any, int]]:
+        again = (task for task in self._process.owned_tasks if task.is_recomputed)
+        labelled = ((task, task.actor.creation if task.actor else task) for task in again)
+        row = common_pb2.LineageReconstructionTask
+        return [(row(name=task.name, labels=source.labels), 1) for task, source in labelled]
+
+    def get_local_memory_store_bytes_used(self) -> int:
+        owned = (stored for stored in self._process.owned_objects if stored.node is None)
+        return sum(len(each.value.data) for each in owned if isinstance(each.value, Payload))
 
     def get_local_object_locations(self, refs: Sequence[Any]) -> dict[Any, dict[str, Any]]:
         self._enter()
@@ -225,6 +266,18 @@ class WorkerObjects(Identity):
         self._enter()
         item = self._stream(generator_ref).peek()
         return ref_to(item), item.value is not None
+
+    def peek_object_ref_stream_n(self, generator_ref: Any, count: int) -> list[tuple[Any, bool]]:
+        self._enter()
+        items = map(self._stream(generator_ref).peek, range(count))
+        return [(ref_to(item), item.value is not None) for item in items]
+
+    def try_read_next_object_ref_stream_n(self, generator_ref: Any, count: int) -> None:
+        stream = self._stream(generator_ref)
+        if stream.peek(count - 1).value is None:
+            raise ValueError("The last of these items of the generator is not ready.")
+        for _ in range(count):
+            stream.read()
 
     def peek_next_object_id_binary(self, generator_ref: Any) -> bytes:
         return self._stream(generator_ref).peek().key

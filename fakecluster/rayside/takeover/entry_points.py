@@ -49,8 +49,6 @@ _REFUSED = [
     ("ray.util.client_connect", "connect", "Ray Client (ray://)"),
     ("ray.util.client", "RayAPIStub.connect", "Ray Client (ray://)"),
     ("ray.dag.dag_node", "DAGNode.experimental_compile", "A compiled graph"),
-    ("ray.data.dataset", "Dataset._create_executor", "Ray Data"),
-    ("ray.tune.execution.tune_controller", "TuneController.__init__", "Ray Tune"),
     ("ray._private.internal_api", "node_stats", "Asking a raylet for its statistics"),
 ]
 

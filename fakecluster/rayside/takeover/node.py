@@ -149,6 +149,7 @@ class Node(StandIn):
     webui_url = addresses.DASHBOARD
     dashboard_agent_listen_port = 3  # nothing listens there either
     session_name = SESSION_NAME
+    max_bytes = backup_count = 0  # log files do not rotate
 
     def __init__(self, host: Host, session: Session, node: nodes.Node, owned: bool) -> None:
         self._host = host

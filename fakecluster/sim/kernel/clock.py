@@ -77,6 +77,10 @@ class Clock:
             heapq.heappop(self._heap)
         return self._heap[0][0] if self._heap else None
 
+    def foreground_after(self, delay_ns: int) -> list[Timer]:
+        later = (timer for due_ns, _, timer in self._heap if due_ns > self.now_ns + delay_ns)
+        return [timer for timer in later if timer.callback is not None and not timer.background]
+
     def pop(self) -> Callable[[], object] | None:
         """Move to the next timer and return its callback; None if there is no timer."""
         while self._heap:

@@ -12,6 +12,7 @@ from fakecluster.sim.kernel.strand import Strand
 _LIVELOCK_NS = 7 * 86400 * NS_PER_S
 _LIVELOCK_TURNS = 100_000
 _CHORES_NS = 3600 * NS_PER_S  # libraries' own threads get this long to end a wait
+_LOOK_NS = 10 * NS_PER_S
 _WAITS_SHOWN = 8
 
 
@@ -22,6 +23,8 @@ class Deadlocks:
         self.spare_timer: Timer | None = None  # a timer that is known to change nothing
         self.chores: set[Timer] = set()  # those of libraries' daemon threads
         self._only_chores_since_ns: int | None = None
+        self.find_stall: Callable[[], str | None] | None = None  # for code that polls for ever
+        self._looked_ns = 0
         self.describe_world: Callable[[], str] = lambda: ""
 
     def note_progress(self, turn: int) -> None:
@@ -40,6 +43,12 @@ class Deadlocks:
     def is_spinning(self, turn: int) -> bool:
         since_ns, since_turn = self._progress
         return turn - since_turn > _LIVELOCK_TURNS and self._clock.now_ns - since_ns > _LIVELOCK_NS
+
+    def stall(self) -> str | None:
+        if self.find_stall is None or self._clock.now_ns - self._looked_ns < _LOOK_NS:
+            return None
+        self._looked_ns = self._clock.now_ns
+        return self.find_stall()
 
     def error(self, reason: str, strands: Iterable[Strand]) -> Deadlock:
         waits = [strand for strand in strands if strand.waiting_for]

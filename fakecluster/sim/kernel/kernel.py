@@ -327,6 +327,8 @@ class Kernel:
         """A pool's idle thread must serve the next test too."""
         if strand.thread is None or strand.owner is not self.main.owner or not strand.thread_id:
             return False
+        if isinstance(strand.thrown, Killed):
+            return False
         stack = frames.stack(frames.of_thread(strand.thread_id))
         return strand.is_blocked or not any(map(frames.is_users, stack))
 
@@ -343,7 +345,7 @@ class Kernel:
         if strand.thrown is None:
             timer = None
             if deadline_ns is not None:
-                timer = self._set_alarm(strand, deadline_ns)
+                timer = strand.alarm = self._set_alarm(strand, deadline_ns)
             if strand is self.main:
                 self.note_progress()
             strand.parked, strand.waiting_for, self._polls = True, why, 0
@@ -352,7 +354,7 @@ class Kernel:
                 if successor is not strand:
                     self._await_baton(strand, successor)
             finally:
-                strand.parked, strand.waiting_for = False, ""
+                strand.parked, strand.waiting_for, strand.alarm = False, "", None
                 if isinstance(strand.thrown, Released):
                     raise Released
                 if timer:
@@ -427,6 +429,8 @@ class Kernel:
         if self.deadlocks.is_spinning(self.turns) and self.main.waiting_for != "sleep":
             self.note_progress()
             return lambda: self.declare_deadlock("no task has finished for a virtual week")
+        if self.deadlocks.find_stall and (reason := self.deadlocks.stall()):
+            return lambda: self.declare_deadlock(reason)
         return self.clock.pop()
 
     def _is_stirred(self) -> bool:

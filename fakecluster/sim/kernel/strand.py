@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from fakecluster.sim.kernel.clock import Timer
+
 
 class Killed(BaseException):
     """Unwinds a strand whose process has died."""
@@ -34,6 +36,7 @@ class Strand:
     is_driver: bool = False  # the thread that made the kernel
     is_main_thread: bool = False  # of a worker, or of a second driver
     thread: threading.Thread | None = None  # if simulated code started it as one
+    starter: str = ""  # the module that did
     is_daemon: bool = False
     gate: _thread.LockType | None = None  # None until a thread carries it
     thread_id: int = 0  # that thread's, for Python, for the system, and for `preemption`
@@ -41,6 +44,7 @@ class Strand:
     thread_state: int = 0
     tracer: Any = None
     parked: bool = False
+    alarm: Timer | None = None  # that ends its present wait
     is_blocked: bool = False  # in a real wait, without the baton
     held_clock_s: float = 0  # by its real waits
     heeds_interrupts: bool = False  # whether its present wait does

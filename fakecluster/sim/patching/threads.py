@@ -37,6 +37,7 @@ def _start(thread: threading.Thread) -> None:
             threading.excepthook(threading.ExceptHookArgs(details))
 
     strand, carry = kernel.adopt(body, thread)
+    strand.starter = frames.module_of(frames.caller(1))
     # One that outlives the simulation must not keep Python from ending.
     vars(thread).update({_STRAND: strand, "run": carry, "_daemonic": True})
     _start_for_real(thread)

@@ -147,5 +147,6 @@ class Runtime:
             return Failure("OBJECT_UNRECONSTRUCTABLE_MAX_ATTEMPTS_EXCEEDED")
         if task.actor is not None:
             self.actors.revive(task.actor)
+        task.is_recomputed = True
         self.submit(task)
         return None

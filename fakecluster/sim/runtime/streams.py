@@ -53,9 +53,9 @@ class Stream:
             if position >= self.written:
                 self._store.resolve(item, self._ending)
 
-    def peek(self) -> StoredObject:
-        item = self._item(self.read_count)
-        if self.exhausted and self._ending is not None:
+    def peek(self, ahead: int = 0) -> StoredObject:
+        item = self._item(self.read_count + ahead)
+        if self._ending is not None and self.read_count + ahead >= self.written:
             self._store.resolve(item, self._ending)
         return item
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -78,6 +78,8 @@ class Task:
     retries_used: int = 0
     done: bool = False
     cancelled: bool = False
+    is_recomputed: bool = False  # it runs again for a lost result
+    labels: Mapping[str, str] | None = None
     missing_arguments: int = 0
     pins: list[StoredObject] = field(default_factory=list)
     stored_outputs: dict[StoredObject, None] = field(default_factory=dict)  # the large ones

@@ -57,6 +57,7 @@ class Group:
     ) -> None:
         self.id = group_id
         self.name = name
+        self.purpose = ""  # for people, if a library made it
         self.strategy = strategy
         self.soft_target_node_id = soft_target_node_id
         self.state = PENDING

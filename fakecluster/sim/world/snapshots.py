@@ -128,4 +128,4 @@ def _kind(lease: Lease) -> str:
 
 
 def _name(group: Group) -> str:
-    return group.name or group.id[:8]
+    return group.name or group.purpose or group.id[:8]

@@ -9,16 +9,6 @@ from fakecluster.errors import NotSimulated
 pytestmark = pytest.mark.usefixtures("local_ray")
 
 
-@pytest.mark.parametrize("library", ["Data", "Train", "Serve"])
-def test_rays_libraries_are_refused_at_their_first_remote_call(library):
-    def internal():
-        pass
-
-    internal.__module__ = f"ray.{library.lower()}._internal"
-    with pytest.raises(NotSimulated, match=f"Ray {library} is not simulated"):
-        ray.remote(internal).remote()
-
-
 def test_logs_and_memory_dumps_are_refused():
     from ray._private.internal_api import node_stats
     from ray.util import state

@@ -1,0 +1,90 @@
+"""Takes each module of Ray's libraries into the simulation, as it is imported."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from fakecluster.errors import FakeClusterError
+from fakecluster.rayside import versions
+from fakecluster.rayside.libraries import catalog, imports
+from fakecluster.rayside.stand_ins import refusal
+from fakecluster.sim.kernel.strand import Killed
+from fakecluster.sim.patching.undo import Patches
+
+if TYPE_CHECKING:
+    from fakecluster.rayside.host import Host
+    from fakecluster.rayside.libraries.seams import Seams
+    from fakecluster.rayside.libraries.state import Slot
+
+
+class Libraries:
+    """Until one is imported, this costs nothing."""
+
+    def __init__(self, host: Host, patches: Patches) -> None:
+        self._host = host
+        self._patches = patches
+        self._seams: Seams | None = None
+        self._serves_slots: list[Slot] = []
+        self._missing: dict[str, str] = {}  # by library: the seam that this Ray lacks
+        self._warned: set[str] = set()
+
+    def install(self) -> None:
+        imports.for_each_module(self._patches, self._adopt)
+
+    def admit(self, library: str, variables: Mapping[str, str] | None = None) -> None:
+        """It is about to use the cluster. `variables` are those of an actor that it starts."""
+        if library in self._missing or versions.release() < catalog.OLDEST[library]:
+            works = "Ray {}.{} to {}.{}".format(*catalog.OLDEST[library], *versions.NEWEST)
+            lack = self._missing.get(library, "")
+            raise refusal(library, f"is simulated only on {works}{lack}")
+        if library == catalog.SERVE and variables is not None:
+            from fakecluster.rayside.libraries import serve
+
+            serve.check_settings(variables, self._warned)
+        session = self._host.running_session()
+        if not session.libraries_used:
+            from fakecluster.rayside.libraries.stalls import Stalls
+
+            self._host.kernel.deadlocks.find_stall = Stalls(session).look
+        session.libraries_used.add(library)
+
+    def _begin(self) -> Seams:
+        from fakecluster.rayside.libraries import data, gaps, repeating, serve, training
+
+        host = self._host
+        gaps.install(self._patches, host.on_error)
+        host.on_stop.append(self._end_with_cluster)
+        repeating.draw_from(host)
+        self._patches.callback(repeating.draw_from, None)
+        return {**data.SEAMS, **serve.SEAMS, **training.SEAMS}
+
+    def _adopt(self, module: ModuleType) -> None:
+        from fakecluster.rayside.libraries import repeating, state
+
+        if self._seams is None:
+            self._seams = self._begin()
+            self._adopt(sys.modules["ray._common.utils"])
+        library = catalog.library_of(module.__name__)
+        try:
+            for slot in state.slots_of(module):
+                slot.make_lock_virtual()
+                self._host.switch.names.keep_apart(slot.owner, slot.name, slot.fresh)
+                self._serves_slots += [slot] * (library in (catalog.SERVE, None))
+            repeating.install(self._patches, module)
+            if seam := self._seams.get(module.__name__):
+                seam(self._host, self._patches, module)
+        except FakeClusterError as error:
+            self._missing[library or catalog.SERVE] = f": {str(error).splitlines()[0].rstrip('.')}"
+
+    def _end_with_cluster(self) -> None:
+        """The driver outlives its cluster. A library's thread would poll on, or start a new one."""
+        kernel = self._host.kernel
+        kernel.deadlocks.find_stall = None
+        for strand in list(kernel.strands):
+            if catalog.library_of(strand.starter) and strand is not kernel.current:
+                kernel.throw(strand, Killed())
+        for slot in self._serves_slots:
+            setattr(slot.owner, slot.name, slot.fresh())

@@ -1,0 +1,117 @@
+"""Makes the libraries' own choices follow the cluster's seed, and their clocks the virtual one."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import os
+import random
+import uuid
+import zlib
+from collections.abc import Iterator, MutableSet
+from types import FunctionType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+from fakecluster.real_time import real
+from fakecluster.sim.patching import clocks
+from fakecluster.sim.patching.undo import Patches
+
+if TYPE_CHECKING:
+    from fakecluster.rayside.host import Host
+
+# Not where they draw for the user, who may have seeded that.
+_SEEDED = (
+    "ray._common.utils",
+    "ray.air.execution",
+    "ray.data._internal.execution",
+    "ray.serve",
+    "ray.tune.experiment",
+    "ray.tune.search.basic_variant",
+)
+_FAKE_CLOCKS = {id(getattr(real, name)): fake for name, fake in clocks.FAKES.items()}
+_run_serials = itertools.count(1)
+
+
+class _Random:
+    """Stands in for `random` and `uuid`. Serve pickles modules by value, so it has no state."""
+
+    host: Host | None = None
+
+    @property
+    def generator(self) -> Any:
+        return self.host.session.library_random if self.host and self.host.session else random
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(next(x for x in (self.generator, random, uuid) if hasattr(x, name)), name)
+
+    def uuid4(self) -> uuid.UUID:
+        return uuid.UUID(int=self.generator.getrandbits(128), version=4)
+
+    def shuffle(self, items: list[Any]) -> None:
+        if items and hasattr(items[0], "binary"):  # Tune's refs, which come from a set
+            items.sort(key=lambda ref: ref.binary()[::-1])
+        self.generator.shuffle(items)
+
+
+class OrderedSet(MutableSet[Any]):
+    """For a set whose order would follow its members' addresses."""
+
+    def __init__(self) -> None:
+        self._members: dict[Any, None] = {}
+
+    def __contains__(self, value: object) -> bool:
+        return value in self._members
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._members)
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def add(self, value: Any) -> None:
+        self._members[value] = None
+
+    def discard(self, value: Any) -> None:
+        self._members.pop(value, None)
+
+
+def draw_from(host: Host | None) -> None:
+    _Random.host = host
+
+
+def stable_hash(text: str) -> int:
+    return zlib.crc32(text.encode())
+
+
+def install(patches: Patches, module: ModuleType) -> None:
+    namespace = vars(module)
+    for source in (random, uuid) if module.__name__.startswith(_SEEDED) else ():
+        if namespace.get(source.__name__) is source:
+            patches.attribute(module, source.__name__, _Random())
+    if "date_str" in namespace:
+        patches.attribute(module, "date_str", _unique_stamp)
+    _hold_virtual_clocks(module)
+
+
+def _unique_stamp() -> str:
+    """It names a run's folder. On the virtual clock, a run would resume an earlier test's."""
+    return f"{real.strftime('%Y-%m-%d_%H-%M-%S')}_{os.getpid()}-{next(_run_serials)}"
+
+
+@functools.cache
+def _hold_virtual_clocks(module: ModuleType) -> None:
+    """In defaults and closures. For good, since ours are the real ones outside a simulation."""
+    values = list(vars(module).values())
+    for cls in [v for v in values if type(v) is type and v.__module__ == module.__name__]:
+        values += vars(cls).values()
+    for function in (value for value in values if type(value) is FunctionType):
+        if defaults := function.__defaults__:
+            function.__defaults__ = tuple(_FAKE_CLOCKS.get(id(each), each) for each in defaults)
+        for name, value in (keywords := function.__kwdefaults__ or {}).items():
+            keywords[name] = _FAKE_CLOCKS.get(id(value), value)
+        for cell in function.__closure__ or ():
+            with contextlib.suppress(ValueError, KeyError):  # it is empty, or holds no clock
+                cell.cell_contents = _FAKE_CLOCKS[id(cell.cell_contents)]
