@@ -26,7 +26,11 @@ _FIGURES = (
     *("peak_workers", "final_workers", "launches", "restarts", "missed_deadlines"),
     *("finished_jobs", "unfinished_jobs", "mean_wait_s"),
 )
-_PER_POOL = "node_seconds."
+_SERVE_FIGURES = (
+    *("requests", "failed", "peak_replicas"),
+    *("latency_s.p50", "latency_s.p95", "latency_s.max"),
+)
+_PER_POOL, _PER_DEPLOYMENT = "node_seconds.", "serve."
 
 
 @dataclass(frozen=True)
@@ -48,14 +52,18 @@ class Expectation:
         return f"Expected {self.text}, but {'.'.join(self.path)} is {figure:.10g}."
 
 
-def parse_expectation(text: str, pools: Collection[str]) -> Expectation:
+def parse_expectation(
+    text: str, pools: Collection[str], deployments: Collection[str] = ()
+) -> Expectation:
     """A figure may drop its unit (`cost`, `wait.p95`), and a time may have one (`45m`)."""
     match = re.fullmatch(r"(.+?)(<=|>=|==|!=|<|>|=)([^<>=]+)", text)
     try:
         if match is None:
             raise ValueError("it is not a comparison")
-        path = _path(match[1].strip(), pools)
-        is_time = path[0].endswith(("_s", "_seconds"))
+        name = match[1].strip()
+        is_served = name.startswith(_PER_DEPLOYMENT)
+        path = _serve_path(name, deployments) if is_served else _path(name, pools)
+        is_time = path[2 * is_served].endswith(("_s", "_seconds"))
         limit = parse_duration_s(match[3]) if is_time else _number(match[3])
     except ValueError as error:
         remedy = "Write, in quotes, something like 'makespan<45m', 'cost<=12' or 'wait.p95<2m'."
@@ -72,7 +80,18 @@ def _path(name: str, pools: Collection[str]) -> tuple[str, ...]:
     for figure in _FIGURES:
         if _words(name) == _words(figure):
             return tuple(figure.split("."))
-    raise unknown_name("figure", name, [*_FIGURES, f"{_PER_POOL}POOL"])
+    raise unknown_name("figure", name, [*_FIGURES, f"{_PER_POOL}POOL", "serve.DEPLOYMENT.FIGURE"])
+
+
+def _serve_path(name: str, deployments: Collection[str]) -> tuple[str, ...]:
+    rest = name.removeprefix(_PER_DEPLOYMENT)
+    deployment = max((d for d in deployments if rest.startswith(f"{d}.")), key=len, default=None)
+    if deployment is None:
+        raise unknown_name("deployment", rest.partition(".")[0], deployments)
+    for figure in _SERVE_FIGURES:
+        if _words(rest.removeprefix(f"{deployment}.")) == _words(figure):
+            return ("serve", deployment, *figure.split("."))
+    raise unknown_name("figure", rest.removeprefix(f"{deployment}."), _SERVE_FIGURES)
 
 
 def _words(name: str) -> set[str]:

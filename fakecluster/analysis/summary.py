@@ -22,8 +22,17 @@ def summarize(record: RunRecord) -> Summary:
     workers = machine_counts(machine for machine in record.machines if not machine.is_head)
     waits_s = sorted(job.wait_s for job in record.jobs if job.ready_s is not None)
     finishes_s = [job.finish_s for job in record.jobs if job.finish_s is not None]
+    served = {
+        each.deployment: {
+            "requests": each.requests,
+            "failed": each.failed,
+            "peak_replicas": max((count for _, count in each.replicas), default=0),
+            "latency_s": dict(each.latency_s),
+        }
+        for each in record.serve
+    }
     return {
-        "makespan_s": max(finishes_s, default=0.0),
+        "makespan_s": max((*finishes_s, *(each.finish_s for each in record.serve)), default=0.0),
         "cost_usd": round(sum(cost_by_pool(record).values()), _DIGITS),
         "node_seconds": {pool: round(s, _DIGITS) for pool, s in node_seconds(record).items()},
         "wait_s": {
@@ -39,6 +48,7 @@ def summarize(record: RunRecord) -> Summary:
         "restarts": sum(max(job.attempts - 1, 0) for job in record.jobs),
         "missed_deadlines": sum(map(missed_deadline, record.jobs)),
         "end_s": record.end_s,
+        **({"serve": served} if served else {}),
     }
 
 

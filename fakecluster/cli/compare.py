@@ -147,7 +147,6 @@ def command(
     --set idle_timeout_minutes=1,10. Every combination is a row. After an interruption, the same
     command resumes where it stopped.
     """
-    from fakecluster.analysis.expectations import parse_expectation
     from fakecluster.report.comparison import complaints
     from fakecluster.tools.replay.comparison import Case, Comparison
     from fakecluster.tools.replay.journal import Journal, default_folder
@@ -164,8 +163,8 @@ def command(
 
     clusters = list(_clusters(cluster_files, options, overrides, autoscalers))
     pools = {pool for _, cluster in clusters for pool in _pool_names(cluster)}
-    expectations = [parse_expectation(text, pools) for text in replay.expectations]
     work, prices = read_work(workload), replay.usd_per_hour(pools)
+    expectations = replay.parsed_expectations(pools, work)
     cases = [
         Case(
             settings | boots | ({"order": order} if orders else {}),

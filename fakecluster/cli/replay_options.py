@@ -16,6 +16,7 @@ from fakecluster.formats.values import printable, quoted
 from fakecluster.spec.units import is_amount
 
 if TYPE_CHECKING:
+    from fakecluster.analysis.expectations import Expectation
     from fakecluster.formats.clusters import ClusterFile
     from fakecluster.spec.workload import Workload
     from fakecluster.tools.replay.scenario import Scenario, Script
@@ -64,6 +65,14 @@ class ReplayOptions:
             raise InputError(*problems)
         return prices
 
+    def parsed_expectations(
+        self, pools: Collection[str], work: Workload | Script
+    ) -> list[Expectation]:
+        from fakecluster.analysis.expectations import parse_expectation
+
+        deployments = [traffic.deployment for traffic in getattr(work, "traffic", ())]
+        return [parse_expectation(text, pools, deployments) for text in self.expectations]
+
     def scenario(
         self, cluster: ClusterFile, work: Workload | Script, prices: dict[str, float], **rest: Any
     ) -> Scenario:
@@ -71,6 +80,7 @@ class ReplayOptions:
         from fakecluster.tools.replay.scenario import Scenario, Script
         from fakecluster.tools.replay.selection import Selection
         from fakecluster.tools.replay.timed_faults import check_faults
+        from fakecluster.tools.replay.traffic import with_service
 
         spec = cluster.spec
         for pool in (spec.head, *spec.pools):
@@ -79,7 +89,12 @@ class ReplayOptions:
         choices = {each.name: getattr(self, each.name) for each in dataclasses.fields(Selection)}
         selection = Selection(**choices)
         if not isinstance(work, Script):
-            work = selection.applied_to(work, spec)
+            if work.traffic and selection != Selection():
+                cause = "traffic is replayed whole."
+                raise InputError(
+                    Problem(work.name, cause, "Leave out the options that choose jobs.")
+                )
+            work = with_service(selection.applied_to(work, spec), cluster.service, cluster.name)
             check_faults(work, spec)
         elif selection != Selection() or self.strict or rest.get("order", "fifo") != "fifo":
             cause = "a script decides for itself what runs, and in which order."
@@ -160,7 +175,9 @@ _OPTIONS: list[Option] = [
         default=None,
         help="Leave out jobs that fit no pool, instead of failing.  [default: for a trace]",
     ),
-    click.option("--exact", is_flag=True, help="Run the autoscaler's quiet ticks too."),
+    click.option(
+        "--exact", is_flag=True, help="Take no short cut: run quiet ticks, and send each request."
+    ),
 ]
 
 

@@ -57,13 +57,12 @@ def command(
 ) -> None:
     """Replay a workload: makespan, waiting time and cost.
 
-    CLUSTER is a cluster file. WORKLOAD is a Ray script (.py), YAML with `jobs`, a job table
-    (CSV), Alibaba's pod list or a WfFormat workflow. The run goes on until the cluster has
+    CLUSTER is a cluster file. WORKLOAD is a Ray script (.py), YAML with `jobs` or `serve`, a job
+    table (CSV), Alibaba's pod list or a WfFormat workflow. The run goes on until the cluster has
     scaled back down. Work that can never run is explained, and exits with 1.
 
     Without CLUSTER, a script runs on a default cluster, and any workload on the pools of --pool.
     """
-    from fakecluster.analysis.expectations import parse_expectation
     from fakecluster.analysis.summary import job_rows, summarize
     from fakecluster.report.figures import run_notes, run_text
     from fakecluster.tools.replay.runner import Replay
@@ -75,8 +74,8 @@ def command(
     if cluster_file is None:
         click.echo(f"note: {which_pools(pool_flags)}", err=True)
     pools = [pool.name for pool in (cluster.spec.head, *cluster.spec.pools)]
-    expectations = [parse_expectation(text, pools) for text in replay.expectations]
     work, prices = read_work(workload, arguments), replay.usd_per_hour(pools)
+    expectations = replay.parsed_expectations(pools, work)
     scenario = replay.scenario(cluster, work, prices, order=order, seed=options.seed)
     step_traces = StepTraceOutput(step_trace, step_trace_format, scenario.work)
 

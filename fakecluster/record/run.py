@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from fakecluster.record.events import Event
+from fakecluster.record.serving import ServeRecord
 from fakecluster.record.status import Status
 from fakecluster.record.training import TrainingRecord
 
@@ -103,6 +104,7 @@ class RunRecord:
     settings: Mapping[str, str] = field(default_factory=dict)
     machines: tuple[MachineRecord, ...] = ()
     jobs: tuple[JobRecord, ...] = ()
+    serve: tuple[ServeRecord, ...] = ()
     pending: tuple[tuple[float, int], ...] = ()  # from each time on, how many requests wait
     events: tuple[Event, ...] = ()
     statuses: StatusHistory = StatusHistory()

@@ -12,6 +12,11 @@ from fakecluster.report.files import csv_text
 
 Row = Mapping[str, Any]
 
+
+def _count(mean: float) -> str:
+    return f"{round(mean, 1):,g}"
+
+
 _COLUMNS: dict[str, tuple[tuple[str, ...], Callable[[float], str]]] = {
     "Cost": (("cost_usd",), format_usd),
     "Mean wait": (("mean_wait_s",), format_duration),
@@ -19,8 +24,8 @@ _COLUMNS: dict[str, tuple[tuple[str, ...], Callable[[float], str]]] = {
     "p95": (("wait_s", "p95"), format_duration),
     "max": (("wait_s", "max"), format_duration),
     "Makespan": (("makespan_s",), format_duration),
-    "Launches": (("launches",), lambda count: f"{round(count, 1):,g}"),
-    "Missed deadlines": (("missed_deadlines",), lambda count: f"{round(count, 1):,g}"),
+    "Launches": (("launches",), _count),
+    "Missed deadlines": (("missed_deadlines",), _count),
 }
 _SPREAD_IN_CSV = (("cost_usd",), ("mean_wait_s",), ("wait_s", "p95"), ("makespan_s",))
 _SPREAD_NOTE = "Figures are means over {} seeds; ± is the standard deviation, where there is any."
@@ -42,6 +47,15 @@ def comparison_table(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
     columns = dict(_COLUMNS)
     if not any(row["missed_deadlines"] for row in rows):
         del columns["Missed deadlines"]
+    if "serve" in rows[0] and not rows[0]["finished_jobs"] + rows[0]["unfinished_jobs"]:
+        columns = {name: columns[name] for name in ("Cost", "Launches")}
+    for name in rows[0].get("serve", ()):
+        columns |= {
+            f"{name} p95": (("serve", name, "latency_s", "p95"), format_duration),
+            f"{name} max": (("serve", name, "latency_s", "max"), format_duration),
+            f"{name} failed": (("serve", name, "failed"), _count),
+            f"{name} replicas": (("serve", name, "peak_replicas"), _count),
+        }
     headings = [*settings, *columns]
     cells = [
         [str(row["settings"][name]) for name in settings]
@@ -93,12 +107,16 @@ def write_comparison_page(path: str | Path, workload: str, rows: Sequence[Row]) 
     page.paragraph(row_label(rows[0], [n for n in rows[0]["settings"] if n not in settings]))
     figure = go.Figure()
     symbols = ("circle", "square", "diamond", "triangle-up", "x")
+    shown: tuple[str, ...] = ("mean_wait_s",)
+    title = "Mean wait"
+    if served := next(iter(rows[0].get("serve", ())), None):
+        shown, title = ("serve", served, "latency_s", "p95"), label(f"p95 latency of {served}")
     for number, row in enumerate(rows):
         figure.add_scatter(
             x=[row["cost_usd"]],
-            y=[row["mean_wait_s"]],
+            y=[_at(row, shown)],
             error_x=_range_bar(row, ("cost_usd",)),
-            error_y=_range_bar(row, ("mean_wait_s",)),
+            error_y=_range_bar(row, shown),
             name=label(row_label(row, settings) + (" (failed)" if row["failure"] else "")),
             mode="markers",
             marker={"size": 12, "symbol": symbols[number % len(symbols)], "opacity": 0.85},
@@ -106,7 +124,7 @@ def write_comparison_page(path: str | Path, workload: str, rows: Sequence[Row]) 
         )
     figure.update_layout(
         xaxis_title="Cost (USD)",
-        yaxis={"title": "Mean wait (seconds)", "rangemode": "tozero"},
+        yaxis={"title": f"{title} (seconds)", "rangemode": "tozero"},
         showlegend=True,
         margin={"t": 20},
     )
@@ -147,11 +165,15 @@ def _flattened(row: Row) -> Iterator[tuple[str, object]]:
     yield from row["settings"].items()
     yield "seeds", len(row["runs"])
     yield "failed_runs", _failed_runs(row)
-    for name in row["spread"]:
-        if isinstance(row[name], Mapping):
-            yield from ((f"{name}.{key}", value) for key, value in row[name].items())
-        else:
-            yield name, row[name]
+    yield from _leaves({name: row[name] for name in row["spread"]})
     for path in _SPREAD_IN_CSV:
         for name, value in _at(row["spread"], path).items():
             yield ".".join((*path, name)), value
+
+
+def _leaves(figures: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for name, value in figures.items():
+        if isinstance(value, Mapping):
+            yield from _leaves(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value

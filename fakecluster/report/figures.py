@@ -15,6 +15,7 @@ from fakecluster.record.run import RunRecord
 from fakecluster.report.training import training_lines
 
 POOL_HEADINGS = ("Pool", "Nodes", "Node-hours", "Price an hour", "Cost")
+SERVE_HEADINGS = ("Deployment", "Requests", "Failed", "Peak replicas", "Latency p50 / p95 / max")
 _REPEAT_WITHIN_S = 20
 
 
@@ -44,6 +45,8 @@ def headline(summary: Summary, record: RunRecord) -> dict[str, str]:
         "Wait p50 / p95 / max": " / ".join(waits),
         "Workers peak / final": f"{summary['peak_workers']:,} / {summary['final_workers']:,}",
     }
+    if record.serve and not record.jobs:
+        del figures["Jobs finished"], figures["Wait p50 / p95 / max"]
     if summary["restarts"]:
         figures["Restarts"] = f"{summary['restarts']:,}"
     if any(job.deadline_s is not None for job in record.jobs):
@@ -63,6 +66,18 @@ def pool_rows(record: RunRecord) -> list[tuple[str, ...]]:
             format_usd(costs[pool]),
         )
         for pool, seconds in node_seconds(record).items()
+    ]
+
+
+def serve_rows(summary: Summary) -> list[tuple[str, ...]]:
+    """Rows under SERVE_HEADINGS."""
+    return [
+        (
+            name,
+            *(f"{figures[key]:,}" for key in ("requests", "failed", "peak_replicas")),
+            " / ".join(map(format_duration, figures["latency_s"].values())),
+        )
+        for name, figures in summary.get("serve", {}).items()
     ]
 
 
@@ -89,7 +104,8 @@ def grouped_repeats(events: Iterable[Event]) -> list[list[Event]]:
 def run_text(summary: Summary, record: RunRecord) -> str:
     figures = aligned(list(headline(summary, record).items()))
     pools, trainings = aligned([POOL_HEADINGS, *pool_rows(record)]), training_lines(record)
-    return "\n\n".join(filter(None, (figures, pools, "\n".join(trainings))))
+    served = aligned([SERVE_HEADINGS, *serve_rows(summary)]) if record.serve else ""
+    return "\n\n".join(filter(None, (figures, served, pools, "\n".join(trainings))))
 
 
 def aligned(

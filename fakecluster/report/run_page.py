@@ -10,11 +10,13 @@ from fakecluster.record import events
 from fakecluster.record.run import JobRecord, RunRecord
 from fakecluster.report.figures import (
     POOL_HEADINGS,
+    SERVE_HEADINGS,
     format_duration,
     grouped_repeats,
     headline,
     pool_rows,
     run_notes,
+    serve_rows,
 )
 from fakecluster.report.page import Page
 from fakecluster.report.timeline import timeline_figure
@@ -35,7 +37,10 @@ _EVENT_SECTIONS = {
 def run_page(record: RunRecord) -> Page:
     page = Page(" on ".join(filter(None, (record.workload, record.cluster))))
     page.paragraph(", ".join(f"{name} {value}" for name, value in record.settings.items()))
-    page.facts(headline(summarize(record), record))
+    summary = summarize(record)
+    page.facts(headline(summary, record))
+    if record.serve:
+        page.table(SERVE_HEADINGS, serve_rows(summary))
     if record.failure:
         page.heading("What went wrong")
         page.preformatted(record.failure)

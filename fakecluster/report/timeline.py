@@ -24,6 +24,7 @@ _FAULT_COLOUR = "#d55e00"
 _MAX_FAULT_BANDS = 50
 _UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
 _NODES_ROW, _PENDING_ROW, _LANES_ROW, _COST_ROW = 1, 2, 3, 4
+_SERVE_TITLES = ("Requests a second", "Replicas", "Longest latency, by arrival (seconds)")
 
 
 def timeline_figure(record: RunRecord) -> Any:
@@ -51,13 +52,21 @@ class _Timeline:
         unit, self._unit_s = next((u for u in _UNITS if record.end_s >= 4 * u[1]), _UNITS[-1])
         lanes = _lanes(record)
         heights = [130, 90, min(max(18 * len(lanes), 60), 800), 90]
-        titles = ("Workers per pool", "Pending demand", "Nodes", "Cost so far (USD)")
-        gaps_px, margins = 3 * 44, {"t": 36, "b": 50, "l": 60, "r": 20}
+        titles: tuple[str, ...] = (
+            "Workers per pool",
+            "Pending demand",
+            "Nodes",
+            "Cost so far (USD)",
+        )
+        if record.serve:
+            heights += [90] * len(_SERVE_TITLES)
+            titles += _SERVE_TITLES
+        gaps_px, margins = (len(titles) - 1) * 44, {"t": 36, "b": 50, "l": 60, "r": 20}
         self.figure = make_subplots(
             rows=len(titles),
             shared_xaxes=True,
             row_heights=heights,
-            vertical_spacing=gaps_px / 3 / (sum(heights) + gaps_px),
+            vertical_spacing=44 / (sum(heights) + gaps_px),
             subplot_titles=titles,
         )
         self.figure.update_annotations(x=0, xanchor="left", font_size=14)
@@ -68,10 +77,11 @@ class _Timeline:
         faults = (events.FAULT_INJECTED, events.FAULT_HEALED)
         self._draw_marks(faults, "fault", "x", _FAULT_COLOUR)
         self._draw_fault_bands()
+        self._draw_traffic()
         end = max(record.end_s, 1) / self._unit_s
         self.figure.update_xaxes(range=[-0.01 * end, 1.01 * end])
-        self.figure.update_xaxes(title_text=f"{unit} of virtual time", row=_COST_ROW)
-        for row in (_NODES_ROW, _PENDING_ROW, _COST_ROW):
+        self.figure.update_xaxes(title_text=f"{unit} of virtual time", row=len(titles))
+        for row in (_NODES_ROW, _PENDING_ROW, *range(_COST_ROW, len(titles) + 1)):
             self.figure.update_yaxes(rangemode="tozero", row=row)
         self.figure.update_layout(
             height=sum(heights) + gaps_px + margins["t"] + margins["b"],
@@ -89,6 +99,12 @@ class _Timeline:
             self._draw_line(machine_counts(machines), pool, _NODES_ROW, colour)
         self._draw_line([(0, 0), *self._record.pending], "pending", _PENDING_ROW, "#7b4ea3")
 
+    def _draw_traffic(self) -> None:
+        for served, colour in zip(self._record.serve, itertools.cycle(reversed(COLOURS))):
+            ended = (*served.longest_latency_s, (served.finish_s, 0))
+            for row, points in enumerate((served.rps, served.replicas, ended), _COST_ROW + 1):
+                self._draw_line([(0, 0), *points], served.deployment, row, colour)
+
     def _draw_line(
         self,
         points: Sequence[tuple[float, float]],
@@ -105,7 +121,7 @@ class _Timeline:
             mode="lines",
             line={"shape": shape, "color": colour},
             fill=None if row == _NODES_ROW else "tozeroy",
-            showlegend=row == _NODES_ROW,
+            showlegend=row in (_NODES_ROW, _COST_ROW + 1),
         )
         self.figure.add_trace(line, row=row, col=1)
 

@@ -8,6 +8,7 @@ from dataclasses import KW_ONLY, dataclass, field
 
 from fakecluster.errors import nearest
 from fakecluster.spec.faults import Fault
+from fakecluster.spec.serving import Service, Traffic
 from fakecluster.spec.training import Training
 
 MAX_JOBS = 1_000_000
@@ -58,6 +59,8 @@ class Workload:
     targets: tuple[str, ...] = ()  # empty: the jobs that nothing needs
     cpus_per_task: Mapping[str, float] = field(default_factory=dict)
     faults: tuple[TimedFault, ...] = ()
+    traffic: tuple[Traffic, ...] = ()
+    service: Service = field(default_factory=Service)  # the cluster file's, if there is traffic
     as_tasks: bool = False  # its jobs wait as Ray's tasks do, and in no order of ours
     is_trace: bool = False  # recorded on other machines, so some of it may not fit ours
     notes: tuple[str, ...] = ()  # what was left out or assumed, for the user

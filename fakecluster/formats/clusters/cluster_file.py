@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fakecluster.analysis.sizing import MachineCount, Sizing, size_cluster
 from fakecluster.errors import Problem
@@ -13,6 +13,7 @@ from fakecluster.formats.clusters.instance_types import InstanceType
 from fakecluster.formats.clusters.trees import is_given
 from fakecluster.formats.values import Value, printable
 from fakecluster.spec.pools import ClusterSpec
+from fakecluster.spec.serving import Service
 
 DEFAULT_BOOT_S = 60
 
@@ -38,6 +39,7 @@ class ClusterFile:
     # Where each setting stands: max_workers, idle_timeout_minutes, upscaling_speed, autoscaler,
     # POOL (the pool itself), POOL.min_workers and POOL.max_workers.
     places: Mapping[str, Value]
+    service: Service = field(default_factory=Service)
     assumptions: tuple[str, ...] = ()
     warnings: tuple[Problem, ...] = ()
     other_clusters: tuple[str, ...] = ()  # in the same file; read one with `cluster=NAME`

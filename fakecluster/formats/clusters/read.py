@@ -18,6 +18,7 @@ from fakecluster.formats.clusters.overrides import (
 )
 from fakecluster.formats.clusters.placeholders import Template
 from fakecluster.formats.clusters.reading import Reading
+from fakecluster.formats.clusters.serve_config import ServeConfig
 from fakecluster.formats.source import Source, read_source
 from fakecluster.formats.values import Value, printable, quoted
 from fakecluster.spec.pools import ClusterSpec
@@ -64,7 +65,9 @@ def read_cluster(
         reading.warn(found.owner.problem(cause, remedy))
     if found.format in _DEFAULTS:
         _DEFAULTS[found.format](found.body)
-    new_keys = _set_paths(reading, found.body, values)
+    serve = ServeConfig(found.owner, source)
+    new_keys = _set_paths(reading, found.body, values, serve)
+    reading.used.update(serve.values())
     spec = _READERS[found.format](reading, found)
     if reading.nodes:  # or else the reader gave up before it came to the overrides
         _check_overrides(reading, values, new_keys)
@@ -78,6 +81,7 @@ def read_cluster(
         cloud=reading.cloud,
         nodes=reading.nodes,
         places=reading.places,
+        service=serve.service(),
         assumptions=tuple(dict.fromkeys(reading.notes)),
         warnings=tuple(reading.warnings),
         other_clusters=tuple(clusters),
@@ -112,13 +116,17 @@ def _choose(source: Source, clusters: Mapping[str, Found], name: str | None) -> 
     raise InputError(Problem(source.name, f"no cluster is named {quoted(name)}.", remedy))
 
 
-def _set_paths(reading: Reading, body: Value, values: Mapping[str, Value]) -> set[str]:
+def _set_paths(
+    reading: Reading, body: Value, values: Mapping[str, Value], serve: ServeConfig
+) -> set[str]:
     """Apply the overrides of the file's own keys, and return the keys that it did not have."""
     new_keys = set()
     for key, value in values.items():
         try:
             if key in reading.settings:
                 reading.required(value, "Give a number.")
+            elif "." in key and (deployment := serve.deployment_named(key.partition(".")[0])):
+                set_path(deployment, key.partition(".")[2], value)
             elif not set_path(body, key, value):
                 new_keys.add(key)
         except InputError as error:

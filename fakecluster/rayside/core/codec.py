@@ -26,6 +26,7 @@ from ray.exceptions import ActorDiedError, AsyncioActorExit, RayError, RayTaskEr
 
 from fakecluster.sim import runtime
 from fakecluster.sim.kernel import frames
+from fakecluster.sim.patching import locks
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.sim.runtime.objects import StoredObject
 from fakecluster.sim.runtime.processes import Process
@@ -95,7 +96,19 @@ def _aligned_copy(data: bytes) -> memoryview:
     return aligned
 
 
+def _for_both_kinds_of_lock(register: Callable[..., None]) -> Callable[..., None]:
+    """Serve registers a serializer for the type of `threading.Lock()`, and we have two."""
+
+    def register_both(context: Any, cls: type, *args: Any, **kwargs: Any) -> None:
+        for kind in next((pair for pair in locks.KINDS if cls in pair), (cls,)):
+            register(context, kind, *args, **kwargs)
+
+    return register_both
+
+
 def install(patches: Patches) -> None:
+    context, name = serialization.SerializationContext, "_register_cloudpickle_serializer"
+    patches.attribute(context, name, _for_both_kinds_of_lock(getattr(context, name)))
     patches.attribute(serialization, "split_buffer", _split_buffer)
     patches.attribute(serialization, "RawSerializedObject", _RawBytes)
     # One context for all simulated processes: each new one would take over pickle's reducers.

@@ -96,9 +96,9 @@ def install(patches: Patches, module: ModuleType) -> None:
     _hold_virtual_clocks(module)
 
 
-def _unique_stamp() -> str:
+def _unique_stamp(*_: object, **__: object) -> str:
     """It names a run's folder. On the virtual clock, a run would resume an earlier test's."""
-    return f"{real.strftime('%Y-%m-%d_%H-%M-%S')}_{os.getpid()}-{next(_run_serials)}"
+    return f"{real.strftime('%Y-%m-%d_%H-%M-%S')}_{os.getpid()}-{next(_run_serials):06}"
 
 
 @functools.cache

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _PATIENCE_S = 120
 _SERVE_PATIENCE_S = 1200  # twice the default wait before it scales down, which may make room
 _FAULT_PATIENCE_S = 7200  # twice the wait before v2 tries another pool
+_LOOP_STEP = "asyncio.base_events._run_once"
 _LONGEST_POLL_NS = 30 * NS_PER_S
 
 
@@ -86,10 +87,13 @@ class Stalls:
         stack = list(frames.stack(frames.of_thread(strand.thread_id)))
         if strand.is_daemon and not any(map(frames.is_users, stack)):
             return False
-        running = next((f for f in stack if frames.name_of(f).endswith("._run_once")), None)
+        running = next((f for f in stack if frames.name_of(f) == _LOOP_STEP), None)
         if running is not None:
-            chains = map(_chain, asyncio.all_tasks(running.f_locals.get("loop")))
-            return any(_is_hopeful(chain, _is_timed(chain)) for chain in chains)
+            chains = map(_chain, asyncio.all_tasks(running.f_locals["self"]))
+            if any(_is_hopeful(chain, _is_timed(chain)) for chain in chains):
+                return True
+            # The loop's own wait is timed by any of its coroutines. One of them may also block.
+            return _is_hopeful(stack[: stack.index(running)], strand.alarm is not None)
         left_ns = strand.alarm.due_ns - self._kernel.clock.now_ns if strand.alarm else 0
         is_patient = strand.is_driver and left_ns > _LONGEST_POLL_NS
         return is_patient or _is_hopeful(stack, strand.alarm is not None)

@@ -44,11 +44,10 @@ class Deadlocks:
         since_ns, since_turn = self._progress
         return turn - since_turn > _LIVELOCK_TURNS and self._clock.now_ns - since_ns > _LIVELOCK_NS
 
-    def stall(self) -> str | None:
-        if self.find_stall is None or self._clock.now_ns - self._looked_ns < _LOOK_NS:
-            return None
-        self._looked_ns = self._clock.now_ns
-        return self.find_stall()
+    def is_time_to_look(self) -> bool:
+        if is_due := self._clock.now_ns - self._looked_ns >= _LOOK_NS:
+            self._looked_ns = self._clock.now_ns
+        return is_due
 
     def error(self, reason: str, strands: Iterable[Strand]) -> Deadlock:
         waits = [strand for strand in strands if strand.waiting_for]

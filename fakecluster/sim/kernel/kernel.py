@@ -429,9 +429,13 @@ class Kernel:
         if self.deadlocks.is_spinning(self.turns) and self.main.waiting_for != "sleep":
             self.note_progress()
             return lambda: self.declare_deadlock("no task has finished for a virtual week")
-        if self.deadlocks.find_stall and (reason := self.deadlocks.stall()):
-            return lambda: self.declare_deadlock(reason)
+        if self.deadlocks.find_stall and self.deadlocks.is_time_to_look():
+            return self._look_for_stall
         return self.clock.pop()
+
+    def _look_for_stall(self) -> None:
+        if self.deadlocks.find_stall and (reason := self.deadlocks.find_stall()):
+            self.declare_deadlock(reason)
 
     def _is_stirred(self) -> bool:
         let_signals_in()

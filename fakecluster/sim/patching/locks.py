@@ -79,6 +79,9 @@ class VirtualRLock(threading._PyRLock):  # type: ignore[name-defined,misc]
         self._block = VirtualLock()
 
 
+KINDS = ((_thread.LockType, VirtualLock), (type(_thread.RLock()), VirtualRLock))
+
+
 def _factory(module: str, name: str, real: Any, virtual: type) -> type:
     """Stands in for a class: makes the virtual kind for simulated callers, else the real kind."""
     kinds = (type(real()), virtual)

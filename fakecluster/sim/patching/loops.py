@@ -15,7 +15,7 @@ from typing import Any
 from fakecluster.real_time import real
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.kernel.kernel import Kernel
-from fakecluster.sim.kernel.strand import Released, Strand
+from fakecluster.sim.kernel.strand import Killed, Released, Strand
 from fakecluster.sim.patching import callers
 from fakecluster.sim.patching.clocks import UPTIME_S
 from fakecluster.sim.patching.undo import Patches
@@ -173,6 +173,10 @@ class VirtualLoop(asyncio.SelectorEventLoop):
                     coroutine.get_coro().close()
             asyncio.set_event_loop(None)
             self.close()
+
+    def call_exception_handler(self, context: dict[str, Any]) -> None:
+        if not isinstance(context.get("exception"), Killed):  # a dead process says nothing
+            super().call_exception_handler(context)
 
     def add_signal_handler(self, sig: int, callback: Any, *args: Any) -> None:  # type: ignore[override]
         kernel = callers.active

@@ -12,6 +12,7 @@ from fakecluster.spec.pools import ClusterSpec, Pool
 from fakecluster.tools.check.findings import FINDING, NOTE, Remark
 from fakecluster.tools.check.limits import review_settings, spare_workers, why_fixed
 from fakecluster.tools.check.scaling import PoolResult, try_scaling
+from fakecluster.tools.check.service import review_service
 
 SCALES = "scales up and down"
 _VERDICTS = {
@@ -44,6 +45,7 @@ def review_cluster(
     review = Review(file.name, autoscaler=spec.autoscaler)
     review.verdicts = {pool.name: {} for pool in spec.pools}
     remarks = list(review_settings(file)) if spec.autoscaler else []
+    remarks += review_service(file)
     if spec.autoscaler is None:
         review.verdicts = {pool.name: {"off": why_fixed(file, pool) or ""} for pool in spec.pools}
     elif spare_workers(spec) >= 0:

@@ -17,6 +17,7 @@ CODES = (
     "no-scale-up",
     "no-scale-down",
     "autoscaler-error",
+    "unfit-replica",
 )
 
 

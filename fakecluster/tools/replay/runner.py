@@ -8,15 +8,19 @@ from typing import TYPE_CHECKING
 from fakecluster.record import events
 from fakecluster.record.explanation import some_of
 from fakecluster.record.run import RunRecord, StatusHistory
+from fakecluster.record.serving import ServeRecord
 from fakecluster.report.figures import format_duration
 from fakecluster.sim.world.world import World
+from fakecluster.spec.workload import Workload
 from fakecluster.tools.replay.recorder import LeaseLog, Recorder
 from fakecluster.tools.replay.scenario import Scenario, Script
 from fakecluster.tools.replay.script import run_script
+from fakecluster.tools.replay.traffic import TrafficRun
 from fakecluster.tools.simulation import simulated_cluster, take_errors
 
 if TYPE_CHECKING:
     from fakecluster.backends.simulated import SimulatedCluster
+    from fakecluster.tools.replay.declared import DeclaredRun
     from fakecluster.tools.replay.player import Player
     from fakecluster.tools.replay.timed_faults import FaultSchedule
     from fakecluster.tools.replay.training import Gang
@@ -35,6 +39,7 @@ class Replay:
         self._faults: FaultSchedule | None = None
         self._job_count: int | None = None
         self._notes: list[str] = []
+        self._served: tuple[ServeRecord, ...] = ()
         self.gangs: dict[int, Gang] = {}
         self.decisions = 0  # the autoscaler's ticks that ran
         self.decision_cpu_s = 0.0
@@ -49,9 +54,10 @@ class Replay:
         if self._world is None or self._jobs is None:
             return ""
         total = "" if self._job_count is None else f" of {self._job_count:,}"
+        jobs = f"{self._jobs.finished_count:,}{total} jobs finished; "
         return (
             f"{format_duration(self._world.now)} of virtual time; "
-            f"{self._jobs.finished_count:,}{total} jobs finished; "
+            f"{jobs if self._job_count != 0 else ''}"
             f"{len(self._world.cloud.machines) - 1:,} workers"
         )
 
@@ -92,6 +98,7 @@ class Replay:
             order="" if isinstance(scenario.work, Script) else order,
             workload=scenario.work.name,
             cluster=scenario.cluster_name,
+            serve=self._served,
             statuses=statuses.history() if statuses else StatusHistory(),
             notes=(*dict.fromkeys(self._notes), *(self._faults.notes if self._faults else ())),
             failure="\n\n".join(filter(None, (failure, *swallowed))) or None,
@@ -109,7 +116,7 @@ class Replay:
             self._jobs, self._faults = run.player, run.faults
             self.gangs = run.player.gangs
             self._job_count = len(run.player.graph.jobs)
-            return run.play()
+            return self._serve(cluster, scenario.work, run) if scenario.work.traffic else run.play()
         self._jobs = LeaseLog(cluster.world)
         try:
             failure = run_script(scenario.work, self._notes.append)
@@ -120,6 +127,17 @@ class Replay:
                 f"{scenario.work.name} started a cluster of its own. Let ray.init() join this one."
             )
         return failure
+
+    def _serve(self, cluster: SimulatedCluster, work: Workload, jobs: DeclaredRun) -> str | None:
+        traffic = TrafficRun(cluster, work, self._scenario.exact)
+        try:
+            failures = [traffic.bring_up()]
+            if not any(failures):
+                failures = [jobs.play(), traffic.finish()]
+        finally:
+            self._served = traffic.take_down()
+        self._notes += traffic.notes
+        return "\n\n".join(filter(None, failures)) or None
 
     def _scale_down(self, world: World) -> bool:
         """Wait until every pool is at its minimum. False if that does not happen."""

@@ -16,8 +16,12 @@ from fakecluster.tools.replay.workload_files import alibaba, job_table
 from fakecluster.tools.replay.workload_files.declared import read_declared
 
 _COLUMNS = (*job_table.COLUMNS, *alibaba.COLUMNS[1:])
-_DOCUMENT_START = re.compile(r"""\A\s*\{|^ *["']?jobs["']? *: *(?:[\[&#]|$)""", re.MULTILINE)
-_KINDS = "A workload is YAML with `jobs`, a job table, a WfFormat workflow or a .py script."
+_DOCUMENT_START = re.compile(
+    r"""\A\s*\{|^ *["']?(?:jobs|serve)["']? *: *(?:[\[&#]|$)""", re.MULTILINE
+)
+_KINDS = (
+    "A workload is YAML with `jobs` or `serve`, a job table, a WfFormat workflow or a .py script."
+)
 
 
 def read_workload(path: str | os.PathLike[str]) -> Workload:

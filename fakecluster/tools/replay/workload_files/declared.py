@@ -1,4 +1,4 @@
-"""Workloads written in YAML or JSON, as a list of `jobs`."""
+"""Workloads written in YAML or JSON, as a list of `jobs`, or of traffic to `serve`."""
 
 from __future__ import annotations
 
@@ -20,8 +20,9 @@ from fakecluster.spec.workload import (
     unknown_job_remedy,
 )
 from fakecluster.steps.files.training import read_training
+from fakecluster.tools.replay.workload_files.traffic import read_traffic
 
-_KEYS = ("jobs", "name", "targets", "cpus_per_task", "deadline", "faults")
+_KEYS = ("jobs", "name", "targets", "cpus_per_task", "deadline", "faults", "serve")
 _JOB_KEYS = (
     *("name", "task", "needs", "count", "done", "at", "duration", "deadline"),
     *("cpus", "gpus", "memory", "resources", "label_selector", "training"),
@@ -32,8 +33,11 @@ def read_declared(root: Value, name: str) -> Workload:
     """A job with a `count` becomes NAME-1, NAME-2, ..., and its name stands for them all."""
     check = Checker()
     check.mapping(root, known=_KEYS)
-    entries = check.items(check.required(root["jobs"], "List the work under jobs."))
-    if root["jobs"].data == []:
+    traffic = read_traffic(root["serve"], check)
+    if not traffic:
+        check.required(root["jobs"], "List the work under jobs.")
+    entries = check.items(root["jobs"])
+    if root["jobs"].data == [] and not traffic:
         check.add(root["jobs"].problem("there are no jobs.", "List at least one."))
     deadline_s = read_duration_s(root["deadline"], check)
     declared = [(entry, _job(entry, deadline_s, check)) for entry in entries]
@@ -61,6 +65,7 @@ def read_declared(root: Value, name: str) -> Workload:
         targets=_resolve(root["targets"], groups, check),
         cpus_per_task=_amounts(root["cpus_per_task"], check),
         faults=tuple(fault for fault in faults if fault),
+        traffic=traffic,
     )
     check.finish()
     return workload

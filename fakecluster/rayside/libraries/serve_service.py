@@ -1,0 +1,84 @@
+"""Deploys a RayService's deployments with Serve's own API, as stand-ins."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+from ray import serve
+from ray.serve.schema import DeploymentSchema
+
+from fakecluster.errors import InputError, nearest
+from fakecluster.rayside.libraries.catalog import SERVE, library_of
+from fakecluster.rayside.libraries.serve_stand_in import StandInReplica
+from fakecluster.sim.patching.undo import Patches
+from fakecluster.spec.serving import Deployment, Service
+
+_QUIET = {"log_level": "CRITICAL", "enable_access_log": False}
+_INTERVAL = "CONTROL_LOOP_INTERVAL_S"
+
+
+def slow_the_controller(patches: Patches, interval_s: float) -> None:
+    """As RAY_SERVE_CONTROL_LOOP_INTERVAL_S would."""
+    for name, module in list(sys.modules.items()):
+        if library_of(name) == SERVE and _INTERVAL in vars(module):
+            patches.attribute(module, _INTERVAL, interval_s)
+
+
+def deploy(service: Service, startups_s: Mapping[str, float]) -> dict[str, Any]:
+    """Returns each deployment's handle at once. An application's first holds its others."""
+    by_application: dict[str, list[Deployment]] = {}
+    for deployment in service.deployments:
+        by_application.setdefault(deployment.application, []).append(deployment)
+    targets = []
+    for name, (first, *rest) in by_application.items():
+        others = (_stand_in(each).bind(startups_s.get(each.key, 0)) for each in rest)
+        bound = _stand_in(first).bind(startups_s.get(first.key, 0), *others)
+        targets.append(serve.RunTarget(bound, name, route_prefix=None))
+    serve.start(proxy_location=service.proxy_location, logging_config=_QUIET)
+    serve.run_many(targets, wait_for_applications_running=False)
+    return {
+        each.key: serve.get_deployment_handle(each.name, each.application)
+        for each in service.deployments
+    }
+
+
+def is_up() -> bool:
+    """Raises RuntimeError if Serve has given up."""
+    applications = serve.status().applications.values()
+    if failed := [each.message for each in applications if each.status == "DEPLOY_FAILED"]:
+        raise RuntimeError(failed[0])
+    return all(each.status == "RUNNING" for each in applications)
+
+
+def shut_down() -> None:
+    serve.shutdown()
+
+
+def _stand_in(deployment: Deployment) -> Any:
+    options = {"name": deployment.name, **deployment.options}
+    try:
+        known = DeploymentSchema.model_fields
+        if stranger := next((key for key in options if key not in known), None):
+            guess = nearest(stranger, known)
+            raise ValueError(f"it has no {stranger}" + (f", but {guess}" if guess else ""))
+        if "policy" in options.get("autoscaling_config", {}):
+            raise ValueError("its autoscaling policy is your code, which is not imported")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)
+            DeploymentSchema.model_validate(options)
+            return serve.deployment(StandInReplica, **options, logging_config=_QUIET)
+    except (TypeError, ValueError) as error:
+        cause = f"Serve cannot run this deployment: {_why(error).rstrip('.')}."
+        raise InputError(dataclasses.replace(deployment.place, cause=cause)) from None
+
+
+def _why(error: Exception) -> str:
+    if not isinstance(error, ValidationError):
+        return str(error)
+    first = error.errors()[0]
+    return ": ".join(filter(None, (".".join(map(str, first["loc"])), first["msg"])))

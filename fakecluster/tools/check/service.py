@@ -1,0 +1,27 @@
+"""Checks a RayService's deployments against its pools."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+
+from fakecluster.formats.clusters import ClusterFile
+from fakecluster.formats.values import printable, quoted
+from fakecluster.tools.check.findings import FINDING, NOTE, Remark
+
+
+def review_service(file: ClusterFile) -> Iterator[Remark]:
+    if file.service.problems:
+        yield from (Remark(NOTE, "", problem) for problem in file.service.problems)
+        return
+    pools = (file.spec.head, *(pool for pool in file.spec.pools if pool.max_workers))
+    sizes = [{"memory": float("inf"), **pool.ray_resources} for pool in pools]
+    for deployment in file.service.deployments:
+        for need in deployment.needs():
+            if not any(all(size.get(n, 0) >= x for n, x in need.items()) for size in sizes):
+                asked = printable(", ".join(f"{name}={x:g}" for name, x in need.items()), 200)
+                cause = f"a replica of {quoted(deployment.key)} needs {asked}, and no pod has that."
+                remedy = "Ask for less, or add a worker group that is large enough."
+                problem = dataclasses.replace(deployment.place, cause=cause, remedy=remedy)
+                yield Remark(FINDING, "unfit-replica", problem)
+                break

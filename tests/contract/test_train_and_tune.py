@@ -1,0 +1,72 @@
+"""The rules of Ray Train and Ray Tune."""
+
+import os
+import pathlib
+import tempfile
+import time
+
+import pytest
+
+tune = pytest.importorskip("ray.tune", exc_type=ImportError)
+train = pytest.importorskip("ray.train", exc_type=ImportError)
+trainers = pytest.importorskip("ray.train.v2.api.data_parallel_trainer", exc_type=ImportError)
+
+
+def test_workers_restart_together_from_their_checkpoint(add_node, tmp_path):
+    add_node(num_cpus=2)
+
+    def loop():
+        first, rank = 0, train.get_context().get_world_rank()
+        if checkpoint := train.get_checkpoint():
+            first = int(pathlib.Path(checkpoint.path, "step").read_text()) + 1
+        for step in range(first, 3):
+            if (step, first, rank) == (2, 0, 1):
+                train.get_all_reported_checkpoints()
+                os._exit(1)
+            with tempfile.TemporaryDirectory() as folder:
+                pathlib.Path(folder, "step").write_text(str(step))
+                train.report({"step": step, "first": first}, train.Checkpoint(folder))
+
+    once = train.FailureConfig(max_failures=1)
+    result = trainers.DataParallelTrainer(
+        loop,
+        scaling_config=train.ScalingConfig(num_workers=2),
+        run_config=train.RunConfig(storage_path=str(tmp_path), failure_config=once),
+    ).fit()
+    assert result.metrics == {"step": 2, "first": 2}
+
+
+def test_elastic_training_starts_with_the_workers_that_fit(add_node, tmp_path):
+    add_node(num_cpus=2)
+
+    def loop():
+        context = train.get_context()
+        (tmp_path / f"rank {context.get_world_rank()} of {context.get_world_size()}").touch()
+
+    trainers.DataParallelTrainer(
+        loop,
+        scaling_config=train.ScalingConfig(num_workers=(1, 4)),
+        run_config=train.RunConfig(storage_path=str(tmp_path / "runs")),
+    ).fit()
+    assert sorted(path.name for path in tmp_path.glob("rank*")) == ["rank 0 of 2", "rank 1 of 2"]
+
+
+def test_asha_stops_the_trials_that_do_worse(add_node, tmp_path):
+    add_node(num_cpus=1)
+
+    def trial(config):
+        while True:
+            time.sleep(0.05)
+            tune.report({"score": config["quality"]})
+
+    asha = tune.schedulers.ASHAScheduler(max_t=4, grace_period=1, reduction_factor=2)
+    results = tune.Tuner(
+        trial,
+        param_space={"quality": tune.grid_search([3, 2, 1])},
+        tune_config=tune.TuneConfig(
+            metric="score", mode="max", scheduler=asha, max_concurrent_trials=1
+        ),
+        run_config=tune.RunConfig(storage_path=str(tmp_path), verbose=0),
+    ).fit()
+    steps = {each.config["quality"]: each.metrics["training_iteration"] for each in results}
+    assert steps == {3: 4, 2: 1, 1: 1}

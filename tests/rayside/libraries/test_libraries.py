@@ -1,0 +1,156 @@
+"""What only a simulation of Ray's libraries must do: repeat, stay apart, and never hang."""
+
+import collections
+import logging
+import sys
+import time
+
+import pytest
+import ray
+
+from fakecluster import Deadlock, FakeCluster, NotSimulated, Pool
+from fakecluster.backends.active import open_backend
+from fakecluster.rayside.libraries.catalog import library_of
+
+pytest.importorskip("ray.serve", exc_type=ImportError)
+pytest.importorskip("ray.tune", exc_type=ImportError)
+
+import ray.data
+from ray import serve, train, tune
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+POOLS = [Pool("cpu", cpus=2, memory="8GiB", max_workers=3, boot_s=5)]
+
+
+def serving(folder, work_s=4, **resources):
+    class Model:
+        def __call__(self):
+            time.sleep(work_s)
+
+    scaling = {"max_replicas": 4, "upscale_delay_s": 1, "metrics_interval_s": 1}
+    model = serve.deployment(Model, autoscaling_config=scaling, ray_actor_options=resources)
+    handle = serve.run(model.bind())
+    for response in [handle.remote() for _ in range(20)]:
+        response.result()
+    serve.shutdown()
+
+
+def mapping(folder, work_s=4, **resources):
+    def embed(batch):
+        time.sleep(work_s)
+        return batch
+
+    ray.data.range(12, override_num_blocks=12).map_batches(
+        embed, batch_size=1, **resources
+    ).take_all()
+
+
+def training(folder, work_s=4, num_gpus=0):
+    DataParallelTrainer(
+        lambda: time.sleep(work_s),
+        scaling_config=train.ScalingConfig(num_workers=3, use_gpu=bool(num_gpus)),
+        run_config=train.RunConfig(storage_path=str(folder)),
+    ).fit()
+
+
+def tuning(folder, work_s=4, num_gpus=0):
+    def objective(config):
+        time.sleep(work_s * config["x"])
+
+    tune.Tuner(
+        tune.with_resources(objective, {"cpu": 1, "gpu": num_gpus}),
+        param_space={"x": tune.grid_search([3, 1, 2])},
+        run_config=tune.RunConfig(storage_path=str(folder), verbose=0),
+    ).fit()
+
+
+@pytest.mark.parametrize("work", [serving, mapping, training, tuning])
+def test_a_library_brings_up_nodes_in_the_same_way_each_time(work, tmp_path):
+    def history():
+        with FakeCluster(POOLS, seed=1) as cluster:
+            work(tmp_path)
+            return [(round(e.time_s, 2), e.kind, e.node) for e in cluster.events()], cluster.now
+
+    (events, ended_s), (again, ended_again_s) = history(), history()
+    assert events == again
+    assert ended_s == pytest.approx(ended_again_s, abs=0.01)
+    assert "cpu-1" in {node for _, kind, node in events if kind == "node_alive"}
+
+
+@pytest.mark.parametrize(
+    ("work", "name"),
+    [
+        (serving, "ServeReplica:default:Model"),
+        (mapping, r"MapBatches\(embed\)"),
+        (training, "workers of the training run ray_train_run"),
+        (tuning, "trial objective_"),
+    ],
+)
+def test_work_that_no_pool_fits_is_a_deadlock_that_names_it(work, name, tmp_path):
+    with FakeCluster(POOLS), pytest.raises(Deadlock, match=rf"(?s)only polled.*{name}.*GPU"):
+        work(tmp_path, num_gpus=1)
+
+
+@pytest.mark.parametrize("work", [training, tuning])
+def test_long_work_is_no_deadlock(work, tmp_path):
+    with FakeCluster(POOLS) as cluster:
+        work(tmp_path, work_s=150)
+        assert cluster.now > 150
+
+
+def library_state():
+    state = {}
+    for module in [m for name, m in list(sys.modules.items()) if library_of(name)]:
+        classes = [v for v in vars(module).values() if type(v) is type]
+        for owner in (module, *(c for c in classes if c.__module__ == module.__name__)):
+            for name, value in vars(owner).items():
+                is_container = type(value) in (dict, list, set, collections.defaultdict)
+                if not name.startswith("__"):
+                    state[f"{owner.__name__}.{name}"] = len(value) if is_container else id(value)
+    return state
+
+
+@pytest.mark.parametrize("work", [serving, mapping, training, tuning])
+def test_a_library_in_one_process_changes_no_name_in_another(work, tmp_path):
+    caches = {"ray.data._internal.remote_fn.CACHED_FUNCTIONS"}  # every process would fill it alike
+    with FakeCluster(POOLS):
+        before = library_state()
+        ray.get(ray.remote(num_cpus=0)(lambda: work(tmp_path)).remote())
+        after = library_state()
+    assert {name for name in before if after.get(name) != before[name]} - caches == set()
+
+
+def test_a_gap_that_the_controller_swallows_is_reported(monkeypatch):
+    with FakeCluster(POOLS) as cluster:
+        serve.start(proxy_location="Disabled")
+        with monkeypatch.context() as patch:
+            patch.setattr(type(ray._private.worker.global_worker.gcs_client), "_call", None)
+            cluster.advance(1)
+        [error, *_] = open_backend().take_errors()
+    assert "Ray Serve swallowed an exception that comes from the simulation" in str(error)
+
+
+def test_a_missing_seam_refuses_that_library_alone(monkeypatch, tmp_path):
+    monkeypatch.delattr("ray.data.dataset.get_memory_info_reply")
+    with FakeCluster(POOLS):
+        tuning(tmp_path, work_s=0)
+        words = r"Ray Data is simulated only on Ray 2\.\d+ to 2\.61.*get_memory_info_reply"
+        with pytest.raises(NotSimulated, match=words):
+            mapping(tmp_path)
+
+
+def test_a_process_group_is_refused(tmp_path):
+    from ray.train.v2.jax.config import JaxConfig
+
+    trainer = DataParallelTrainer(
+        int, backend_config=JaxConfig(), run_config=train.RunConfig(storage_path=tmp_path)
+    )
+    with FakeCluster(POOLS), pytest.raises(NotSimulated, match="process group of JaxConfig"):
+        trainer.fit()
+
+
+def test_a_setting_that_comes_after_the_import_is_named_once(monkeypatch, caplog):
+    monkeypatch.setenv("RAY_SERVE_CONTROL_LOOP_INTERVAL_S", "7")
+    with FakeCluster(POOLS), caplog.at_level(logging.WARNING, "fakecluster"):
+        serve.start()
+    assert caplog.text.count("RAY_SERVE_CONTROL_LOOP_INTERVAL_S=7 has no effect") == 1
