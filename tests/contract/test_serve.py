@@ -13,6 +13,7 @@ from .support import PATIENCE_S, eventually, remove
 serve = pytest.importorskip("ray.serve", exc_type=ImportError)
 fastapi = pytest.importorskip("fastapi")
 requests = pytest.importorskip("requests")
+aiohttp = pytest.importorskip("aiohttp")
 httpx = pytest.importorskip("httpx")
 
 BRISK = {
@@ -90,7 +91,12 @@ def test_http_reaches_a_fastapi_app_from_each_client(url):
         async with httpx.AsyncClient() as client:
             return [(await client.post(f"{url}/add/{n}", json=[2])).json() for n in (1, 2)]
 
+    async def ask_with_aiohttp():
+        async with aiohttp.request("POST", f"{url}/add/1", json=[6]) as response:
+            return await response.json()
+
     serve.run(Site.bind())
+    assert asyncio.run(ask_with_aiohttp()) == {"sum": 7}
     with requests.Session() as session:
         assert session.post(f"{url}/add/1", json=[2, 3]).json() == {"sum": 6}
         assert session.post(f"{url}/add/x", json=[]).status_code == 422

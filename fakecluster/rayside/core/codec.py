@@ -107,8 +107,10 @@ def _for_both_kinds_of_lock(register: Callable[..., None]) -> Callable[..., None
 
 
 def install(patches: Patches) -> None:
-    context, name = serialization.SerializationContext, "_register_cloudpickle_serializer"
-    patches.attribute(context, name, _for_both_kinds_of_lock(getattr(context, name)))
+    name = "_register_cloudpickle_serializer"
+    standalone = ray.util.serialization.StandaloneSerializationContext
+    for kind in (serialization.SerializationContext, standalone):
+        patches.attribute(kind, name, _for_both_kinds_of_lock(getattr(kind, name)))
     patches.attribute(serialization, "split_buffer", _split_buffer)
     patches.attribute(serialization, "RawSerializedObject", _RawBytes)
     # One context for all simulated processes: each new one would take over pickle's reducers.

@@ -33,7 +33,6 @@ _RARELY = {
     "RAY_SERVE_REPLICA_MAX_PROCESSING_LATENCY_REPORT_INTERVAL_S": 300,
 }
 _NO_GC = types.SimpleNamespace(collect=do_nothing, freeze=do_nothing, set_threshold=do_nothing)
-_OVER_GRPC = "Ray Serve over gRPC"
 _variables_at_import: dict[str, str] = {}
 
 
@@ -80,7 +79,7 @@ class _NoChannel:
     """Each router opens a channel to each replica, used or not."""
 
     def unary_unary(self, *_: object, **__: object) -> Callable[..., Any]:
-        return refusing(_OVER_GRPC)
+        return refusing(serve_http.OVER_GRPC)
 
     unary_stream = unary_unary
 
@@ -95,7 +94,7 @@ def _without_sockets(_: Host, patches: Patches, module: ModuleType) -> None:
         @functools.wraps(real)
         def call(*args: Any, **kwargs: Any) -> Any:
             modules = map(frames.module_of, frames.stack(frames.caller(1)))
-            caller = next(name for name in modules if not name.startswith("ray._private"))
+            caller = next(n for n in modules if not (n.startswith("ray._") or frames.is_ours(n)))
             return stand_in() if library_of(caller) == SERVE else real(*args, **kwargs)
 
         return call
@@ -123,8 +122,8 @@ def _router(host: Host, patches: Patches, module: ModuleType) -> None:
 
 def _proxy(host: Host, patches: Patches, module: ModuleType) -> None:
     patches.attribute(module, "gc", _NO_GC)
-    patches.attribute(module, "start_grpc_server", refusing(_OVER_GRPC))
     serve_http.install(host, patches, module)
+    patches.attribute(module, "start_grpc_server", serve_http.hold_grpc_port)
 
 
 def _monitor_no_loop(_: Host, patches: Patches, module: ModuleType) -> None:

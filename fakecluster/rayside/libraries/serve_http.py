@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 Address = tuple[str, int]
 _LOOPBACK = ("localhost", "127.0.0.1", "0.0.0.0", "::1")
+OVER_GRPC = "Ray Serve over gRPC"
 _CLIENT = ("127.0.0.1", 1)
 frames.take_after_caller(__name__)
 
@@ -162,7 +163,8 @@ class Network:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._listeners: dict[Address, _Listener] = {}
-        host.on_stop.append(self._listeners.clear)
+        self.grpc_ports: set[str] = set()
+        host.on_stop += (self._listeners.clear, self.grpc_ports.clear)
 
     def listen(self, port: int, loop: asyncio.AbstractEventLoop, new_protocol: Any) -> None:
         process = self._host.switch.current
@@ -225,6 +227,13 @@ async def _start_server(app: Any, options: Any, *, event_loop: Any, **_: object)
     return (serving, server) if Network.returns_server else serving
 
 
+async def hold_grpc_port(_: object, options: Any, *, event_loop: Any, **__: object) -> Any:
+    """In place of Serve's `start_grpc_server`. Only a client that dials it is refused."""
+    Network.current.grpc_ports.add(str(options.port))
+    serving = event_loop.create_future()
+    return (serving, None) if Network.returns_server else serving
+
+
 def install(host: Host, patches: Patches, proxy: ModuleType) -> None:
     network = Network.current = Network(host)
     patches.callback(delattr, Network, "current")
@@ -259,6 +268,7 @@ def install(host: Host, patches: Patches, proxy: ModuleType) -> None:
         ("urllib3.util.connection", dial_first),
         ("urllib3.connection", functools.partial(ask_our_sockets, "wait_for_read")),
         ("httpcore._backends.sync", functools.partial(ask_our_sockets, "is_socket_readable")),
+        ("aiohttp.connector", functools.partial(_dial_from_aiohttp, network, patches)),
         ("httpcore._backends.auto", functools.partial(_dial_from_httpcore, network, patches)),
     ):
         patches.callback(when_imported(name, patch))
@@ -312,12 +322,42 @@ def _dial_from_httpcore(network: Network, patches: Patches, module: ModuleType) 
     patches.attribute(module.AutoBackend, "connect_tcp", connect_tcp)
 
 
+def _dial_from_aiohttp(network: Network, patches: Patches, module: ModuleType) -> None:
+    real = module.TCPConnector._create_connection
+
+    async def create_connection(connector: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
+        address = (request.url.raw_host, request.url.port)
+        if not network.is_proxy(address):
+            return await real(connector, request, *args, **kwargs)
+        end = _End(connector._factory(), _soon_on(connector._loop), (_CLIENT, address))
+        network.connect(address, end)
+        end.protocol.connection_made(end)
+        return end.protocol
+
+    patches.attribute(module.TCPConnector, "_create_connection", create_connection)
+
+
 def _refuse_other_clients(network: Network, patches: Patches) -> None:
+    import grpc
+
     connect = socket.socket.connect
+
+    def unless_to_a_proxy(open_channel: Callable[..., Any]) -> Callable[..., Any]:
+        def open_elsewhere(target: str, *args: Any, **kwargs: Any) -> Any:
+            if target.rpartition(":")[2] in network.grpc_ports:
+                raise refusal(OVER_GRPC)
+            return open_channel(target, *args, **kwargs)
+
+        return open_elsewhere
+
+    for module in (grpc, grpc.aio):
+        patches.attribute(module, "insecure_channel", unless_to_a_proxy(module.insecure_channel))
 
     def connect_elsewhere(line: socket.socket, address: Any) -> None:
         if network.is_proxy(address):
-            raise refusal("Reaching Ray Serve other than through requests, httpx or urllib")
+            raise refusal(
+                "Reaching Ray Serve other than through requests, httpx, aiohttp or urllib"
+            )
         connect(line, address)
 
     patches.attribute(socket.socket, "connect", connect_elsewhere)

@@ -136,8 +136,21 @@ def _run_once(loop: Any) -> None:
     selector, loop._selector = loop._selector, _parking(loop)
     try:
         _real_run_once(loop)
+    except Killed:
+        # Whoever runs it until something is complete will also end its coroutines.
+        if not any(f.f_code.co_name == "run_until_complete" for f in frames.stack(frames.caller())):
+            _end_coroutines(loop)
+        raise
     finally:
         loop._selector = selector
+
+
+def _end_coroutines(loop: Any) -> None:
+    """Left to the garbage collector, their finally blocks would run in another process."""
+    for coroutine in asyncio.all_tasks(loop):
+        coroutine._log_destroy_pending = False  # type: ignore[attr-defined]
+        with contextlib.suppress(BaseException):
+            coroutine.get_coro().close()
 
 
 def _write_to_self(loop: Any) -> None:
@@ -166,11 +179,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         try:
             self.run_forever()
         finally:
-            # Left to the garbage collector, their finally blocks would run in another process.
-            for coroutine in asyncio.all_tasks(self):
-                coroutine._log_destroy_pending = False  # type: ignore[attr-defined]
-                with contextlib.suppress(BaseException):
-                    coroutine.get_coro().close()
+            _end_coroutines(self)
             asyncio.set_event_loop(None)
             self.close()
 
