@@ -140,3 +140,16 @@ def test_does_not():
     waits, does_not = pytester.runpytest_subprocess().stdout.str().split("_ test_does_not _")
     assert "subprocess.call" in waits.partition("a replay may differ")[2]
     assert "a replay may differ" not in does_not
+
+
+def test_an_xdist_worker_waits_for_its_next_test_in_real_time(pytester):
+    pytester.makepyfile(
+        """
+        import pytest, ray
+
+        @pytest.mark.parametrize("number", range(5))
+        def test_echo(number):
+            assert ray.get(ray.put(number)) == number
+        """
+    )
+    pytester.runpytest_subprocess("--fakecluster", "-n", "2").assert_outcomes(passed=5)

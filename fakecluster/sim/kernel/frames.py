@@ -22,6 +22,7 @@ _STDLIB = (sysconfig.get_path("stdlib") + os.sep, "<frozen")
 _INSTALLED = tuple(f"{path}{os.sep}" for path in (*site.getsitepackages(), site.USER_SITE))
 _DEBUGGERS = ("pdb", "bdb", "_pydevd", "pydevd", "debugpy", "IPython.core.debugger", "ipdb")
 _TEST_TOOLS = {"_pytest", "pluggy", "xdist", "execnet", "coverage", "hypothesis", "ipykernel"}
+_TEST_TOOLS.add("__channelexec__")  # the name under which an xdist worker runs its loop
 _stateful_packages: tuple[str, ...] = ()
 _own_verdicts: dict[str, bool | None] = {}
 _roots: set[CodeType] = set()
