@@ -8,6 +8,8 @@ import urllib.request
 import pytest
 import ray
 
+from fakecluster.rayside.versions import release
+
 from .support import PATIENCE_S, eventually, remove
 
 serve = pytest.importorskip("ray.serve", exc_type=ImportError)
@@ -143,6 +145,9 @@ def test_a_full_queue_turns_requests_away(gate):
 
 @pytest.mark.parametrize("loss", ["drain", "crash"])
 def test_a_replica_moves_off_a_node_that_goes(cluster, node, add_node, loss):
+    if loss == "drain" and release() < (2, 60):
+        pytest.skip("this Serve does not look at drains")
+
     @serve.deployment(health_check_period_s=0.5)
     def where():
         return ray.get_runtime_context().get_node_id()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from ray.core.generated import node_manager_pb2
 
+from fakecluster.rayside import versions
 from fakecluster.rayside.libraries.seams import Seams, refusing
 from fakecluster.rayside.stand_ins import do_nothing
 from fakecluster.sim.patching.undo import Patches, require
@@ -51,7 +52,7 @@ def _refuse_disk_shuffle(_: Host, patches: Patches, module: ModuleType) -> None:
 
 _EXECUTION = "ray.data._internal.execution"
 SEAMS: Seams = {
-    "ray.data.dataset": _report_no_spilling,
+    versions.data_spill_reporter(): _report_no_spilling,
     "ray.data._internal.util": _measure_no_memory,
     "ray.data._internal.utils.cached_ray_internals": _forget_cached_answers,
     f"{_EXECUTION}.interfaces.physical_operator": _order_tasks,

@@ -11,6 +11,7 @@ import ray
 from fakecluster import Deadlock, FakeCluster, NotSimulated, Pool
 from fakecluster.backends.active import open_backend
 from fakecluster.rayside.libraries.catalog import library_of
+from fakecluster.rayside.versions import data_spill_reporter
 
 pytest.importorskip("ray.serve", exc_type=ImportError)
 pytest.importorskip("ray.tune", exc_type=ImportError)
@@ -131,7 +132,7 @@ def test_a_gap_that_the_controller_swallows_is_reported(monkeypatch):
 
 
 def test_a_missing_seam_refuses_that_library_alone(monkeypatch, tmp_path):
-    monkeypatch.delattr("ray.data.dataset.get_memory_info_reply")
+    monkeypatch.delattr(f"{data_spill_reporter()}.get_memory_info_reply")
     with FakeCluster(POOLS):
         tuning(tmp_path, work_s=0)
         words = r"Ray Data is simulated only on Ray 2\.\d+ to 2\.61.*get_memory_info_reply"
