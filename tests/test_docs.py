@@ -40,6 +40,8 @@ def test_the_examples_run(page, tmp_path):
     text = page.read_text()
     if "gymnasium" in text:
         pytest.importorskip("gymnasium")
+    if "import serve" in text:
+        pytest.importorskip("ray.serve", exc_type=ImportError)
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     test_files = []
     for number, (language, body) in enumerate(BLOCK.findall(text)):

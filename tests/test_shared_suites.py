@@ -60,3 +60,8 @@ def test_the_neighbours_pass_in_any_order(shared, tmp_path, step):
     shutil.copytree(shared / "cases" / "neighbours", tmp_path, dirs_exist_ok=True)
     files = sorted(path.name for path in tmp_path.glob("*.py"))[::step]
     assert "skipped" not in summary_of(tmp_path, *files, switch=())
+
+
+def test_the_cases_of_rays_libraries_pass(shared, tmp_path):
+    shutil.copytree(shared / "cases" / "libraries", tmp_path, dirs_exist_ok=True)
+    assert summary_of(tmp_path, "--timeout=60").startswith("13 passed")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import sys
+import importlib
 from collections.abc import Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -18,6 +18,14 @@ if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
     from fakecluster.rayside.libraries.seams import Seams
     from fakecluster.rayside.libraries.state import Slot
+
+# Modules of Ray Core in which a library keeps state.
+_USED_BY_LIBRARIES = (
+    "ray._common.utils",
+    "ray.actor",
+    "ray.experimental.tqdm_ray",
+    "ray.remote_function",
+)
 
 
 class Libraries:
@@ -52,10 +60,11 @@ class Libraries:
         session.libraries_used.add(library)
 
     def _begin(self) -> Seams:
-        from fakecluster.rayside.libraries import data, gaps, repeating, serve, training
+        from fakecluster.rayside.libraries import data, gaps, pickling, repeating, serve, training
 
         host = self._host
         gaps.install(self._patches, host.on_error)
+        pickling.install(self._patches)
         host.on_stop.append(self._end_with_cluster)
         repeating.draw_from(host)
         self._patches.callback(repeating.draw_from, None)
@@ -66,13 +75,15 @@ class Libraries:
 
         if self._seams is None:
             self._seams = self._begin()
-            self._adopt(sys.modules["ray._common.utils"])
+            for name in _USED_BY_LIBRARIES:
+                self._adopt(importlib.import_module(name))
         library = catalog.library_of(module.__name__)
         try:
             for slot in state.slots_of(module):
                 slot.make_lock_virtual()
                 self._host.switch.names.keep_apart(slot.owner, slot.name, slot.fresh)
-                self._serves_slots += [slot] * (library in (catalog.SERVE, None))
+                if library == catalog.SERVE or slot.name == "_BACKGROUND_TASKS":
+                    self._serves_slots.append(slot)
             repeating.install(self._patches, module)
             if seam := self._seams.get(module.__name__):
                 seam(self._host, self._patches, module)

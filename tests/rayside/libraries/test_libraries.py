@@ -2,6 +2,7 @@
 
 import collections
 import logging
+import re
 import sys
 import time
 
@@ -10,7 +11,6 @@ import ray
 
 from fakecluster import Deadlock, FakeCluster, NotSimulated, Pool
 from fakecluster.backends.active import open_backend
-from fakecluster.rayside.libraries.catalog import library_of
 from fakecluster.rayside.versions import data_spill_reporter
 
 pytest.importorskip("ray.serve", exc_type=ImportError)
@@ -20,6 +20,11 @@ import ray.data
 from ray import serve, train, tune
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
+# Caches that every process would fill alike, usage counts, and what has been warned of.
+SHARED_ON_PURPOSE = (
+    r"CACHED_FUNCTIONS|MethodMetadata\._cache|SchemaManager|cached_is_autoscaler_v2"
+    r"|\.usage\.|ray\.util\.debug\.|_warned$"
+)
 POOLS = [Pool("cpu", cpus=2, memory="8GiB", max_workers=3, boot_s=5)]
 
 
@@ -101,24 +106,24 @@ def test_long_work_is_no_deadlock(work, tmp_path):
 
 def library_state():
     state = {}
-    for module in [m for name, m in list(sys.modules.items()) if library_of(name)]:
+    for module in [m for name, m in list(sys.modules.items()) if name.startswith("ray.")]:
         classes = [v for v in vars(module).values() if type(v) is type]
         for owner in (module, *(c for c in classes if c.__module__ == module.__name__)):
             for name, value in vars(owner).items():
                 is_container = type(value) in (dict, list, set, collections.defaultdict)
-                if not name.startswith("__"):
+                if not (name.startswith("__") or hasattr(type(value), "__get__")):
                     state[f"{owner.__name__}.{name}"] = len(value) if is_container else id(value)
     return state
 
 
 @pytest.mark.parametrize("work", [serving, mapping, training, tuning])
 def test_a_library_in_one_process_changes_no_name_in_another(work, tmp_path):
-    caches = {"ray.data._internal.remote_fn.CACHED_FUNCTIONS"}  # every process would fill it alike
     with FakeCluster(POOLS):
         before = library_state()
         ray.get(ray.remote(num_cpus=0)(lambda: work(tmp_path)).remote())
         after = library_state()
-    assert {name for name in before if after.get(name) != before[name]} - caches == set()
+    changed = [name for name in before if after.get(name) != before[name]]
+    assert [name for name in changed if not re.search(SHARED_ON_PURPOSE, name)] == []
 
 
 def test_a_gap_that_the_controller_swallows_is_reported(monkeypatch):
