@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
 import itertools
 import os
 import random
 import uuid
 import zlib
 from collections.abc import Iterator, MutableSet
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from fakecluster.real_time import real
-from fakecluster.sim.patching import clocks
+from fakecluster.sim.patching import defaults
 from fakecluster.sim.patching.undo import Patches
 
 if TYPE_CHECKING:
@@ -29,7 +27,6 @@ _SEEDED = (
     "ray.tune.experiment",
     "ray.tune.search.basic_variant",
 )
-_FAKE_CLOCKS = {id(getattr(real, name)): fake for name, fake in clocks.FAKES.items()}
 _run_serials = itertools.count(1)
 
 
@@ -93,25 +90,9 @@ def install(patches: Patches, module: ModuleType) -> None:
             patches.attribute(module, source.__name__, _Random())
     if "date_str" in namespace:
         patches.attribute(module, "date_str", _unique_stamp)
-    _hold_virtual_clocks(module)
+    defaults.hold_virtual_clocks(module)
 
 
 def _unique_stamp(*_: object, **__: object) -> str:
     """It names a run's folder. On the virtual clock, a run would resume an earlier test's."""
     return f"{real.strftime('%Y-%m-%d_%H-%M-%S')}_{os.getpid()}-{next(_run_serials):06}"
-
-
-@functools.cache
-def _hold_virtual_clocks(module: ModuleType) -> None:
-    """In defaults and closures. For good, since ours are the real ones outside a simulation."""
-    values = list(vars(module).values())
-    for cls in [v for v in values if type(v) is type and v.__module__ == module.__name__]:
-        values += vars(cls).values()
-    for function in (value for value in values if type(value) is FunctionType):
-        if defaults := function.__defaults__:
-            function.__defaults__ = tuple(_FAKE_CLOCKS.get(id(each), each) for each in defaults)
-        for name, value in (keywords := function.__kwdefaults__ or {}).items():
-            keywords[name] = _FAKE_CLOCKS.get(id(value), value)
-        for cell in function.__closure__ or ():
-            with contextlib.suppress(ValueError, KeyError):  # it is empty, or holds no clock
-                cell.cell_contents = _FAKE_CLOCKS[id(cell.cell_contents)]

@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from fakecluster.rayside.libraries import serve_http
+from fakecluster.rayside.libraries import http_clients, serve_http
 from fakecluster.rayside.libraries.catalog import SERVE, library_of
 from fakecluster.rayside.libraries.repeating import OrderedSet, stable_hash
 from fakecluster.rayside.libraries.seams import Seams, refusing
@@ -79,7 +79,7 @@ class _NoChannel:
     """Each router opens a channel to each replica, used or not."""
 
     def unary_unary(self, *_: object, **__: object) -> Callable[..., Any]:
-        return refusing(serve_http.OVER_GRPC)
+        return refusing(http_clients.OVER_GRPC)
 
     unary_stream = unary_unary
 

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from fakecluster.sim.kernel import frames
-from fakecluster.sim.patching import locks
+from fakecluster.sim.patching import defaults, locks
 
 _RealRLock = type(_thread.RLock())
 _LOCK_TYPES = (_thread.LockType, _RealRLock, locks.VirtualLock, locks.VirtualRLock)
@@ -40,9 +40,13 @@ def rebind(pairs: Sequence[tuple[object, object]], is_start: bool) -> None:
 
 
 def user_namespaces() -> Iterator[dict[str, Any]]:
+    return map(_namespace, _user_modules())
+
+
+def _user_modules() -> Iterator[ModuleType]:
     for name, module in list(sys.modules.items()):
         if _searched.get(name) != id(module) and _is_users(name, module):
-            yield _namespace(module)
+            yield module
 
 
 def _new_libraries() -> Iterator[ModuleType]:
@@ -80,7 +84,9 @@ def _unwrapped_lock(value: object) -> object | None:
 
 
 def _rebind_for_users(replacement_for: Callable[[object], object | None]) -> None:
-    for namespace in user_namespaces():
+    for module in _user_modules():
+        if namespace := _namespace(module):
+            defaults.hold_virtual_clocks(module)
         namespace.update(_replacements(namespace, replacement_for))
         for value in list(namespace.values()):
             if issubclass(type(value), type) and value.__module__ == namespace.get("__name__"):

@@ -22,8 +22,8 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 # Caches that every process would fill alike, usage counts, and what has been warned of.
 SHARED_ON_PURPOSE = (
-    r"CACHED_FUNCTIONS|MethodMetadata\._cache|SchemaManager|cached_is_autoscaler_v2"
-    r"|\.usage\.|ray\.util\.debug\.|_warned$"
+    r"CACHED_FUNCTIONS|MethodMetadata\._cache|SchemaManager|_signatures|cached_is_autoscaler_v2"
+    r"|\.usage\.|ray\.util\.debug\.|_warned$|_abc_impl|\._runtime_context$"
 )
 POOLS = [Pool("cpu", cpus=2, memory="8GiB", max_workers=3, boot_s=5)]
 
@@ -107,12 +107,13 @@ def test_long_work_is_no_deadlock(work, tmp_path):
 def library_state():
     state = {}
     for module in [m for name, m in list(sys.modules.items()) if name.startswith("ray.")]:
-        classes = [v for v in vars(module).values() if type(v) is type]
+        classes = [v for v in vars(module).values() if issubclass(type(v), type)]
         for owner in (module, *(c for c in classes if c.__module__ == module.__name__)):
             for name, value in vars(owner).items():
                 is_container = type(value) in (dict, list, set, collections.defaultdict)
                 if not (name.startswith("__") or hasattr(type(value), "__get__")):
-                    state[f"{owner.__name__}.{name}"] = len(value) if is_container else id(value)
+                    mark = value if type(value) is str else id(value)
+                    state[f"{owner.__name__}.{name}"] = len(value) if is_container else mark
     return state
 
 

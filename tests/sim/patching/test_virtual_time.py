@@ -1,5 +1,6 @@
 import asyncio
 import concurrent.futures
+import dataclasses
 import datetime
 import queue
 import threading
@@ -79,3 +80,17 @@ def test_a_large_put_takes_time_so_that_a_loop_of_them_ends():
         ray.put(bytes(2**22))
         puts += 1
     assert puts == 4
+
+
+@dataclasses.dataclass
+class Stamped:
+    made_s: float = dataclasses.field(default_factory=time.time)
+
+    def age_s(self, clock=time.time):
+        return clock() - self.made_s
+
+
+def test_a_clock_in_a_default_that_is_older_than_the_simulation_is_virtual():
+    stamped = Stamped()
+    time.sleep(DAY_S)
+    assert stamped.age_s() == pytest.approx(DAY_S)
