@@ -38,6 +38,8 @@ def _is_gap(error: BaseException) -> bool:
     places = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     if isinstance(error, FakeClusterError) or not (places and isinstance(error, _MISTAKES)):
         return False
+    if any(map(frames.is_users, places)):  # it may have passed a bad argument
+        return False
     if isinstance(error, AttributeError) and frames.is_ours(type(error.obj).__module__):
         return True
     is_wrong_call = isinstance(error, TypeError) and str(error).startswith(_stand_in_names())

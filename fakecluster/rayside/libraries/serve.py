@@ -20,6 +20,7 @@ from fakecluster.rayside.libraries.repeating import OrderedSet, stable_hash
 from fakecluster.rayside.libraries.seams import Seams, refusing
 from fakecluster.rayside.stand_ins import do_nothing, refusal
 from fakecluster.sim.kernel import frames
+from fakecluster.sim.patching import loops
 from fakecluster.sim.patching.undo import Patches, require
 
 if TYPE_CHECKING:
@@ -117,6 +118,7 @@ def _replica(host: Host, patches: Patches, module: ModuleType) -> None:
 
 def _router(host: Host, patches: Patches, module: ModuleType) -> None:
     _export_rarely(host, patches, module)
+    patches.attribute(loops, "short_lived", (module.__name__,))
     host.on_stop.append(require(module, "SharedRouterLongPollClient").get_or_create.cache_clear)
 
 

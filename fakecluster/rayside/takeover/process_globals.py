@@ -134,5 +134,6 @@ class ProcessSwitch:
             "original_visible_accelerator_ids": process.device_names,
             "_rdt_manager": None,
         }
-        imports = OwnImports(self._main_path)
-        return _OwnState(worker_fields, vars(state.GlobalState()), [], imports, OwnLoggers())
+        imports, loggers = OwnImports(self._main_path), OwnLoggers()
+        process.children.append(loggers.close_files)
+        return _OwnState(worker_fields, vars(state.GlobalState()), [], imports, loggers)

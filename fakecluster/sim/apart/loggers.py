@@ -27,6 +27,7 @@ class OwnLoggers:
         empty = {"level": logging.WARNING, "handlers": [], "filters": [], "disabled": False}
         self._others = {logging.root: {**vars(logging.root), **empty, "_cache": {}}}
         self._disabled_below = 0
+        self.files: list[logging.FileHandler] = []
 
     def exchange(self) -> None:
         """Put its loggers in force, or put the shared ones back."""
@@ -39,6 +40,11 @@ class OwnLoggers:
             _set(logger, "__dict__", state)
         if differs:
             _MANAGER._clear_cache()
+
+    def close_files(self) -> None:
+        """As the system does when the process ends. A shared logger's own files stay open."""
+        while self.files:
+            self.files.pop().close()
 
     def take(self, logger: logging.Logger) -> None:
         if (
@@ -76,6 +82,13 @@ def install(patches: Patches, kept: names.Names, own: Callable[[], OwnLoggers | 
             loggers.take(logger)
         return logger
 
+    def open_file(handler: logging.FileHandler, *args: Any, **kwargs: Any) -> None:
+        real_open(handler, *args, **kwargs)
+        if (loggers := own()) and not any(map(frames.is_import, frames.stack(frames.caller()))):
+            loggers.files.append(handler)
+
+    real_open = logging.FileHandler.__init__
+    patches.attribute(logging.FileHandler, "__init__", open_file)
     real_get = logging.Manager.getLogger
     patches.attribute(logging.Manager, "getLogger", get_logger)
     patches.attribute(logging.Logger, "__setattr__", set_attribute)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import itertools
 import select
 import selectors
 import signal
@@ -25,6 +26,7 @@ _Selector: Any = getattr(selectors, "PollSelector", selectors.SelectSelector)  #
 _Loop: Any = asyncio.selector_events.BaseSelectorEventLoop
 _real_run_once, _real_write_to_self = _Loop._run_once, _Loop._write_to_self
 _PARKING = "_fakecluster_parking"
+short_lived: tuple[str, ...] = ()  # packages whose loops end with the cluster, even the driver's
 frames.take_after_caller(__name__)
 
 
@@ -237,7 +239,9 @@ def install(kernel: Kernel, patches: Patches) -> None:
     def new_event_loop(self: asyncio.AbstractEventLoopPolicy) -> asyncio.AbstractEventLoop:
         # The driver's may outlive the simulation, so it gets the stock loop.
         is_workers = kernel.on_strand() and kernel.current.owner is not kernel.main.owner
-        return VirtualLoop() if is_workers else real_new(self)
+        askers = map(frames.module_of, itertools.islice(frames.stack(frames.caller(1)), 2))
+        is_short_lived = kernel.on_strand() and any(m.startswith(short_lived) for m in askers)
+        return VirtualLoop() if is_workers or is_short_lived else real_new(self)
 
     patches.attribute(policy, "new_event_loop", new_event_loop)
     _give_each_process_a_loop(policy, patches)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -37,7 +38,8 @@ def _start(thread: threading.Thread) -> None:
             threading.excepthook(threading.ExceptHookArgs(details))
 
     strand, carry = kernel.adopt(body, thread)
-    strand.starter = frames.module_of(frames.caller(1))
+    modules = map(frames.module_of, frames.stack(frames.caller(1)))
+    strand.starter = next(itertools.filterfalse(frames.is_ours, modules), "")
     # One that outlives the simulation must not keep Python from ending.
     vars(thread).update({_STRAND: strand, "run": carry, "_daemonic": True})
     _start_for_real(thread)

@@ -4,8 +4,10 @@ import collections
 import logging
 import re
 import sys
+import threading
 import time
 
+import psutil
 import pytest
 import ray
 
@@ -161,3 +163,13 @@ def test_a_setting_that_comes_after_the_import_is_named_once(monkeypatch, caplog
     with FakeCluster(POOLS), caplog.at_level(logging.WARNING, "fakecluster"):
         serve.start()
     assert caplog.text.count("RAY_SERVE_CONTROL_LOOP_INTERVAL_S=7 has no effect") == 1
+
+
+def test_serve_leaves_no_file_or_thread_behind(tmp_path):
+    def held_after_a_run():
+        with FakeCluster(head_resources={"CPU": 1}):
+            serve.run(serve.deployment(lambda: 1, name="one").bind()).remote().result()
+        return psutil.Process().num_fds(), threading.active_count()
+
+    first = held_after_a_run()
+    assert all(later <= early for later, early in zip(held_after_a_run(), first, strict=True))
