@@ -6,6 +6,7 @@ import importlib
 import logging
 import os
 import pickle
+import re
 import shutil
 import sys
 import tempfile
@@ -83,6 +84,9 @@ class WorkerSetup:
     def collect_packages(self) -> None:
         """The GCS drops an uploaded package once its pin has expired and no process uses it."""
         runtime, now_s = self._session.runtime, self._kernel.clock.now
+        for job in runtime.jobs:  # Ray does not pin what is to expire at once
+            for uri in re.findall(r'"(gcs://[^"]+)"', job.runtime_env.text):
+                self._pinned_until_s.setdefault(uri, 0)
         if expired := [uri for uri, until_s in self._pinned_until_s.items() if until_s <= now_s]:
             used = {job.runtime_env.text for job in runtime.jobs if job.ended_ns is None}
             used |= {worker.runtime_env.text for worker in runtime.workers.by_pid.values()}
