@@ -88,8 +88,8 @@ class FakeCluster:
             "idle_timeout_s": idle_timeout_s,
             "upscaling_speed": upscaling_speed,
             "update_interval_s": update_interval_s,
-            "system_config": system_config,
-            "autoscaler_env": autoscaler_env,
+            "system_config": {**spec.system_config, **(system_config or {})},
+            "autoscaler_env": {**spec.autoscaler_env, **(autoscaler_env or {})},
             "worker_start_s": worker_start_s,
             "install_s": install_s,
         }

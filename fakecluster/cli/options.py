@@ -10,6 +10,7 @@ def command(file: str, options: ClusterOptions) -> None:
 from __future__ import annotations
 
 import dataclasses
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -19,7 +20,8 @@ import click
 from fakecluster.cli.parameters import DURATION, Command, Option, bundled, parse_pairs
 from fakecluster.errors import InputError, Problem, UnknownName
 from fakecluster.formats.values import printable
-from fakecluster.spec.pools import AUTOSCALERS
+from fakecluster.spec import system
+from fakecluster.spec.pools import AUTOSCALERS, ClusterSpec
 
 if TYPE_CHECKING:
     from fakecluster.formats.clusters import ClusterFile
@@ -154,7 +156,20 @@ def load_cluster(
             click.echo(f"note: {file.name}: {note}", err=True)
         for warning in file.warnings:
             print_warning(warning)
+        _announce_shell(file.spec)
     return file
+
+
+def _announce_shell(spec: ClusterSpec) -> None:
+    """Ray's processes would inherit these, and so does the simulation."""
+    from fakecluster.formats.clusters.environment import autoscaler_settings
+
+    names = [name for name in autoscaler_settings(os.environ) if name not in spec.autoscaler_env]
+    config = system.obeyed(system.in_environment(os.environ))
+    names += [f"RAY_{name}" for name in config if name not in spec.system_config]
+    if names:
+        given = printable(", ".join(f"{name}={os.environ[name]}" for name in names), 1000)
+        click.echo(f"note: taken from your environment: {given}", err=True)
 
 
 def print_warning(problem: Problem) -> None:

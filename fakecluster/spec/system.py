@@ -95,6 +95,10 @@ def in_environment(variables: Mapping[str, str]) -> dict[str, str]:
     }
 
 
+def obeyed(config: Mapping[str, Any]) -> list[str]:
+    return [name for name in config if name in _DEFAULTS]
+
+
 def not_obeyed(config: Mapping[str, Any]) -> list[str]:
     """The names that are not simulated and might change a result. An unknown one might."""
     return [

@@ -10,7 +10,7 @@ from fakecluster.formats.clusters.detect import Found
 from fakecluster.formats.clusters.instance_types import InstanceType, find_machine, looks_like_gcp
 from fakecluster.formats.clusters.reading import Reading
 from fakecluster.formats.clusters.trees import first_present
-from fakecluster.formats.values import Value, quoted
+from fakecluster.formats.values import Value, printable, quoted
 from fakecluster.spec.pools import ClusterSpec, Pool
 from fakecluster.spec.units import parse_bytes
 
@@ -21,6 +21,7 @@ _IGNORED_NODE_KEYS = (
     "cloud_deployment advanced_instance_config advanced_configurations_json "
     "aws_advanced_configurations aws_advanced_configurations_json gcp_advanced_configurations_json"
 )
+_OBEYED_FLAGS = {"idle_termination_seconds", "auto_select_worker_config"}
 _RAY_NAMES = {"cpu": "CPU", "gpu": "GPU"}
 _GIVE_RESOURCES = "Give the node its resources, such as resources: {CPU: 4}."
 
@@ -60,7 +61,13 @@ def read_compute_config(reading: Reading, found: Found) -> ClusterSpec | None:
     head = _head_pool(reading, schema, config[schema.head], bool(workers) or is_selecting)
     if any(looks_like_gcp(node.instance_type or "") for node in reading.nodes.values()):
         reading.cloud = "gce"
-    settings = reading.cluster_settings(config, idle_timeout_s=300, upscaling_speed=1.0)
+    idle_s = reading.number(config["flags"]["idle_termination_seconds"], 300)
+    settings = reading.cluster_settings(config, idle_timeout_s=idle_s, upscaling_speed=1.0)
+    reading.notes.append("Anyscale runs its own autoscaler, which may decide otherwise than Ray's.")
+    if others := reading.entries(config["flags"]).keys() - _OBEYED_FLAGS:
+        reading.notes.append(
+            f"flags that are not simulated: {printable(', '.join(sorted(others)), 300)}."
+        )
     return None if reading.problems else ClusterSpec(head=head, pools=workers, **settings)
 
 

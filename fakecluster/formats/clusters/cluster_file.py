@@ -42,6 +42,7 @@ class ClusterFile:
     service: Service = field(default_factory=Service)
     assumptions: tuple[str, ...] = ()
     warnings: tuple[Problem, ...] = ()
+    fatal: tuple[tuple[str, Problem], ...] = ()  # the warnings that fail `check`, with their codes
     other_clusters: tuple[str, ...] = ()  # in the same file; read one with `cluster=NAME`
 
     @property

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fakecluster.errors import InputError, Problem
+from fakecluster.formats.clusters.argo import ARGO_KINDS, argo_values
 from fakecluster.formats.clusters.reading import misspelling_of
 from fakecluster.formats.values import Value, quoted
 
@@ -61,7 +62,9 @@ def find_clusters(source_name: str, documents: list[Value]) -> list[Found]:
         Found("kuberay", _cluster_spec(owner), owner)
         for document in documents
         for owner in _kuberay_objects(document)
-    ] or [each for document in documents for each in _other_formats(document)]
+    ]
+    for search in (_other_formats, _wrapped_specs):
+        found = found or [each for document in documents for each in search(document)]
     if not found:
         raise InputError(_no_cluster(source_name, documents))
     return [each for each in found if not each.body.absent] or found
@@ -88,6 +91,17 @@ def _cluster_spec(owner: Value) -> Value:
     }[owner["kind"].raw]
 
 
+def _wrapped_specs(document: Value) -> Iterator[Found]:
+    """A RayCluster's spec in a resource of any other kind, known by its head group."""
+    is_kuberays = document["apiVersion"].raw.startswith("ray.io/")  # then its kind is misspelt
+    pending = [document] if "kind" in document and not is_kuberays else []
+    for value in pending:
+        if "spec" in value["headGroupSpec"]["template"]:
+            yield Found("kuberay", value, document)
+        else:
+            pending += value
+
+
 def _other_formats(document: Value) -> Iterator[Found]:
     if "available_node_types" in document or "type" in document["provider"]:
         yield Found("launcher", document, document)
@@ -107,9 +121,10 @@ def _anyscale_schema(body: Value) -> str | None:
 
 
 def _chart_values(document: Value) -> list[Value]:
-    """Under a parent chart's key, or else at the top or in a Flux HelmRelease."""
-    tops = [document["spec"]["values"]] if document["kind"].raw == "HelmRelease" else [document]
-    for top in tops:
+    """Under a parent chart's key, or else at the top, in a Flux HelmRelease or in Argo CD."""
+    kind = document["kind"].raw
+    tops = [document["spec"]["values"]] if kind == "HelmRelease" else [document]
+    for top in argo_values(document) if kind in ARGO_KINDS else tops:
         subcharts = [
             child
             for child in top

@@ -8,7 +8,14 @@ from fakecluster.formats.clusters.detect import Found
 from fakecluster.formats.clusters.kuberay import read_ray_cluster
 from fakecluster.formats.clusters.kuberay_groups import HEAD_GROUP, KubeRayGroup
 from fakecluster.formats.clusters.reading import Reading
-from fakecluster.formats.clusters.trees import fill_defaults, first_present, nothing_at, put
+from fakecluster.formats.clusters.trees import (
+    DefaultValue,
+    fill_defaults,
+    first_present,
+    from_plain,
+    nothing_at,
+    put,
+)
 from fakecluster.formats.values import Value
 from fakecluster.spec.pools import ClusterSpec
 
@@ -22,7 +29,7 @@ def _pod(memory: str) -> dict[str, Any]:
     return {"resources": {part: {"cpu": "1", "memory": memory} for part in ("limits", "requests")}}
 
 
-# Those of the chart that comes with Ray 2.52.
+# Those of the chart at KubeRay's commit feeaf72.
 _CHART_DEFAULTS = {
     "image": {"repository": "rayproject/ray", "tag": "2.52.0"},
     "head": _pod("5Gi"),
@@ -46,8 +53,11 @@ def read_values(reading: Reading, found: Found) -> ClusterSpec | None:
         f"{_GROUP_KEYS} enableInTreeAutoscaling autoscalerOptions rayVersion",
         _POD_KEYS,
     )
-    named = sorted(reading.entries(values["additionalWorkerGroups"]).items())
-    named.append((reading.text(values["worker"]["groupName"], ""), values["worker"]))
+    additional = sorted(reading.entries(values["additionalWorkerGroups"]).items())
+    for _, group in additional:
+        if isinstance(group.data, dict) and group["resources"].data in (None, {}):
+            put(group, "resources", from_plain(_pod("1Gi")["resources"], group, DefaultValue))
+    named = [(reading.text(values["worker"]["groupName"], ""), values["worker"]), *additional]
     workers = [
         _worker_group(reading, name, group)
         for name, group in named
@@ -103,4 +113,5 @@ def _group(name: str, group: Value) -> KubeRayGroup:
         node_selector=group["nodeSelector"],
         ray_resources=nothing,
         ray_labels=nothing,
+        restart_policy=group["restartPolicy"],
     )

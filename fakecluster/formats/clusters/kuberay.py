@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import importlib.metadata
 import re
 from typing import Any
 
+from fakecluster.formats.clusters import operator_rules
 from fakecluster.formats.clusters.detect import Found
-from fakecluster.formats.clusters.kuberay_groups import HEAD_GROUP, KubeRayGroup, read_group
-from fakecluster.formats.clusters.reading import (
-    Reading,
+from fakecluster.formats.clusters.environment import (
     environment_settings,
+    is_setting,
     version_from_environment,
 )
+from fakecluster.formats.clusters.kuberay_groups import HEAD_GROUP, KubeRayGroup, read_group
+from fakecluster.formats.clusters.reading import Reading
 from fakecluster.formats.clusters.trees import nothing_at
 from fakecluster.formats.values import Value
 from fakecluster.spec.pools import AUTOSCALERS, ClusterSpec
@@ -77,8 +80,10 @@ def read_ray_cluster(
     head_image: str,
 ) -> ClusterSpec | None:
     """The cluster that these groups make up, whether a manifest or the chart gave them."""
-    head_pool, head_spec = read_group(reading, head, is_head=True)
-    groups = [read_group(reading, group, is_head=False) for group in workers]
+    switch = reading.places["autoscaler"] = options_holder["enableInTreeAutoscaling"]
+    is_scaling = reading.flag(switch, False)
+    head_pool, head_spec = read_group(reading, head, is_head=True, is_scaling=is_scaling)
+    groups = [read_group(reading, g, is_head=False, is_scaling=is_scaling) for g in workers]
 
     options = reading.section(
         options_holder["autoscalerOptions"],
@@ -95,16 +100,20 @@ def read_ray_cluster(
     own_keys = {"idle_timeout_minutes": "idleTimeoutSeconds", "upscaling_speed": "upscalingMode"}
     for name, key in own_keys.items():
         reading.setting(name, options[key])
-    settings |= environment_settings(_environment(reading, [options["env"]]))
+    heads = _environment(reading, head_env)
+    settings |= environment_settings(reading, _environment(reading, [options["env"]]), heads)
+    if options["envFrom"].data:
+        reading.notes.append("what autoscalerOptions.envFrom sets is not known here.")
 
-    switch = reading.places["autoscaler"] = options_holder["enableInTreeAutoscaling"]
-    is_scaling = reading.flag(switch, False)
-    chosen = reading.choice(options["version"], AUTOSCALERS) or version_from_environment(
-        _environment(reading, head_env)
-    )
-    version = chosen or _default_version(head_image, reading.text(options_holder["rayVersion"], ""))
+    chosen = reading.choice(options["version"], AUTOSCALERS) or version_from_environment(heads)
+    pinned = _pinned_ray(head_image, reading.text(options_holder["rayVersion"], ""))
+    version = chosen or ("v1" if pinned and pinned < _FIRST_RAY_WITH_V2_BY_DEFAULT else "v2")
     if reading.problems:
         return None
+    manifest = operator_rules.Manifest(
+        owner=found.owner, spec=options_holder, head=head, workers=workers, head_env=head_env
+    )
+    _judge(reading, manifest, pinned)
     idle_s = settings["idle_timeout_s"]
     is_conservative = settings["upscaling_speed"] <= _SPEED_BY_MODE["Conservative"]
     beyond_crd = {
@@ -176,26 +185,51 @@ def _group(reading: Reading, name: str, group: Value) -> KubeRayGroup:
         node_selector=pod["nodeSelector"],
         ray_resources=group["resources"],
         ray_labels=group["labels"],
+        restart_policy=pod["restartPolicy"],
     )
 
 
 def _environment(reading: Reading, lists: list[Value]) -> dict[str, str]:
-    """The variables that steer the autoscaler."""
+    """The variables that steer Ray."""
     return {
-        entry["name"].raw: reading.text(entry["value"], "")
+        entry["name"].raw: _text_of(reading, entry["value"])
         for entries in lists
         for entry in entries
-        if entry["name"].raw.startswith(("AUTOSCALER_", "RAY_enable_autoscaler_v2"))
+        if is_setting(entry["name"].raw)
     }
 
 
-def _default_version(image: str, ray_version: str) -> str:
+def _text_of(reading: Reading, value: Value) -> str:
+    """Any value will do, such as the long JSON of RAY_object_spilling_config."""
+    reading.used.add(value)
+    return value.raw
+
+
+def _judge(
+    reading: Reading, manifest: operator_rules.Manifest, pinned: tuple[int, int] | None
+) -> None:
+    for problem in operator_rules.refusals(manifest):
+        reading.doom("refused-by-operator", problem)
+    for problem in operator_rules.remarks(manifest):
+        reading.warn(problem)
+    if not manifest.is_scaling:
+        return
+    if not manifest.workers:
+        cause = "Ray's autoscaler cannot start on a cluster that has no worker group."
+        remedy = "Add one, or turn autoscaling off."
+        reading.doom("autoscaler-error", reading.places["autoscaler"].problem(cause, remedy))
+    installed = importlib.metadata.version("ray")
+    if pinned and not installed.startswith("{}.{}.".format(*pinned)):
+        note = "the file has Ray {}.{}, but the autoscaler that runs here is that of Ray {}."
+        reading.notes.append(note.format(*pinned, installed))
+
+
+def _pinned_ray(image: str, ray_version: str) -> tuple[int, int] | None:
     """The Ray in the head's image decides; only the tag of a Ray image tells which it is."""
     match = re.search(r"(?:^|/)ray(?:-ml|-llm)?:([12])\.(\d{1,3})\.", image[-200:]) or re.match(
         r"([12])\.(\d{1,3})\b", ray_version
     )
-    is_older = match and (int(match[1]), int(match[2])) < _FIRST_RAY_WITH_V2_BY_DEFAULT
-    return "v1" if is_older else "v2"
+    return (int(match[1]), int(match[2])) if match else None
 
 
 def _kubernetes_name(value: Value, default: str) -> str:

@@ -35,14 +35,15 @@ class KubeRayGroup:
     node_selector: Value
     ray_resources: Value
     ray_labels: Value
+    restart_policy: Value
 
 
 def read_group(
-    reading: Reading, group: KubeRayGroup, *, is_head: bool
+    reading: Reading, group: KubeRayGroup, *, is_head: bool, is_scaling: bool
 ) -> tuple[Pool, dict[str, Any]]:
     """The pool, and the group as the API server would hold it, cut to what Ray reads."""
     problems_before = len(reading.problems)
-    normal = _node_fields(reading, group, is_head)
+    normal = _node_fields(reading, group, is_head, is_scaling)
     settings: dict[str, Any] = {}
     if not is_head:
         scaling, settings = _scaling_fields(reading, group)
@@ -98,14 +99,13 @@ def _scaling_fields(reading: Reading, group: KubeRayGroup) -> tuple[dict[str, An
     }
 
 
-def _node_fields(reading: Reading, group: KubeRayGroup, is_head: bool) -> dict[str, Any]:
+def _node_fields(
+    reading: Reading, group: KubeRayGroup, is_head: bool, is_scaling: bool
+) -> dict[str, Any]:
     params = reading.section(group.start_params, "num-cpus num-gpus memory resources", "labels")
     container = reading.section(group.container_resources, "limits requests", "claims")
     for amounts in (container["limits"], container["requests"]):
         reading.section(amounts, "cpu memory", "gpu")
-    if not params["labels"].absent:
-        cause = "the autoscaler ignores labels in rayStartParams, and so does the simulation."
-        reading.warn(params["labels"].key_problem(cause, "Move them to the group's own labels."))
 
     declared = {}
     for name, entry in reading.entries(group.ray_resources).items():
@@ -132,7 +132,12 @@ def _node_fields(reading: Reading, group: KubeRayGroup, is_head: bool) -> dict[s
                 first_present(container["limits"][suffix], container["requests"][suffix])
             )
             if resource == "CPU" and amounts_used[-1].absent:
-                _refuse_without_cpu(reading, group)
+                if is_scaling:
+                    _refuse_without_cpu(reading, group)
+                else:
+                    start_params[param] = "1"
+                    what = f"{quoted(group.name)} has no CPU count, so Ray takes the machine's"
+                    reading.notes.append(f"{what}. It is simulated with one.")
     if not declared and not params["resources"].absent:
         start_params["resources"] = _custom_resources(reading, params["resources"])
 

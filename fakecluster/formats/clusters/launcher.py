@@ -12,11 +12,10 @@ import yaml
 from fakecluster.errors import nearest
 from fakecluster.formats.clusters import tpus
 from fakecluster.formats.clusters.detect import Found
+from fakecluster.formats.clusters.environment import environment_settings, version_from_environment
 from fakecluster.formats.clusters.instance_types import InstanceType, find_machine, looks_like_gcp
 from fakecluster.formats.clusters.reading import (
     Reading,
-    environment_settings,
-    version_from_environment,
 )
 from fakecluster.formats.clusters.trees import (
     DefaultValue,
@@ -37,7 +36,7 @@ _LEGACY_NAMES = {
     "head_node": "ray-legacy-head-node-type",
     "worker_nodes": "ray-legacy-worker-node-type",
 }
-_ASSIGNMENT = re.compile(r"""\b(AUTOSCALER_\w{1,50}|RAY_enable_autoscaler_v2)=["']?(\w*)""")
+_ASSIGNMENT = re.compile(r"""\b((?:RAY_)?AUTOSCALER_\w{1,80}|RAY_[a-z]\w{1,80})=["']?(\w*)""")
 _GIVE_RESOURCES = "Give the node type its resources, such as resources: {CPU: 4}."
 
 
@@ -101,7 +100,9 @@ def read_launcher(reading: Reading, found: Found) -> ClusterSpec | None:
     commands = dict.fromkeys(command.raw for command in config["head_start_ray_commands"])
     environment = dict(pair for command in commands for pair in _ASSIGNMENT.findall(command))
     version = version_from_environment(environment) or "v2"  # `ray up` sets v2 since Ray 2.50
-    settings |= environment_settings(environment)
+    settings |= environment_settings(reading, environment, environment)
+    if provider == "external":
+        reading.notes.append("its external provider was not run. A simulated cloud stands in.")
     return ClusterSpec(head=head, pools=workers, autoscaler=version, **settings)
 
 

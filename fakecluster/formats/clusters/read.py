@@ -84,6 +84,7 @@ def read_cluster(
         service=serve.service(),
         assumptions=tuple(dict.fromkeys(reading.notes)),
         warnings=tuple(reading.warnings),
+        fatal=tuple(reading.fatal),
         other_clusters=tuple(clusters),
     )
 

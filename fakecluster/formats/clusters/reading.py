@@ -20,14 +20,6 @@ _MAX_NAME_LENGTH = 400
 _MAX_AMOUNT = 2**63  # Ray's C++ holds no more
 _LIKENESS_OF_A_MISSPELLING = 0.8
 _RAY_RESOURCES = {"cpu": "CPU", "cpus": "CPU", "gpu": "GPU", "gpus": "GPU", "memory": "memory"}
-# Those of Ray's environment variables that change what the autoscaler decides.
-_AUTOSCALER_VARIABLES = (
-    "AUTOSCALER_CONSERVE_GPU_NODES",
-    "AUTOSCALER_HEARTBEAT_TIMEOUT_S",
-    "AUTOSCALER_MAX_CONCURRENT_LAUNCHES",
-    "AUTOSCALER_MAX_LAUNCH_BATCH",
-    "AUTOSCALER_MAX_NUM_FAILURES",
-)
 Number = TypeVar("Number", int, float)
 
 
@@ -41,6 +33,7 @@ class Reading(Checker):
         self.nodes: dict[str, NodeDetails] = {}
         self.notes: list[str] = []
         self.warnings: list[Problem] = []
+        self.fatal: list[tuple[str, Problem]] = []  # what would keep the real cluster from working
         self.cloud = "aws"
         self.used: set[Value] = set()
         self._unknown_keys = 0
@@ -48,6 +41,11 @@ class Reading(Checker):
     def warn(self, problem: Problem) -> None:
         if len(self.warnings) < MAX_PROBLEMS and problem not in self.warnings:
             self.warnings.append(problem)
+
+    def doom(self, code: str, problem: Problem) -> None:
+        """A finding of `check`. Other commands warn of it, and go on."""
+        self.fatal.append((code, problem))
+        self.warn(problem)
 
     def setting(self, name: str, in_file: Value) -> Value:
         """The override of a common setting if there is one, or else the file's value."""
@@ -214,26 +212,6 @@ class Reading(Checker):
             "upscaling_speed": self.number(speed, upscaling_speed),
             "max_workers": self.count(self.setting("max_workers", body["max_workers"]), None),
         }
-
-
-def environment_settings(environment: Mapping[str, str]) -> dict[str, Any]:
-    """What the autoscaler's environment variables set, as ClusterSpec takes it."""
-    numbers = {
-        name: int(text) for name, text in environment.items() if re.fullmatch(r"[0-9]{1,9}", text)
-    }
-    return {
-        "autoscaler_env": {
-            name: numbers[name] for name in _AUTOSCALER_VARIABLES if name in numbers
-        },
-        "update_interval_s": numbers.get("AUTOSCALER_UPDATE_INTERVAL_S") or 5,
-    }
-
-
-def version_from_environment(environment: Mapping[str, str]) -> str | None:
-    """The autoscaler that the head's environment asks for, as RayConfig reads a boolean."""
-    if (text := environment.get("RAY_enable_autoscaler_v2")) is None:
-        return None
-    return "v2" if text.lower() in ("1", "true") else "v1"
 
 
 def misspelling_of(key: str, known: Collection[str]) -> str | None:

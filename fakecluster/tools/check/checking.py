@@ -45,7 +45,7 @@ def review_cluster(
     review = Review(file.name, autoscaler=spec.autoscaler)
     review.verdicts = {pool.name: {} for pool in spec.pools}
     remarks = list(review_settings(file)) if spec.autoscaler else []
-    remarks += review_service(file)
+    remarks += (*review_service(file), *(Remark(FINDING, *each) for each in file.fatal))
     if spec.autoscaler is None:
         review.verdicts = {pool.name: {"off": why_fixed(file, pool) or ""} for pool in spec.pools}
     elif spare_workers(spec) >= 0:

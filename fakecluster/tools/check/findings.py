@@ -18,6 +18,7 @@ CODES = (
     "no-scale-down",
     "autoscaler-error",
     "unfit-replica",
+    "refused-by-operator",
 )
 
 

@@ -197,9 +197,9 @@ def test_helm_values_merge_with_the_charts_defaults(read):
     spec = read({"image": {"repository": "app"}, "ray-cluster": values}).spec
     assert spec.head.ray_resources == {"CPU": 1, "memory": 5 * 2**30}
     assert [(p.name, p.cpus, p.memory, p.min_workers, p.max_workers) for p in spec.pools] == [
-        ("own", 3, None, 0, UNBOUNDED),
-        ("smallGroup", 1, 2**30, 0, 5),
         ("workergroup", 1, 2 * 10**9, 1, 5),
+        ("own", 3, 2**30, 0, UNBOUNDED),
+        ("smallGroup", 1, 2**30, 0, 5),
     ]
     assert read("worker: {disabled: true}").spec.pools == ()
 

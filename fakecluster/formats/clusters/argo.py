@@ -1,0 +1,39 @@
+"""Helm values inside an Argo CD Application."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from fakecluster.errors import InputError
+from fakecluster.formats.clusters.overrides import set_path
+from fakecluster.formats.clusters.trees import from_plain
+from fakecluster.formats.documents import parse_document, resolve_scalar
+from fakecluster.formats.source import Source
+from fakecluster.formats.values import Value
+
+ARGO_KINDS = ("Application", "ApplicationSet")
+
+
+def argo_values(document: Value) -> Iterator[Value]:
+    """Of each source. As in Argo CD, `valuesObject` replaces `values`, and `parameters` win."""
+    spec = (
+        document["spec"]["template"]["spec"] if "template" in document["spec"] else document["spec"]
+    )
+    for source in (spec["source"], *spec["sources"]):
+        helm = source["helm"]
+        values = helm["valuesObject"]
+        if values.absent and isinstance(helm["values"].data, str):
+            text = helm["values"]
+            values = parse_document(
+                Source(text.source, "\n" * (text.line or 0) + text.data), 100_000
+            )
+        if not isinstance(values.data, dict):
+            values = from_plain({}, helm)
+        values.parent = None
+        for each in helm["parameters"]:
+            text = each["value"].raw
+            set_path(values, each["name"].raw, from_plain(resolve_scalar(text), each))
+        if helm["valueFiles"].data and source["chart"].raw == "ray-cluster":
+            cause = "these values lie in other files, which are not read."
+            raise InputError(helm["valueFiles"].problem(cause, "Pipe `helm template` in."))
+        yield values

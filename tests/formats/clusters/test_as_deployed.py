@@ -1,0 +1,166 @@
+"""What KubeRay's operator, Argo CD and a cluster's own processes make of a file."""
+
+import json
+
+import pytest
+import ray
+import yaml
+
+from fakecluster import FakeCluster
+from fakecluster.formats.clusters import read_cluster
+from fakecluster.formats.source import Source
+
+V2 = {"autoscalerOptions": {"version": "v2"}}
+
+
+def pod(env=None, **more):
+    variables = [{"name": name, "value": value} for name, value in (env or {}).items()]
+    container = {"resources": {"limits": {"cpu": 2}}, "env": variables}
+    return {"spec": {"containers": [container], **more}}
+
+
+def cluster(group=(), head_env=None, name="demo", **more):
+    spec = {
+        "enableInTreeAutoscaling": True,
+        "headGroupSpec": {"template": pod(head_env)},
+        "workerGroupSpecs": [{"groupName": "work", "template": pod(), **dict(group)}],
+        **more,
+    }
+    return {
+        "apiVersion": "ray.io/v1",
+        "kind": "RayCluster",
+        "metadata": {"name": name},
+        "spec": spec,
+    }
+
+
+def read(document):
+    return read_cluster(Source("ray.yaml", yaml.safe_dump(document)))
+
+
+@pytest.mark.parametrize(
+    ("document", "cause"),
+    [
+        (cluster(name="9lives"), 'the name "9lives" is not allowed'),
+        (cluster(name="x" * 54), "is not allowed"),
+        (cluster(upgradeStrategy={"type": "Rolling"}), 'no upgradeStrategy "Rolling"'),
+        (
+            cluster({"resources": {"CPU": "2"}, "rayStartParams": {"memory": "1"}}),
+            "both resources and rayStartParams.memory",
+        ),
+        (cluster({"rayStartParams": {"labels": "a=b"}}), "labels in its rayStartParams"),
+        (cluster({"idleTimeoutSeconds": 0}), "its own idleTimeoutSeconds"),
+        (cluster({"priority": 1}, rayVersion="2.55.1", **V2), "2.56 or later"),
+        (cluster({"priority": 1}, rayVersion="2.56.0"), "its own priority"),
+        (cluster({"suspend": True}), "suspended while autoscaling is on"),
+        (cluster({"template": pod(restartPolicy="Always")}, **V2), "must be Never"),
+        (cluster(head_env={"RAY_enable_autoscaler_v2": "1"}, **V2), "version are set"),
+        (
+            cluster(head_env={"RAY_enable_autoscaler_v2": "1"}, enableInTreeAutoscaling=False),
+            "while autoscaling is off",
+        ),
+        (cluster(head_env={"RAY_REDIS_ADDRESS": "r"}), "fault tolerance is off"),
+        (cluster(head_env={"REDIS_USERNAME": "me"}), "user name is set outside"),
+        (
+            cluster(head_env={"REDIS_PASSWORD": "p"}, gcsFaultToleranceOptions={}),
+            "REDIS_PASSWORD is set beside",
+        ),
+        (cluster(authOptions={"mode": "token"}), "2.52 or later"),
+        (cluster(authOptions={"enableK8sTokenAuth": True}), "needs the mode token"),
+    ],
+)
+def test_what_the_operator_refuses_is_fatal_and_still_read(document, cause):
+    file = read(document)
+    [(code, problem)] = file.fatal
+    assert code == "refused-by-operator" and cause in problem.cause
+    assert problem in file.warnings and [pool.name for pool in file.spec.pools] == ["work"]
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        cluster({"priority": 0}),
+        cluster({"priority": 2, "idleTimeoutSeconds": 5}, rayVersion="2.56.0", **V2),
+        cluster({"idleTimeoutSeconds": 5}, head_env={"RAY_enable_autoscaler_v2": "true"}),
+        cluster({"suspend": True}, enableInTreeAutoscaling=False),
+        cluster({"template": pod(restartPolicy="Always")}),
+        cluster(name="${NAME}"),
+    ],
+)
+def test_what_the_operator_accepts_is_not(document):
+    assert read(document).fatal == ()
+
+
+def test_check_fails_where_run_only_warns(cli, manifest):
+    file = manifest(suspend=False, rayStartParams={"labels": "a=b"})
+    [entry] = json.loads(cli("check", file, "--json", exits=1).stdout)["files"]
+    assert [finding["code"] for finding in entry["findings"]] == ["refused-by-operator"]
+    assert "KubeRay creates no pod" in cli("inspect", file).stderr
+
+
+def test_an_autoscaler_without_a_worker_group_cannot_start():
+    assert [code for code, _ in read(cluster(workerGroupSpecs=[])).fatal] == ["autoscaler-error"]
+
+
+def test_the_environment_is_obeyed_or_named():
+    timeout = "RAY_AUTOSCALER_RECONCILE_ALLOCATE_STATUS_TIMEOUT_S"
+    env = [{"name": timeout, "value": "120"}, {"name": "AUTOSCALER_NEW_IDEA", "value": "1"}]
+    head_env = {"RAY_enable_infeasible_task_early_exit": "true", "RAY_health_check_period_ms": "1"}
+    file = read(cluster(head_env=head_env, autoscalerOptions={"env": env}, rayVersion="2.9.0"))
+    assert file.spec.autoscaler_env == {timeout: 120}
+    assert file.spec.system_config == {"enable_infeasible_task_early_exit": True}
+    assert file.notes[0].endswith(": AUTOSCALER_NEW_IDEA, RAY_health_check_period_ms.")
+    assert file.notes[1].startswith("the file has Ray 2.9, but")
+
+
+def test_an_argument_adds_to_the_files_settings(tmp_path):
+    document = cluster(head_env={"RAY_enable_infeasible_task_early_exit": "true"})
+    (tmp_path / "ray.yaml").write_text(yaml.safe_dump(document))
+    own = {"lineage_pinning_enabled": False}
+    merged = FakeCluster(config=tmp_path / "ray.yaml", system_config=own)
+    with merged, pytest.raises(ray.exceptions.TaskUnschedulableError):
+        ray.get(ray.remote(num_gpus=1)(lambda: None).remote())
+
+
+def test_a_variable_of_the_shell_is_announced(cli, manifest, monkeypatch):
+    monkeypatch.setenv("AUTOSCALER_MAX_LAUNCH_BATCH", "1")
+    note = "taken from your environment: AUTOSCALER_MAX_LAUNCH_BATCH=1"
+    assert note in cli("explain", manifest(), "--task", "CPU=1").stderr
+
+
+@pytest.mark.parametrize(
+    "helm",
+    [
+        {"valuesObject": {"worker": {"maxReplicas": 7}}, "values": "worker: {maxReplicas: 2}"},
+        {"values": "worker:\n  maxReplicas: 7\n"},
+        {
+            "values": "worker: {replicas: 1}",
+            "parameters": [{"name": "worker.maxReplicas", "value": "7"}],
+        },
+        {"parameters": [{"name": "worker.maxReplicas", "value": "7"}]},
+    ],
+)
+@pytest.mark.parametrize("key", ["source", "sources"])
+def test_argo_cds_values_are_read_in_each_spelling(helm, key):
+    source = {"chart": "ray-cluster", "helm": helm}
+    file = read({"kind": "Application", "spec": {key: source if key == "source" else [{}, source]}})
+    assert (file.format, file.spec.pool("workergroup").max_workers) == ("helm", 7)
+
+
+def test_a_spec_is_found_in_any_other_kind_by_its_shape():
+    inner = cluster({"maxReplicas": 3})["spec"]
+    file = read({"apiVersion": "example.org/v1", "kind": "RayClusterSet", "spec": {"each": inner}})
+    assert file.spec.pool("work").max_workers == 3
+
+
+def test_a_fixed_cluster_needs_no_cpu_count():
+    group = {"template": {"spec": {"containers": [{}]}}}
+    file = read(cluster(group, enableInTreeAutoscaling=False))
+    assert file.spec.pool("work").cpus == 1 and "has no CPU count" in file.notes[-1]
+
+
+def test_anyscales_idle_timeout_applies_and_its_other_flags_are_named():
+    flags = {"idle_termination_seconds": 45, "zones": ["a"]}
+    file = read({"head_node": {"instance_type": "m5.xlarge"}, "flags": flags})
+    assert file.spec.idle_timeout_s == 45
+    assert file.notes[-1] == "flags that are not simulated: zones."
