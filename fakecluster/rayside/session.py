@@ -155,7 +155,8 @@ class Session:
             for pool in spec.pools if fixed else ():
                 hosts = spec.hosts_per_replica(pool.name)
                 for index in range(pool.fixed_workers):
-                    world.cloud.add(pool.name, host_resources(pool, index % hosts), pool.labels)
+                    resources = host_resources(spec, pool, index % hosts)
+                    world.cloud.add(pool.name, resources, pool.labels)
 
     def stop(self) -> None:
         with self._patches:

@@ -125,6 +125,8 @@ class ClusterSpec:
     install_s: float | None = None  # of a runtime_env's packages, on each node
     # A RayCluster with the CRD's defaults applied: run through Ray's KubeRay providers.
     kuberay: Mapping[str, Any] | None = None
+    # By pool: what a running pod has, if that is not what the autoscaler reads of the pool.
+    pod_resources: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         amounts = {"idle_timeout_s": self.idle_timeout_s, "upscaling_speed": self.upscaling_speed}

@@ -14,6 +14,7 @@ from fakecluster.formats.clusters.environment import (
     version_from_environment,
 )
 from fakecluster.formats.clusters.kuberay_groups import HEAD_GROUP, KubeRayGroup, read_group
+from fakecluster.formats.clusters.pod_view import pod_resources
 from fakecluster.formats.clusters.reading import Reading
 from fakecluster.formats.clusters.trees import nothing_at
 from fakecluster.formats.values import Value
@@ -114,6 +115,11 @@ def read_ray_cluster(
         owner=found.owner, spec=options_holder, head=head, workers=workers, head_env=head_env
     )
     _judge(reading, manifest, pinned)
+    settings["pod_resources"] = {
+        pool.name: actual
+        for group, (pool, _) in zip(workers, groups, strict=True)
+        if (actual := pod_resources(reading, group, pool.ray_resources))
+    }
     idle_s = settings["idle_timeout_s"]
     is_conservative = settings["upscaling_speed"] <= _SPEED_BY_MODE["Conservative"]
     beyond_crd = {

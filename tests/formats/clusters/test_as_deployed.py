@@ -164,3 +164,25 @@ def test_anyscales_idle_timeout_applies_and_its_other_flags_are_named():
     file = read({"head_node": {"instance_type": "m5.xlarge"}, "flags": flags})
     assert file.spec.idle_timeout_s == 45
     assert file.notes[-1] == "flags that are not simulated: zones."
+
+
+def with_limits(**limits):
+    return {"template": {"spec": {"containers": [{"resources": {"limits": {"cpu": 2, **limits}}}]}}}
+
+
+@pytest.mark.parametrize(
+    ("group", "name", "amount"),
+    [
+        (with_limits(**{"nvidia.com/mig-1g.10gb": 2}), "GPU", 2),
+        (with_limits(**{"aws.amazon.com/neuroncore": "4"}), "neuron_cores", 4),
+        ({"resources": {"cpu": "16"}}, "CPU", 16),
+        ({"resources": {"nvidia.com/gpu": "3"}}, "GPU", 3),
+    ],
+)
+def test_a_pod_has_what_the_operator_gives_it(tmp_path, group, name, amount):
+    (tmp_path / "ray.yaml").write_text(yaml.safe_dump(cluster({**group, "minReplicas": 1})))
+    with pytest.warns(UserWarning, match=f"{name}={amount}, which the autoscaler does not read"):
+        simulated = FakeCluster(config=tmp_path / "ray.yaml")
+    with simulated:
+        simulated.advance(300)
+        assert [node.resources[name] for node in simulated.nodes()] == [amount]
