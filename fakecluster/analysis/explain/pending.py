@@ -11,6 +11,7 @@ from fakecluster.analysis.explain.supply import Supply, autoscaler_trouble
 from fakecluster.record.explanation import Cause, PendingDemand, some_of
 from fakecluster.record.snapshot import ALIVE, BOOTING, GROUP, JOB, REQUEST, Ask, Snapshot, Waiting
 from fakecluster.spec.labels import as_expressions
+from fakecluster.spec.pools import Pool, is_implicit
 from fakecluster.spec.system import SystemSettings
 from fakecluster.spec.units import format_clock
 
@@ -24,6 +25,7 @@ _MOST_TELLING = (
     "pool_max",
     "no_autoscaler",
 )
+_ALLOCATION_TIMEOUT = ("RAY_AUTOSCALER_RECONCILE_ALLOCATE_STATUS_TIMEOUT_S", 3600)
 _GREEDY = Cause(
     "greedy_placement",
     "the live nodes have room in total, so the autoscaler sees no need to launch; but the GCS "
@@ -57,6 +59,8 @@ class PendingWork:
         if waiting.kind == REQUEST and self._spec.autoscaler == "v1":
             asks = [Ask(ask.resources, count=ask.count) for ask in asks]
         for ask in asks:
+            if cause := self._pinned(ask):
+                return _demand(waiting, ask, cause, {})
             if cause := shapes.why_nothing_fits(ask, self._kinds):
                 return _demand(waiting, ask, self._with_remark(waiting, cause), self._pools(ask))
         if not waiting.is_reported and self._could_launch(asks[0]):
@@ -89,6 +93,20 @@ class PendingWork:
                 cause = Cause(code, f"{also}; for the rest, {cause}")
         self.awaited.update(booting if waiting.kind == REQUEST and used else used)
         return _demand(waiting, ask, cause, pools)
+
+    def _pinned(self, ask: Ask) -> Cause | None:
+        """Only one node has the resource that is named after its address."""
+        for name in (n for n in ask.resources if n.startswith("node:") and not is_implicit(n)):
+            for machine in (m for m in self._usable if name in m.resources):
+                lacks = [
+                    f"{machine.resources.get(each, 0):g} of the {amount:g} {each}"
+                    for each, amount in ask.resources.items()
+                    if amount > machine.resources.get(each, 0) and not is_implicit(each)
+                ]
+                if lacks:
+                    text = f"{name} ties it to {machine.name}, which has {some_of(lacks)}"
+                    return Cause("node_affinity", text)
+        return None
 
     def _could_launch(self, ask: Ask) -> bool:
         return any(cause.code == "not_launched" for cause in self._pools(ask).values())
@@ -141,6 +159,14 @@ class PendingWork:
             for m in machines
         )
         verb = "is" if len(names) == 1 else "are"
+        limit_s = float(self._spec.autoscaler_env.get(*_ALLOCATION_TIMEOUT))
+        boot_s = min(m.age_s + (m.boot_left_s or 0) for m in machines)
+        if self._spec.autoscaler == "v2" and boot_s > limit_s + self._spec.update_interval_s:
+            return Cause(
+                "booting",
+                f"{some_of(names)} {verb} booting, which takes {boot_s:.0f} s, but v2 gives up on "
+                f"a machine at its allocation timeout of {limit_s:.0f} s",
+            )
         return Cause("booting", f"{some_of(names)} {verb} booting, {left_s:.0f} s to go")
 
     def _usual_boot_s(self, pool: str) -> float:
@@ -165,7 +191,19 @@ class PendingWork:
         if spread:
             text = f"STRICT_SPREAD needs a node for each bundle, and {fit} find one {limits}"
             return Cause("cannot_spread", text)
-        return Cause("group_too_large", f"a group is placed whole, and {fit} find room {limits}")
+        text = f"a group is placed whole, and {fit} find room {limits}"
+        return Cause("group_too_large", text + self._shortfall(waiting, allowed))
+
+    def _shortfall(self, waiting: Waiting, allowed: Sequence[tuple[Pool, int]]) -> str:
+        """In total, with every node that could still be launched."""
+        short = []
+        for name in dict.fromkeys(name for ask in waiting.asks for name in ask.resources):
+            wanted = sum(ask.resources.get(name, 0) * ask.count for ask in waiting.asks)
+            free = sum(m.available.get(name, 0) for m in self._usable)
+            free += sum(pool.ray_resources.get(name, 0) * count for pool, count in allowed)
+            if wanted > free and name != "memory":  # a pool need not state its memory
+                short.append(f"{wanted - free:g} {name}")
+        return f"; it is short of {some_of(short)}" if short else ""
 
     def _limits(self, ask: Ask) -> str:
         spec, supply = self._spec, self._supply

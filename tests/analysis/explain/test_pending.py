@@ -11,7 +11,7 @@ from ray.util.scheduling_strategies import (
     PlacementGroupSchedulingStrategy,
 )
 
-from fakecluster import Pool, faults
+from fakecluster import FakeCluster, Pool, faults
 
 BOTH = ["v1", "v2"]
 
@@ -279,3 +279,29 @@ def test_work_past_the_limits_of_rays_reports_is_named(fake_cluster):
     assert [cause.code for cause in causes] == ["too_small", "unreported"] * 2
     assert "at most 1 pending groups" in causes[1].text and "max_resource_shapes" in causes[3].text
     assert fake_cluster.events("launch_requested") == []
+
+
+def test_a_boot_that_outlasts_the_allocation_timeout_is_named():
+    timeout = {"RAY_AUTOSCALER_RECONCILE_ALLOCATE_STATUS_TIMEOUT_S": 100}
+    with FakeCluster([Pool("slow", boot_s=300)], autoscaler_env=timeout) as cluster:
+        _task = ray.remote(lambda: None).remote()
+        cluster.advance(20)
+        text = cluster.explain().pending[0].cause.text
+    assert "takes 300 s, but v2 gives up on a machine at its allocation timeout of 100 s" in text
+
+
+def test_the_node_that_work_is_pinned_to_is_named_with_what_it_lacks():
+    with FakeCluster([Pool("gpu", gpus=1)]) as cluster:
+        pin = {f"node:{cluster.head.ip}": 0.01}
+        _task = ray.remote(num_cpus=0, num_gpus=1, resources=pin)(lambda: None).remote()
+        cluster.advance(10)
+        cause = cluster.explain().pending[0].cause
+    assert cause.code == "node_affinity"
+    assert cause.text == "node:127.0.0.1 ties it to head, which has 0 of the 1 GPU"
+
+
+def test_the_resource_that_a_group_is_short_of_is_named():
+    with FakeCluster([Pool("gpu", cpus=3, gpus=4, max_workers=1)]) as cluster:
+        _group = ray.util.placement_group([{"CPU": 1, "GPU": 1}] * 4)
+        cluster.advance(20)
+        assert cluster.explain().pending[0].cause.text.endswith("; it is short of 1 CPU")
