@@ -27,7 +27,8 @@ class OwnLoggers:
         empty = {"level": logging.WARNING, "handlers": [], "filters": [], "disabled": False}
         self._others = {logging.root: {**vars(logging.root), **empty, "_cache": {}}}
         self._disabled_below = 0
-        self.files: list[logging.FileHandler] = []
+        self.added: list[Any] = []  # to its loggers
+        self.opened: weakref.WeakSet[logging.Handler] = weakref.WeakSet()
 
     def exchange(self) -> None:
         """Put its loggers in force, or put the shared ones back."""
@@ -42,9 +43,12 @@ class OwnLoggers:
             _MANAGER._clear_cache()
 
     def close_files(self) -> None:
-        """As the system does when the process ends. A shared logger's own files stay open."""
-        while self.files:
-            self.files.pop().close()
+        """As the system does when the process ends. One that a module may hold stays open."""
+        for handler in self.added:
+            file = getattr(handler, "target", handler)
+            if file in self.opened:
+                file.close()
+        self.added.clear()
 
     def take(self, logger: logging.Logger) -> None:
         if (
@@ -67,6 +71,7 @@ def install(patches: Patches, kept: names.Names, own: Callable[[], OwnLoggers | 
         def take_and_change(logger: logging.Logger, *args: Any, **kwargs: Any) -> Any:
             if loggers := own():
                 loggers.take(logger)
+                loggers.added += args if change.__name__ == "addHandler" else ()
             return change(logger, *args, **kwargs)
 
         return take_and_change
@@ -85,7 +90,7 @@ def install(patches: Patches, kept: names.Names, own: Callable[[], OwnLoggers | 
     def open_file(handler: logging.FileHandler, *args: Any, **kwargs: Any) -> None:
         real_open(handler, *args, **kwargs)
         if (loggers := own()) and not any(map(frames.is_import, frames.stack(frames.caller()))):
-            loggers.files.append(handler)
+            loggers.opened.add(handler)
 
     real_open = logging.FileHandler.__init__
     patches.attribute(logging.FileHandler, "__init__", open_file)
