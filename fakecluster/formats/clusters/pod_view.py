@@ -12,7 +12,12 @@ from fakecluster.formats.values import printable, quoted
 from fakecluster.spec.units import number_or_nan
 
 _GPU = re.compile(r"gpu$|nvidia\.com/mig-\d+g\.\d+gb$")
-_NEURON = "aws.amazon.com/neuroncore"
+# The operator passes the first on. Ray counts the cores of a device: two on Inferentia2 and Trn1.
+_NEURON_CORES = {
+    "aws.amazon.com/neuroncore": 1,
+    "aws.amazon.com/neuron": 2,
+    "aws.amazon.com/neurondevice": 2,
+}
 
 
 def pod_resources(
@@ -30,8 +35,8 @@ def pod_resources(
         if 0 < (amount := number_or_nan(limit.raw)) < 2**31:
             if _GPU.search(str(limit.key)) and not has_gpu_count:
                 actual["GPU"], has_gpu_count = math.ceil(amount), True
-            elif limit.key == _NEURON:
-                actual.setdefault("neuron_cores", math.ceil(amount))
+            elif cores := _NEURON_CORES.get(str(limit.key)):
+                actual.setdefault("neuron_cores", cores * math.ceil(amount))
     unknown = ", ".join(f"{n}={x:g}" for n, x in actual.items() if believed.get(n) != x)
     if unknown:
         cause = (

@@ -175,6 +175,7 @@ def with_limits(**limits):
     [
         (with_limits(**{"nvidia.com/mig-1g.10gb": 2}), "GPU", 2),
         (with_limits(**{"aws.amazon.com/neuroncore": "4"}), "neuron_cores", 4),
+        (with_limits(**{"aws.amazon.com/neuron": "6"}), "neuron_cores", 12),
         ({"resources": {"cpu": "16"}}, "CPU", 16),
         ({"resources": {"nvidia.com/gpu": "3"}}, "GPU", 3),
     ],

@@ -33,7 +33,9 @@ def codes(remarks):
 def test_the_examples_are_clean(check, examples, name):
     review = check(examples / name)
     assert review["pools"] == {"cpu": SCALES, "gpu": SCALES}
-    assert review["findings"] == review["notes"] == []
+    # The manifest pins the oldest Ray that we support.
+    notes = [each for each in review["notes"] if "the file has Ray 2.55" not in each["cause"]]
+    assert review["findings"] == notes == []
 
 
 def test_pools_that_are_not_meant_to_grow_are_no_findings(check, launcher):
@@ -120,8 +122,10 @@ def test_a_cluster_without_an_autoscaler_is_clean_and_says_so(check, manifest):
     assert "autoscaling is off" in review["notes"][0]["cause"]
 
 
-def test_a_suspended_group_is_left_alone(check, manifest):
-    assert check(manifest(suspend=True, minReplicas=1))["pools"]["workers"]["v2"] == "suspended"
+def test_a_suspended_group_is_left_alone_and_refused_beside_an_autoscaler(check, manifest):
+    review = check(manifest(suspend=True, minReplicas=1), exits=1)
+    assert review["pools"]["workers"]["v2"] == "suspended"
+    assert codes(review["findings"])[0][0] == "refused-by-operator"
 
 
 @pytest.mark.parametrize(
