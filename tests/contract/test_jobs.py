@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib.util
+import os
 import shlex
 import subprocess
 import sys
@@ -15,6 +16,7 @@ pytestmark = pytest.mark.skipif(
     not importlib.util.find_spec("aiohttp_cors"), reason="needs ray[default]"
 )
 PYTHON = shlex.quote(sys.executable)
+RAY = os.path.join(os.path.dirname(sys.executable), "ray")
 WAITS = f"{PYTHON} -c 'import time; time.sleep(600)'"
 DRIVER = """
 import os, sys, ray
@@ -104,7 +106,7 @@ def test_logs_can_be_followed(client):
 
 def test_the_command_line_runs_a_job_through_its_life(address, client, project):
     def job(verb, *words):
-        command = ["ray", "job", verb, "--address", address, *words]
+        command = [RAY, "job", verb, "--address", address, *words]
         return subprocess.check_output(command, text=True, cwd=project)
 
     shipped = ["--working-dir", ".", "--runtime-env-json", '{"env_vars": {"COLOUR": "blue"}}']

@@ -5,14 +5,21 @@ import pathlib
 import tempfile
 
 import pytest
+import ray
 
 train = pytest.importorskip("ray.train", exc_type=ImportError)
 trainers = pytest.importorskip("ray.train.v2.api.data_parallel_trainer", exc_type=ImportError)
 
 
-def test_workers_restart_together_from_their_checkpoint(add_node, tmp_path):
-    add_node(num_cpus=2)
+@pytest.fixture(autouse=True)
+def two_cpus():
+    """For each test: real Ray has hung on a cluster that had lost an earlier run's node."""
+    ray.init(num_cpus=2)
+    yield
+    ray.shutdown()
 
+
+def test_workers_restart_together_from_their_checkpoint(tmp_path):
     def loop():
         first, rank = 0, train.get_context().get_world_rank()
         if checkpoint := train.get_checkpoint():
@@ -34,9 +41,7 @@ def test_workers_restart_together_from_their_checkpoint(add_node, tmp_path):
     assert result.metrics == {"step": 2, "first": 2}
 
 
-def test_elastic_training_starts_with_the_workers_that_fit(add_node, tmp_path):
-    add_node(num_cpus=2)
-
+def test_elastic_training_starts_with_the_workers_that_fit(tmp_path):
     def loop():
         context = train.get_context()
         (tmp_path / f"rank {context.get_world_rank()} of {context.get_world_size()}").touch()
