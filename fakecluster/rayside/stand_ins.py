@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NoReturn
 
 from fakecluster.errors import NotSimulated
 
@@ -11,6 +12,13 @@ USE_REAL_RAY = "Run this test with --fakecluster-backend=real."
 
 def refusal(what: str, why: str = "is not simulated") -> NotSimulated:
     return NotSimulated(f"{what} {why}.\n  {USE_REAL_RAY}")
+
+
+def refusing(what: str) -> Callable[..., NoReturn]:
+    def refuse(*_: object, **__: object) -> NoReturn:
+        raise refusal(what)
+
+    return refuse
 
 
 def do_nothing(*_: object, **__: object) -> None:

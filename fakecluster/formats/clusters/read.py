@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 
 from fakecluster.errors import InputError, Problem, nearest
 from fakecluster.formats.clusters import anyscale, helm, kuberay, launcher
@@ -19,6 +19,7 @@ from fakecluster.formats.clusters.overrides import (
 from fakecluster.formats.clusters.placeholders import Template
 from fakecluster.formats.clusters.reading import Reading
 from fakecluster.formats.clusters.serve_config import ServeConfig
+from fakecluster.formats.clusters.trees import within
 from fakecluster.formats.source import Source, read_source
 from fakecluster.formats.values import Value, printable, quoted
 from fakecluster.spec.pools import ClusterSpec
@@ -67,7 +68,7 @@ def read_cluster(
         _DEFAULTS[found.format](found.body)
     serve = ServeConfig(found.owner, source)
     new_keys = _set_paths(reading, found.body, values, serve)
-    reading.used.update(serve.values())
+    reading.used.update(within(serve.root))
     spec = _READERS[found.format](reading, found)
     if reading.nodes:  # or else the reader gave up before it came to the overrides
         _check_overrides(reading, values, new_keys)
@@ -141,7 +142,7 @@ def _check_overrides(reading: Reading, values: Mapping[str, Value], new_keys: se
     settings = [*CLUSTER_SETTINGS, *(name for name in of_pools if name in reading.places)]
     reported = {problem.source for problem in reading.problems}
     for key, value in values.items():
-        is_read = key in settings or not reading.used.isdisjoint(_within(value))
+        is_read = key in settings or not reading.used.isdisjoint(within(value))
         if is_read or value.source in reported:
             continue
         reading.warnings = [each for each in reading.warnings if each.source != value.source]
@@ -153,12 +154,6 @@ def _check_overrides(reading: Reading, values: Mapping[str, Value], new_keys: se
             reading.add(value.problem("there is no such setting.", hint))
         elif isinstance(value.data, str | int | float):
             reading.warn(value.problem("this key has no effect on the simulation."))
-
-
-def _within(value: Value) -> Iterator[Value]:
-    yield value
-    for child in value:
-        yield from _within(child)
 
 
 def _neighbours(key: str, value: Value) -> list[str]:

@@ -25,26 +25,20 @@ class ServeConfig:
 
     def __init__(self, owner: Value, file: Source) -> None:
         self._check = Checker()
-        self._root = Value(None, "", file.name)
+        self.root = Value(None, "", file.name)
         text = owner["spec"][_KEY]
         if owner["kind"].raw == "RayService" and isinstance(text.data, str):
             try:
-                self._root = parse_document(_in_place(text, file), 100_000)
-                put(owner["spec"], _KEY, self._root)
+                self.root = parse_document(_in_place(text, file), 100_000)
+                put(owner["spec"], _KEY, self.root)
             except InputError as error:
                 self._check.add(error.problems[0])
 
     def deployment_named(self, name: str) -> Value | None:
         return next((entry for _, entry in self._entries() if entry["name"].raw == name), None)
 
-    def values(self) -> Iterator[Value]:
-        pending = [self._root]
-        while pending:
-            yield (value := pending.pop())
-            pending += value
-
     def service(self) -> Service:
-        check, root = self._check, self._root
+        check, root = self._check, self.root
         ignored = [root[key] for key in check.mapping(root)]
         ignored = [each for each in ignored if each.key not in ("applications", "proxy_location")]
         for app in check.items(root["applications"]):
@@ -72,7 +66,7 @@ class ServeConfig:
         return Service(tuple(deployments), proxies, (note,) * bool(keys), tuple(check.problems))
 
     def _entries(self) -> Iterator[tuple[str, Value]]:
-        for app in self._root["applications"]:
+        for app in self.root["applications"]:
             yield from ((app["name"].raw or "default", entry) for entry in app["deployments"])
 
 

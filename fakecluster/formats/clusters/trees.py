@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fakecluster.formats.values import Value
@@ -17,6 +17,13 @@ class DefaultValue(Value):
 def is_given(value: Value) -> bool:
     """Whether the user wrote this value."""
     return not value.absent and not isinstance(value, DefaultValue)
+
+
+def within(value: Value) -> Iterator[Value]:
+    """The value, and all that it holds."""
+    yield value
+    for child in value:
+        yield from within(child)
 
 
 def put(parent: Value, key: str | int, value: Value) -> Value:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from ray.core.generated import node_manager_pb2
 
 from fakecluster.rayside import versions
-from fakecluster.rayside.libraries.seams import Seams, refusing
-from fakecluster.rayside.stand_ins import do_nothing
+from fakecluster.rayside.libraries.seams import Seams
+from fakecluster.rayside.stand_ins import do_nothing, refusing
 from fakecluster.sim.patching.undo import Patches, require
 
 if TYPE_CHECKING:

@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from fakecluster.rayside.libraries.catalog import PACKAGES, library_of
+from fakecluster.rayside.takeover.guard.fakecluster_imports import call_back_once_run
 from fakecluster.sim.patching.undo import Patches
 
 
@@ -19,15 +20,7 @@ class _Finder:
     def find_spec(self, name: str, path: Sequence[str] | None, *_: object) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path) if library_of(name) else None
         if spec is not None and spec.has_location:
-            loader: Any = spec.loader
-            execute = loader.exec_module
-
-            def execute_and_call_back(module: ModuleType) -> None:
-                vars(loader).pop("exec_module", None)
-                execute(module)
-                self._callback(module)
-
-            loader.exec_module = execute_and_call_back
+            call_back_once_run(spec, self._callback)
         return spec
 
 

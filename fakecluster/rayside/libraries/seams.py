@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from types import ModuleType
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
-from fakecluster.rayside.stand_ins import refusal
 from fakecluster.sim.patching.undo import Patches
 
 if TYPE_CHECKING:
@@ -15,10 +14,3 @@ if TYPE_CHECKING:
 # Ray pickles some classes with the globals that they name. So what a seam puts into a module must
 # be importable, or hold no host.
 Seams = Mapping[str, Callable[["Host", Patches, ModuleType], None]]
-
-
-def refusing(what: str) -> Callable[..., NoReturn]:
-    def refuse(*_: object, **__: object) -> NoReturn:
-        raise refusal(what)
-
-    return refuse

@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING, Any
 from fakecluster.rayside.libraries import http_clients, serve_http
 from fakecluster.rayside.libraries.catalog import SERVE, library_of
 from fakecluster.rayside.libraries.repeating import OrderedSet, stable_hash
-from fakecluster.rayside.libraries.seams import Seams, refusing
-from fakecluster.rayside.stand_ins import do_nothing, refusal
+from fakecluster.rayside.libraries.seams import Seams
+from fakecluster.rayside.stand_ins import do_nothing, refusal, refusing
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.patching import loops
 from fakecluster.sim.patching.undo import Patches, require

@@ -41,7 +41,7 @@ class Stalls:
         world, used = self._world, self._session.libraries_used
         moved, self._grants = self._grants != world.grants, world.grants
         # Train starts actors each time that it tries again for its group.
-        if not used or (moved and not world.groups.waiting) or self._has_hope():
+        if (moved and not world.groups.waiting) or self._has_hope():
             self._hoped_s = world.now
         quiet_s = world.now - self._hoped_s
         if quiet_s < _PATIENCE_S or quiet_s < self._patience_s():

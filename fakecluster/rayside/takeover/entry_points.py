@@ -22,7 +22,7 @@ from fakecluster.rayside.core import addresses, runtime_envs, state_api
 from fakecluster.rayside.core.core_worker import CoreWorker
 from fakecluster.rayside.core.gcs import GcsClient
 from fakecluster.rayside.libraries import jobs
-from fakecluster.rayside.stand_ins import do_nothing, refusal
+from fakecluster.rayside.stand_ins import do_nothing, refusal, refusing
 from fakecluster.rayside.takeover import (
     auth,
     autoscaling_cluster,
@@ -178,11 +178,10 @@ def _keep_off_the_machine(patches: Patches) -> None:
 
 
 def _refuser(patches: Patches, path: str, what: str) -> Callable[[ModuleType], None]:
-    def refuse(*_: object, **__: object) -> None:
-        raise refusal(what)
-
     def patch(module: ModuleType) -> None:
         class_name, _, name = path.rpartition(".")
-        patches.attribute(require(module, class_name) if class_name else module, name, refuse)
+        patches.attribute(
+            require(module, class_name) if class_name else module, name, refusing(what)
+        )
 
     return patch

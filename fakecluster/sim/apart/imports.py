@@ -10,6 +10,7 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from types import ModuleType
 
 from fakecluster.sim.kernel import frames
+from fakecluster.sim.patching.copies import namespace_of
 
 _ALWAYS_SHARED = {"ray", "__main__", frames.OUR_PACKAGE, *sys.stdlib_module_names}
 
@@ -71,9 +72,7 @@ def _top(name: str) -> str:
 
 
 def _spec(module: object) -> object:
-    """Without waking a lazy module."""
-    is_module = issubclass(type(module), ModuleType)
-    return object.__getattribute__(module, "__dict__").get("__spec__") if is_module else None
+    return namespace_of(module).get("__spec__")
 
 
 def _folder_of(module: object) -> str | None:

@@ -27,11 +27,11 @@ def rebind(pairs: Sequence[tuple[object, object]], is_start: bool) -> None:
     known = {id(each) for pair in pairs for each in pair}
     new_for = {id(old): new for old, new in (pair if is_start else pair[::-1] for pair in pairs)}
     for module in _new_libraries():
-        namespace = _namespace(module)
+        namespace = namespace_of(module)
         if not known.isdisjoint(map(id, list(namespace.values()))):
             _holders[module] = [name for name, value in namespace.items() if id(value) in known]
     for module, names in list(_holders.items()):
-        namespace = _namespace(module)
+        namespace = namespace_of(module)
         for name in names:
             if (new := new_for.get(id(namespace.get(name)))) is not None:
                 namespace[name] = new
@@ -40,7 +40,7 @@ def rebind(pairs: Sequence[tuple[object, object]], is_start: bool) -> None:
 
 
 def user_namespaces() -> Iterator[dict[str, Any]]:
-    return map(_namespace, _user_modules())
+    return map(namespace_of, _user_modules())
 
 
 def _user_modules() -> Iterator[ModuleType]:
@@ -58,13 +58,13 @@ def _new_libraries() -> Iterator[ModuleType]:
                 yield module
 
 
-def _namespace(module: object) -> dict[str, Any]:
+def namespace_of(module: object) -> dict[str, Any]:
     is_module = issubclass(type(module), ModuleType)
     return object.__getattribute__(module, "__dict__") if is_module else {}  # wakes no lazy one
 
 
 def _is_users(name: str, module: object) -> bool:
-    path = _namespace(module).get("__file__")
+    path = namespace_of(module).get("__file__")
     return name == "__main__" or (isinstance(path, str) and frames.is_user_code(name, path))
 
 
@@ -85,7 +85,7 @@ def _unwrapped_lock(value: object) -> object | None:
 
 def _rebind_for_users(replacement_for: Callable[[object], object | None]) -> None:
     for module in _user_modules():
-        if namespace := _namespace(module):
+        if namespace := namespace_of(module):
             defaults.hold_virtual_clocks(module)
         namespace.update(_replacements(namespace, replacement_for))
         for value in list(namespace.values()):

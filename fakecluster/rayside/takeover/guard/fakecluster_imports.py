@@ -13,6 +13,18 @@ from types import ModuleType
 from typing import Any
 
 
+def call_back_once_run(spec: ModuleSpec, callback: Callable[[ModuleType], object]) -> None:
+    loader: Any = spec.loader
+    execute = loader.exec_module
+
+    def execute_and_call_back(module: ModuleType) -> None:
+        vars(loader).pop("exec_module", None)  # another watcher may have removed it
+        execute(module)
+        callback(module)
+
+    loader.exec_module = execute_and_call_back
+
+
 class _Watcher:
     def __init__(self, name: str, callback: Callable[[ModuleType], object]) -> None:
         self._name = name
@@ -24,15 +36,7 @@ class _Watcher:
         self.cancel()
         spec = importlib.util.find_spec(name)
         if spec is not None and spec.loader is not None:
-            loader: Any = spec.loader
-            execute = loader.exec_module
-
-            def execute_and_call_back(module: ModuleType) -> None:
-                vars(loader).pop("exec_module", None)  # another watcher may have removed it
-                execute(module)
-                self._callback(module)
-
-            loader.exec_module = execute_and_call_back
+            call_back_once_run(spec, self._callback)
         return spec
 
     def cancel(self) -> None:
