@@ -23,6 +23,7 @@ _INFEASIBLE = frozenset(
         "job_order",
         "fair_share",
         "busy",
+        "undeclared",
     }
 )
 _RUNNING = frozenset({"task", "job"})

@@ -6,18 +6,26 @@ import contextlib
 import json
 import sys
 import textwrap
+import warnings
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from fakecluster.cli.options import ClusterOptions, load_cluster
 from fakecluster.cli.progress import showing_progress
+from fakecluster.errors import InputError, Problem
 from fakecluster.spec.pools import AUTOSCALERS
 
 if TYPE_CHECKING:
+    from fakecluster.tools.fuzz.clusters import Subject
     from fakecluster.tools.fuzz.search import Counterexample, Search
 
 
 @click.command()
+@click.argument("file", required=False)
+@click.option(
+    "--kuberay", is_flag=True, help="Draw RayClusters, with multi-host groups, in place of pools."
+)
 @click.option(
     "--cases",
     type=click.IntRange(min=1),
@@ -26,7 +34,9 @@ if TYPE_CHECKING:
     help="How many scenarios to run on each autoscaler.  [default: 50]",
 )
 @click.option(
-    "--autoscaler", type=click.Choice(AUTOSCALERS), help="Only this one.  [default: both]"
+    "--autoscaler",
+    type=click.Choice(AUTOSCALERS),
+    help="Only this one.  [default: both, or FILE's]",
 )
 @click.option(
     "--seed",
@@ -36,15 +46,22 @@ if TYPE_CHECKING:
     help="Another seed gives other scenarios.  [default: 0]",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
-def command(cases: int, autoscaler: str | None, seed: int, as_json: bool) -> None:
+def command(
+    file: str | None, kuberay: bool, cases: int, autoscaler: str | None, seed: int, as_json: bool
+) -> None:
     """Search random scenarios for broken invariants.
 
+    With a cluster FILE, the work and the faults are drawn for that cluster.
     A failure is shrunk and printed as a pytest test, with who is at fault. Exits with 1 on a
     fault of the simulator, or on one of Ray that is not yet known.
     """
     from fakecluster.tools.fuzz.search import Search
 
-    searches = [Search(each, cases, seed) for each in AUTOSCALERS if autoscaler in (None, each)]
+    subject = _subject(file, kuberay)
+    if subject.spec is not None:
+        autoscaler = autoscaler or subject.spec.autoscaler
+    versions = [autoscaler] if autoscaler else AUTOSCALERS
+    searches = [Search(version, cases, seed, subject) for version in versions]
     for search in searches:
         _run(search, cases)
         if not as_json:
@@ -58,12 +75,30 @@ def command(cases: int, autoscaler: str | None, seed: int, as_json: bool) -> Non
         raise click.exceptions.Exit(1)
 
 
+def _subject(path: str | None, is_kuberay: bool) -> Subject:
+    from fakecluster.tools.fuzz.clusters import Subject
+
+    if path is None:
+        return Subject(is_kuberay)
+    if is_kuberay or path == "-":
+        raise click.UsageError("Give a file that the printed tests can open, or --kuberay.")
+    file = load_cluster(path, ClusterOptions())
+    if not file.spec.pools:
+        raise InputError(Problem(file.name, "the cluster has no worker pool to scale."))
+    return Subject(path=path, spec=file.spec)
+
+
 def _run(search: Search, cases: int) -> None:
     def progress() -> str:
         doing = "shrinking" if search.is_shrinking else f"{search.cases_run:,} of {cases:,} cases"
         return f"{search.autoscaler}: {doing}"
 
-    with showing_progress(progress), contextlib.redirect_stdout(sys.stderr):  # Ray prints warnings
+    with (
+        showing_progress(progress),
+        contextlib.redirect_stdout(sys.stderr),  # Ray prints warnings
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", module="fuzzed_scenario")  # the file's, said already
         search.run()
 
 

@@ -43,6 +43,7 @@ from fakecluster.sim.world.kube_operator import host_resources
 from fakecluster.sim.world.nodes import Node
 from fakecluster.sim.world.world import World
 from fakecluster.spec.faults_in_force import CloudRefusal
+from fakecluster.spec.labels import NODE_GROUP_LABEL
 from fakecluster.spec.pools import MAX_NODES, ClusterSpec
 
 if TYPE_CHECKING:
@@ -83,7 +84,7 @@ class Session:
 
         def default_labels(pool: str) -> Mapping[str, str]:
             """KubeRay and `ray up` tell a node its pool. Ray's test clusters do not."""
-            return labels if origin else {**labels, settings.NODE_GROUP_LABEL: pool}
+            return labels if origin else {**labels, NODE_GROUP_LABEL: pool}
 
         self.world = World(kernel, spec, seed, EPOCH_S, default_labels)
         if origin:
@@ -155,8 +156,8 @@ class Session:
             for pool in spec.pools if fixed else ():
                 hosts = spec.hosts_per_replica(pool.name)
                 for index in range(pool.fixed_workers):
-                    resources = host_resources(spec, pool, index % hosts)
-                    world.cloud.add(pool.name, resources, pool.labels)
+                    node = spec.as_running(pool)
+                    world.cloud.add(pool.name, host_resources(node, index % hosts), node.labels)
 
     def stop(self) -> None:
         with self._patches:

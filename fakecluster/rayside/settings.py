@@ -18,7 +18,6 @@ from fakecluster.sim.patching.undo import Patches
 from fakecluster.spec import system
 from fakecluster.spec.pools import ClusterSpec
 
-NODE_GROUP_LABEL = "ray.io/node-group"
 _OUT_OF_BAND = "allow_out_of_band_object_ref_serialization"
 
 

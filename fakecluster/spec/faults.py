@@ -141,11 +141,6 @@ class ConfigChange(Fault):
             for name in ("max_workers", "idle_timeout_s", "upscaling_speed")
             if getattr(self, name) is not None
         }
-        settings["pod_resources"] = {
-            name: resources
-            for name, resources in spec.pod_resources.items()
-            if name in pools and pools[name].ray_resources == spec.pool(name).ray_resources
-        }
         return dataclasses.replace(spec, pools=tuple(pools.values()), **settings)
 
 

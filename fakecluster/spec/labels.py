@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 NODE_ID_LABEL = "ray.io/node-id"
+NODE_GROUP_LABEL = "ray.io/node-group"
+ACCELERATOR_LABEL = "ray.io/accelerator-type"
 
 
 class Constraint(NamedTuple):

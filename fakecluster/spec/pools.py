@@ -105,6 +105,15 @@ class Pool:
         return cls(name, cpus=cpus, gpus=gpus, memory=memory_bytes, resources=custom, **settings)
 
 
+@dataclass(frozen=True)
+class Detected:
+    """What Ray starts with on a pool's nodes, where the autoscaler has `read` other resources."""
+
+    read: Mapping[str, float]
+    resources: Mapping[str, float]
+    labels: Mapping[str, str]
+
+
 @dataclass(frozen=True, kw_only=True)
 class ClusterSpec:
     """All that a backend needs to start a cluster."""
@@ -125,8 +134,9 @@ class ClusterSpec:
     install_s: float | None = None  # of a runtime_env's packages, on each node
     # A RayCluster with the CRD's defaults applied: run through Ray's KubeRay providers.
     kuberay: Mapping[str, Any] | None = None
-    # By pool: what a running pod has, if that is not what the autoscaler reads of the pool.
-    pod_resources: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    # As under `ray up`, with these switches of the file's `provider` section. None: no updaters.
+    launcher: Mapping[str, bool] | None = None
+    detected: Mapping[str, Detected] = field(default_factory=dict)  # by pool
 
     def __post_init__(self) -> None:
         amounts = {"idle_timeout_s": self.idle_timeout_s, "upscaling_speed": self.upscaling_speed}
@@ -164,6 +174,25 @@ class ClusterSpec:
         if name not in by_name:
             raise unknown_name("pool", name, by_name)
         return by_name[name]
+
+    def as_running(self, pool: Pool) -> Pool:
+        """The pool with what a live node of it has, which the autoscaler may not know."""
+        detected = self.detected.get(pool.name)
+        if detected is None or detected.read != pool.ray_resources:  # it has been resized since
+            return pool
+        return Pool.from_ray(
+            pool.name,
+            detected.resources,
+            labels={**detected.labels, **pool.labels},
+            boot_s=pool.boot_s,
+        )
+
+    @property
+    def has_updaters(self) -> bool:
+        """Whether the autoscaler sets each machine up, and starts Ray on it."""
+        if self.launcher is None or self.autoscaler is None:
+            return False
+        return not self.launcher.get("disable_node_updaters")
 
     def hosts_per_replica(self, pool: str) -> int:
         """KubeRay's numOfHosts; 1 for any other pool."""

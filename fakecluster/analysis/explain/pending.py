@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from fakecluster.analysis.explain import fitting, shapes
 from fakecluster.analysis.explain.fitting import Room
 from fakecluster.analysis.explain.supply import Supply, autoscaler_trouble
+from fakecluster.analysis.explain.views import undeclared
 from fakecluster.record.explanation import Cause, PendingDemand, some_of
 from fakecluster.record.snapshot import ALIVE, BOOTING, GROUP, JOB, REQUEST, Ask, Snapshot, Waiting
 from fakecluster.spec.labels import as_expressions
@@ -25,7 +26,11 @@ _MOST_TELLING = (
     "pool_max",
     "no_autoscaler",
 )
-_ALLOCATION_TIMEOUT = ("RAY_AUTOSCALER_RECONCILE_ALLOCATE_STATUS_TIMEOUT_S", 3600)
+# By whether there are node updaters: v2's limit on a boot, its variable and its default.
+_BOOT_LIMITS = {
+    False: ("allocation", "RAY_AUTOSCALER_RECONCILE_ALLOCATE_STATUS_TIMEOUT_S", 3600),
+    True: ("install", "RAY_AUTOSCALER_RECONCILE_RAY_INSTALL_STATUS_TIMEOUT_S", 1800),
+}
 _GREEDY = Cause(
     "greedy_placement",
     "the live nodes have room in total, so the autoscaler sees no need to launch; but the GCS "
@@ -62,6 +67,8 @@ class PendingWork:
             if cause := self._pinned(ask):
                 return _demand(waiting, ask, cause, {})
             if cause := shapes.why_nothing_fits(ask, self._kinds):
+                if hidden := undeclared(self._snapshot, ask):
+                    return _demand(waiting, ask, hidden, {})
                 return _demand(waiting, ask, self._with_remark(waiting, cause), self._pools(ask))
         if not waiting.is_reported and self._could_launch(asks[0]):
             return _demand(waiting, asks[0], self._unreported(waiting), self._pools(asks[0]))
@@ -83,6 +90,7 @@ class PendingWork:
             pools = _without_untried(pools)
         else:
             hopeless = self._too_many(waiting, left)
+            hopeless = hopeless and (undeclared(self._snapshot, ask) or hopeless)
             cause = hopeless or self._main_obstacle(waiting, ask, pools)
             if hopeless:
                 used = booting if self._spec.autoscaler == "v1" else []  # v1 launches for part
@@ -159,13 +167,14 @@ class PendingWork:
             for m in machines
         )
         verb = "is" if len(names) == 1 else "are"
-        limit_s = float(self._spec.autoscaler_env.get(*_ALLOCATION_TIMEOUT))
+        limit, variable, default_s = _BOOT_LIMITS[self._spec.has_updaters]
+        limit_s = float(self._spec.autoscaler_env.get(variable, default_s))
         boot_s = min(m.age_s + (m.boot_left_s or 0) for m in machines)
         if self._spec.autoscaler == "v2" and boot_s > limit_s + self._spec.update_interval_s:
             return Cause(
                 "booting",
                 f"{some_of(names)} {verb} booting, which takes {boot_s:.0f} s, but v2 gives up on "
-                f"a machine at its allocation timeout of {limit_s:.0f} s",
+                f"a machine at its {limit} timeout of {limit_s:.0f} s",
             )
         return Cause("booting", f"{some_of(names)} {verb} booting, {left_s:.0f} s to go")
 
@@ -224,7 +233,7 @@ class PendingWork:
     def _main_obstacle(self, waiting: Waiting, ask: Ask, pools: Mapping[str, Cause]) -> Cause:
         obstacles = [cause for cause in pools.values() if cause.code in _MOST_TELLING]
         if not obstacles:
-            return self._only_live_nodes(ask, pools)
+            return undeclared(self._snapshot, ask) or self._only_live_nodes(ask, pools)
         cause = min(obstacles, key=lambda each: _MOST_TELLING.index(each.code))
         untried = [f'"{name}"' for name, each in pools.items() if each.code == "not_launched"]
         if cause.code in ("launch_failed", "launch_lost") and untried:

@@ -16,6 +16,9 @@ _TICKS_BETWEEN_RETRIES = 3  # an older failure is not being retried, so it is no
 
 def autoscaler_trouble(snapshot: Snapshot) -> Cause | None:
     state = snapshot.autoscaler
+    if state.down and state.failing:
+        error = snapshot.errors[-1].detail
+        return Cause("autoscaler_error", f"the autoscaler has exited after {error}")
     if state.down:
         return Cause("autoscaler_down", "the autoscaler is down")
     if state.failing:

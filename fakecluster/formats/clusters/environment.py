@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Mapping
 from typing import Any
 
 from fakecluster.formats.clusters.reading import Reading
-from fakecluster.formats.values import printable
+from fakecluster.formats.values import Value, printable, quoted
 from fakecluster.spec import system
 
 _INTERVAL = "AUTOSCALER_UPDATE_INTERVAL_S"
@@ -41,6 +42,30 @@ def environment_settings(
         reading.notes.append(f"not simulated, or without a value that can be read: {names}.")
     interval_s = numbers.get(_INTERVAL) or 5
     return {"autoscaler_env": obeyed, "update_interval_s": interval_s, "system_config": config}
+
+
+def system_config_variables(reading: Reading, place: Value, text: str = "") -> dict[str, str]:
+    """The JSON of `--system-config` as the variables that would set the same."""
+    if not (text := (text or place.raw).strip()):
+        return {}
+    reading.used.add(place)
+    try:
+        config = json.loads(text.strip("'") if text[0] != '"' else json.loads(text))
+        return {f"RAY_{name}": str(value) for name, value in config.items()}
+    except (ValueError, RecursionError, AttributeError, TypeError):
+        reading.warn(place.problem("this system config is no JSON object, and is not simulated."))
+        return {}
+
+
+def note_worker_settings(
+    reading: Reading, pool: str, workers: Mapping[str, str], heads: Mapping[str, str]
+) -> None:
+    """A simulated cluster has one system config, which is the head's."""
+    own = system.in_environment({n: text for n, text in workers.items() if heads.get(n) != text})
+    own.pop(_V2_SWITCH, None)
+    if names := [f"RAY_{name}" for name in (*system.obeyed(own), *system.not_obeyed(own))]:
+        listed = printable(", ".join(sorted(names)), 400)
+        reading.notes.append(f"not simulated, since only {quoted(pool)} sets it: {listed}.")
 
 
 def autoscaler_settings(variables: Mapping[str, str]) -> list[str]:

@@ -59,7 +59,7 @@ def read_values(reading: Reading, found: Found) -> ClusterSpec | None:
             put(group, "resources", from_plain(_pod("1Gi")["resources"], group, DefaultValue))
     named = [(reading.text(values["worker"]["groupName"], ""), values["worker"]), *additional]
     workers = [
-        _worker_group(reading, name, group)
+        _worker_group(reading, name, group, values)
         for name, group in named
         if not group.absent and not reading.flag(group["disabled"], False)
     ]
@@ -68,14 +68,13 @@ def read_values(reading: Reading, found: Found) -> ClusterSpec | None:
         reading,
         found,
         options_holder=head,
-        head=_group(HEAD_GROUP, head),
+        head=_group(HEAD_GROUP, head, values),
         workers=workers,
-        head_env=[values["common"]["containerEnv"], head["containerEnv"]],
         head_image=f"{image['repository'].raw}:{reading.text(image['tag'], '')}",
     )
 
 
-def _worker_group(reading: Reading, name: str, group: Value) -> KubeRayGroup:
+def _worker_group(reading: Reading, name: str, group: Value, values: Value) -> KubeRayGroup:
     reading.section(group, f"{_GROUP_KEYS} {_WORKER_KEYS}", " ".join([_POD_KEYS, *_RETIRED_KEYS]))
     for retired, current in _RETIRED_KEYS.items():
         if retired in group:
@@ -92,10 +91,10 @@ def _worker_group(reading: Reading, name: str, group: Value) -> KubeRayGroup:
             reading.warn(group.data.pop(key).key_problem(cause))
     if "priority" in group:
         del group.data["priority"]  # here it is the pod's, not the autoscaler's
-    return _group(name, group)
+    return _group(name, group, values)
 
 
-def _group(name: str, group: Value) -> KubeRayGroup:
+def _group(name: str, group: Value, values: Value) -> KubeRayGroup:
     start_params = group["rayStartParams"]
     if isinstance(old_params := group["initArgs"].data, dict):  # the chart's earlier name for them
         if start_params.absent:
@@ -110,8 +109,9 @@ def _group(name: str, group: Value) -> KubeRayGroup:
         spec=group,
         start_params=start_params,
         container_resources=group["resources"],
-        node_selector=group["nodeSelector"],
+        pod=group,
+        env=[*values["common"]["containerEnv"], *group["containerEnv"]],
+        volume_mounts=group["volumeMounts"],
         ray_resources=nothing,
         ray_labels=nothing,
-        restart_policy=group["restartPolicy"],
     )

@@ -70,6 +70,12 @@ def find_machine(instance_type: str) -> InstanceType | None:
     return None
 
 
+def gpu_model(name: str) -> str:
+    """Ray's word for an NVIDIA GPU, such as T4 for nvidia-tesla-t4. Empty if it is none."""
+    words = re.split(r"[-_ /]", name[:200].upper())
+    return next((word for word in words if re.fullmatch(r"(G?[ABHKLPTV])\d{1,3}[GS]?", word)), "")
+
+
 def looks_like_gcp(instance_type: str) -> bool:
     """Whether the name has the form of GCP's, known to us or not."""
     return bool(re.match(r"([a-z]{1,2}\d[a-z]{0,2}|custom)-[a-z0-9-]+$", instance_type))

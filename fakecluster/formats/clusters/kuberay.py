@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import importlib.metadata
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from fakecluster.formats.clusters import operator_rules
@@ -11,11 +11,20 @@ from fakecluster.formats.clusters.detect import Found
 from fakecluster.formats.clusters.environment import (
     environment_settings,
     is_setting,
+    note_worker_settings,
+    system_config_variables,
     version_from_environment,
 )
 from fakecluster.formats.clusters.kuberay_groups import HEAD_GROUP, KubeRayGroup, read_group
-from fakecluster.formats.clusters.pod_view import pod_resources
+from fakecluster.formats.clusters.manifest import Manifest
+from fakecluster.formats.clusters.pod_view import note_pod
 from fakecluster.formats.clusters.reading import Reading
+from fakecluster.formats.clusters.releases import (
+    Release,
+    note_other_ray,
+    pinned_ray,
+    warn_of_newer_fields,
+)
 from fakecluster.formats.clusters.trees import nothing_at
 from fakecluster.formats.values import Value
 from fakecluster.spec.pools import AUTOSCALERS, ClusterSpec
@@ -58,15 +67,13 @@ def read_manifest(reading: Reading, found: Found) -> ClusterSpec | None:
         )
         if isinstance(worker.data, dict):
             workers.append(_group(reading, reading.text(worker["groupName"], ""), worker))
-    head_container = _ray_container(head)
     return read_ray_cluster(
         reading,
         found,
         options_holder=spec,
         head=_group(reading, HEAD_GROUP, head),
         workers=workers,
-        head_env=[head_container["env"]],
-        head_image=head_container["image"].raw,
+        head_image=_ray_container(head)["image"].raw,
     )
 
 
@@ -77,7 +84,6 @@ def read_ray_cluster(
     options_holder: Value,
     head: KubeRayGroup,
     workers: list[KubeRayGroup],
-    head_env: list[Value],
     head_image: str,
 ) -> ClusterSpec | None:
     """The cluster that these groups make up, whether a manifest or the chart gave them."""
@@ -101,25 +107,26 @@ def read_ray_cluster(
     own_keys = {"idle_timeout_minutes": "idleTimeoutSeconds", "upscaling_speed": "upscalingMode"}
     for name, key in own_keys.items():
         reading.setting(name, options[key])
-    heads = _environment(reading, head_env)
-    settings |= environment_settings(reading, _environment(reading, [options["env"]]), heads)
+    heads = _environment(reading, head.env) | system_config_variables(
+        reading, head.start_params["system-config"]
+    )
+    settings |= environment_settings(reading, _environment(reading, options["env"]), heads)
+    for group in workers:
+        note_worker_settings(reading, group.name, _environment(reading, group.env), heads)
     if options["envFrom"].data:
         reading.notes.append("what autoscalerOptions.envFrom sets is not known here.")
 
     chosen = reading.choice(options["version"], AUTOSCALERS) or version_from_environment(heads)
-    pinned = _pinned_ray(head_image, reading.text(options_holder["rayVersion"], ""))
+    pinned = pinned_ray(head_image, reading.text(options_holder["rayVersion"], ""))
     version = chosen or ("v1" if pinned and pinned < _FIRST_RAY_WITH_V2_BY_DEFAULT else "v2")
     if reading.problems:
         return None
-    manifest = operator_rules.Manifest(
-        owner=found.owner, spec=options_holder, head=head, workers=workers, head_env=head_env
+    manifest = Manifest(
+        owner=found.owner, spec=options_holder, head=head, workers=workers, values=found.body
     )
     _judge(reading, manifest, pinned)
-    settings["pod_resources"] = {
-        pool.name: actual
-        for group, (pool, _) in zip(workers, groups, strict=True)
-        if (actual := pod_resources(reading, group, pool.ray_resources))
-    }
+    for group, (pool, _) in zip((head, *workers), ((head_pool, None), *groups), strict=True):
+        note_pod(reading, group, pool)
     idle_s = settings["idle_timeout_s"]
     is_conservative = settings["upscaling_speed"] <= _SPEED_BY_MODE["Conservative"]
     beyond_crd = {
@@ -155,6 +162,7 @@ def read_ray_cluster(
         pools=tuple(pool for pool, _ in groups),
         autoscaler=version if is_scaling else None,
         kuberay=ray_cluster,
+        detected=reading.detected,
         **settings,
     )
 
@@ -188,18 +196,18 @@ def _group(reading: Reading, name: str, group: Value) -> KubeRayGroup:
         spec=group,
         start_params=group["rayStartParams"],
         container_resources=container["resources"],
-        node_selector=pod["nodeSelector"],
+        pod=pod,
+        env=list(container["env"]),
+        volume_mounts=container["volumeMounts"],
         ray_resources=group["resources"],
         ray_labels=group["labels"],
-        restart_policy=pod["restartPolicy"],
     )
 
 
-def _environment(reading: Reading, lists: list[Value]) -> dict[str, str]:
+def _environment(reading: Reading, entries: Iterable[Value]) -> dict[str, str]:
     """The variables that steer Ray."""
     return {
         entry["name"].raw: _text_of(reading, entry["value"])
-        for entries in lists
         for entry in entries
         if is_setting(entry["name"].raw)
     }
@@ -211,9 +219,7 @@ def _text_of(reading: Reading, value: Value) -> str:
     return value.raw
 
 
-def _judge(
-    reading: Reading, manifest: operator_rules.Manifest, pinned: tuple[int, int] | None
-) -> None:
+def _judge(reading: Reading, manifest: Manifest, pinned: Release | None) -> None:
     for problem in operator_rules.refusals(manifest):
         reading.doom("refused-by-operator", problem)
     for problem in operator_rules.remarks(manifest):
@@ -224,18 +230,15 @@ def _judge(
         cause = "Ray's autoscaler cannot start on a cluster that has no worker group."
         remedy = "Add one, or turn autoscaling off."
         reading.doom("autoscaler-error", reading.places["autoscaler"].problem(cause, remedy))
-    installed = importlib.metadata.version("ray")
-    if pinned and not installed.startswith("{}.{}.".format(*pinned)):
-        note = "the file has Ray {}.{}, but the autoscaler that runs here is that of Ray {}."
-        reading.notes.append(note.format(*pinned, installed))
-
-
-def _pinned_ray(image: str, ray_version: str) -> tuple[int, int] | None:
-    """The Ray in the head's image decides; only the tag of a Ray image tells which it is."""
-    match = re.search(r"(?:^|/)ray(?:-ml|-llm)?:([12])\.(\d{1,3})\.", image[-200:]) or re.match(
-        r"([12])\.(\d{1,3})\b", ray_version
-    )
-    return (int(match[1]), int(match[2])) if match else None
+    note_other_ray(reading, pinned)
+    for group in (manifest.head, *manifest.workers):
+        newer = {
+            group.ray_resources: (2, 51),
+            group.ray_labels: (2, 51),
+            group.spec["idleTimeoutSeconds"]: (2, 40),
+            group.spec["priority"]: (2, 59),
+        }
+        warn_of_newer_fields(reading, pinned, newer)
 
 
 def _kubernetes_name(value: Value, default: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,10 +33,18 @@ class KubeRayGroup:
     spec: Value  # holds replicas, minReplicas and the like
     start_params: Value
     container_resources: Value
-    node_selector: Value
+    pod: Value  # holds nodeSelector, affinity, restartPolicy and volumes
+    env: Sequence[Value]  # the variables of its Ray container
+    volume_mounts: Value
     ray_resources: Value
     ray_labels: Value
-    restart_policy: Value
+
+    @property
+    def restart_policy(self) -> Value:
+        return self.pod["restartPolicy"]
+
+    def variable(self, name: str) -> Value | None:
+        return next((entry for entry in self.env if entry["name"].raw == name), None)
 
 
 def read_group(
@@ -149,9 +158,11 @@ def _node_fields(
     pod: dict[str, Any] = {
         "containers": [{"name": "ray-head" if is_head else "ray-worker", "resources": quantities}]
     }
-    selectors = (group.node_selector[key] for key in (_TPU_ACCELERATOR, _TPU_TOPOLOGY))
+    selectors = (group.pod["nodeSelector"][key] for key in (_TPU_ACCELERATOR, _TPU_TOPOLOGY))
     if selector := {each.key: reading.text(each, "") for each in selectors if not each.absent}:
         pod["nodeSelector"] = selector
+    if is_head and group.restart_policy.raw:  # it is the autoscaler's too, which runs in that pod
+        pod["restartPolicy"] = group.restart_policy.raw
     optional = {"resources": declared, "labels": reading.labels(group.ray_labels)}
     return {
         "rayStartParams": start_params,
@@ -211,5 +222,5 @@ def _convert(
         if slice_type := tpus.slice_type(generation, selector[_TPU_TOPOLOGY]):
             resources = tpus.head_resource(slice_type) | resources
         else:
-            reading.reject(group.node_selector[_TPU_TOPOLOGY], "a topology such as 2x2x4")
+            reading.reject(group.pod["nodeSelector"][_TPU_TOPOLOGY], "a topology such as 2x2x4")
     return resources

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 import re
 from typing import Any
 
@@ -12,11 +13,21 @@ import yaml
 from fakecluster.errors import nearest
 from fakecluster.formats.clusters import tpus
 from fakecluster.formats.clusters.detect import Found
-from fakecluster.formats.clusters.environment import environment_settings, version_from_environment
-from fakecluster.formats.clusters.instance_types import InstanceType, find_machine, looks_like_gcp
-from fakecluster.formats.clusters.reading import (
-    Reading,
+from fakecluster.formats.clusters.environment import (
+    environment_settings,
+    note_worker_settings,
+    version_from_environment,
 )
+from fakecluster.formats.clusters.instance_types import (
+    InstanceType,
+    find_machine,
+    gpu_model,
+    looks_like_gcp,
+)
+from fakecluster.formats.clusters.reading import Reading
+from fakecluster.formats.clusters.releases import note_other_ray, pinned_ray, warn_of_newer_fields
+from fakecluster.formats.clusters.running_node import note_running_node
+from fakecluster.formats.clusters.start_commands import RayStart, read_start_commands
 from fakecluster.formats.clusters.trees import (
     DefaultValue,
     fill_defaults,
@@ -36,7 +47,7 @@ _LEGACY_NAMES = {
     "head_node": "ray-legacy-head-node-type",
     "worker_nodes": "ray-legacy-worker-node-type",
 }
-_ASSIGNMENT = re.compile(r"""\b((?:RAY_)?AUTOSCALER_\w{1,80}|RAY_[a-z]\w{1,80})=["']?(\w*)""")
+_SWITCHES = ("disable_node_updaters", "disable_launch_config_check", "worker_liveness_check")
 _GIVE_RESOURCES = "Give the node type its resources, such as resources: {CPU: 4}."
 
 
@@ -97,13 +108,50 @@ def read_launcher(reading: Reading, found: Found) -> ClusterSpec | None:
         return None
     _remark_on_cluster_max(reading, workers, cluster_max)
 
-    commands = dict.fromkeys(command.raw for command in config["head_start_ray_commands"])
-    environment = dict(pair for command in commands for pair in _ASSIGNMENT.findall(command))
+    on_head = read_start_commands(reading, config["head_start_ray_commands"])
+    on_workers = read_start_commands(reading, config["worker_start_ray_commands"])
+    environment = on_head.variables
     version = version_from_environment(environment) or "v2"  # `ray up` sets v2 since Ray 2.50
     settings |= environment_settings(reading, environment, environment)
+    note_worker_settings(reading, "worker_start_ray_commands", on_workers.variables, environment)
+    for name, node_type in node_types.items():
+        pool, start = (head, on_head) if name == head.name else (pools[name], on_workers)
+        _note_machine(reading, pool, node_type, start)
+    _remark_on_ray(reading, config)
     if provider == "external":
         reading.notes.append("its external provider was not run. A simulated cloud stands in.")
-    return ClusterSpec(head=head, pools=workers, autoscaler=version, **settings)
+    given = (config["provider"][key] for key in _SWITCHES)
+    switches = {str(each.key): reading.flag(each, False) for each in given if not each.absent}
+    return ClusterSpec(
+        head=head,
+        pools=workers,
+        autoscaler=version,
+        launcher=switches,
+        detected=reading.detected,
+        **settings,
+    )
+
+
+def _note_machine(reading: Reading, pool: Pool, node_type: Value, start: RayStart) -> None:
+    """The node type's resources override those of `ray start`, and Ray detects the rest."""
+    machine = reading.nodes[pool.name].machine or InstanceType(0)
+    found = {"CPU": machine.cpus, "GPU": math.ceil(machine.gpus)} | start.resources
+    stated = dict.fromkeys(reading.entries(node_type["resources"]), 0.0)
+    actual = found | stated | dict(reading.nodes[pool.name].resources)
+    actual = {name: amount for name, amount in actual.items() if amount or name == "CPU"}
+    attached = (
+        each["acceleratorType"].raw for each in node_type["node_config"]["guestAccelerators"]
+    )
+    model = machine.gpu_model or gpu_model(next(attached, ""))
+    note_running_node(reading, pool, node_type, actual, labels=start.labels, model=model)
+
+
+def _remark_on_ray(reading: Reading, config: Value) -> None:
+    image = first_present(config["docker"]["head_image"], config["docker"]["image"])
+    pinned = pinned_ray(image.raw, "")
+    note_other_ray(reading, pinned)
+    for node_type in config["available_node_types"]:
+        warn_of_newer_fields(reading, pinned, {node_type["idle_timeout_s"]: (2, 40)})
 
 
 def _refuse_without_node_types(reading: Reading, config: Value, provider: str) -> None:

@@ -6,61 +6,24 @@ The rules are those of KubeRay's main branch at commit feeaf72, with its default
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 from fakecluster.errors import Problem
-from fakecluster.formats.clusters.kuberay_groups import KubeRayGroup
+from fakecluster.formats.clusters import gated_rules
+from fakecluster.formats.clusters.manifest import V2_VARIABLE, Manifest, Rule
 from fakecluster.formats.clusters.placeholders import find_placeholder
 from fakecluster.formats.clusters.trees import first_present
-from fakecluster.formats.values import Value, quoted
+from fakecluster.formats.values import quoted
 
-_V2_VARIABLE = "RAY_enable_autoscaler_v2"
 _LONGEST_NAME = {"RayCluster": 53, "RayJob": 47, "RayService": 47, "RayCronJob": 36}
 _NAME = re.compile(r"[a-z]([-a-z0-9]*[a-z0-9])?")
 _RESOURCE_PARAMETERS = ("num-cpus", "num-gpus", "memory", "resources")
-_GATES = {
-    "networkPolicy": "RayClusterNetworkPolicy",
-    "tlsOptions": "RayClusterMTLS",
-    "historyServerOptions": "RayClusterHistoryServer",
-}
-Rule = tuple[Value, str, str]  # where, what is wrong, and the remedy
-
-
-@dataclass(frozen=True, kw_only=True)
-class Manifest:
-    """A RayCluster's parts, wherever a manifest or the chart's values keep them."""
-
-    owner: Value
-    spec: Value
-    head: KubeRayGroup
-    workers: Sequence[KubeRayGroup]
-    head_env: Sequence[Value]
-
-    @property
-    def is_scaling(self) -> bool:
-        return self.spec["enableInTreeAutoscaling"].raw.lower() == "true"
-
-    @property
-    def version(self) -> Value:
-        return self.spec["autoscalerOptions"]["version"]
-
-    def variable(self, name: str) -> Value | None:
-        return next((e for env in self.head_env for e in env if e["name"].raw == name), None)
-
-    def asks_for_v2_by_variable(self) -> bool:
-        entry = self.variable(_V2_VARIABLE)
-        return entry is not None and entry["value"].raw in ("1", "true")
-
-    def is_ray_before(self, release: tuple[int, int]) -> bool:
-        """Also if `rayVersion` is missing or is no version. A placeholder gets the benefit."""
-        text = self.spec["rayVersion"].raw
-        found = re.match(r"v?(\d{1,4})\.(\d{1,4})", text)
-        return (int(found[1]), int(found[2])) < release if found else not find_placeholder(text)
+_MANAGERS = ("", "ray.io/kuberay-operator", "kueue.x-k8s.io/multikueue")
 
 
 def refusals(manifest: Manifest) -> Iterator[Problem]:
-    for rules in (_names, _groups, _autoscaling, _fault_tolerance, _authentication):
+    own = (_names, _groups, _autoscaling, _fault_tolerance, _authentication, _owner)
+    for rules in (*own, *gated_rules.RULES):
         for place, cause, remedy in rules(manifest):
             yield place.problem(f"KubeRay creates no pod, because {cause}.", remedy)
 
@@ -71,9 +34,8 @@ def remarks(manifest: Manifest) -> Iterator[Problem]:
     suspend = first_present(spec["suspend"], manifest.owner["spec"]["suspend"])
     if suspend.data is True:
         yield suspend.problem("this is suspended, so it has no pod. It is simulated as if resumed.")
-    for key, gate in _GATES.items():
-        if not spec[key].absent:
-            yield spec[key].key_problem(f"KubeRay refuses {key} unless its gate {gate} is on.")
+    for place, gate in gated_rules.gates(manifest):
+        yield place.key_problem(f"KubeRay refuses this unless its feature gate {gate} is on.")
     for group in manifest.workers if manifest.is_scaling and manifest.version.raw != "v2" else ():
         if group.restart_policy.raw not in ("", "Never"):
             cause = f"this restartPolicy may bring idle pods of {quoted(group.name)} back to life."
@@ -90,11 +52,22 @@ def _names(manifest: Manifest) -> Iterator[Rule]:
     upgrade = manifest.spec["upgradeStrategy"]["type"]
     if upgrade.raw not in ("", "Recreate", "None"):
         yield upgrade, f"it knows no upgradeStrategy {upgrade.shown}", "Write Recreate or None."
+    elif upgrade.raw and manifest.kind in ("RayJob", "RayService"):
+        yield upgrade, f"the cluster of a {manifest.kind} takes no upgradeStrategy", "Remove it."
+    if (manager := manifest.spec["managedBy"]).raw not in _MANAGERS:
+        yield manager, f"it knows no manager {manager.shown}", f"Write {_MANAGERS[1]}."
+    for group in manifest.workers:
+        if re.search("[_ ]", group.name) and not find_placeholder(group.name):
+            cause = f"{quoted(group.name)} cannot be part of a pod's name"
+            place = first_present(group.spec["groupName"], group.spec)
+            yield place, cause, "Use letters, digits and dashes."
 
 
 def _groups(manifest: Manifest) -> Iterator[Rule]:
-    for group in (manifest.head, *manifest.workers):
+    for group in manifest.groups:
         name, params = quoted(group.name), group.start_params
+        if not (manifest.is_chart or group.pod["containers"].data):
+            yield group.pod["containers"], f"{name} has no container", "Add the Ray container."
         given = [params[key] for key in _RESOURCE_PARAMETERS if params[key].raw]
         if given and group.ray_resources.data:
             cause = f"{name} has both resources and rayStartParams.{given[0].key}"
@@ -116,43 +89,44 @@ def _groups(manifest: Manifest) -> Iterator[Rule]:
 
 
 def _autoscaling(manifest: Manifest) -> Iterator[Rule]:
-    variable = manifest.variable(_V2_VARIABLE)
+    variable = manifest.head.variable(V2_VARIABLE)
     for entry in manifest.spec["autoscalerOptions"]["env"]:
         if entry["name"].raw == "KUBERAY_GEN_AUTOSCALER_START_CMD":
             yield entry, f"it sets {entry['name'].raw} itself", "Remove that variable."
     if not manifest.is_scaling:
         if variable is not None and manifest.asks_for_v2_by_variable():
-            cause = f"{_V2_VARIABLE} is on while autoscaling is off"
+            cause = f"{V2_VARIABLE} is on while autoscaling is off"
             yield variable, cause, "Set enableInTreeAutoscaling to true, or remove the variable."
         return
     if variable is not None and not manifest.version.absent:
-        cause = f"both {_V2_VARIABLE} and autoscalerOptions.version are set"
+        cause = f"both {V2_VARIABLE} and autoscalerOptions.version are set"
         yield variable, cause, "Remove the variable."
     for group in manifest.workers:
         if group.spec["suspend"].data is True:
             cause = f"{quoted(group.name)} is suspended while autoscaling is on"
             yield group.spec["suspend"], cause, "Set its maxReplicas to 0 instead."
-    for group in (manifest.head, *manifest.workers) if manifest.version.raw == "v2" else ():
+    for group in manifest.groups if manifest.version.raw == "v2" else ():
         if group.restart_policy.raw not in ("", "Never"):
             cause = f"under v2 the restartPolicy of {quoted(group.name)} must be Never"
             yield group.restart_policy, cause, "Remove it."
 
 
 def _fault_tolerance(manifest: Manifest) -> Iterator[Rule]:
-    options, params = manifest.spec["gcsFaultToleranceOptions"], manifest.head.start_params
-    annotations = manifest.owner["metadata"]["annotations"]
-    switch, address = annotations["ray.io/ft-enabled"], manifest.variable("RAY_REDIS_ADDRESS")
-    in_options = "Give it in gcsFaultToleranceOptions."
-    for old in (params["redis-username"], manifest.variable("REDIS_USERNAME")):
+    options, params = manifest.fault_tolerance, manifest.head.start_params
+    annotations = (manifest.values if manifest.is_chart else manifest.owner["metadata"])[
+        "annotations"
+    ]
+    switch, address = annotations["ray.io/ft-enabled"], manifest.head.variable("RAY_REDIS_ADDRESS")
+    in_options = f"Give it in gcsFaultTolerance{'' if manifest.is_chart else 'Options'}."
+    for old in (params["redis-username"], manifest.head.variable("REDIS_USERNAME")):
         if old is not None and old.data:
             yield old, "Redis's user name is set outside gcsFaultToleranceOptions", in_options
-    if options.absent:
-        is_manifest = manifest.owner["kind"].raw in _LONGEST_NAME  # the chart has its own switch
-        if is_manifest and address is not None and switch.raw.lower() != "true":
+    if options is None:
+        if address is not None and switch.raw.lower() != "true":
             yield address, "RAY_REDIS_ADDRESS is set while fault tolerance is off", in_options
         return
     older = (switch, annotations["ray.io/external-storage-namespace"], params["redis-password"])
-    for old in (*older, address, manifest.variable("REDIS_PASSWORD")):
+    for old in (*older, address, manifest.head.variable("REDIS_PASSWORD")):
         if old is not None and (old.raw or old.data):
             name = old["name"].raw or old.key
             yield old, f"{name} is set beside gcsFaultToleranceOptions", "Keep only the options."
@@ -171,9 +145,26 @@ def _authentication(manifest: Manifest) -> Iterator[Rule]:
         yield mode, "tokens need a rayVersion of 2.52 or later", upgrade
     if by_kubernetes.data is not True:
         return
-    if mode.raw != "token":
+    if manifest.kind in ("RayJob", "RayService"):
+        yield by_kubernetes, f"a {manifest.kind} cannot use enableK8sTokenAuth", "Remove it."
+    elif mode.raw != "token":
         yield by_kubernetes, "enableK8sTokenAuth needs the mode token", "Set authOptions.mode."
     elif manifest.is_ray_before((2, 55)):
         yield by_kubernetes, "enableK8sTokenAuth needs a rayVersion of 2.55 or later", upgrade
     elif options["secretName"].raw:
         yield options["secretName"], "enableK8sTokenAuth takes no secretName", "Remove it."
+
+
+def _owner(manifest: Manifest) -> Iterator[Rule]:
+    """What a RayJob or a RayService asks of its cluster."""
+    own, policy = manifest.owner["spec"], manifest.head.restart_policy
+    service = manifest.head.spec["headService"]["metadata"]["name"]
+    if manifest.kind == "RayService" and service.raw:
+        yield service, "a RayService names the head's service itself", "Remove the name."
+    if manifest.kind != "RayJob":
+        return
+    if own["submissionMode"].raw == "SidecarMode" and policy.raw not in ("", "Never"):
+        yield policy, "in SidecarMode the head's restartPolicy must be Never", "Remove it."
+    if own["suspend"].data is True and own["shutdownAfterJobFinishes"].data is not True:
+        cause = "a RayJob that keeps its cluster cannot be suspended"
+        yield own["suspend"], cause, "Set shutdownAfterJobFinishes to true."

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator
 
+from fakecluster.formats.clusters import tpus
+from fakecluster.formats.clusters.instance_types import find_machine, gpu_model
 from fakecluster.formats.clusters.kuberay_groups import KubeRayGroup
 from fakecluster.formats.clusters.reading import Reading
-from fakecluster.formats.values import printable, quoted
+from fakecluster.formats.clusters.running_node import note_running_node
+from fakecluster.spec.pools import Pool
 from fakecluster.spec.units import number_or_nan
 
 _GPU = re.compile(r"gpu$|nvidia\.com/mig-\d+g\.\d+gb$")
@@ -18,13 +21,11 @@ _NEURON_CORES = {
     "aws.amazon.com/neuron": 2,
     "aws.amazon.com/neurondevice": 2,
 }
+_NAMES_A_GPU = re.compile(r"accelerator$|gpu[-._/]?(product|name|type|class|model)$")
 
 
-def pod_resources(
-    reading: Reading, group: KubeRayGroup, believed: Mapping[str, float]
-) -> dict[str, float] | None:
-    """None if a pod has just what the autoscaler believes."""
-    actual, declared = dict(believed), [str(entry.key) for entry in group.ray_resources]
+def note_pod(reading: Reading, group: KubeRayGroup, pool: Pool) -> None:
+    actual, declared = pool.ray_resources, [str(entry.key) for entry in group.ray_resources]
     for name in filter(actual.__contains__, declared):
         own = {"cpu": "CPU", "memory": "memory"}.get(name.lower())
         if meant := own or (_GPU.search(name.lower()) and "GPU"):
@@ -37,12 +38,23 @@ def pod_resources(
                 actual["GPU"], has_gpu_count = math.ceil(amount), True
             elif cores := _NEURON_CORES.get(str(limit.key)):
                 actual.setdefault("neuron_cores", cores * math.ceil(amount))
-    unknown = ", ".join(f"{n}={x:g}" for n, x in actual.items() if believed.get(n) != x)
-    if unknown:
-        cause = (
-            f"a pod of {quoted(group.name)} has {printable(unknown, 200)}, which the autoscaler "
-            "does not read. Running pods take such work, but no pod is added for it."
-        )
-        remedy = "State it in the group's resources, in Ray's spelling, such as CPU or GPU."
-        reading.warn(group.spec.problem(cause, remedy))
-    return actual if actual != believed else None
+    model = next(filter(None, (_model(*pair) for pair in _node_requirements(group))), "")
+    note_running_node(reading, pool, group.spec, actual, model=model)
+
+
+def _node_requirements(group: KubeRayGroup) -> Iterator[tuple[str, str]]:
+    """The labels that every machine which the pod can land on has."""
+    yield from ((str(entry.key), entry.raw) for entry in group.pod["nodeSelector"])
+    affinity = group.pod["affinity"]["nodeAffinity"]
+    terms = list(affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"])
+    for rule in terms[0]["matchExpressions"] if len(terms) == 1 else ():
+        if rule["operator"].raw == "In" and len(values := list(rule["values"])) == 1:
+            yield rule["key"].raw, values[0].raw
+
+
+def _model(key: str, value: str) -> str:
+    if generation := tpus.GENERATION_BY_GKE_ACCELERATOR.get(value):
+        return f"TPU-{generation.upper()}"
+    if key.endswith("instance-type") and (machine := find_machine(value[:100])):
+        return machine.gpu_model
+    return gpu_model(value) if _NAMES_A_GPU.search(key[-100:]) else ""

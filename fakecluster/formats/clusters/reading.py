@@ -13,7 +13,7 @@ from fakecluster.formats.clusters.instance_types import InstanceType, nearest_in
 from fakecluster.formats.clusters.placeholders import find_placeholder
 from fakecluster.formats.clusters.trees import is_given
 from fakecluster.formats.values import MAX_PROBLEMS, Checker, Default, Value, printable, quoted
-from fakecluster.spec.pools import Pool
+from fakecluster.spec.pools import Detected, Pool
 
 MAX_POOLS = 1000
 _MAX_NAME_LENGTH = 400
@@ -31,6 +31,7 @@ class Reading(Checker):
         self.settings = settings
         self.places: dict[str, Value] = {}
         self.nodes: dict[str, NodeDetails] = {}
+        self.detected: dict[str, Detected] = {}
         self.notes: list[str] = []
         self.warnings: list[Problem] = []
         self.fatal: list[tuple[str, Problem]] = []  # what would keep the real cluster from working

@@ -18,7 +18,7 @@ def autoscaler_state(session: Session) -> AutoscalerState:
     if world.spec.autoscaler is None or autoscaler is None:
         return AutoscalerState()
     if autoscaler.monitor is None:
-        return AutoscalerState(down=True)
+        return AutoscalerState(down=True, failing=autoscaler.has_exited)
     instances = _instances(autoscaler.monitor.ray) if world.spec.autoscaler == "v2" else []
     requested = Counter(i.instance_type for i in instances if i.status == i.REQUESTED)
     # v2 learns of a machine only at the tick after its launch.

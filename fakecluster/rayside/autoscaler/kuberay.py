@@ -17,6 +17,9 @@ from fakecluster.sim.world.kube_operator import Operator
 from fakecluster.sim.world.world import World
 from fakecluster.spec.pools import ClusterSpec
 
+# The kubelet's back-off for a container that keeps exiting.
+_FIRST_DELAY_S, _LONGEST_DELAY_S, _FORGIVEN_AFTER_S = 10, 300, 600
+
 
 class KubeRay:
     """A Platform. Ray's Kubernetes client is never built: the API server takes its place."""
@@ -26,6 +29,8 @@ class KubeRay:
         replace_constant(patches, node_provider, "RAY_HEAD_POD_NAME", None)
         self._operator = Operator(world, ray_cluster.render)
         self._api = self._operator.api
+        self._world = world
+        self._delay_s, self._restarted_s = 0.0, 0.0
         self._cached: tuple[ClusterSpec, str] | None = None
         metadata = self._api.ray_cluster["metadata"]
         with Patches() as meanwhile:
@@ -56,6 +61,19 @@ class KubeRay:
     def fingerprint(self) -> object:
         # v1 asks again on every tick for pods that the operator does not create.
         return self._api.patches
+
+    def restart_delay_s(self) -> float | None:
+        """How long the autoscaler's container stays down after an exit. None: for good."""
+        world = self._world
+        assert world.spec.kuberay is not None
+        head = world.spec.kuberay["spec"]["headGroupSpec"]["template"]["spec"]
+        if head.get("restartPolicy") == "Never":
+            return None
+        if world.now - self._restarted_s > _FORGIVEN_AFTER_S:
+            self._delay_s = 0
+        self._delay_s = min(2 * self._delay_s or _FIRST_DELAY_S, _LONGEST_DELAY_S)
+        self._restarted_s = world.now + self._delay_s
+        return self._delay_s
 
     def _client(self, *_: object, **__: object) -> object:
         return self._api

@@ -54,9 +54,13 @@ class Monitor(Protocol):
 class V1:
     """Without a platform it is the read-only monitor that Ray runs on a fixed cluster."""
 
-    def __init__(self, address: str, platform: Platform | None, now: Callable[[], float]) -> None:
+    def __init__(
+        self, address: str, platform: Platform | None, now: Callable[[], float], may_exit: bool
+    ) -> None:
         config = platform.v1_config_reader() if platform else None
-        self.ray = import_monitor("v1").Monitor(address, config, log_dir="unused")
+        self.ray = import_monitor("v1").Monitor(
+            address, config, log_dir="unused", retry_on_failure=not may_exit
+        )
         self.ray._initialize_autoscaler()
         self.registry = self.ray.prom_metrics.registry
         self._autoscaler = self.ray.autoscaler
@@ -67,7 +71,8 @@ class V1:
     def fingerprint(self) -> object:
         load = self._autoscaler.load_metrics
         learned = self._autoscaler.resource_demand_scheduler.node_resource_updated
-        return list(load.node_id_by_ip), list(load.last_heartbeat_time_by_ip), set(learned)
+        nodes = list(load.node_id_by_ip), list(load.last_heartbeat_time_by_ip)
+        return nodes, set(learned), list(self._autoscaler.updaters.values())
 
     def deadlines(self, tick_s: float, idle: IdleNodes, listed: set[str]) -> Iterator[float]:
         load = self._autoscaler.load_metrics

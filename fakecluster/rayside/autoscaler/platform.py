@@ -11,8 +11,9 @@ from ray.autoscaler._private import util
 
 from fakecluster.errors import InputError, Problem
 from fakecluster.rayside.autoscaler.config import autoscaling_config
-from fakecluster.rayside.autoscaler.provider import PROVIDER_SECTION, SimulatedProvider
+from fakecluster.rayside.autoscaler.provider import SimulatedProvider, provider_section
 from fakecluster.rayside.autoscaler.seams import GET_PROVIDER, Fakes
+from fakecluster.rayside.autoscaler.updaters import COMMANDS
 from fakecluster.rayside.autoscaler.validation import validate_config
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.sim.world.world import World
@@ -76,7 +77,8 @@ class Launcher:
         if self._cached is None or self._cached[0] is not spec:
             with Patches() as patches:  # Ray warns of legacy fields that its own defaults add
                 patches.attribute(util.logger, "disabled", True)
-                config = util.prepare_config(autoscaling_config(spec, PROVIDER_SECTION))
+                config = autoscaling_config(spec, provider_section(spec))
+                config = util.prepare_config(config | (COMMANDS if spec.has_updaters else {}))
             self._cached = spec, json.dumps(config)
         return self._cached[1]
 
@@ -96,5 +98,7 @@ class V2Reader:
         from ray.autoscaler.v2.instance_manager.config import AutoscalingConfig
 
         if (text := self._read_text()) != self._text:
-            self._config = AutoscalingConfig(json.loads(text), skip_content_hash=True)
+            config = json.loads(text)
+            has_no_updaters = config["provider"].get("disable_node_updaters", False)
+            self._config = AutoscalingConfig(config, skip_content_hash=has_no_updaters)
             self._text = text

@@ -9,27 +9,35 @@ from ray.autoscaler import tags
 from ray.autoscaler.node_launch_exception import NodeLaunchException
 from ray.autoscaler.node_provider import NodeProvider
 
+from fakecluster.rayside.autoscaler.updaters import SimulatedShell
 from fakecluster.sim.world.cloud import Machine
 from fakecluster.sim.world.world import World
 from fakecluster.spec.faults_in_force import CloudRefusal
+from fakecluster.spec.pools import ClusterSpec
 
-PROVIDER_SECTION = {
+_ALWAYS = {
     "type": "external",
     "module": f"{__name__}.SimulatedProvider",
-    "disable_node_updaters": True,
-    "disable_launch_config_check": True,
     "foreground_node_launch": True,
 }
+PROVIDER_SECTION = {**_ALWAYS, "disable_node_updaters": True, "disable_launch_config_check": True}
+
+
+def provider_section(spec: ClusterSpec) -> dict[str, Any]:
+    """A launcher file gets Ray's own defaults for these switches, unless it sets them."""
+    return PROVIDER_SECTION if spec.launcher is None else {**_ALWAYS, **spec.launcher}
 
 
 class SimulatedProvider(NodeProvider):  # type: ignore[misc]
     """Ray's provider for our cloud. `on_error` gets our own errors, which Ray would swallow."""
 
     def __init__(self, world: World, on_error: Callable[[Exception], None]) -> None:
-        super().__init__(PROVIDER_SECTION, "fakecluster")
+        super().__init__(provider_section(world.spec), "fakecluster")
+        self._world = world
         self._cloud = world.cloud
         self._on_error = on_error
-        self._known: dict[str, Machine] = {}  # v1 asks about a machine after it has ended it
+        self._known: dict[str, Machine] = {}  # Ray asks about a machine after it has ended it
+        self._has_updaters = world.spec.has_updaters
         self._cloud.machines[world.head.name].tags = {
             tags.TAG_RAY_NODE_KIND: tags.NODE_KIND_HEAD,
             tags.TAG_RAY_USER_NODE_TYPE: world.head.pool,
@@ -37,10 +45,11 @@ class SimulatedProvider(NodeProvider):  # type: ignore[misc]
         }
 
     def non_terminated_nodes(self, tag_filters: Mapping[str, str]) -> list[str]:
-        self._known = dict(self._cloud.machines)
+        machines = self._cloud.machines
+        self._known.update(machines)
         if not tag_filters:
-            return list(self._known)
-        return [name for name in self._known if tag_filters.items() <= self.node_tags(name).items()]
+            return list(machines)
+        return [name for name in machines if tag_filters.items() <= self.node_tags(name).items()]
 
     def is_running(self, node_id: str) -> bool:
         return node_id in self._cloud.machines
@@ -50,12 +59,16 @@ class SimulatedProvider(NodeProvider):  # type: ignore[misc]
 
     def node_tags(self, node_id: str) -> dict[str, str]:
         machine = self._known[node_id]
-        if machine.joined:  # a node updater would set this once Ray had started
+        if machine.joined and not self._has_updaters:  # one would set this once Ray had started
             machine.tags[tags.TAG_RAY_NODE_STATUS] = tags.STATUS_UP_TO_DATE
         return machine.tags
 
     def set_node_tags(self, node_id: str, new_tags: Mapping[str, str]) -> None:
         self._known[node_id].tags.update(new_tags)
+        self._world.changed()
+
+    def get_command_runner(self, log_prefix: str, node_id: str, *_: Any) -> SimulatedShell:
+        return SimulatedShell(self._world, self._known[node_id])
 
     def internal_ip(self, node_id: str) -> str:
         return self._known[node_id].node.ip

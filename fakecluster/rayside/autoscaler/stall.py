@@ -24,7 +24,7 @@ class StallDetector:
 
     def is_stalled(self) -> bool:
         world, kernel = self._world, self._world.kernel
-        marks = (kernel.turns, world.grants)
+        marks = (kernel.foreground_turns, world.grants)
         if marks != self._marks or kernel.clock.foreground_timers:
             self._marks, self._most_nodes = marks, 0
         if len(world.nodes) > self._most_nodes:

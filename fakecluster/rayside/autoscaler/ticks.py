@@ -6,15 +6,17 @@ with or without the quiet ones.
 
 from __future__ import annotations
 
-import contextlib
 import contextvars
 import functools
 import io
 import math
+import traceback
 import warnings
 from collections.abc import Callable
 from time import process_time
 from typing import TYPE_CHECKING
+
+from ray._private import ray_constants
 
 from fakecluster.rayside.autoscaler import monitors, quick_copies, seams, settings, threads
 from fakecluster.rayside.autoscaler.known_code import CodeWatch
@@ -23,6 +25,7 @@ from fakecluster.rayside.autoscaler.own_provider import OwnProvider
 from fakecluster.rayside.autoscaler.platform import Launcher, Platform
 from fakecluster.rayside.autoscaler.remarks import Remarks
 from fakecluster.rayside.autoscaler.stall import StallDetector
+from fakecluster.rayside.autoscaler.updaters import InstallerPool
 from fakecluster.record import events
 from fakecluster.sim.apart import environment
 from fakecluster.sim.kernel import frames
@@ -33,6 +36,8 @@ from fakecluster.sim.runtime.processes import Process
 
 if TYPE_CHECKING:
     from fakecluster.rayside.session import Session
+
+_ERROR_KEY = (b"", ray_constants.DEBUG_AUTOSCALING_ERROR.encode())
 
 
 def _wall_s(clock_ns: int) -> float:
@@ -67,6 +72,7 @@ class Autoscaler:
         self._seen_revision = -1
         self._failed = False
         self.monitor: monitors.Monitor | None = None  # None while it is down
+        self.has_exited = False  # down by its own error
         self.last_tick_ns = world.started_ns
         self.ticks = 0
         self.cpu_s = 0.0  # spent in ticks
@@ -77,6 +83,8 @@ class Autoscaler:
             self._compare_code()
         self.platform = self._platform(patches)
         seams.install(patches, self._tick_clock, self._fakes(), self._on_error)
+        if world.spec.has_updaters:
+            self._run_updaters(patches)
         self._threads.install(patches, lambda: session.switch.current is self._process)
         quick_copies.install(patches, lambda: not self.exact)
         inherited = settings.in_environment(environment.decoded(session.variables))
@@ -99,6 +107,14 @@ class Autoscaler:
             **(self.platform.fakes() if self.platform else {}),
         }
 
+    def _run_updaters(self, patches: Patches) -> None:
+        patches.attribute(self._world.kernel, "background_owner", self._process)
+        if self._session.monitor_version == "v2":
+            from ray.autoscaler.v2.instance_manager.subscribers import threaded_ray_installer
+
+            pool = functools.partial(InstallerPool, self._threads, self._world)
+            patches.attribute(threaded_ray_installer, "ThreadPoolExecutor", pool)
+
     def _compare_code(self) -> None:
         if difference := self._code.difference():
             if not self.exact:
@@ -113,13 +129,14 @@ class Autoscaler:
     def _watch_for_patches(self) -> None:
         """Before a tick is left out, look whether a strand has patched Ray since the last look."""
         kernel = self._world.kernel
-        if kernel.turns == self._watched_turn or self.monitor is None or not self.is_known:
+        turn = kernel.foreground_turns
+        if turn == self._watched_turn or self.monitor is None or not self.is_known:
             return
         next_ns, due_ns = self._grid_after(self._clock.reached_ns), self._clock.next_due_ns()
         is_armed = self._timer is not None and self._timer.due_ns <= next_ns
         if (is_armed and not kernel.deadlocks.spare_timer) or (due_ns or next_ns) < next_ns:
             return
-        self._watched_turn = kernel.turns
+        self._watched_turn = turn
         if self._code.has_moved():
             self._arm(next_ns)
             kernel.soon(self._compare_code)  # as a callback, since a warning may be an error
@@ -165,7 +182,11 @@ class Autoscaler:
             if self._session.monitor_version == "v2":
                 self.monitor = monitors.V2(address, self.platform)
             else:
-                self.monitor = monitors.V1(address, self.platform, self._tick_clock.time)
+                may_exit = isinstance(self.platform, KubeRay)
+                self.monitor = monitors.V1(address, self.platform, self._tick_clock.time, may_exit)
+        if self.has_exited:  # as Monitor.run does first
+            self._session.kv.pop(_ERROR_KEY, None)
+        self.has_exited = False
         return self.monitor
 
     def _grid_at_or_before(self, clock_ns: int) -> int:
@@ -198,19 +219,32 @@ class Autoscaler:
         contextvars.Context().run(self._run_once, monitor, now_ns)
         for observer in self.on_tick:
             observer()
-        if (
-            self.platform is None and self.is_known
-        ):  # it only reports, and v2 takes some ticks to see a new node
+        if self.has_exited:
+            self._await_container_restart()
+            return
+        # It only reports, and v2 takes some ticks to see a new node.
+        if self.platform is None and self.is_known:
             if self._session.is_monitored and before != self._fingerprint(monitor):
                 self._arm(self._grid_after(now_ns))
             return
         acted = any(event.kind != events.AUTOSCALER_SAID for event in world.events[first_event:])
         if acted or self._failed or before != self._fingerprint(monitor):
             self._arm(now_ns + self._interval_ns)
-            if self._stall.is_stalled():
-                world.kernel.declare_deadlock("the autoscaler keeps trying, and gets nowhere")
+            self._give_up_if_stalled()
         else:
             self._arm_for_deadline(monitor, now_ns)
+
+    def _give_up_if_stalled(self) -> None:
+        if self._stall.is_stalled():
+            self._world.kernel.declare_deadlock("the autoscaler keeps trying, and gets nowhere")
+
+    def _await_container_restart(self) -> None:
+        assert isinstance(self.platform, KubeRay)
+        self.monitor = None
+        self.stop()
+        if (down_s := self.platform.restart_delay_s()) is not None:
+            self.restart(down_s)
+            self._give_up_if_stalled()
 
     def _fingerprint(self, monitor: monitors.Monitor) -> object:
         if not self.is_known:
@@ -224,8 +258,7 @@ class Autoscaler:
         self._tick_clock.begin_tick(now_ns)
         try:
             with self._session.switch.acting_as(self._process):
-                with contextlib.suppress(seams.TickDone):
-                    monitor.ray._run()
+                self._run_loop(monitor)
                 self._pool.run_jobs()
                 if self.platform:
                     self.platform.after_tick()
@@ -233,6 +266,19 @@ class Autoscaler:
             self._tick_clock.ticking = False
             self.ticks += 1
             self.cpu_s += process_time() - started_s
+
+    def _run_loop(self, monitor: monitors.Monitor) -> None:
+        try:
+            monitor.ray._run()
+        except seams.TickDone:
+            pass
+        except Exception as error:
+            if getattr(monitor.ray, "retry_on_failure", True):
+                raise
+            if not self._failed:
+                self._on_error(error)
+            monitor.ray._handle_failure(traceback.format_exc())
+            self.has_exited = True
 
     def _arm_for_deadline(self, monitor: monitors.Monitor, now_ns: int) -> None:
         world, lagging = self._world, self._session.lagging

@@ -50,6 +50,9 @@ class Baton:
         self.main.gate = closed_gate()
         self.strands: dict[Strand, None] = {}
         self.turns = 0
+        # A process that belongs to the cluster: its turns and timers are not the user's work.
+        self.background_owner: Any = object()
+        self.background_turns = 0
         self.on_switch: Callable[[Any], None] = lambda owner: None
         self.before_timer: Callable[[], None] = lambda: None
         self.on_outsider: Callable[[], None] = lambda: None  # a thread that is no strand calls Ray
@@ -64,6 +67,10 @@ class Baton:
         self._recalled = False
         self._carriers = Carriers(self._run, self._hand_over)
         self._polls = 0
+
+    @property
+    def foreground_turns(self) -> int:
+        return self.turns - self.background_turns
 
     def running(self) -> Strand | None:
         """The strand whose own code has the baton, if any."""
@@ -131,7 +138,8 @@ class Baton:
 
     def declare_deadlock(self, reason: str) -> None:
         if not self.real_waits.holders():
-            self.throw(self.main, self.deadlocks.error(reason, (self.main, *self.strands)))
+            users = (each for each in self.strands if each.owner is not self.background_owner)
+            self.throw(self.main, self.deadlocks.error(reason, (self.main, *users)))
 
     def _park(self, why: str, deadline_ns: int | None) -> None:
         __tracebackhide__ = True
@@ -161,6 +169,8 @@ class Baton:
         self._raise_thrown(strand)
 
     def _set_alarm(self, strand: Strand, due_ns: int) -> Timer:
+        if strand.owner is self.background_owner:
+            return self.clock.at_ns(due_ns, lambda: self.wake(strand), background=True)
         # A library's daemon thread, such as tqdm's monitor, would keep every wait alive.
         is_chore = strand.is_daemon and not any(map(frames.is_users, frames.stack(frames.caller())))
         timer = self.clock.at_ns(due_ns, lambda: self.wake(strand), background=is_chore)
@@ -201,6 +211,7 @@ class Baton:
                     if not item.done:
                         with self._callback_lock:  # not while another thread visits
                             self.turns += 1
+                        self.background_turns += item.owner is self.background_owner
                         return item
                 elif item is not None:
                     try:

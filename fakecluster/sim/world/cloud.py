@@ -33,7 +33,7 @@ class Machine:
     node: Node
     tags: dict[str, str]
     launched_ns: int
-    boot: Timer | None = None
+    boot: Timer | None = None  # until Ray has joined. A machine that never boots has none
     joined: bool = False
 
     @property
@@ -79,7 +79,7 @@ class Cloud:
         if world.faults.of(faults.LostLaunch, pool):
             world.record(events.LAUNCH_LOST, pool=pool)
             return None
-        kind = world.spec.pool(pool)
+        kind = world.spec.as_running(world.spec.pool(pool))
         return self.start(self.new_name(pool), kind, kind.ray_resources, tags)
 
     def workers_by_pool(self) -> Counter[str]:
@@ -99,9 +99,24 @@ class Cloud:
         machine = self._create_worker(name, pool.name, resources, labels, tags)
         if (boot_s := world.faults.boot_s(pool, self._jitter)) is not None:
             machine.boot = world.kernel.clock.after(
-                boot_s, lambda: self.join(machine), background=True
+                boot_s, lambda: self._end_boot(machine), background=True
             )
         return machine
+
+    def _end_boot(self, machine: Machine) -> None:
+        if not self._world.spec.has_updaters:
+            self.join(machine)
+
+    def start_ray(self, machine: Machine) -> None:
+        """As `ray stop; ray start`. A second Ray on one machine is a new node to the GCS."""
+        if machine.joined:
+            old = machine.node
+            self._world.remove(old, TERMINATED)
+            resources = old.registered_resources()
+            machine.node = self._node(old.name, old.pool, old.ip, resources, old.labels)
+            machine.node.compute_slowdown = old.compute_slowdown
+            machine.node.link_slowdown = old.link_slowdown
+        self.join(machine)
 
     def join(self, machine: Machine) -> None:
         machine.boot, machine.joined = None, True
@@ -155,10 +170,20 @@ class Cloud:
         labels: Mapping[str, str],
         tags: Mapping[str, str],
     ) -> Machine:
-        node_id, devices = self._node_ids.randbytes(28).hex(), self._world.settings.device_resources
-        node = Node(node_id, name, pool, ip, resources, labels, devices)
+        node = self._node(name, pool, ip, resources, labels)
         machine = self.machines[name] = Machine(node, dict(tags), self._world.kernel.clock.now_ns)
         if not node.is_head:
             self._world.record(events.LAUNCH_REQUESTED, node)
         self._world.changed()
         return machine
+
+    def _node(
+        self,
+        name: str,
+        pool: str,
+        ip: str,
+        resources: Mapping[str, float],
+        labels: Mapping[str, str],
+    ) -> Node:
+        node_id, devices = self._node_ids.randbytes(28).hex(), self._world.settings.device_resources
+        return Node(node_id, name, pool, ip, resources, labels, devices)

@@ -143,8 +143,10 @@ class Operator:
             if self._is_news(events.LAUNCH_LOST, pod.name):
                 world.record(events.LAUNCH_LOST, pool=pool.name)
         else:
-            resources = host_resources(self._world.spec, pool, pod.host_index)
-            pod.machine = world.cloud.start(pod.name, pool, resources, {})
+            node = world.spec.as_running(pool)
+            pod.machine = world.cloud.start(
+                pod.name, node, host_resources(node, pod.host_index), {}
+            )
 
     def _delete(self, pod: Pod) -> bool:
         """Whether the API server took the request. The pod may yet hang in Terminating."""
@@ -169,11 +171,11 @@ class Operator:
         return (kind, subject) not in self._earlier_troubles
 
 
-def host_resources(spec: ClusterSpec, pool: Pool, host_index: int) -> dict[str, float]:
+def host_resources(pool: Pool, host_index: int) -> dict[str, float]:
     """The resources of one host of a replica."""
     return {
         name: amount
-        for name, amount in spec.pod_resources.get(pool.name, pool.ray_resources).items()
+        for name, amount in pool.ray_resources.items()
         if host_index == 0 or not SLICE_HEAD.fullmatch(name)
     }
 

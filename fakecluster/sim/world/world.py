@@ -71,9 +71,8 @@ class World:
         self.groups = Groups(self)
         self.cloud = Cloud(self)
         self.operator: Operator | None = None  # KubeRay's, while a RayCluster autoscales
-        self.head = self.cloud.start_head(
-            spec.head.name, spec.head.ray_resources, spec.head.labels
-        ).node
+        head = spec.as_running(spec.head)
+        self.head = self.cloud.start_head(head.name, head.ray_resources, head.labels).node
 
     @property
     def now(self) -> float:

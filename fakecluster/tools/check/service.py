@@ -18,7 +18,7 @@ def review_service(file: ClusterFile) -> Iterator[Remark]:
         yield from (Remark(NOTE, "", problem) for problem in file.service.problems)
         return
     pools = (file.spec.head, *(pool for pool in file.spec.pools if pool.max_workers))
-    running = (file.spec.pod_resources.get(pool.name, pool.ray_resources) for pool in pools)
+    running = (file.spec.as_running(pool).ray_resources for pool in pools)
     sizes = [{"memory": float("inf"), **resources} for resources in running]
     for deployment in file.service.deployments:
         for whole in deployment.needs():

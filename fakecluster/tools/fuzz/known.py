@@ -18,6 +18,7 @@ class _Known(NamedTuple):
     fixed_in: tuple[int, int] | None = None  # from this release of Ray on, it would be news
 
 
+_MULTI_HOST = "A replica has several hosts."
 _KNOWN = (
     _Known(
         "v1 waits for ever for a node that never joins",
@@ -32,7 +33,7 @@ _KNOWN = (
     _Known(
         "Removing a pool that has nodes makes rounds fail",
         "v[12] autoscaler_error .*",
-        r"(?s)ConfigChange\(pools=\{('\w+'): None.*KeyError: \1",
+        r"(?s)ConfigChange\(pools=\{('\w+'): None.*(KeyError|ValueError): \1",
     ),
     _Known(
         "A group that fits the live nodes may never be placed",
@@ -60,6 +61,16 @@ _KNOWN = (
         "request_resources",
     ),
     _Known(
+        "v2 launches nothing for part of a multi-host replica",
+        "v2 demand_met launch_lost",
+        "v2 asked for part of a replica",
+    ),
+    _Known(
+        "v1 replaces the pods of a multi-host group for ever",
+        "v1 (demand_met|idle_nodes_leave) (booting|pending_unneeded|idle_timeout|overdue)",
+        f"(?s){_MULTI_HOST}.*node terminated",
+    ),
+    _Known(
         "v1 keeps a machine on which Ray has ended",
         "v1 idle_nodes_leave (ray_stopped|termination_failed)",
         "keep_instance=True|FailedTermination",
@@ -71,7 +82,7 @@ _KNOWN = (
 def known_as(autoscaler: str, scenario: FuzzCase, failure: FuzzFailure) -> str:
     """The title of the behaviour, or "" for a new one."""
     symptom = f"{autoscaler} {failure.rule} {failure.detail}"
-    account = f"{scenario.source()}\n{failure.message}"
+    account = f"{scenario.source()}\n{_MULTI_HOST * scenario.is_multi_host}\n{failure.message}"
     for known in _KNOWN if failure.at_fault == RAY else ():
         if known.fixed_in and release() >= known.fixed_in:
             continue

@@ -14,6 +14,8 @@ from fakecluster.spec.pools import Pool
 # Each is printed only if the test has the word.
 _IMPORTS = {
     "time.": "import time",
+    "Path(": "from pathlib import Path",
+    "TemporaryDirectory(": "from tempfile import TemporaryDirectory",
     "pytest.": "import pytest",
     "ray.": "import ray",
     "request_resources(": "from ray.autoscaler.sdk import request_resources",
@@ -22,6 +24,7 @@ _IMPORTS = {
         "from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy as InGroup"
     ),
     "Pool(": "from fakecluster import FakeCluster, Pool, faults",
+    "config=": "from fakecluster import FakeCluster, faults",
 }
 _DEFINITIONS = {
     "work.": "@ray.remote\ndef work(seconds, size=0):\n    time.sleep(seconds)\n"
@@ -29,6 +32,14 @@ _DEFINITIONS = {
     "parent.": "@ray.remote\ndef parent(seconds):\n    ray.get(work.remote(seconds))",
     "Server.": "@ray.remote\nclass Server:\n    pass",
 }
+_WRITER = '''CLUSTER = """
+{}"""
+
+
+def written(folder):
+    path = Path(folder, "cluster.yaml")
+    path.write_text(CLUSTER)
+    return path'''
 
 
 @dataclass(frozen=True)
@@ -37,19 +48,27 @@ class FuzzCase:
 
     settings: tuple[str, ...]
     steps: tuple[str, ...]
+    file_text: str = ""  # of a cluster file that the test writes for itself
+    is_multi_host: bool = False
 
     def source(self, name: str = "test_scenario", exact: bool = False) -> str:
         """A pytest file. Its test takes no fixture, so it can also just be called."""
         settings = [*self.settings, *["exact=True"] * exact]
+        folder = ""
+        if self.file_text:
+            folder = "TemporaryDirectory() as folder, "
+            settings.insert(0, "config=written(folder)")
         test = "\n".join(
             [
                 f"def {name}():",
-                "    with FakeCluster(",
+                f"    with {folder}FakeCluster(",
                 *(textwrap.indent(f"{setting},", " " * 8) for setting in settings),
                 "    ) as cluster:",
                 *(textwrap.indent(step, " " * 8) for step in self.steps),
             ]
         )
+        if self.file_text:
+            test = f"{_WRITER.format(self.file_text)}\n\n\n{test}"
         for word, definition in reversed(_DEFINITIONS.items()):
             if word in test:
                 test = f"{definition}\n\n\n{test}"

@@ -14,6 +14,7 @@ from hypothesis.configuration import set_hypothesis_home_dir
 from fakecluster.backends.active import using_backend
 from fakecluster.scratch import scratch_folder
 from fakecluster.sim.patching.undo import Patches
+from fakecluster.tools.fuzz.clusters import Subject
 from fakecluster.tools.fuzz.known import known_as
 from fakecluster.tools.fuzz.runner import FuzzFailure, as_test, run_scenario
 from fakecluster.tools.fuzz.scenario import FuzzCase
@@ -49,7 +50,10 @@ class _Reproduced(Exception):
 class Search:
     """The same seed gives the same cases, with the same Hypothesis."""
 
-    def __init__(self, autoscaler: str, cases: int, seed: int) -> None:
+    def __init__(
+        self, autoscaler: str, cases: int, seed: int, subject: Subject | None = None
+    ) -> None:
+        self._subject = subject or Subject()
         self.autoscaler = autoscaler
         self.cases_run = 0
         self.is_shrinking = False
@@ -71,7 +75,9 @@ class Search:
 
     def _explore(self, scenario: FuzzCase) -> None:
         # Hypothesis follows each fresh draw with variations of it, which seldom show more.
-        parts = {scenario.settings, scenario.steps}
+        parts = {scenario.steps}
+        if self._subject.spec is None:
+            parts.add((*scenario.settings, scenario.file_text))
         is_variation = not self._parts_drawn.isdisjoint(parts)
         self._parts_drawn |= parts
         if is_variation:
@@ -124,7 +130,7 @@ class Search:
             suppress_health_check=list(HealthCheck),
             verbosity=Verbosity.quiet,
         )
-        @hypothesis.given(scenarios(self.autoscaler))
+        @hypothesis.given(scenarios(self.autoscaler, self._subject))
         def explore(scenario: FuzzCase) -> None:
             visit(scenario)
 

@@ -1,35 +1,37 @@
-"""Draws pools, work and faults. In each choice the plainest comes first, where shrinking goes."""
+"""Draws work and faults. In each choice the plainest comes first, where shrinking goes."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from hypothesis import strategies as st
 
 from fakecluster.spec import faults
-from fakecluster.spec.pools import Pool
-from fakecluster.tools.fuzz.scenario import FuzzCase, call, fault_source, pool_source
+from fakecluster.tools.fuzz.clusters import DrawnCluster, Subject, draw_cluster
+from fakecluster.tools.fuzz.scenario import FuzzCase, call, fault_source
 
 T = TypeVar("T")
 _MAX_STEPS = 10
-_SETTLE_S = 1200
-# Ray's own are 600 s and an hour, which would take most of a case's ticks.
-_V2_TIMEOUTS = {
-    "RAY_AUTOSCALER_RECONCILE_REQUEST_STATUS_TIMEOUT_S": 120,
-    "RAY_AUTOSCALER_RECONCILE_ALLOCATE_STATUS_TIMEOUT_S": 300,
-}
+_NOT_ASKED_FOR = ("memory", "object_store_memory")
 _STRATEGIES = ("PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD")
 
 
 @st.composite
-def scenarios(draw: st.DrawFn, autoscaler: str) -> FuzzCase:
+def scenarios(draw: st.DrawFn, autoscaler: str, subject: Subject) -> FuzzCase:
     """Every fault that could stop progress is healed before the closing liveness check."""
-    author = _Author(draw, autoscaler)
-    settings = author.settings()
+    cluster = draw_cluster(functools.partial(_pick, draw), autoscaler, subject)
+    author = _Author(draw, autoscaler, cluster)
     # Drawn as a list, so that shrinking can drop any one step.
     steps = draw(st.lists(_steps(author), min_size=1, max_size=_MAX_STEPS))
-    return FuzzCase(settings, _numbered(steps))
+    is_multi_host = max(cluster.hosts.values(), default=1) > 1
+    in_order = _numbered(steps, cluster.settle_s)
+    return FuzzCase(cluster.settings, in_order, cluster.file_text, is_multi_host)
+
+
+def _pick(draw: st.DrawFn, choices: Sequence[T]) -> T:
+    return choices[draw(st.integers(0, len(choices) - 1))]
 
 
 @st.composite
@@ -41,7 +43,7 @@ def _steps(draw: st.DrawFn, author: _Author) -> tuple[str, str, int]:
     return statement, undo, draw(st.integers(0, 3)) if undo else 0
 
 
-def _numbered(steps: Sequence[tuple[str, str, int]]) -> tuple[str, ...]:
+def _numbered(steps: Sequence[tuple[str, str, int]], settle_s: float) -> tuple[str, ...]:
     """`$` stands for a step's own variable."""
     timed: list[tuple[float, str]] = []
     for number, (statement, undo, later) in enumerate(steps, start=1):
@@ -49,56 +51,30 @@ def _numbered(steps: Sequence[tuple[str, str, int]]) -> tuple[str, ...]:
         if undo:
             timed.append((number + later + 0.5, undo.replace("$", f"step{number}")))
     in_order = (statement for _, statement in sorted(timed, key=lambda entry: entry[0]))
-    return (*in_order, f"cluster.check_liveness(within_s={_SETTLE_S})")
+    return (*in_order, f"cluster.check_liveness(within_s={settle_s:g})")
 
 
 class _Author:
-    def __init__(self, draw: st.DrawFn, autoscaler: str) -> None:
+    def __init__(self, draw: st.DrawFn, autoscaler: str, cluster: DrawnCluster) -> None:
         self._draw = draw
         self._autoscaler = autoscaler
-        self._pools = [self._pool(name) for name in "abc"[: self.pick([1, 2, 3])]]
+        self._cluster = cluster
+        self._pools = cluster.pools
 
     def pick(self, choices: Sequence[T]) -> T:
-        return choices[self._draw(st.integers(0, len(choices) - 1))]
-
-    def settings(self) -> tuple[str, ...]:
-        least = sum(pool.min_workers for pool in self._pools)
-        chosen: dict[str, Any] = {
-            "autoscaler": self._autoscaler,
-            "idle_timeout_s": self.pick([60, 25]),
-            "update_interval_s": self.pick([20, 10]),
-            "max_workers": self.pick([None, None, least + 1, least + 3]),
-            "head_resources": self.pick([None, None, {"CPU": 1}]),
-            "upscaling_speed": self.pick([None, 100]),
-            "seed": self.pick([None, 1, 2, 3]),
-            "autoscaler_env": _V2_TIMEOUTS if self._autoscaler == "v2" else None,
-        }
-        pools = "".join(f"    {pool_source(pool)},\n" for pool in self._pools)
-        return (f"[\n{pools}]", *(f"{k}={v!r}" for k, v in chosen.items() if v is not None))
+        return _pick(self._draw, choices)
 
     def kinds_of_step(self) -> list[Callable[[], tuple[str, str]]]:
         work = [self._tasks, self._tasks, self._actor, self._group, self._request]
-        return [*work, self._lasting_fault, self._lasting_fault, self._blow, self._edit]
-
-    def _pool(self, name: str) -> Pool:
-        return Pool(
-            name,
-            cpus=self.pick([1, 2, 4]),
-            gpus=self.pick([0, 0, 1, 2]),
-            resources=self.pick([{}, {}, {"ssd": 1}]),
-            labels=self.pick([{}, {"zone": "x"}]) if self._autoscaler == "v2" else {},
-            min_workers=self.pick([0, 0, 1]),
-            max_workers=self.pick([1, 2, 4]),
-            boot_s=self.pick([0, 15, 50]),
-            idle_timeout_s=self.pick([None, None, 40]),
-        )
+        trouble = [self._lasting_fault, self._lasting_fault, self._blow, self._edit]
+        return [*work, *trouble, *[self._replica, self._by_hand] * self._cluster.is_kuberay]
 
     def _shape(self) -> dict[str, float]:
         """Mostly what some pool can hold."""
         has = self.pick(self._pools).ray_resources
-        shape = {"CPU": self.pick([1, 0.5, has["CPU"], has["CPU"], 3])}
-        for name in ("GPU", "ssd"):
-            if name in has and (amount := self.pick([0, 1, 0.5])):
+        shape = {"CPU": self.pick([1, 0.5, has["CPU"] or 1, has["CPU"] or 1, 3])}
+        for name in (each for each in has if each not in ("CPU", *_NOT_ASKED_FOR)):
+            if amount := self.pick([0, 1, 0.5]):
                 shape[name] = amount
         return shape
 
@@ -175,13 +151,25 @@ class _Author:
         if self.pick([False, False, False, True]):  # within one step, as others name the pool
             removal = fault_source(faults.ConfigChange({pool.name: None}))
             return f"with cluster.inject({removal}):\n    cluster.advance(45)", ""
+        most = self.pick([1, 0, 5]) * self._cluster.hosts.get(pool.name, 1)
+        limits = {"min_workers": 0, "max_workers": most}
         edits = [
-            faults.ConfigChange(
-                {pool.name: {"min_workers": 0, "max_workers": self.pick([1, 0, 5])}}
-            ),
+            faults.ConfigChange({pool.name: limits}),
             faults.ConfigChange(idle_timeout_s=self.pick([10, 100])),
         ]
         return f"$ = cluster.inject({fault_source(self.pick(edits))})", self.pick(["", "$.heal()"])
+
+    def _replica(self) -> tuple[str, str]:
+        """A bundle on each host, as work for a multi-host group has."""
+        pool = self.pick(self._pools)
+        bundles = [{"CPU": pool.cpus or 1}] * self._cluster.hosts[pool.name]
+        return f"$ = {call('placement_group', bundles, 'STRICT_SPREAD')}", self.pick(
+            ["remove_placement_group($)", ""]
+        )
+
+    def _by_hand(self) -> tuple[str, str]:
+        fault = faults.SetReplicas(self.pick(self._pools).name, self.pick([1, 0, 3]))
+        return f"cluster.inject({fault_source(fault)})", ""
 
     def _count(self) -> int:
         return self.pick([1, 2, 3, 6])

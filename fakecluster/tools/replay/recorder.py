@@ -68,6 +68,8 @@ class Recorder:
         for event in self._world.events:
             if event.kind == events.LAUNCH_REQUESTED:
                 known[event.node] = {"pool": event.pool, "launched_s": event.time_s}
+            elif event.kind == events.NODE_ALIVE and "joined_s" in known[event.node]:
+                del known[event.node]["left_s"]  # an updater has started Ray on it again
             elif event.kind in _STAMPS:
                 known[event.node][_STAMPS[event.kind]] = event.time_s
         for name, fields in known.items():

@@ -1,0 +1,55 @@
+"""What Ray starts with on a node, which may be more than the autoscaler reads of its pool."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from fakecluster.formats.clusters.reading import Reading
+from fakecluster.formats.values import Value, printable, quoted
+from fakecluster.spec.labels import ACCELERATOR_LABEL
+from fakecluster.spec.pools import Detected, Pool
+
+_MODEL = "accelerator_type:"
+
+
+def note_running_node(
+    reading: Reading,
+    pool: Pool,
+    place: Value,
+    resources: Mapping[str, float],
+    *,
+    labels: Mapping[str, str] | None = None,
+    model: str = "",
+) -> None:
+    """Keep both views, and say where they differ. `model` is the accelerator's, if it is known."""
+    read, actual, labels = pool.ray_resources, dict(resources), dict(labels or {})
+    if "neuron_cores" in actual:
+        model = "aws-neuron-core"
+    elif not any(actual.get(name) for name in ("GPU", "TPU")):
+        model = ""
+    elif not model:  # a file that names one is taken at its word
+        named = (name.removeprefix(_MODEL) for name in actual if name.startswith(_MODEL))
+        model = next(named, pool.labels.get(ACCELERATOR_LABEL, ""))
+    unread = [f"{n}={x:g}" for n, x in actual.items() if x and x != read.get(n)]
+    unread += [f"the label {key}" for key in labels if key not in pool.labels]
+    if model:
+        actual.setdefault(_MODEL + model, 1)
+        labels.setdefault(ACCELERATOR_LABEL, model)
+    if actual == read and labels.items() <= pool.labels.items():
+        return
+    reading.detected[pool.name] = Detected(read, actual, labels)
+    if pool.max_workers <= pool.min_workers:
+        return
+    name = quoted(pool.name)
+    if unread:
+        cause = (
+            f"a node of {name} has {printable(', '.join(unread), 200)}, which the autoscaler "
+            "does not read. Running nodes take such work, but none is added for it."
+        )
+        remedy = "State it in the pool's resources or labels, in Ray's spelling, such as GPU."
+        reading.warn(place.problem(cause, remedy))
+    elif model and _MODEL + model not in read and ACCELERATOR_LABEL not in pool.labels:
+        reading.notes.append(
+            f"Ray finds the accelerator {printable(model)} on a running node of {name}, but the "
+            "autoscaler is not told, and adds no node for work that asks for it by name."
+        )
