@@ -14,6 +14,7 @@ def summary_of(folder, *flags, switch=("--fakecluster",)):
     command = [sys.executable, "-m", "pytest", "-q", *switch, *flags]
     # A sandbox sets some of Ray's variables; a user has none of them.
     env = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
+    env["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), env["PATH"]])
     result = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout.splitlines()[-1]
@@ -60,6 +61,11 @@ def test_the_neighbours_pass_in_any_order(shared, tmp_path, step):
     shutil.copytree(shared / "cases" / "neighbours", tmp_path, dirs_exist_ok=True)
     files = sorted(path.name for path in tmp_path.glob("*.py"))[::step]
     assert "skipped" not in summary_of(tmp_path, *files, switch=())
+
+
+def test_files_run_as_they_are_deployed(shared, tmp_path):
+    shutil.copytree(shared / "cases" / "files", tmp_path, dirs_exist_ok=True)
+    assert summary_of(tmp_path, "--timeout=60", switch=()).startswith("35 passed")
 
 
 def test_the_cases_of_rays_libraries_pass(shared, tmp_path):

@@ -41,3 +41,17 @@ jobs:
           python-version: "3.11"
       - run: pip install '.[test,lint]'
       - run: ruff check && ruff format --check && mypy && lint-imports
+
+  helm:
+    runs-on: ubuntu-latest
+    timeout-minutes: 10
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/checkout@v4
+        with:
+          repository: ray-project/kuberay
+          ref: feeaf72facab4881ba2b179248bb67315634e229
+          path: kuberay
+      - run: make test PYTEST_ARGS="-m helm"
+        env:
+          KUBERAY_CHART: kuberay/helm-chart/ray-cluster

@@ -14,7 +14,7 @@ _HARMLESS = re.compile(
     r"grpc|redis|metric|telemetry|event|export|(^|_)logs?(_|$)|logging|debug|dump|timeline|tls"
     r"|_rpc_|connect|publish|subscriber|syncer|batch|thread|prestart|preload|niceness|plasma"
     r"|gc_|period|interval|register_timeout|start_wait|creation_sites|^object_manager_"
-    r"|^object_timeout_|^fetch_warn_|^gcs_storage$|^auth_mode$|cluster_auth",
+    r"|^object_timeout_|^fetch_warn_|^gcs_storage|^external_storage_|^auth_mode$|cluster_auth",
     re.IGNORECASE,
 )
 _NEVER_HARMLESS = re.compile("^testing_|^health_check_")  # injected faults; how soon a death shows

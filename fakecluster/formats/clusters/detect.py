@@ -7,7 +7,10 @@ from dataclasses import dataclass
 
 from fakecluster.errors import InputError, Problem
 from fakecluster.formats.clusters.argo import ARGO_KINDS, argo_values
+from fakecluster.formats.clusters.inner_yaml import parse_inner
 from fakecluster.formats.clusters.reading import misspelling_of
+from fakecluster.formats.clusters.trees import within
+from fakecluster.formats.source import Source
 from fakecluster.formats.values import Value, quoted
 
 KUBERAY_KINDS = ("RayCluster", "RayJob", "RayService", "RayCronJob")
@@ -56,17 +59,17 @@ class Found:
         return next((name.raw for name in names if name.raw), self.format)
 
 
-def find_clusters(source_name: str, documents: list[Value]) -> list[Found]:
+def find_clusters(source: Source, documents: list[Value]) -> list[Found]:
     """At least one cluster. Those that have nodes of their own come first."""
     found = [
         Found("kuberay", _cluster_spec(owner), owner)
         for document in documents
         for owner in _kuberay_objects(document)
     ]
-    for search in (_other_formats, _wrapped_specs):
-        found = found or [each for document in documents for each in search(document)]
+    for search in (_other_formats, _wrapped_specs, _manifests_in_text):
+        found = found or [each for document in documents for each in search(document, source)]
     if not found:
-        raise InputError(_no_cluster(source_name, documents))
+        raise InputError(_no_cluster(source.name, documents))
     return [each for each in found if not each.body.absent] or found
 
 
@@ -91,7 +94,7 @@ def _cluster_spec(owner: Value) -> Value:
     }[owner["kind"].raw]
 
 
-def _wrapped_specs(document: Value) -> Iterator[Found]:
+def _wrapped_specs(document: Value, source: Source) -> Iterator[Found]:
     """A RayCluster's spec in a resource of any other kind, known by its head group."""
     is_kuberays = document["apiVersion"].raw.startswith("ray.io/")  # then its kind is misspelt
     pending = [document] if "kind" in document and not is_kuberays else []
@@ -102,7 +105,15 @@ def _wrapped_specs(document: Value) -> Iterator[Found]:
             pending += value
 
 
-def _other_formats(document: Value) -> Iterator[Found]:
+def _manifests_in_text(document: Value, source: Source) -> Iterator[Found]:
+    """As an Argo Workflow or a ConfigMap holds one."""
+    for value in within(document) if "kind" in document else ():
+        if isinstance(value.data, str) and "headGroupSpec:" in value.data:
+            for owner in _kuberay_objects(parse_inner(value, source)):
+                yield Found("kuberay", _cluster_spec(owner), owner)
+
+
+def _other_formats(document: Value, source: Source) -> Iterator[Found]:
     if "available_node_types" in document or "type" in document["provider"]:
         yield Found("launcher", document, document)
         return
@@ -110,7 +121,9 @@ def _other_formats(document: Value) -> Iterator[Found]:
     tops = (document, document["compute_config"], document["config"])
     bodies = [body for top in tops for body in (top, *top["configs"])]
     anyscale = [Found(name, body, document) for body in bodies if (name := _anyscale_schema(body))]
-    yield from anyscale or (Found("helm", body, document) for body in _chart_values(document))
+    yield from anyscale or (
+        Found("helm", body, document) for body in _chart_values(document, source)
+    )
 
 
 def _anyscale_schema(body: Value) -> str | None:
@@ -120,11 +133,11 @@ def _anyscale_schema(body: Value) -> str | None:
     return "anyscale" if any(key in body for key in keys) else None
 
 
-def _chart_values(document: Value) -> list[Value]:
+def _chart_values(document: Value, source: Source) -> list[Value]:
     """Under a parent chart's key, or else at the top, in a Flux HelmRelease or in Argo CD."""
     kind = document["kind"].raw
     tops = [document["spec"]["values"]] if kind == "HelmRelease" else [document]
-    for top in argo_values(document) if kind in ARGO_KINDS else tops:
+    for top in argo_values(document, source) if kind in ARGO_KINDS else tops:
         subcharts = [
             child
             for child in top

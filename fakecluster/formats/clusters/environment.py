@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,6 +28,7 @@ def environment_settings(
     own = {name: text for name, text in autoscalers.items() if "AUTOSCALER_" in name}
     own.pop("AUTOSCALER_METRIC_PORT", None)
     numbers = {name: int(text) for name, text in own.items() if _NUMBER.fullmatch(text)}
+    numbers |= {name: sys.maxsize for name, text in own.items() if text == "inf"}  # as Ray has it
     obeyed = {name: numbers[name] for name in autoscaler_settings(own) if name in numbers}
     left = own.keys() - obeyed.keys() - ({_INTERVAL} & numbers.keys())
     asked, config = system.in_environment(heads), {}
@@ -40,7 +42,7 @@ def environment_settings(
     if left:
         names = printable(", ".join(sorted(left)), 400)
         reading.notes.append(f"not simulated, or without a value that can be read: {names}.")
-    interval_s = numbers.get(_INTERVAL) or 5
+    interval_s = min(numbers.get(_INTERVAL) or 5, 10**9)
     return {"autoscaler_env": obeyed, "update_interval_s": interval_s, "system_config": config}
 
 

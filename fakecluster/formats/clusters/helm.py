@@ -85,6 +85,8 @@ def _worker_group(reading: Reading, name: str, group: Value, values: Value) -> K
         reading.warn(maximum.problem(cause, "To have no workers, set disabled: true."))
         del group.data["maxReplicas"]
         reading.used.add(maximum)
+    if group["numOfHosts"].data == 0:  # the chart takes this for unset too
+        del group.data["numOfHosts"]
     for key in ("idleTimeoutSeconds", "suspend"):
         if key in group:
             cause = f"the chart does not pass a group's {key} on to the RayCluster."

@@ -22,6 +22,7 @@ from fakecluster.formats.clusters.serve_config import ServeConfig
 from fakecluster.formats.clusters.trees import within
 from fakecluster.formats.source import Source, read_source
 from fakecluster.formats.values import Value, printable, quoted
+from fakecluster.record.explanation import some_of
 from fakecluster.spec.pools import ClusterSpec
 
 MAX_BYTES = 4 * 2**20
@@ -55,7 +56,7 @@ def read_cluster(
     reading = Reading({key: value for key, value in values.items() if is_common_setting(key)})
     documents = template.documents(MAX_VALUES, reading)
     try:
-        clusters = _by_name(find_clusters(source.name, documents))
+        clusters = _by_name(find_clusters(source, documents))
     except InputError as error:
         raise InputError(*reading.problems or error.problems) from None
     chosen = _choose(source, clusters, cluster)
@@ -75,6 +76,11 @@ def read_cluster(
     reading.finish()
     assert spec is not None, "a reader gives up only after noting a problem"
     _remark_on_variables(reading, template)
+    if reading.unread_models:
+        reading.notes.append(
+            f"Ray finds the accelerator {some_of(reading.unread_models)}, but the autoscaler is "
+            "not told, and adds no node for work that asks for one by name."
+        )
     return ClusterFile(
         name=source.name,
         format=found.format,
@@ -99,7 +105,7 @@ def cluster_names(source: Source, variables: Mapping[str, str]) -> list[str]:
     """What `cluster` may be for this file. Empty if it is too broken to tell."""
     try:
         documents = Template(source, variables).documents(MAX_VALUES, Reading({}))
-        return list(_by_name(find_clusters(source.name, documents)))
+        return list(_by_name(find_clusters(source, documents)))
     except InputError:
         return []
 

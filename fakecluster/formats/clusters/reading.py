@@ -32,6 +32,7 @@ class Reading(Checker):
         self.places: dict[str, Value] = {}
         self.nodes: dict[str, NodeDetails] = {}
         self.detected: dict[str, Detected] = {}
+        self.unread_models: list[str] = []  # accelerators that only a running node knows of
         self.notes: list[str] = []
         self.warnings: list[Problem] = []
         self.fatal: list[tuple[str, Problem]] = []  # what would keep the real cluster from working

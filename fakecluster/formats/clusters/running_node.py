@@ -49,7 +49,4 @@ def note_running_node(
         remedy = "State it in the pool's resources or labels, in Ray's spelling, such as GPU."
         reading.warn(place.problem(cause, remedy))
     elif model and _MODEL + model not in read and ACCELERATOR_LABEL not in pool.labels:
-        reading.notes.append(
-            f"Ray finds the accelerator {printable(model)} on a running node of {name}, but the "
-            "autoscaler is not told, and adds no node for work that asks for it by name."
-        )
+        reading.unread_models.append(f"{printable(model)} on {name}")

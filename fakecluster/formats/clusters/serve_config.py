@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections import Counter
 from collections.abc import Iterator
 
 from fakecluster.errors import InputError
+from fakecluster.formats.clusters.inner_yaml import parse_inner
 from fakecluster.formats.clusters.trees import put
-from fakecluster.formats.documents import parse_document
 from fakecluster.formats.source import Source
 from fakecluster.formats.values import Checker, Value, printable
 from fakecluster.spec.serving import Deployment, Service
@@ -29,7 +28,7 @@ class ServeConfig:
         text = owner["spec"][_KEY]
         if owner["kind"].raw == "RayService" and isinstance(text.data, str):
             try:
-                self.root = parse_document(_in_place(text, file), 100_000)
+                self.root = parse_inner(text, file)
                 put(owner["spec"], _KEY, self.root)
             except InputError as error:
                 self._check.add(error.problems[0])
@@ -68,11 +67,3 @@ class ServeConfig:
     def _entries(self) -> Iterator[tuple[str, Value]]:
         for app in self.root["applications"]:
             yield from ((app["name"].raw or "default", entry) for entry in app["deployments"])
-
-
-def _in_place(text: Value, file: Source) -> Source:
-    """Padded, so that a problem in a block has the file's own line and column."""
-    line = text.line or 0
-    first = next((each for each in file.text.split("\n")[line:] if each.strip()), "")
-    indent = " " * (len(first) - len(first.lstrip()))
-    return Source(text.source, "\n" * line + textwrap.indent(text.data, indent))

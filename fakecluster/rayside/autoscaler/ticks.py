@@ -164,6 +164,7 @@ class Autoscaler:
     def restart(self, down_s: float) -> None:
         """Forget everything, and start again at the first tick after `down_s`."""
         self.monitor = None
+        self._world.cloud.starts_ray = not self._world.spec.has_updaters
         self.stop()
         self._arm(self._grid_after(self._clock.reached_ns + to_ns(down_s)))
 
@@ -186,7 +187,7 @@ class Autoscaler:
                 self.monitor = monitors.V1(address, self.platform, self._tick_clock.time, may_exit)
         if self.has_exited:  # as Monitor.run does first
             self._session.kv.pop(_ERROR_KEY, None)
-        self.has_exited = False
+        self.has_exited, self._world.cloud.starts_ray = False, True
         return self.monitor
 
     def _grid_at_or_before(self, clock_ns: int) -> int:

@@ -1,7 +1,6 @@
 """What Ray's node updaters reach in place of SSH, as under `ray up`.
 
-A machine answers at once, unless it never boots. Its boot time passes while it is set up, and
-`ray start` then makes it a node.
+A machine answers at once, unless it never boots. Its boot time passes while it is set up.
 """
 
 from __future__ import annotations

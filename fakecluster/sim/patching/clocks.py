@@ -37,7 +37,7 @@ def wall_time_s(kernel: Kernel) -> float:
 
 
 def _read_ns(kernel: Kernel) -> int:
-    if kernel.on_strand():
+    if kernel.on_strand() and kernel.current.owner is not kernel.background_owner:
         kernel.clock.now_ns += _READ_COST_NS  # no two readings are equal
         kernel.poll()
     return kernel.clock.now_ns

@@ -35,6 +35,7 @@ class Machine:
     launched_ns: int
     boot: Timer | None = None  # until Ray has joined. A machine that never boots has none
     joined: bool = False
+    is_set_up: bool = False  # a node updater has finished with it
 
     @property
     def name(self) -> str:
@@ -48,6 +49,7 @@ class Cloud:
         self._jitter = stream(world.seed, "boot jitter")
         self._named: Counter[str] = Counter()
         self._workers_created = 0
+        self.starts_ray = True  # False while the node updaters, whose job that is, are down
         self.machines: dict[str, Machine] = {}  # those not terminated, by name
 
     def start_head(
@@ -104,11 +106,17 @@ class Cloud:
         return machine
 
     def _end_boot(self, machine: Machine) -> None:
-        if not self._world.spec.has_updaters:
+        if self.starts_ray and not machine.joined:
             self.join(machine)
 
     def start_ray(self, machine: Machine) -> None:
-        """As `ray stop; ray start`. A second Ray on one machine is a new node to the GCS."""
+        """An updater's `ray stop; ray start`. A second Ray on one machine is a new node.
+
+        The first is part of the boot, so that a boot takes its time however late the updater is.
+        """
+        is_first, machine.is_set_up = not machine.is_set_up, True
+        if is_first and machine.node.alive:
+            return
         if machine.joined:
             old = machine.node
             self._world.remove(old, TERMINATED)

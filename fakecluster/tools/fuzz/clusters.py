@@ -35,6 +35,9 @@ class Subject:
     spec: ClusterSpec | None = None
 
 
+PLAIN_POOLS = Subject()
+
+
 @dataclass(frozen=True)
 class DrawnCluster:
     settings: tuple[str, ...]  # FakeCluster's arguments, as source

@@ -36,6 +36,11 @@ _KNOWN = (
         r"(?s)ConfigChange\(pools=\{('\w+'): None.*(KeyError|ValueError): \1",
     ),
     _Known(
+        "Removing a pool that has nodes makes rounds fail",
+        "v1 idle_nodes_leave ray_stopped",
+        r"ValueError: '.*' is not in list",
+    ),
+    _Known(
         "A group that fits the live nodes may never be placed",
         "v[12] demand_met greedy_placement",
         "placement_group",
@@ -68,7 +73,7 @@ _KNOWN = (
     _Known(
         "v1 replaces the pods of a multi-host group for ever",
         "v1 (demand_met|idle_nodes_leave) (booting|pending_unneeded|idle_timeout|overdue)",
-        f"(?s){_MULTI_HOST}.*node terminated",
+        rf"(?s){_MULTI_HOST}.*After \d+ s, .*-\d\d",  # ten pods or more have been made
     ),
     _Known(
         "v1 keeps a machine on which Ray has ended",

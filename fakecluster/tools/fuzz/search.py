@@ -14,7 +14,7 @@ from hypothesis.configuration import set_hypothesis_home_dir
 from fakecluster.backends.active import using_backend
 from fakecluster.scratch import scratch_folder
 from fakecluster.sim.patching.undo import Patches
-from fakecluster.tools.fuzz.clusters import Subject
+from fakecluster.tools.fuzz.clusters import PLAIN_POOLS, Subject
 from fakecluster.tools.fuzz.known import known_as
 from fakecluster.tools.fuzz.runner import FuzzFailure, as_test, run_scenario
 from fakecluster.tools.fuzz.scenario import FuzzCase
@@ -51,9 +51,9 @@ class Search:
     """The same seed gives the same cases, with the same Hypothesis."""
 
     def __init__(
-        self, autoscaler: str, cases: int, seed: int, subject: Subject | None = None
+        self, autoscaler: str, cases: int, seed: int, subject: Subject = PLAIN_POOLS
     ) -> None:
-        self._subject = subject or Subject()
+        self._subject = subject
         self.autoscaler = autoscaler
         self.cases_run = 0
         self.is_shrinking = False

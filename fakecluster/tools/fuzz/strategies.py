@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from hypothesis import strategies as st
 
 from fakecluster.spec import faults
-from fakecluster.tools.fuzz.clusters import DrawnCluster, Subject, draw_cluster
+from fakecluster.tools.fuzz.clusters import PLAIN_POOLS, DrawnCluster, Subject, draw_cluster
 from fakecluster.tools.fuzz.scenario import FuzzCase, call, fault_source
 
 T = TypeVar("T")
@@ -19,7 +19,7 @@ _STRATEGIES = ("PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD")
 
 
 @st.composite
-def scenarios(draw: st.DrawFn, autoscaler: str, subject: Subject) -> FuzzCase:
+def scenarios(draw: st.DrawFn, autoscaler: str, subject: Subject = PLAIN_POOLS) -> FuzzCase:
     """Every fault that could stop progress is healed before the closing liveness check."""
     cluster = draw_cluster(functools.partial(_pick, draw), autoscaler, subject)
     author = _Author(draw, autoscaler, cluster)

@@ -1,12 +1,14 @@
 """What KubeRay's operator, Argo CD and a cluster's own processes make of a file."""
 
 import json
+import textwrap
 
 import pytest
 import ray
 import yaml
 
 from fakecluster import FakeCluster
+from fakecluster.errors import InputError
 from fakecluster.formats.clusters import read_cluster
 from fakecluster.formats.source import Source
 
@@ -32,6 +34,10 @@ def cluster(group=(), head_env=None, name="demo", **more):
         "metadata": {"name": name},
         "spec": spec,
     }
+
+
+def job(inner, **more):
+    return {**inner, "kind": "RayJob", "spec": {"rayClusterSpec": inner["spec"], **more}}
 
 
 def read(document):
@@ -67,13 +73,43 @@ def read(document):
         ),
         (cluster(authOptions={"mode": "token"}), "2.52 or later"),
         (cluster(authOptions={"enableK8sTokenAuth": True}), "needs the mode token"),
+        (cluster(managedBy="me"), 'no manager "me"'),
+        (cluster({"groupName": "my_group"}), "cannot be part of a pod's name"),
+        (cluster({"resources": {"CPU": "1"}, "template": {"spec": {}}}), "has no container"),
+        (
+            cluster(head_env={"RAY_USE_TLS": "1"}, tlsOptions={"enabled": True}),
+            "sets RAY_USE_TLS itself",
+        ),
+        (cluster(historyServerOptions={"collectorOptions": {}}), "collector has no image"),
+        (
+            cluster(networkPolicy={"mode": "DenyAllEgress", "head": {"ingressRules": [{}]}}),
+            "takes no ingressRules",
+        ),
+        (
+            cluster(networkPolicy={"workerGroups": [{"groupName": "wrok"}]}),
+            'no worker group is named "wrok"',
+        ),
+        (
+            cluster(
+                head_env={"RAY_gcs_storage": "x"}, gcsFaultToleranceOptions={"backend": "rocksdb"}
+            ),
+            "sets RAY_gcs_storage itself",
+        ),
+        (
+            job(
+                cluster(authOptions={"mode": "token", "enableK8sTokenAuth": True}, rayVersion="3.0")
+            ),
+            "a RayJob cannot use enableK8sTokenAuth",
+        ),
+        (job(cluster(upgradeStrategy={"type": "Recreate"})), "takes no upgradeStrategy"),
+        (job(cluster(), suspend=True), "cannot be suspended"),
     ],
 )
 def test_what_the_operator_refuses_is_fatal_and_still_read(document, cause):
     file = read(document)
     [(code, problem)] = file.fatal
     assert code == "refused-by-operator" and cause in problem.cause
-    assert problem in file.warnings and [pool.name for pool in file.spec.pools] == ["work"]
+    assert problem in file.warnings and len(file.spec.pools) == 1
 
 
 @pytest.mark.parametrize(
@@ -187,3 +223,85 @@ def test_a_pod_has_what_the_operator_gives_it(tmp_path, group, name, amount):
     with simulated:
         simulated.advance(300)
         assert [node.resources[name] for node in simulated.nodes()] == [amount]
+
+
+@pytest.mark.parametrize(
+    ("selector", "model"),
+    [
+        ({"cloud.google.com/gke-accelerator": "nvidia-tesla-t4"}, "T4"),
+        ({"nvidia.com/gpu.product": "NVIDIA-A100-SXM4-40GB"}, "A100"),
+        ({"node.kubernetes.io/instance-type": "g5.2xlarge"}, "A10G"),
+    ],
+)
+def test_the_first_pod_runs_work_for_its_gpu_model_and_no_second_comes(tmp_path, selector, model):
+    group = with_limits(**{"nvidia.com/gpu": 1})
+    group["template"]["spec"]["nodeSelector"] = selector
+    (tmp_path / "ray.yaml").write_text(yaml.safe_dump(cluster({**group, "minReplicas": 1})))
+    assert f"finds the accelerator {model}" in read_cluster(tmp_path / "ray.yaml").notes[0]
+
+    @ray.remote(num_gpus=1, accelerator_type=model)
+    class Model:
+        pass
+
+    with FakeCluster(config=tmp_path / "ray.yaml") as simulated:
+        _models = [Model.remote() for _ in range(2)]
+        simulated.advance(600)
+        [node], [pending] = simulated.nodes(), simulated.explain().pending
+        assert (node.labels["ray.io/accelerator-type"], node.available.get("GPU", 0)) == (model, 0)
+        assert (pending.count, pending.cause.code) == (1, "undeclared")
+        assert f"has 1 accelerator_type:{model}" in pending.cause.text
+
+
+def test_explain_says_that_no_pod_is_added_for_a_default_label(cli, manifest):
+    result = cli(
+        "explain", manifest(), "--task", "CPU=1", "--label", "ray.io/node-group=workers", exits=1
+    )
+    assert 'node of pool "workers" has the label ray.io/node-group, but' in result.stdout
+
+
+def test_a_head_has_what_the_operator_gives_it_too():
+    document = cluster()
+    document["spec"]["headGroupSpec"] = with_limits(**{"nvidia.com/mig-1g.10gb": 2})
+    spec = read(document).spec
+    assert (spec.head.gpus, spec.as_running(spec.head).gpus) == (0, 2)
+
+
+@pytest.mark.parametrize("text", ["'{}'", "{}"])
+def test_the_heads_system_config_applies(text):
+    document = cluster()
+    config = text.format('{"scheduler_top_k_absolute": 3}')
+    document["spec"]["headGroupSpec"]["rayStartParams"] = {"system-config": config}
+    assert read(document).spec.system_config == {"scheduler_top_k_absolute": 3}
+
+
+def test_a_setting_of_one_group_alone_is_named():
+    file = read(cluster({"template": pod({"RAY_scheduler_spread_threshold": "0"})}))
+    assert file.notes == (
+        'not simulated, since only "work" sets it: RAY_scheduler_spread_threshold.',
+    )
+
+
+@pytest.mark.parametrize(("version", "count"), [("2.50.1", 1), ("2.51.0", 0)])
+def test_a_field_that_the_files_own_ray_lacks_is_named(version, count):
+    file = read(cluster({"labels": {"zone": "a"}}, rayVersion=version))
+    assert sum("Ray 2.50 does not read labels" in each.cause for each in file.warnings) == count
+
+
+def test_a_manifest_is_found_in_text_with_the_files_own_places():
+    inner = textwrap.indent(yaml.safe_dump(cluster(name="9")), "    ")
+    file = read_cluster(Source("flow.yaml", f"kind: Workflow\nspec:\n  manifest: |\n{inner}"))
+    [(_, problem)] = file.fatal
+    assert (problem.line, problem.column) == (7, 13)
+
+
+def test_argo_cds_other_value_files_are_not_passed_over():
+    def application(name):
+        source = {
+            "chart": "ray-cluster",
+            "helm": {"valueFiles": [name], "values": "worker: {replicas: 2}"},
+        }
+        return {"kind": "Application", "spec": {"source": source}}
+
+    assert read(application("values.yaml")).spec.pool("workergroup").initial_workers == 2
+    with pytest.raises(InputError, match="these values lie in other files"):
+        read(application("$values/prod.yaml"))

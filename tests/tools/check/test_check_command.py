@@ -185,8 +185,9 @@ def test_every_code_is_documented(examples):
 
 
 @pytest.mark.shared
-def test_no_public_file_raises_an_alarm(cli, shared):
+def test_no_public_file_raises_a_false_alarm(cli, shared):
     paths = sorted((shared / "data" / "clusters").glob("*.yaml"))
     files = json.loads(cli("check", *paths, "--json", exits=2).stdout)["files"]
     assert len({each["file"] for each in files if not each["problems"]}) == 39
-    assert [each["findings"] for each in files if each["findings"]] == []
+    found = [(Path(f["source"]).name, f["line"]) for each in files for f in each["findings"]]
+    assert found == [("kuberay-eks-inf2.yaml", 47)]  # ValidateRayServiceSpec refuses this name

@@ -127,3 +127,15 @@ def test_a_machine_without_ray_is_known_only_before_the_release_that_removes_it(
 def test_every_known_behaviour_has_its_section_in_the_docs():
     page = (pathlib.Path(__file__).parents[3] / "docs" / "ray-behaviour.md").read_text()
     assert [each.title for each in known._KNOWN if f"## {each.title}\n" not in page] == []
+
+
+@pytest.mark.parametrize("source", ["drawn", "manifest", "launcher"])
+def test_rayclusters_and_a_users_files_are_fuzzed(manifest, launcher, source):
+    files = {
+        "manifest": lambda: manifest(numOfHosts=2),
+        "launcher": lambda: launcher({"a": {}}, v1=True),
+    }
+    words = [files[source]()] if source in files else ["--kuberay", "--autoscaler", "v2"]
+    result = json.loads(fuzz(*words, "--cases", "3", "--json").stdout)
+    assert result["cases"] == {"v1" if source == "launcher" else "v2": 3}
+    assert [each["message"] for each in result["findings"] if each["at_fault"] != "ray"] == []
