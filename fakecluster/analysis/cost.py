@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
-from fakecluster.record.run import MachineRecord, RunRecord
+from fakecluster.record.run import MachineRecord, RunRecord, Usage
+from fakecluster.spec.pools import ClusterSpec
 
 _S_PER_HOUR = 3600
 
@@ -31,10 +32,36 @@ def cost_by_pool(record: RunRecord) -> dict[str, float]:
     }
 
 
+def idle_cost_by_pool(record: RunRecord) -> dict[str, float]:
+    """US dollars for workers that held no work: booting, idling or leaving."""
+    costs = dict.fromkeys(record.usd_per_hour, 0.0)
+    for machine in (each for each in record.machines if not each.is_head):
+        idle_s = billed_until_s(machine, record) - machine.launched_s
+        idle_s -= sum(end_s - start_s for start_s, end_s in machine.busy)
+        usd = max(idle_s, 0) * (record.usd_per_hour.get(machine.pool) or 0) / _S_PER_HOUR
+        costs[machine.pool] = costs.get(machine.pool, 0) + usd
+    return costs
+
+
+def utilization(usage: Iterable[Usage]) -> dict[str, float]:
+    """The share of each billed resource that was held. Memory counts if any work asked for it."""
+    held, billed = Counter[str](), Counter[str]()
+    for each in usage:
+        held.update({each.resource: each.held})
+        billed.update({each.resource: each.billed})
+    shown = (name for name in billed if billed[name] and (name != "memory" or held[name]))
+    return {name: round(held[name] / billed[name], 6) for name in shown}
+
+
 def unpriced_pools(record: RunRecord) -> list[str]:
     """The pools that ran a machine and have no price."""
     used = dict.fromkeys(machine.pool for machine in record.machines)
     return [pool for pool in used if record.usd_per_hour.get(pool) is None]
+
+
+def unpriced_workers(spec: ClusterSpec, node_seconds: Mapping[str, float]) -> list[str]:
+    """The worker pools that ran a machine and have no price."""
+    return [p.name for p in spec.pools if p.usd_per_hour is None and node_seconds.get(p.name)]
 
 
 def machine_counts(machines: Iterable[MachineRecord]) -> list[tuple[float, int]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +24,7 @@ _COMPARISONS: dict[str, Callable[[float, float], bool]] = {
 _FIGURES = (
     *("makespan_s", "cost_usd", "wait_s.p50", "wait_s.p95", "wait_s.max", "end_s"),
     *("peak_workers", "final_workers", "launches", "restarts", "missed_deadlines"),
-    *("finished_jobs", "unfinished_jobs", "mean_wait_s"),
+    *("finished_jobs", "unfinished_jobs", "mean_wait_s", "idle_cost_usd"),
 )
 _SERVE_FIGURES = (
     *("requests", "failed", "peak_replicas"),
@@ -42,11 +42,18 @@ class Expectation:
     comparison: str
     limit: float
 
-    def complaint(self, summary: Summary) -> str | None:
-        """What to tell the user, unless the expectation is met."""
+    def complaint(self, summary: Summary, unpriced: Sequence[str] = ()) -> str | None:
+        """What to tell the user, unless it is met. `unpriced` are worker pools that ran."""
         figure: Any = summary
         for key in self.path:
             figure = figure.get(key, 0)
+        if figure is None:
+            return f"Expected {self.text}, but the run failed, and so has no {self.path[0]}."
+        if unpriced and self.path[0].endswith("_usd"):
+            return (
+                f"Expected {self.text}, but the cost is not known: there is no price for "
+                f"{', '.join(unpriced)}."
+            )
         if _COMPARISONS[self.comparison](figure, self.limit):
             return None
         return f"Expected {self.text}, but {'.'.join(self.path)} is {figure:.10g}."

@@ -8,8 +8,15 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fakecluster.analysis.cost import cost_by_pool, machine_counts, node_seconds
-from fakecluster.record.run import JobRecord, RunRecord
+from fakecluster.analysis.cost import (
+    cost_by_pool,
+    idle_cost_by_pool,
+    machine_counts,
+    node_seconds,
+    utilization,
+)
+from fakecluster.record.run import JobRecord, Recorded, RunRecord
+from fakecluster.spec.workload import Workload
 
 Summary = dict[str, Any]
 
@@ -18,7 +25,10 @@ _JOB_FIELDS = [field.name for field in dataclasses.fields(JobRecord) if field.na
 
 
 def summarize(record: RunRecord) -> Summary:
-    """The figures that the simulation determines: the same on every machine, and valid as JSON."""
+    """The figures that the simulation determines: the same on every machine, and valid as JSON.
+
+    A failed run has not done the work, so it has no cost or makespan to set beside another's.
+    """
     workers = machine_counts(machine for machine in record.machines if not machine.is_head)
     waits_s = sorted(job.wait_s for job in record.jobs if job.ready_s is not None)
     finishes_s = [job.finish_s for job in record.jobs if job.finish_s is not None]
@@ -31,15 +41,16 @@ def summarize(record: RunRecord) -> Summary:
         }
         for each in record.serve
     }
-    return {
+    totals = {
         "makespan_s": max((*finishes_s, *(each.finish_s for each in record.serve)), default=0.0),
         "cost_usd": round(sum(cost_by_pool(record).values()), _DIGITS),
+        "idle_cost_usd": round(sum(idle_cost_by_pool(record).values()), _DIGITS),
+    }
+    return {
+        **(dict.fromkeys(totals) if record.failure else totals),
         "node_seconds": {pool: round(s, _DIGITS) for pool, s in node_seconds(record).items()},
-        "wait_s": {
-            name: round(percentile(waits_s, percent), _DIGITS)
-            for name, percent in (("p50", 50), ("p95", 95), ("max", 100))
-        },
-        "mean_wait_s": round(statistics.fmean(waits_s or [0]), _DIGITS),
+        "utilization": utilization(record.usage),
+        **_waits(waits_s),
         "peak_workers": max(count for _, count in workers),
         "final_workers": workers[-1][1],
         "launches": sum(not machine.is_head for machine in record.machines),
@@ -49,7 +60,27 @@ def summarize(record: RunRecord) -> Summary:
         "missed_deadlines": sum(map(missed_deadline, record.jobs)),
         "end_s": record.end_s,
         **({"serve": served} if served else {}),
+        **({"recorded": dataclasses.asdict(record.recorded)} if record.recorded else {}),
     }
+
+
+def _waits(ordered_s: Sequence[float]) -> Summary:
+    return {
+        "wait_s": {
+            name: round(percentile(ordered_s, percent), _DIGITS)
+            for name, percent in (("p50", 50), ("p95", 95), ("max", 100))
+        },
+        "mean_wait_s": round(statistics.fmean(ordered_s or [0]), _DIGITS),
+    }
+
+
+def as_recorded(workload: Workload) -> Recorded | None:
+    """What happened to the jobs that are replayed, if they come from Ray's export."""
+    past = [(job, job.history.wait_s) for job in workload.jobs if job.history]
+    if not past:
+        return None
+    makespan_s = max(job.at_s + wait_s + job.duration_s for job, wait_s in past)
+    return Recorded(round(makespan_s, 3), **_waits(sorted(wait_s for _, wait_s in past)))
 
 
 def job_rows(record: RunRecord) -> list[dict[str, Any]]:
@@ -73,10 +104,12 @@ def mean_and_spread(summaries: Sequence[Mapping[str, Any]]) -> tuple[Summary, Su
     """Each figure's mean, and its `min`, `max` and `stdev`, both shaped like a summary."""
     means: Summary = {}
     spreads: Summary = {}
-    for key, first in summaries[0].items():
+    for key, first in {key: x for summary in summaries for key, x in summary.items()}.items():
         values = [summary.get(key, 0) for summary in summaries]
         if isinstance(first, Mapping):
-            means[key], spreads[key] = mean_and_spread(values)
+            means[key], spreads[key] = mean_and_spread([value or {} for value in values])
+        elif None in values:  # a mean of the runs that did not fail would flatter
+            means[key], spreads[key] = None, dict.fromkeys(("min", "max", "stdev"))
         else:
             means[key] = round(statistics.mean(values), _DIGITS)
             stdev = round(statistics.stdev(values), _DIGITS) if len(values) > 1 else 0.0

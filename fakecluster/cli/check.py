@@ -17,7 +17,7 @@ from fakecluster.spec.pools import AUTOSCALERS
 from fakecluster.tools.check.findings import CODES, FINDING
 
 if TYPE_CHECKING:
-    from fakecluster.tools.check.checking import Review
+    from fakecluster.tools.check.checking import Checked
 
 
 @click.command("check")
@@ -42,38 +42,38 @@ def command(
     """
     from fakecluster.tools.check import checking_report as report
 
-    reviews = []
+    results = []
     for path in dict.fromkeys(files):
-        for review in _reviews(path, options, ignored):
-            reviews.append(review)
-            if not (as_json or review.problems):
-                print_lines(report.as_text(review) + "\n" * (len(files) > 1))
+        for checked in _results(path, options, ignored):
+            results.append(checked)
+            if not (as_json or checked.problems):
+                print_lines(report.as_text(checked) + "\n" * (len(files) > 1))
     if as_json:
-        click.echo(json.dumps(report.as_json(reviews), indent=2))
-    problems = dict.fromkeys(problem for review in reviews for problem in review.problems)
+        click.echo(json.dumps(report.as_json(results), indent=2))
+    problems = dict.fromkeys(problem for checked in results for problem in checked.problems)
     for problem in problems:
         print_lines(str(problem), err=True)
-    has_findings = any(review.of_level(FINDING) for review in reviews)
+    has_findings = any(checked.of_level(FINDING) for checked in results)
     click.get_current_context().exit(BAD_INPUT if problems else int(has_findings))
 
 
-def _reviews(path: str, options: ClusterOptions, ignored: tuple[str, ...]) -> Iterator[Review]:
+def _results(path: str, options: ClusterOptions, ignored: tuple[str, ...]) -> Iterator[Checked]:
     """Of the cluster that --cluster names, or else of each one in the file."""
     from fakecluster.formats.clusters import cluster_names, cluster_source
-    from fakecluster.tools.check.checking import Review, review_cluster
+    from fakecluster.tools.check.checking import Checked, check_cluster
 
     versions = [options.autoscaler] if options.autoscaler else AUTOSCALERS
     try:
         source = cluster_source(path)
     except InputError as error:
-        yield Review(path, problems=error.problems)
+        yield Checked(path, problems=error.problems)
         return
     names = [] if options.cluster else cluster_names(source, options.variables)
     for name in names if len(names) > 1 else [options.cluster]:
         try:
             file = load_cluster(source, dataclasses.replace(options, cluster=name), quiet=True)
         except InputError as error:
-            yield Review(source.name, name, problems=error.problems)
+            yield Checked(source.name, name, problems=error.problems)
         else:
-            review = review_cluster(file, versions, ignored, options.seed)
-            yield dataclasses.replace(review, cluster=name)
+            checked = check_cluster(file, versions, ignored, options.seed)
+            yield dataclasses.replace(checked, cluster=name)

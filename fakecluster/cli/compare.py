@@ -162,21 +162,22 @@ def command(
         raise InputError(Problem("compare", cause, "Use fewer values or seeds."))
 
     clusters = list(_clusters(cluster_files, options, overrides, autoscalers))
-    pools = {pool for _, cluster in clusters for pool in _pool_names(cluster)}
+    pools = {pool for _, cluster in clusters for pool in pool_names(cluster)}
     work, prices = read_work(workload), replay.usd_per_hour(pools)
     expectations = replay.parsed_expectations(pools, work)
+    specs = [cluster.spec for _, cluster in clusters]
     cases = [
         Case(
             settings | boots | ({"order": order} if orders else {}),
-            replay.scenario(booted, work, prices, order=order, seed=seed),
+            replay.scenario(booted, work, prices, specs, order=order, seed=seed),
         )
         for settings, cluster in clusters
-        for boots, booted in _with_boot_times(cluster, boot_times, pools)
+        for boots, booted in with_boot_times(cluster, boot_times, pools)
         for order in orders or ["fifo"]
     ]
     journal = Journal(keep or default_folder())
     comparison = Comparison(cases, seeds, journal)
-    _replay_missing(comparison, processes, address)
+    replay_missing(comparison, processes, address)
     rows = comparison.rows()
     _write(rows, work.name, csv_file, report, as_json)
     if keep is None:
@@ -190,7 +191,7 @@ def _combinations(axes: Mapping[Any, Sequence[Any]]) -> Iterator[dict[Any, Any]]
     return (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
 
 
-def _pool_names(cluster: ClusterFile) -> list[str]:
+def pool_names(cluster: ClusterFile) -> list[str]:
     return [pool.name for pool in (cluster.spec.head, *cluster.spec.pools)]
 
 
@@ -215,7 +216,7 @@ def _clusters(
             yield settings | {key: resolve_scalar(text) for key, text in values.items()}, cluster
 
 
-def _with_boot_times(
+def with_boot_times(
     cluster: ClusterFile, boot_times: BootTimes, pools: set[str]
 ) -> Iterator[tuple[dict[str, float], ClusterFile]]:
     """A pool's own time wins, and applies to the clusters that have that pool."""
@@ -224,13 +225,13 @@ def _with_boot_times(
             raise InputError(Problem("--boot", str(unknown_name("pool", pool, pools))))
     for boots in _combinations(boot_times):
         booted = cluster
-        for pool in (None, *_pool_names(cluster)):
+        for pool in (None, *pool_names(cluster)):
             if pool in boots:
                 booted = booted.with_boot(boots[pool], pool)
         yield {f"{pool}.boot_s" if pool else "boot_s": s for pool, s in boots.items()}, booted
 
 
-def _replay_missing(comparison: Comparison, processes: int | None, address: str | None) -> None:
+def replay_missing(comparison: Comparison, processes: int | None, address: str | None) -> None:
     from fakecluster.tools.replay import workers
 
     missing, total = comparison.missing(), len(comparison.scenarios)

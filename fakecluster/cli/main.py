@@ -22,6 +22,7 @@ COMMANDS = {
     "inspect": "Show a cluster file's pools and size.",
     "explain": "Say what a cluster launches for some work, or why it never will.",
     "check": "Check that every pool scales up and back down.",
+    "review": "Say what a change to a cluster file does.",
     "up": "Keep a simulated cluster running, to look at.",
     "status": "Show the status of a running cluster, or of a saved run.",
     "submit": "Add demand to a running cluster.",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,7 @@ from fakecluster.spec.units import is_amount
 if TYPE_CHECKING:
     from fakecluster.analysis.expectations import Expectation
     from fakecluster.formats.clusters import ClusterFile
+    from fakecluster.spec.pools import ClusterSpec
     from fakecluster.spec.workload import Workload
     from fakecluster.tools.replay.scenario import Scenario, Script
 
@@ -74,18 +75,23 @@ class ReplayOptions:
         return [parse_expectation(text, pools, deployments) for text in self.expectations]
 
     def scenario(
-        self, cluster: ClusterFile, work: Workload | Script, prices: dict[str, float], **rest: Any
+        self,
+        cluster: ClusterFile,
+        work: Workload | Script,
+        prices: dict[str, float],
+        others: Sequence[ClusterSpec] = (),
+        **rest: Any,
     ) -> Scenario:
-        """Raises an InputError if the work does not suit the cluster or the options."""
+        """Raises an InputError if the work does not suit the cluster or the options.
+
+        `others` are the clusters that this one is compared with.
+        """
         from fakecluster.tools.replay.scenario import Scenario, Script
         from fakecluster.tools.replay.selection import Selection
-        from fakecluster.tools.replay.timed_faults import check_faults
+        from fakecluster.tools.replay.timed_faults import faults_for
         from fakecluster.tools.replay.traffic import with_service
 
-        spec = cluster.spec
-        for pool in (spec.head, *spec.pools):
-            if pool.name in prices:
-                spec = spec.with_pool(pool.name, usd_per_hour=prices[pool.name])
+        spec = cluster.spec.with_prices(prices)
         choices = {each.name: getattr(self, each.name) for each in dataclasses.fields(Selection)}
         selection = Selection(**choices)
         if not isinstance(work, Script):
@@ -95,7 +101,7 @@ class ReplayOptions:
                     Problem(work.name, cause, "Leave out the options that choose jobs.")
                 )
             work = with_service(selection.applied_to(work, spec), cluster.service, cluster.name)
-            check_faults(work, spec)
+            work = faults_for(work, spec, others)
         elif selection != Selection() or self.strict or rest.get("order", "fifo") != "fifo":
             cause = "a script decides for itself what runs, and in which order."
             raise InputError(Problem(work.name, cause, "Leave out the options for declared jobs."))

@@ -58,11 +58,13 @@ def command(
     """Replay a workload: makespan, waiting time and cost.
 
     CLUSTER is a cluster file. WORKLOAD is a Ray script (.py), YAML with `jobs` or `serve`, a job
-    table (CSV), Alibaba's pod list or a WfFormat workflow. The run goes on until the cluster has
-    scaled back down. Work that can never run is explained, and exits with 1.
+    table (CSV), the output of `ray list tasks --detail --format json`, Alibaba's pod list or a
+    WfFormat workflow. The run goes on until the cluster has scaled back down.
+    Work that can never run is explained, and exits with 1.
 
     Without CLUSTER, a script runs on a default cluster, and any workload on the pools of --pool.
     """
+    from fakecluster.analysis.cost import unpriced_workers
     from fakecluster.analysis.summary import job_rows, summarize
     from fakecluster.report.figures import run_notes, run_text
     from fakecluster.tools.replay.runner import Replay
@@ -85,7 +87,8 @@ def command(
         record = run.play()
 
     summary, notes = summarize(record), run_notes(record)
-    complaints = [text for each in expectations if (text := each.complaint(summary))]
+    unpriced = unpriced_workers(scenario.spec, summary["node_seconds"])
+    complaints = [text for each in expectations if (text := each.complaint(summary, unpriced))]
     try:
         if as_json:
             more = {"notes": notes, "failure": record.failure, "unmet_expectations": complaints}

@@ -10,7 +10,7 @@ import click
 from fakecluster.cli.live_options import name_option, tell
 from fakecluster.cli.parameters import Parsed
 from fakecluster.cli.work_options import EXAMPLES, work_options
-from fakecluster.formats.faults import parse_run_time_s
+from fakecluster.formats.times import parse_run_time_s
 from fakecluster.tools.work import Work
 
 _DEFAULT_DURATION_S = 600

@@ -56,14 +56,15 @@ _UNPRINTABLE = re.compile("[\x7f-\x84\x86-\x9f\ufffe\uffff]")
 
 
 def parse_documents(
-    source: Source, max_values: int = MAX_VALUES, check: Checker | None = None
+    source: Source, max_values: int = MAX_VALUES, check: Checker | None = None, octal: bool = True
 ) -> list[Value]:
     """Every document that is not empty, with aliases and merge keys resolved.
 
     Problems that leave the file readable, such as a duplicate key, go to `check` if one is given,
     to be raised along with the reader's own.
+    With `octal`, 0600 is 384, as Kubernetes and Ray read it.
     """
-    builder = _Builder(source.name, max_values)
+    builder = _Builder(source.name, max_values, octal)
     text = _as_yaml(source.text)
     try:
         with _collector_paused():
@@ -81,9 +82,9 @@ def parse_documents(
     return [document for document in builder.documents if not document.absent]
 
 
-def parse_document(source: Source, max_values: int = MAX_VALUES) -> Value:
+def parse_document(source: Source, max_values: int = MAX_VALUES, octal: bool = True) -> Value:
     """The only document of a file."""
-    documents = parse_documents(source, max_values)
+    documents = parse_documents(source, max_values, octal=octal)
     if not documents:
         raise InputError(Problem(source.name, "the file is empty.", "Check the path.", 1, 1))
     if len(documents) > 1:
@@ -91,7 +92,7 @@ def parse_document(source: Source, max_values: int = MAX_VALUES) -> Value:
     return documents[0]
 
 
-def resolve_scalar(text: str) -> Any:
+def resolve_scalar(text: str, octal: bool = True) -> Any:
     """What unquoted text means: a number, a truth value, None, or itself. Dates stay text."""
     if text in _WORDS:
         return _WORDS[text]
@@ -99,9 +100,9 @@ def resolve_scalar(text: str) -> Any:
     if match is None:
         return text
     digits = text.replace("_", "")
-    return (
-        float(digits) if match.lastgroup == "float" else int(digits, _BASES[str(match.lastgroup)])
-    )
+    if match.lastgroup == "float":
+        return float(digits)
+    return int(digits, 10 if match["octal"] and not octal else _BASES[str(match.lastgroup)])
 
 
 class _Open:
@@ -117,8 +118,8 @@ class _Open:
 
 
 class _Builder:
-    def __init__(self, name: str, max_values: int) -> None:
-        self.name, self.max_values = name, max_values
+    def __init__(self, name: str, max_values: int, octal: bool) -> None:
+        self.name, self.max_values, self._octal = name, max_values, octal
         self.check = Checker()
         self.documents: list[Value] = []
         self._open: list[_Open] = []
@@ -134,7 +135,7 @@ class _Builder:
                 mark, raw = event.start_mark, event.value
                 known = scalars.get(raw)
                 if known is None:
-                    known = scalars[raw] = (resolve_scalar(raw), raw)
+                    known = scalars[raw] = (resolve_scalar(raw, self._octal), raw)
                 data, raw = known
                 top = stack[-1] if stack else None
                 if top and top.key is None and type(top.value.data) is dict and not event.anchor:

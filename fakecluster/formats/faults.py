@@ -12,10 +12,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from fakecluster.errors import nearest
+from fakecluster.formats.times import parse_moment_s, parse_run_time_s
 from fakecluster.formats.values import Checker, Value, quoted
 from fakecluster.spec import faults
-from fakecluster.spec.units import parse_duration_s
-from fakecluster.spec.workload import MAX_TIME_S, TimedFault
+from fakecluster.spec.workload import TimedFault
 
 FAULT_KINDS: Mapping[str, type[faults.Fault]] = {
     re.sub(r"(?<!^)(?=[A-Z])", "_", kind.__name__).lower(): kind
@@ -55,12 +55,10 @@ def read_duration_s(value: Value, check: Checker) -> float | None:
     return check.parsed(value, parse_run_time_s, wanted, None)
 
 
-def parse_run_time_s(value: object) -> float:
-    """A duration that a run can reach."""
-    seconds = parse_duration_s(value)
-    if seconds > MAX_TIME_S:
-        raise ValueError(f"{value!r} is past the limit of 100 years")
-    return seconds
+def read_moment_s(value: Value, check: Checker) -> float | None:
+    """A time since the start of the run, or a date; None if absent or wrong."""
+    wanted = "a duration such as 90s, 8m or 1h30m, of under 100 years, or a date"
+    return check.parsed(value, parse_moment_s, wanted, None)
 
 
 def _kind(value: Value, check: Checker) -> type[faults.Fault] | None:
@@ -99,6 +97,8 @@ def _setting(value: Value, name: str, type_name: str, check: Checker) -> Any:
             pool: None if change.absent else _settings(change, _POOL_SETTINGS, check)
             for pool, change in check.mapping(value).items()
         }
+    if name == "at_s":
+        return read_moment_s(value, check)
     if name.endswith("_s"):
         return read_duration_s(value, check)
     if type_name.startswith("int"):

@@ -65,7 +65,7 @@ def _from_table(table: Table) -> list[Price]:
 
 def _from_document(source: Source) -> list[Price]:
     check = Checker()
-    root = parse_document(source)
+    root = parse_document(source, octal=False)
     if isinstance(root["prices"].data, dict):
         root = check.mapping(root, known=("prices",))["prices"]
     if not isinstance(root.data, dict):

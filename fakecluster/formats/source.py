@@ -6,15 +6,19 @@ import codecs
 import os
 import re
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import BinaryIO
 
 import chardet
+import click
 
 from fakecluster.errors import InputError, Problem
 
 MAX_BYTES = 64 * 2**20
 STANDARD_INPUT = "<stdin>"
+Limit = int | Callable[[bytes], int]  # in bytes, or by how the file begins
+_BEGINNING_BYTES = 2**16
 
 _ENCODINGS = ("utf-8", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 # Text has none of these, and a terminal would obey some of them.
@@ -34,8 +38,13 @@ class Source:
         return Problem(self.name, cause, remedy, line, offset - self.text.rfind("\n", 0, offset))
 
 
-def read_source(path: str | os.PathLike[str], max_bytes: int = MAX_BYTES) -> Source:
-    """Read a text file, or standard input for `-`. Whatever goes wrong is an InputError."""
+def read_source(
+    path: str | os.PathLike[str], max_bytes: Limit = MAX_BYTES, from_terminal: bool = False
+) -> Source:
+    """Read a text file, or standard input for `-`. Whatever goes wrong is an InputError.
+
+    Text `from_terminal` loses its colours.
+    """
     name = STANDARD_INPUT if path == "-" else os.fspath(path)
     try:
         if path != "-":
@@ -52,10 +61,10 @@ def read_source(path: str | os.PathLike[str], max_bytes: int = MAX_BYTES) -> Sou
     except OSError as error:
         cause = f"cannot be read: {error.strerror or error}."
         raise InputError(Problem(name, cause, "Check the path and its permissions.")) from None
-    return decode_source(name, data)
+    return decode_source(name, data, from_terminal)
 
 
-def decode_source(name: str, data: bytes) -> Source:
+def decode_source(name: str, data: bytes, from_terminal: bool = False) -> Source:
     """Text from UTF-8, UTF-16, UTF-32 or Windows-1252, with or without a byte-order mark."""
     remedy = "Give a text file, saved as UTF-8."
     data = data.removeprefix(codecs.BOM_UTF8)
@@ -67,6 +76,8 @@ def decode_source(name: str, data: bytes) -> Source:
     if "\r" in text:
         # A doubled CR comes from converting a file's line ends twice.
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    if from_terminal:
+        text = _CONTROL_CHARACTER.sub("", click.unstyle(text)) if "\0" not in text else text
     source = Source(name, text)
     if control := _CONTROL_CHARACTER.search(text):
         cause = f"this is binary data, not text (control character {ord(control[0]):#04x})."
@@ -74,10 +85,14 @@ def decode_source(name: str, data: bytes) -> Source:
     return source
 
 
-def _read_at_most(stream: BinaryIO, max_bytes: int, name: str) -> bytes:
+def _read_at_most(stream: BinaryIO, allowed: Limit, name: str) -> bytes:
+    data = stream.read(_BEGINNING_BYTES)
+    max_bytes = allowed(data) if callable(allowed) else allowed
     size_on_disk = os.path.getsize(name) if os.path.isfile(name) else 0  # a pipe has none
-    if size_on_disk <= max_bytes and len(data := stream.read(max_bytes + 1)) <= max_bytes:
-        return data
+    if max(size_on_disk, len(data)) <= max_bytes:
+        data += stream.read(max_bytes + 1 - len(data))
+        if len(data) <= max_bytes:
+            return data
     limit = f"{max_bytes / 2**20:g} MiB" if max_bytes >= 2**20 else f"{max_bytes:,} bytes"
     cause = f"the file is larger than the limit of {limit}."
     raise InputError(Problem(name, cause, "Check that it is the right file, or split it."))

@@ -20,6 +20,8 @@ MAX_PROBLEMS = 50
 _DELIMITERS = ",;\t|"
 _SPACES = "[ '\u00a0\u202f]"
 _GROUPED = {mark: rf"[+-]?[1-9]\d{{0,2}}(?:{re.escape(mark)}\d{{3}})+" for mark in ".,"}
+_WITH_UNIT = re.compile(r"([\d.,]{1,40})( ?(?i:[kmgtp]i?b?|b|ms|s|sec|min|h|d))")
+_AFTER_THE_END = "\x01"  # no text has it
 
 T = TypeVar("T")
 
@@ -43,12 +45,18 @@ class Table:
     A problem's column counts cells, as a spreadsheet does.
     """
 
-    def __init__(self, source: str, text: str, known: Collection[str]) -> None:
-        """The header is the first of the top lines that has the most `known` column names."""
+    def __init__(
+        self,
+        source: str,
+        text: str,
+        known: Collection[str],
+        also_known: Callable[[str], object] = lambda heading: False,
+    ) -> None:
+        """The header is the first of the top lines that has the most known column names."""
         self.source = source
         self.problems: list[Problem] = []
         self._text = text.lstrip("\ufeff")
-        self._delimiter, header = _find_header(self._text, known)
+        self._delimiter, header = _find_header(self._text, known, also_known)
         self.header_line = header.line
         self.headings = header.cells
         keys = [column_key(heading) for heading in header.cells]
@@ -122,7 +130,7 @@ class Table:
                 self.complain(row, column, f"{column} is empty.", remedy or "Give it a value.")
             return default
         try:
-            return parse(text if text.isdigit() else self._respell(text))
+            return parse(text if text.isdigit() else self.respelled(text))
         except ValueError as error:
             self.complain(row, column, f"{column}: {error}.", "Correct the cell.")
             return None
@@ -131,6 +139,9 @@ class Table:
         """Note a problem with one cell."""
         index = self._index(column)
         self._add(cause, remedy, row.line, None if index is None else index + 1)
+
+    def complain_of_heading(self, heading: str, cause: str, remedy: str) -> None:
+        self._add(cause, remedy, self.header_line, self.headings.index(heading) + 1)
 
     def check(self) -> None:
         """Raise the problems noted so far, if there are any."""
@@ -149,27 +160,34 @@ class Table:
             self._index_of[column] = self._keys.index(key) if key and key in self._keys else None
         return self._index_of[column]
 
-    def _respell(self, text: str) -> str:
+    def respelled(self, text: str) -> str:
         """Drop digit grouping, and turn a decimal comma into a point."""
-        text = re.sub(rf"(?<=\d){_SPACES}(?=\d{{3}}(?!\d))", "", text)
+        text, unit = _split_unit(re.sub(rf"(?<=\d){_SPACES}(?=\d{{3}}(?!\d))", "", text))
         mark = _decimal_mark(text)
         if mark is None and re.fullmatch(r"[+-]?\d+[.,]\d{3}", text):
             mark = self._usual_decimal_mark
-            if mark is None and "," in text:
-                raise ValueError(
-                    f"{text!r} could be {text.replace(',', '')} or {text.replace(',', '.')}"
-                )
+            # Where commas part the cells, the point is the decimal mark.
+            if mark is None and ("," in text or self._delimiter in ";\t"):
+                whole, fraction = text[:-4], text[-3:]
+                small = f"{whole}.{fraction}".rstrip("0").rstrip(".")
+                raise ValueError(f"{text + unit!r} could be {whole}{fraction} or {small}")
         if mark == ",":
-            return text.replace(".", "").replace(",", ".")
-        return text.replace(",", "") if mark == "." else text
+            return text.replace(".", "").replace(",", ".") + unit
+        return (text.replace(",", "") if mark == "." else text) + unit
 
     @functools.cached_property
     def _usual_decimal_mark(self) -> str | None:
         """The mark that the table's unambiguous numbers agree on."""
         rows = _records(self._text, self._delimiter, self.header_line, lambda *_: None)
-        marks = {_decimal_mark(cell) for row in rows for cell in row.cells if not cell.isdigit()}
+        cells = (cell for row in rows for cell in row.cells if not cell.isdigit())
+        marks = {_decimal_mark(_split_unit(cell)[0]) for cell in cells}
         marks.discard(None)
         return marks.pop() if len(marks) == 1 else None
+
+
+def _split_unit(text: str) -> tuple[str, str]:
+    match = _WITH_UNIT.fullmatch(text)
+    return (match[1], match[2]) if match else (text, "")
 
 
 def _decimal_mark(text: str) -> str | None:
@@ -189,13 +207,16 @@ def _finite(text: str) -> float:
     return number
 
 
-def _find_header(text: str, known: Collection[str]) -> tuple[str, Row]:
+def _find_header(
+    text: str, known: Collection[str], also_known: Callable[[str], object]
+) -> tuple[str, Row]:
     keys = set(map(column_key, known))
     best = (0, 0), _DELIMITERS[0], Row(1, [])
     lines = itertools.islice(io.StringIO(text, newline=None), MAX_TITLE_LINES + 1)
     for (number, line), delimiter in itertools.product(enumerate(lines, start=1), _DELIMITERS):
         for row in _records(line, delimiter, 0, lambda *_: None):
-            score = len(keys.intersection(map(column_key, row.cells))), sum(map(bool, row.cells))
+            named = {cell for cell in row.cells if column_key(cell) in keys or also_known(cell)}
+            score = len(set(map(column_key, named))), sum(map(bool, row.cells))
             if score[0] > best[0][0] or (not best[0][0] and score > best[0]):
                 best = score, delimiter, Row(number, row.cells)
     return best[1], best[2]
@@ -205,11 +226,26 @@ def _records(
     text: str, delimiter: str, after_line: int, complain: Callable[[str, str, int], None]
 ) -> Iterator[Row]:
     lines = itertools.islice(io.StringIO(text, newline=None), after_line, None)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    line = after_line + 1
+    reader = csv.reader(
+        itertools.chain(lines, [_AFTER_THE_END]), delimiter=delimiter, skipinitialspace=True
+    )
+    line, remedy = after_line + 1, "Close the quote, or write it twice inside quotes."
     try:
         for cells in reader:
-            yield Row(line, [cell.strip() for cell in cells])
-            line = after_line + reader.line_num + 1
+            last_line = after_line + reader.line_num
+            if cells == [_AFTER_THE_END]:
+                return
+            if last_line > line and _has_swallowed_rows(cells, delimiter):
+                complain("a quote on this line is never closed.", remedy, line)
+            else:
+                yield Row(line, [cell.strip() for cell in cells])
+            line = last_line + 1
     except csv.Error as error:
         complain(f"this is not CSV: {error}.", "Look for a quote that is never closed.", line)
+
+
+def _has_swallowed_rows(cells: list[str], delimiter: str) -> bool:
+    """A cell may have several lines, but not ones with a row's worth of delimiters."""
+    later = (line for cell in cells for line in cell.split("\n")[1:])
+    least = max(len(cells) - 1, 1)
+    return cells[-1].endswith(_AFTER_THE_END) or any(x.count(delimiter) >= least for x in later)

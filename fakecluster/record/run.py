@@ -53,6 +53,25 @@ class JobRecord:
 
 
 @dataclass(frozen=True, slots=True)
+class Usage:
+    """Of one resource of one pool, as amounts times seconds."""
+
+    pool: str
+    resource: str
+    held: float  # by work, or reserved by placement groups
+    billed: float
+
+
+@dataclass(frozen=True, slots=True)
+class Recorded:
+    """What the same jobs took on the cluster whose export they come from."""
+
+    makespan_s: float
+    wait_s: Mapping[str, float]
+    mean_wait_s: float
+
+
+@dataclass(frozen=True, slots=True)
 class StatusChange:
     """The status from `time_s` on. Its texts are numbers of paragraphs, since most repeat."""
 
@@ -105,6 +124,8 @@ class RunRecord:
     machines: tuple[MachineRecord, ...] = ()
     jobs: tuple[JobRecord, ...] = ()
     serve: tuple[ServeRecord, ...] = ()
+    usage: tuple[Usage, ...] = ()
+    recorded: Recorded | None = None
     pending: tuple[tuple[float, int], ...] = ()  # from each time on, how many requests wait
     events: tuple[Event, ...] = ()
     statuses: StatusHistory = StatusHistory()

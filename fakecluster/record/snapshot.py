@@ -61,6 +61,9 @@ class MachineState:
     object_count: int = 0
     object_bytes: int = 0
     termination_failed: bool = False
+    # A pasted status names no holders and has few times, so these stand in for them.
+    shown: tuple[Cause, ...] = ()
+    untimed: Cause | None = None
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,6 @@ class Snapshot:
     autoscaler: AutoscalerState = AutoscalerState()
     # By pool: the failed and lost launches since the last one that gave a machine.
     bad_launches: Mapping[str, tuple[Event, ...]] = field(default_factory=dict)
-    pod_obstacles: Mapping[str, Cause] = field(default_factory=dict)  # on KubeRay, by group
+    obstacles: Mapping[str, Cause] = field(default_factory=dict)  # to a launch, by pool
     errors: tuple[Event, ...] = ()  # what the autoscaler has swallowed
     faults: tuple[str, ...] = ()  # those in force

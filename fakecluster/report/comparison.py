@@ -59,13 +59,19 @@ def comparison_table(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
     headings = [*settings, *columns]
     cells = [
         [str(row["settings"][name]) for name in settings]
-        + [_with_spread(row, *column) for column in columns.values()]
+        + ["-" if row["failure"] else _with_spread(row, *column) for column in columns.values()]
         for row in rows
     ]
     if any(row["failure"] for row in rows):
         headings.append("Failed runs")
         for row, line in zip(rows, cells, strict=True):
             line.append(f"{_failed_runs(row)} of {len(row['runs'])}")
+    if recorded := rows[0].get("recorded"):
+        known = (
+            show(_at(recorded, at)) if at[0] in recorded else "" for at, show in columns.values()
+        )
+        line = ["(recorded)", *[""] * (len(settings) - 1), *known]
+        cells.append(line + [""] * (len(headings) - len(line)))
     return headings, cells
 
 
@@ -84,7 +90,10 @@ def complaints(rows: Sequence[Row], expectations: Sequence[Expectation]) -> list
     found, settings = [], varied_settings(rows)
     for row in rows:
         for run in row["runs"]:
-            texts = [run["failure"], *(each.complaint(run) for each in expectations)]
+            texts = [
+                run["failure"],
+                *(each.complaint(run, run["unpriced_pools"]) for each in expectations),
+            ]
             if any(texts):
                 where = f"{row_label(row, settings)}, seed {run['seed']}"
                 found += [f"{where}: {text}" for text in texts if text]
@@ -111,13 +120,13 @@ def write_comparison_page(path: str | Path, workload: str, rows: Sequence[Row]) 
     title = "Mean wait"
     if served := next(iter(rows[0].get("serve", ())), None):
         shown, title = ("serve", served, "latency_s", "p95"), label(f"p95 latency of {served}")
-    for number, row in enumerate(rows):
+    for number, row in enumerate(row for row in rows if not row["failure"]):
         figure.add_scatter(
             x=[row["cost_usd"]],
             y=[_at(row, shown)],
             error_x=_range_bar(row, ("cost_usd",)),
             error_y=_range_bar(row, shown),
-            name=label(row_label(row, settings) + (" (failed)" if row["failure"] else "")),
+            name=label(row_label(row, settings)),
             mode="markers",
             marker={"size": 12, "symbol": symbols[number % len(symbols)], "opacity": 0.85},
             hoverlabel={"namelength": -1},

@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from tabulate import tabulate
 
-from fakecluster.analysis.cost import cost_by_pool, node_seconds, unpriced_pools
+from fakecluster.analysis.cost import (
+    cost_by_pool,
+    idle_cost_by_pool,
+    node_seconds,
+    unpriced_pools,
+    utilization,
+)
 from fakecluster.analysis.summary import Summary
 from fakecluster.formats.values import printable
 from fakecluster.record.events import Event
 from fakecluster.record.run import RunRecord
 from fakecluster.report.training import training_lines
 
-POOL_HEADINGS = ("Pool", "Nodes", "Node-hours", "Price an hour", "Cost")
+POOL_HEADINGS = ("Pool", "Nodes", "Node-hours", "Price an hour", "Cost", "Of it idle", "In use")
 SERVE_HEADINGS = ("Deployment", "Requests", "Failed", "Peak replicas", "Latency p50 / p95 / max")
 _REPEAT_WITHIN_S = 20
+_WAITS, _FAILED = "Wait p50 / p95 / max", "none: the run failed"
 
 
 def format_duration(seconds: float) -> str:
@@ -37,16 +44,18 @@ def format_usd(usd: float) -> str:
 
 def headline(summary: Summary, record: RunRecord) -> dict[str, str]:
     """The main figures, by caption."""
-    waits = (format_duration(seconds) for seconds in summary["wait_s"].values())
     figures = {
         "Jobs finished": f"{summary['finished_jobs']:,} of {len(record.jobs):,}",
-        "Makespan": format_duration(summary["makespan_s"]),
-        "Cost": format_usd(summary["cost_usd"]),
-        "Wait p50 / p95 / max": " / ".join(waits),
+        "Makespan": _FAILED if record.failure else format_duration(summary["makespan_s"]),
+        "Cost": _FAILED if record.failure else format_usd(summary["cost_usd"]),
+        _WAITS: _waits_text(summary),
         "Workers peak / final": f"{summary['peak_workers']:,} / {summary['final_workers']:,}",
     }
     if record.serve and not record.jobs:
-        del figures["Jobs finished"], figures["Wait p50 / p95 / max"]
+        del figures["Jobs finished"], figures[_WAITS]
+    if recorded := summary.get("recorded"):
+        figures["Makespan"] += f" (recorded: {format_duration(recorded['makespan_s'])})"
+        figures[_WAITS] += f" (recorded: {_waits_text(recorded)})"
     if summary["restarts"]:
         figures["Restarts"] = f"{summary['restarts']:,}"
     if any(job.deadline_s is not None for job in record.jobs):
@@ -54,9 +63,18 @@ def headline(summary: Summary, record: RunRecord) -> dict[str, str]:
     return figures
 
 
+def _waits_text(figures: Summary) -> str:
+    return " / ".join(map(format_duration, figures["wait_s"].values()))
+
+
+def _shares_text(shares: Mapping[str, float]) -> str:
+    return ", ".join(f"{share:.0%} {name}" for name, share in shares.items())
+
+
 def pool_rows(record: RunRecord) -> list[tuple[str, ...]]:
     """Rows under POOL_HEADINGS."""
     costs, launches = cost_by_pool(record), Counter(machine.pool for machine in record.machines)
+    idle_costs = idle_cost_by_pool(record)
     return [
         (
             pool,
@@ -64,6 +82,8 @@ def pool_rows(record: RunRecord) -> list[tuple[str, ...]]:
             f"{seconds / 3600:,.2f}",
             "none" if (price := record.usd_per_hour.get(pool)) is None else format_usd(price),
             format_usd(costs[pool]),
+            format_usd(idle_costs.get(pool, 0)),
+            _shares_text(utilization(each for each in record.usage if each.pool == pool)),
         )
         for pool, seconds in node_seconds(record).items()
     ]

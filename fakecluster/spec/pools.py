@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -16,6 +16,7 @@ AUTOSCALERS = ("v1", "v2")
 UNBOUNDED = 2**31 - 1  # KubeRay's default maxReplicas
 DEFAULT_DELAYS = {"worker_start_s": 0.0, "install_s": 10.0}
 MAX_NODES = 10_000  # at once, in one simulated cluster
+_ON_ANY_NODE = ("memory", "object_store_memory", "node:")  # whether or not its pool says so
 
 
 def is_implicit(resource: str) -> bool:
@@ -187,6 +188,17 @@ class ClusterSpec:
             boot_s=pool.boot_s,
         )
 
+    def could_hold(self, need: Mapping[str, float], pools: Iterable[Pool]) -> bool:
+        """Whether an empty node of one of these pools could. What only a run can tell counts."""
+        nodes = (self.as_running(pool).ray_resources for pool in pools)
+        return any(
+            all(
+                amount <= has[name] + 1e-6 if name in has else name.startswith(_ON_ANY_NODE)
+                for name, amount in need.items()
+            )
+            for has in nodes
+        )
+
     @property
     def has_updaters(self) -> bool:
         """Whether the autoscaler sets each machine up, and starts Ray on it."""
@@ -206,6 +218,13 @@ class ClusterSpec:
             if getattr(self, name) is None
         }
         return dataclasses.replace(self, **unstated)
+
+    def with_prices(self, usd_per_hour: Mapping[str, float]) -> ClusterSpec:
+        spec = self
+        for pool in (self.head, *self.pools):
+            if pool.name in usd_per_hour:
+                spec = spec.with_pool(pool.name, usd_per_hour=usd_per_hour[pool.name])
+        return spec
 
     def with_pool(self, name: str, **changes: Any) -> ClusterSpec:
         """A copy in which one pool has other settings."""

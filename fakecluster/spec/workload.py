@@ -14,7 +14,17 @@ from fakecluster.spec.training import Training
 MAX_JOBS = 1_000_000
 MAX_DEPENDENCIES = 5_000_000
 MAX_TIME_S = 100 * 365 * 86400
+EARLIEST_DATE_S = 315_532_800  # a later time is a date, in seconds since 1970: this is 1980
 _MAX_NAMES_SHOWN = 12
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    """What Ray's export says of a task or an actor, beyond what any job has."""
+
+    wait_s: float  # for a node, on the cluster that it ran on
+    needs_a_cpu: bool = False  # to be placed, as an actor with Ray's defaults does. It holds none
+    blocked_s: tuple[float, float] | None = None  # from its start: while it waited for its tasks
 
 
 @dataclass(frozen=True)
@@ -38,6 +48,7 @@ class Job:
     training: Training | None = None  # then the resources are each rank's
     bundles: tuple[Mapping[str, float], ...] = ()  # then it holds this placement group instead
     strategy: str = "PACK"
+    history: History | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +74,7 @@ class Workload:
     service: Service = field(default_factory=Service)  # the cluster file's, if there is traffic
     as_tasks: bool = False  # its jobs wait as Ray's tasks do, and in no order of ours
     is_trace: bool = False  # recorded on other machines, so some of it may not fit ours
+    origin_s: float = 0  # the date of time 0, if the file has dates
     notes: tuple[str, ...] = ()  # what was left out or assumed, for the user
 
     def request(self, job: Job) -> dict[str, float]:

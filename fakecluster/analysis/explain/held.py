@@ -51,7 +51,7 @@ def held_nodes(snapshot: Snapshot, awaited: Collection[str]) -> Iterator[HeldNod
             yield HeldNode(machine.name, machine.pool, tuple(causes or [_idle(snapshot, machine)]))
 
 
-def _timeout_s(spec: ClusterSpec, pool: str) -> float:
+def timeout_s(spec: ClusterSpec, pool: str) -> float:
     own_s = next((each.idle_timeout_s for each in spec.pools if each.name == pool), None)
     return own_s if own_s is not None and spec.autoscaler == "v2" else spec.idle_timeout_s
 
@@ -63,6 +63,7 @@ def _contents(machine: MachineState) -> Iterator[Cause]:
         yield Cause("ray_stopped", "Ray has ended on it, and the machine is not yet terminated")
     elif machine.state == DRAINING:
         yield Cause("draining", "it is draining")
+    yield from machine.shown
     by_kind: dict[str, Counter[str]] = {}
     for kind, name in machine.holders:
         by_kind.setdefault(kind, Counter())[name] += 1
@@ -81,7 +82,7 @@ def _floors(snapshot: Snapshot) -> dict[str, Cause]:
     usable = [m for m in snapshot.machines if m.state in (ALIVE, BOOTING)]
     if spec.autoscaler is None:
         return {m.name: Cause("no_autoscaler", "there is no autoscaler") for m in usable}
-    usable.sort(key=lambda m: (not m.is_head, m.state == BOOTING, m.idle_s))
+    usable.sort(key=lambda m: (not m.is_head, m.state == BOOTING, not m.shown, m.idle_s))
     minimums = {pool.name: pool.min_workers for pool in spec.pools}
     floors, kept = {}, Counter[str]()
     for machine in usable:
@@ -96,7 +97,7 @@ def _floors(snapshot: Snapshot) -> dict[str, Cause]:
     rooms = (fitting.whole_node(m) for m in usable)
     for name in fitting.pack(asks, rooms, spread=False)[1]:
         floors.setdefault(name, _REQUESTED)
-    idle = (m for m in usable if not (m.is_head or m.holders or m.object_count))
+    idle = (m for m in usable if not (m.is_head or m.holders or m.object_count or m.shown))
     unspent = fitting.total(asks) - sum(floors.get(m.name) is _REQUESTED for m in idle)
     late = [m.name for m in usable if m.name not in floors and _has_outstayed(snapshot, m, asks)]
     floors |= dict.fromkeys(late[:unspent], _REQUESTED)
@@ -122,14 +123,16 @@ def _wanted_by_groups(snapshot: Snapshot) -> set[str]:
 def _has_outstayed(snapshot: Snapshot, machine: MachineState, asks: Sequence[Ask]) -> bool:
     """Ray packs otherwise than we do: if it keeps a node that suits a bundle, that is why."""
     spec = snapshot.spec
-    late_s = machine.idle_s - _timeout_s(spec, machine.pool) - 2 * spec.update_interval_s
+    late_s = machine.idle_s - timeout_s(spec, machine.pool) - 2 * spec.update_interval_s
     if machine.is_head or late_s <= 0 or autoscaler_trouble(snapshot):
         return False
     return any(fitting.how_many_fit(ask, fitting.whole_node(machine)) for ask in asks)
 
 
 def _boot(snapshot: Snapshot, machine: MachineState, is_needed: bool) -> Cause:
-    if machine.boot_left_s is None:
+    if machine.untimed:
+        code, text = machine.untimed.code, machine.untimed.text
+    elif machine.boot_left_s is None:
         code, text = "never_joined", f"Ray has not started after {format_clock(machine.age_s)}"
     else:
         code, text = "booting", f"booting, {machine.boot_left_s:.0f} s to go"
@@ -140,15 +143,15 @@ def _boot(snapshot: Snapshot, machine: MachineState, is_needed: bool) -> Cause:
 
 
 def _idle(snapshot: Snapshot, machine: MachineState) -> Cause:
-    timeout_s = _timeout_s(snapshot.spec, machine.pool)
-    if (left_s := timeout_s - machine.idle_s) > 0:
-        return Cause(
-            "idle_timeout", f"idle, with {left_s:.0f} s left of its {timeout_s:g} s timeout"
-        )
+    if machine.untimed:
+        return autoscaler_trouble(snapshot) or machine.untimed
+    limit_s = timeout_s(snapshot.spec, machine.pool)
+    if (left_s := limit_s - machine.idle_s) > 0:
+        return Cause("idle_timeout", f"idle, with {left_s:.0f} s left of its {limit_s:g} s timeout")
     if trouble := autoscaler_trouble(snapshot):
         return trouble
     return Cause(
         "overdue",
-        f"idle for {machine.idle_s:.0f} s, past its {timeout_s:g} s timeout; the autoscaler has "
+        f"idle for {machine.idle_s:.0f} s, past its {limit_s:g} s timeout; the autoscaler has "
         "not removed it",
     )

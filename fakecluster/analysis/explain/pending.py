@@ -21,6 +21,7 @@ _MOST_TELLING = (
     "launch_failed",
     "launch_lost",
     "throttled",
+    "booting",
     "not_launched",
     "cluster_max",
     "pool_max",
@@ -153,6 +154,9 @@ class PendingWork:
 
     def _boot_cause(self, names: Sequence[str]) -> Cause:
         machines = [self._machines[name] for name in names]
+        verb = "is" if len(names) == 1 else "are"
+        if any(machine.untimed for machine in machines):
+            return Cause("booting", f"{some_of(names)} {verb} booting")
         stuck = [
             m for m in machines if m.boot_left_s is None and m.age_s >= self._usual_boot_s(m.pool)
         ]
@@ -166,7 +170,6 @@ class PendingWork:
             self._usual_boot_s(m.pool) - m.age_s if m.boot_left_s is None else m.boot_left_s
             for m in machines
         )
-        verb = "is" if len(names) == 1 else "are"
         limit, variable, default_s = _BOOT_LIMITS[self._spec.has_updaters]
         limit_s = float(self._spec.autoscaler_env.get(variable, default_s))
         boot_s = min(m.age_s + (m.boot_left_s or 0) for m in machines)
@@ -337,6 +340,8 @@ def _demand(waiting: Waiting, ask: Ask, cause: Cause, pools: dict[str, Cause]) -
         summary = f"placement group {names} ({waiting.strategy}): {bundles}"
     elif waiting.kind == REQUEST:
         summary = f"request_resources: {bundles}"
+    elif not names:
+        summary = f"{bundles}: tasks or actors"
     else:
         summary = f"{bundles}: {waiting.kind}{'s' * (ask.count > 1)} {names}"
     return PendingDemand(

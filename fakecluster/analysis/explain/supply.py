@@ -57,7 +57,7 @@ class Supply:
             limit = self._spec.worker_limit
             return Cause("cluster_max", f"the cluster is at max_workers={limit}")
         return (
-            self._snapshot.pod_obstacles.get(pool.name)
+            self._snapshot.obstacles.get(pool.name)
             or self._part_of_a_replica(pool)
             or self._launch_trouble(pool)
             or self._throttle(pool)

@@ -17,7 +17,7 @@ from types import FrameType
 
 import psutil
 
-from fakecluster.real_time import real
+from fakecluster.real_time import ONLOOKER, real
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.kernel.clock import NS_PER_S, Clock, to_ns
 from fakecluster.sim.kernel.strand import Killed, Strand
@@ -77,8 +77,8 @@ class RealWaits:
         self.own_command: int | None = None  # the pid of a child that only asks the simulation
         self._polled_until_ns = 0
         self._checked_turn = -1
-        me = threading.current_thread()
-        self._older = [t for t in threading.enumerate() if t not in (me, threading.main_thread())]
+        waiting = (threading.current_thread(), threading.main_thread())
+        self._older = [t for t in threading.enumerate() if t not in waiting and t.name != ONLOOKER]
 
     def __bool__(self) -> bool:
         return bool(self.by_strand or self.children or self._older)

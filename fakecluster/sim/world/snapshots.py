@@ -29,7 +29,7 @@ def take_snapshot(world: World, autoscaler: AutoscalerState) -> Snapshot:
         waiting=tuple(_waiting(world)),
         autoscaler=autoscaler,
         bad_launches=_bad_launches(world.events),
-        pod_obstacles=dict(world.operator.obstacles) if world.operator else {},
+        obstacles=dict(world.operator.obstacles) if world.operator else {},
         errors=tuple(event for event in world.events if event.kind == events.AUTOSCALER_ERROR),
         faults=tuple(map(repr, world.faults)),
     )

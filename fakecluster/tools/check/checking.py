@@ -10,9 +10,9 @@ from fakecluster.formats.clusters import ClusterFile
 from fakecluster.formats.values import printable, quoted
 from fakecluster.spec.pools import ClusterSpec, Pool
 from fakecluster.tools.check.findings import FINDING, NOTE, Remark
-from fakecluster.tools.check.limits import review_settings, spare_workers, why_fixed
+from fakecluster.tools.check.limits import check_settings, spare_workers, why_fixed
 from fakecluster.tools.check.scaling import PoolResult, try_scaling
-from fakecluster.tools.check.service import review_service
+from fakecluster.tools.check.service import check_service
 
 SCALES = "scales up and down"
 _VERDICTS = {
@@ -23,7 +23,7 @@ _VERDICTS = {
 
 
 @dataclass
-class Review:
+class Checked:
     """What `check` found in one cluster, or the `problems` of a file that it could not read."""
 
     file: str
@@ -37,32 +37,32 @@ class Review:
         return [remark for remark in self.remarks if remark.level == level]
 
 
-def review_cluster(
+def check_cluster(
     file: ClusterFile, versions: Sequence[str], ignored: Collection[str], seed: int
-) -> Review:
+) -> Checked:
     """What goes wrong only under an autoscaler that the file does not use is a note."""
     spec = file.spec
-    review = Review(file.name, autoscaler=spec.autoscaler)
-    review.verdicts = {pool.name: {} for pool in spec.pools}
-    remarks = list(review_settings(file)) if spec.autoscaler else []
-    remarks += (*review_service(file), *(Remark(FINDING, *each) for each in file.fatal))
+    checked = Checked(file.name, autoscaler=spec.autoscaler)
+    checked.verdicts = {pool.name: {} for pool in spec.pools}
+    remarks = list(check_settings(file)) if spec.autoscaler else []
+    remarks += (*check_service(file), *(Remark(FINDING, *each) for each in file.fatal))
     if spec.autoscaler is None:
-        review.verdicts = {pool.name: {"off": why_fixed(file, pool) or ""} for pool in spec.pools}
+        checked.verdicts = {pool.name: {"off": why_fixed(file, pool) or ""} for pool in spec.pools}
     elif spare_workers(spec) >= 0:
         for version in versions:
             level = FINDING if version == spec.autoscaler else NOTE
-            remarks += _try(file, version, level, seed, review.verdicts)
+            remarks += _try(file, version, level, seed, checked.verdicts)
     # The reader has warned of some of these already.
     told = {(each.problem.line, each.problem.column) for each in remarks if each.level == FINDING}
     warnings = [
         each for each in file.warnings if not each.line or (each.line, each.column) not in told
     ]
     notes = [*(Problem(file.name, note) for note in file.notes), *warnings]
-    review.remarks = [
+    checked.remarks = [
         *(remark for remark in remarks if remark.code not in ignored),
         *(Remark(NOTE, "", note) for note in notes),
     ]
-    return review
+    return checked
 
 
 def _try(

@@ -10,51 +10,51 @@ from typing import Any
 from fakecluster.errors import Problem
 from fakecluster.formats.values import printable, quoted
 from fakecluster.report.figures import aligned
-from fakecluster.tools.check.checking import Review
+from fakecluster.tools.check.checking import Checked
 from fakecluster.tools.check.findings import FINDING, NOTE, Remark
 
 
-def as_json(reviews: Sequence[Review]) -> dict[str, Any]:
+def as_json(results: Sequence[Checked]) -> dict[str, Any]:
     files = [
         {
-            "file": review.file,
-            "cluster": review.cluster,
-            "ok": not (review.problems or review.of_level(FINDING)),
-            "autoscaler": review.autoscaler,
-            "pools": review.verdicts,
-            "findings": list(map(_remark_json, review.of_level(FINDING))),
-            "notes": list(map(_remark_json, review.of_level(NOTE))),
-            "problems": list(map(_problem_json, review.problems)),
+            "file": checked.file,
+            "cluster": checked.cluster,
+            "ok": not (checked.problems or checked.of_level(FINDING)),
+            "autoscaler": checked.autoscaler,
+            "pools": checked.verdicts,
+            "findings": list(map(_remark_json, checked.of_level(FINDING))),
+            "notes": list(map(_remark_json, checked.of_level(NOTE))),
+            "problems": list(map(_problem_json, checked.problems)),
         }
-        for review in reviews
+        for checked in results
     ]
     return {"ok": all(each["ok"] for each in files), "files": files}
 
 
-def as_text(review: Review) -> str:
+def as_text(checked: Checked) -> str:
     """Of a cluster that was read. Remarks start at the margin, where editors look for places."""
-    findings = review.of_level(FINDING)
-    which = "" if review.cluster is None else f", cluster {quoted(review.cluster)}"
+    findings = checked.of_level(FINDING)
+    which = "" if checked.cluster is None else f", cluster {quoted(checked.cluster)}"
     verdict = f"{len(findings)} finding{'s' * (len(findings) > 1)}" if findings else "ok"
-    lines = [f"{printable(review.file, 1000)}{which}: {verdict}"]
-    versions = sorted({version for each in review.verdicts.values() for version in each})
+    lines = [f"{printable(checked.file, 1000)}{which}: {verdict}"]
+    versions = sorted({version for each in checked.verdicts.values() for version in each})
     if versions:
-        headings = ["Pool", *(_heading(review, version) for version in versions)]
+        headings = ["Pool", *(_heading(checked, version) for version in versions)]
         rows = [
             [pool, *(verdicts.get(version, "") for version in versions)]
-            for pool, verdicts in review.verdicts.items()
+            for pool, verdicts in checked.verdicts.items()
         ]
         lines.append(textwrap.indent(aligned([headings, *rows]), "  "))
     for remark in findings:
         lines.append(str(replace(remark.problem, cause=f"[{remark.code}] {remark.problem.cause}")))
-    lines += [f"note: {remark.problem}" for remark in review.of_level(NOTE)]
+    lines += [f"note: {remark.problem}" for remark in checked.of_level(NOTE)]
     return "\n".join(lines)
 
 
-def _heading(review: Review, version: str) -> str:
-    if review.autoscaler is None:
+def _heading(checked: Checked, version: str) -> str:
+    if checked.autoscaler is None:
         return "No autoscaler"
-    return f"{version} (in use)" if version == review.autoscaler else version
+    return f"{version} (in use)" if version == checked.autoscaler else version
 
 
 def _remark_json(remark: Remark) -> dict[str, Any]:

@@ -35,7 +35,7 @@ def why_fixed(file: ClusterFile, pool: Pool) -> str | None:
     return "never chosen" if _never_chosen(file, pool) else None
 
 
-def review_settings(file: ClusterFile) -> Iterator[Remark]:
+def check_settings(file: ClusterFile) -> Iterator[Remark]:
     """For a cluster with an autoscaler."""
     spec = file.spec
     yield from _cluster_maximum(file)

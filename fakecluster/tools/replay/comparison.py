@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from fakecluster.analysis.cost import unpriced_workers
 from fakecluster.analysis.summary import mean_and_spread
 from fakecluster.tools.replay.child import Result
 from fakecluster.tools.replay.journal import Journal, key_of
@@ -53,7 +54,14 @@ class Comparison:
             results = {seed: self.results[key] for seed, key in keys.items()}
             means, spread = mean_and_spread([result["summary"] for result in results.values()])
             runs = [
-                {"seed": seed, **result["summary"], "failure": result["failure"]}
+                {
+                    "seed": seed,
+                    **result["summary"],
+                    "unpriced_pools": unpriced_workers(
+                        case.scenario.spec, result["summary"]["node_seconds"]
+                    ),
+                    "failure": result["failure"],
+                }
                 for seed, result in results.items()
             ]
             notes = dict.fromkeys(note for result in results.values() for note in result["notes"])

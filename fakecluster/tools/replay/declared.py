@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from fakecluster.backends.simulated import SimulatedCluster
 from fakecluster.errors import Deadlock, InputError, Problem
 from fakecluster.formats.values import quoted
-from fakecluster.sim.world.leases import Lease, Request
-from fakecluster.sim.world.resources import to_amounts
+from fakecluster.sim.world.leases import Lease
+from fakecluster.sim.world.resources import to_floats
 from fakecluster.spec.workload import Workload
 from fakecluster.tools.replay.player import Player
 from fakecluster.tools.replay.timed_faults import FaultSchedule
@@ -69,20 +69,9 @@ class DeclaredRun:
 
     def _oversized_jobs(self) -> list[int]:
         """Those that no node could ever hold. What only a run can tell is left to the run."""
-        world = self._cluster.world
-        sizes = [
-            dict(to_amounts(pool.ray_resources)) for pool in (world.spec.head, *world.spec.pools)
-        ]
-        unstated = world.head.capacity.total.keys() - world.spec.head.ray_resources.keys()
-
-        def fits(request: Request, size: dict[str, int]) -> bool:
-            return all(
-                amount <= size[name] if name in size else name in unstated or name == "memory"
-                for name, amount in request.need
-            )
-
-        requests = self.player.requests
-        too_large = {each for each in set(requests) if not any(fits(each, size) for size in sizes)}
+        spec, requests = self._cluster.world.spec, self.player.requests
+        pools = (spec.head, *spec.pools)
+        too_large = {x for x in set(requests) if not spec.could_hold(to_floats(x.need), pools)}
         return [job for job, request in enumerate(requests) if request in too_large]
 
     def _explain(self, job: int) -> str:
@@ -97,7 +86,13 @@ class DeclaredRun:
             scheduler.release(lease)
 
     def _why_stuck(self, jobs: list[int]) -> str:
-        parts = [f"Can never start: {self._named(jobs)}.", self._cluster.describe()]
+        records = self.player.job_records()
+        fresh = [job for job in jobs if not records[job].attempts]
+        lost = [job for job in jobs if records[job].attempts]
+        parts = [f"Can never start: {self._named(fresh)}."] if fresh or not lost else []
+        if lost:
+            parts.append(f"Started, lost its node, and cannot start again: {self._named(lost)}.")
+        parts.append(self._cluster.describe())
         asks_for_memory = any(self.player.graph.jobs[job].memory_bytes for job in jobs)
         pools = self._cluster.spec.pools
         if asks_for_memory and not any("memory" in pool.ray_resources for pool in pools):

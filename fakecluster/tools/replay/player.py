@@ -14,6 +14,7 @@ from fakecluster.sim.kernel.clock import NS_PER_S, Timer, to_ns
 from fakecluster.sim.world.groups import CREATED, RESCHEDULING, Group
 from fakecluster.sim.world.leases import Lease, Loss, LossKind, Request
 from fakecluster.sim.world.nodes import Node
+from fakecluster.sim.world.resources import to_amounts
 from fakecluster.sim.world.world import World
 from fakecluster.spec.workload import Workload
 from fakecluster.tools.replay.training import Gang
@@ -189,7 +190,15 @@ class Player:
         progress.pool, progress.node = nodes[0].pool, nodes[0].name
         if (duration_s := self.graph.jobs[job].duration_s) < math.inf:
             self._timers[job] = self._clock.after(duration_s, functools.partial(self._finish, job))
+        if (history := self.graph.jobs[job].history) and history.blocked_s:
+            self._lend_cpu(self._leases[job], *history.blocked_s)
         self.on_start(job, nodes)
+
+    def _lend_cpu(self, lease: Lease, from_s: float, until_s: float) -> None:
+        """As a task does in ray.get. Neither call does anything once the lease has ended."""
+        scheduler = self._world.scheduler
+        self._clock.after(from_s, lambda: scheduler.lend_cpu(lease), background=True)
+        self._clock.after(until_s, lambda: scheduler.reclaim_cpu(lease), background=True)
 
     def _stop_timer(self, job: int) -> None:
         if timer := self._timers.pop(job, None):
@@ -247,8 +256,11 @@ def _requests(workload: Workload, graph: JobGraph) -> list[Request]:
     requests = []
     for job in graph.jobs:
         resources = workload.request(job)
-        key = (*resources.items(), None, *job.label_selector.items())
+        needs_a_cpu = bool(job.history and job.history.needs_a_cpu)
+        key = (*resources.items(), needs_a_cpu, *job.label_selector.items())
         if key not in distinct:
             distinct[key] = Request.of(resources, job.label_selector)
+            if needs_a_cpu:
+                distinct[key] = distinct[key]._replace(need=to_amounts({"CPU": 1, **resources}))
         requests.append(distinct[key])
     return requests

@@ -17,6 +17,7 @@ from fakecluster.record.run import (
 from fakecluster.sim.world.leases import Lease
 from fakecluster.sim.world.nodes import Node
 from fakecluster.sim.world.world import World
+from fakecluster.tools.replay.usage_meter import UsageMeter
 
 _STAMPS = {
     events.NODE_ALIVE: "joined_s",
@@ -34,6 +35,7 @@ class Recorder:
         self._busy_since_s: dict[str, float] = {}
         self._busy: dict[str, list[tuple[float, float]]] = defaultdict(list)
         self._pending: list[tuple[float, int]] = [(0.0, 0)]
+        self._meter = UsageMeter(world)
         world.on_node_change.append(self._note_node)
         world.on_node_death.append(self._note_node)
         world.on_settled.append(self._note_pending)
@@ -54,6 +56,7 @@ class Recorder:
             settings=settings | ({"order": order} if order else {}),
             usd_per_hour=prices | {m.pool: prices.get(m.pool) for m in machines},
             machines=machines,
+            usage=tuple(self._meter.usage(machines)),
             jobs=tuple(jobs),
             pending=tuple(self._pending),
             events=tuple(self._world.events),

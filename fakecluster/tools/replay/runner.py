@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING
 
+from fakecluster.analysis.summary import as_recorded
 from fakecluster.record import events
 from fakecluster.record.explanation import some_of
 from fakecluster.record.run import RunRecord, StatusHistory
@@ -99,6 +100,7 @@ class Replay:
             workload=scenario.work.name,
             cluster=scenario.cluster_name,
             serve=self._served,
+            recorded=None if isinstance(scenario.work, Script) else as_recorded(scenario.work),
             statuses=statuses.history() if statuses else StatusHistory(),
             notes=(*dict.fromkeys(self._notes), *(self._faults.notes if self._faults else ())),
             failure="\n\n".join(filter(None, (failure, *swallowed))) or None,

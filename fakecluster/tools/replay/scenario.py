@@ -42,10 +42,7 @@ class Scenario:
 def read_work(path: str, arguments: tuple[str, ...] = ()) -> Workload | Script:
     """A script if the file's name ends in .py, and otherwise declared jobs."""
     if not path.lower().endswith(".py"):
-        if arguments:
-            remedy = "Only a .py script takes arguments."
-            raise InputError(Problem(path, f"{arguments[0]!r} is one argument too many.", remedy))
-        return read_workload(path)
+        return read_workload(path, arguments)
     text = read_source(path).text
     try:
         compile(text, path, "exec", dont_inherit=True)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import math
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -11,7 +13,7 @@ from fakecluster.errors import InputError, Problem, unknown_name
 from fakecluster.formats.values import quoted
 from fakecluster.scheduling.graph import JobGraph
 from fakecluster.spec.pools import ClusterSpec, Pool
-from fakecluster.spec.workload import Job, Workload, unknown_job_remedy
+from fakecluster.spec.workload import EARLIEST_DATE_S, Job, Workload, unknown_job_remedy
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +30,7 @@ class Selection:
     def applied_to(self, workload: Workload, spec: ClusterSpec) -> Workload:
         workload = self._with_requests(workload)
         if self.from_s or self.until_s is not None:
-            workload = self._within_window(workload)
+            workload = self._since(workload.origin_s)._within_window(workload)
         pools = [spec.head, *(pool for pool in spec.pools if pool.max_workers)]
         knows_memory = any("memory" in pool.ray_resources for pool in pools[1:] or pools)
         if _chosen(self.ignore_memory, workload.is_trace and not knows_memory):
@@ -36,8 +38,16 @@ class Selection:
             why = "" if self.ignore_memory else ", since no pool says how much it has"
             workload = _noted(workload, f"Memory is ignored{why}.", jobs=jobs)
         if _chosen(self.skip_oversized, workload.is_trace):
-            workload = _without_oversized(workload, pools)
+            workload = _without_oversized(workload, spec, pools)
         return workload
+
+    def _since(self, origin_s: float) -> Selection:
+        """The window may be given in the file's own epoch times."""
+        from_s, until_s = (
+            max(0.0, time_s - origin_s) if time_s >= EARLIEST_DATE_S else time_s
+            for time_s in (self.from_s, math.inf if self.until_s is None else self.until_s)
+        )
+        return dataclasses.replace(self, from_s=from_s, until_s=until_s)
 
     def _with_requests(self, workload: Workload) -> Workload:
         jobs = workload.jobs
@@ -93,14 +103,14 @@ def _chosen(choice: bool | None, default: bool) -> bool:
     return default if choice is None else choice
 
 
-def _without_oversized(workload: Workload, pools: list[Pool]) -> Workload:
-    sizes = [pool.ray_resources for pool in pools]
+def _without_oversized(workload: Workload, spec: ClusterSpec, pools: list[Pool]) -> Workload:
+    fits = functools.cache(lambda request: spec.could_hold(dict(request), pools))
     graph = JobGraph(workload)
     oversized: set[int] = set()
     for job in reversed(graph.dependents_first()):
-        request = workload.request(graph.jobs[job]).items()
-        fits = any(all(size.get(name, 0) >= amount for name, amount in request) for size in sizes)
-        if not fits or oversized.intersection(graph.needs[job]):
+        if not fits(tuple(workload.request(graph.jobs[job]).items())) or oversized.intersection(
+            graph.needs[job]
+        ):
             oversized.add(job)
     if len(oversized) == len(graph.jobs):
         return workload  # an empty run would hide the mistake; this one explains it

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from fakecluster.errors import InputError, Problem, UnknownName, unknown_name
 from fakecluster.formats.values import printable, quoted
@@ -31,6 +32,29 @@ def check_faults(workload: Workload, spec: ClusterSpec) -> None:
             )
     if problems:
         raise InputError(*problems)
+
+
+def faults_for(workload: Workload, spec: ClusterSpec, others: Sequence[ClusterSpec]) -> Workload:
+    """Without the faults that only one of the `others` can have. Any other misfit is an error."""
+
+    def suits(timed: TimedFault, cluster: ClusterSpec) -> bool:
+        try:
+            check_fault(timed.fault, cluster)
+        except ValueError:
+            return False
+        return True
+
+    elsewhere = [
+        timed
+        for timed in workload.faults
+        if not suits(timed, spec) and any(suits(timed, other) for other in others)
+    ]
+    kept = tuple(timed for timed in workload.faults if timed not in elsewhere)
+    notes = (f"{timed.fault!r} applies only where its pool exists." for timed in elsewhere)
+    if elsewhere:
+        workload = dataclasses.replace(workload, faults=kept, notes=(*workload.notes, *notes))
+    check_faults(workload, spec)
+    return workload
 
 
 def check_fault(fault: faults.Fault, spec: ClusterSpec) -> None:

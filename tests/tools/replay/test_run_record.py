@@ -39,6 +39,8 @@ def test_a_file_of_version_1_gives_the_same_figures():
         "restarts": 1,
         "missed_deadlines": 1,
         "end_s": 3600,
+        "idle_cost_usd": pytest.approx(5 / 3),
+        "utilization": {},
     }
 
 

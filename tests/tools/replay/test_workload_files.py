@@ -73,7 +73,7 @@ def test_a_job_table_as_people_save_it_reads_like_a_clean_one(saved):
 
 def test_every_bad_cell_is_named_by_line_and_column():
     found = problems("Title\nname,duration_s,cpus\na,soon,1\na,5,-1\nc,,1\n")
-    assert sorted((p.line, p.column) for p in found) == [(3, 2), (4, 1), (4, 3), (5, 2)]
+    assert sorted((p.line, p.column) for p in found) == [(3, 2), (4, 3), (5, 2)]
 
 
 def test_a_number_that_reads_two_ways_is_not_guessed():
@@ -87,7 +87,7 @@ def test_a_row_that_is_cut_short_is_refused():
 
 
 def test_a_column_that_is_not_understood_is_mentioned():
-    assert "memory_gb" in read("name,duration_s,memory_gb\na,1,4\n").notes[0]
+    assert "colour" in read("name,duration_s,colour\na,1,4\n").notes[0]
 
 
 def test_a_pod_arrives_when_created_and_runs_while_scheduled():

@@ -1,43 +1,76 @@
-"""Workload files: a list of jobs in YAML, a job table, Alibaba's trace or a WfFormat workflow."""
+"""Workload files: YAML, a job table, Ray's export, Alibaba's trace or a WfFormat workflow."""
 
 from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from fakecluster.errors import InputError, Problem
+from fakecluster.formats import state_exports
 from fakecluster.formats.documents import parse_document
-from fakecluster.formats.source import Source, read_source
+from fakecluster.formats.source import MAX_BYTES, Source, read_source
 from fakecluster.formats.tables import Table
 from fakecluster.formats.wfformat import is_wfformat, parse_wfformat
 from fakecluster.spec.workload import Workload
-from fakecluster.tools.replay.workload_files import alibaba, job_table
+from fakecluster.tools.replay.workload_files import (
+    alibaba,
+    history,
+    job_columns,
+    job_table,
+    plausible,
+)
 from fakecluster.tools.replay.workload_files.declared import read_declared
 
-_COLUMNS = (*job_table.COLUMNS, *alibaba.COLUMNS[1:])
+_COLUMNS = (*job_columns.PLAIN_HEADINGS, *alibaba.COLUMNS[1:])
 _DOCUMENT_START = re.compile(
     r"""\A\s*\{|^ *["']?(?:jobs|serve)["']? *: *(?:[\[&#]|$)""", re.MULTILINE
 )
 _KINDS = (
-    "A workload is YAML with `jobs` or `serve`, a job table, a WfFormat workflow or a .py script."
+    "A workload is YAML with `jobs` or `serve`, a job table, Ray's export of tasks, a WfFormat "
+    "workflow or a .py script."
 )
 
 
-def read_workload(path: str | os.PathLike[str]) -> Workload:
-    """The workload in a file, or on standard input for `-`. Its content tells its format."""
-    return parse_workload(read_source(path))
+def read_workload(path: str | os.PathLike[str], beside: Sequence[str] = ()) -> Workload:
+    """The workload in a file, or on standard input for `-`. Its content tells its format.
+
+    `beside` an export of tasks may stand that of the actors.
+    """
+    return parse_workload(read_source(path, _size_limit), beside)
 
 
-def parse_workload(source: Source) -> Workload:
+def _size_limit(beginning: bytes) -> int:
+    """An export spends some 2 KB on each task."""
+    text = beginning.decode("ascii", "ignore").replace("\0", "")
+    return state_exports.MAX_BYTES if state_exports.export_kind(text) else MAX_BYTES
+
+
+def parse_workload(source: Source, beside: Sequence[str] = ()) -> Workload:
+    export = state_exports.export_kind(source.text)
+    if extra := beside[export == "tasks" :]:
+        remedy = "Only a .py script takes arguments, and an export of tasks that of the actors."
+        raise InputError(Problem(source.name, f"{extra[0]!r} is one argument too many.", remedy))
+    if export == "tasks":
+        return history.read_history(source, next(iter(beside), None))
+    if export == "actors":
+        remedy = f"Give that of the tasks first: {state_exports.command('tasks')}"
+        raise InputError(Problem(source.name, "an export of actors has no times.", remedy))
+    state_exports.refuse_other_formats(source)
+    return plausible.with_memory_warning(plausible.from_first_arrival(_declared_jobs(source)))
+
+
+def _declared_jobs(source: Source) -> Workload:
     name = Path(source.name).name
     if not _DOCUMENT_START.search(source.text):
-        table = Table(source.name, source.text, _COLUMNS)
+        table = Table(source.name, source.text, _COLUMNS, job_columns.meaning_of)
         if alibaba.is_pod_list(table):
             return alibaba.read_pod_list(table, name)
-        if sum(map(table.has, _COLUMNS)) > 1 or name.lower().endswith((".csv", ".tsv")):
+        known = filter(job_columns.meaning_of, table.headings)
+        if len(list(known)) > 1 or name.lower().endswith((".csv", ".tsv")):
             return job_table.read_job_table(table, name)
-    root = parse_document(source)
+    root = parse_document(source, octal=False)
     if is_wfformat(root):
         return parse_wfformat(root)
     if not isinstance(root.data, dict):

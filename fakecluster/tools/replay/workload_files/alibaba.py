@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 from fakecluster.errors import InputError, Problem
-from fakecluster.formats.faults import parse_run_time_s
 from fakecluster.formats.tables import Row, Table
+from fakecluster.formats.times import parse_run_time_s
 from fakecluster.formats.values import quoted
 from fakecluster.spec.workload import Job, Workload, gpus_problem
-from fakecluster.tools.replay.workload_files.job_table import (
-    check_size,
-    parse_amount,
-    rows_without_total,
-)
+from fakecluster.tools.replay.workload_files.job_table import check_size, parse_amount
+from fakecluster.tools.replay.workload_files.summary_rows import job_rows
 
 _AMOUNTS = ("cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
 _TIMES = ("creation_time", "scheduled_time", "deletion_time")
@@ -27,8 +24,9 @@ def read_pod_list(table: Table, name: str) -> Workload:
     table.require(*COLUMNS)
     check_size(table, "scheduled_time", "name")
     jobs: dict[str, Job] = {}
+    notes: list[str] = []
     never_scheduled = with_models = 0
-    for row in rows_without_total(table, "name", "cpu_milli"):
+    for row in job_rows(table, "name", "cpu_milli", parse_amount, notes):
         if not table.text(row, "scheduled_time"):
             never_scheduled += 1
             continue
@@ -41,7 +39,6 @@ def read_pod_list(table: Table, name: str) -> Workload:
     table.check()
     if not jobs:
         raise InputError(Problem(table.source, "no pod was ever scheduled.", "Check the file."))
-    notes = []
     if never_scheduled:
         notes.append(f"Left out, since the trace never scheduled them: {never_scheduled:,} pods.")
     if with_models:

@@ -6,7 +6,7 @@ import dataclasses
 from typing import Any
 
 from fakecluster.errors import InputError
-from fakecluster.formats.faults import read_duration_s, read_fault
+from fakecluster.formats.faults import read_duration_s, read_fault, read_moment_s
 from fakecluster.formats.values import Checker, Value, printable, quoted
 from fakecluster.spec.units import parse_bytes
 from fakecluster.spec.workload import (
@@ -39,7 +39,7 @@ def read_declared(root: Value, name: str) -> Workload:
     entries = check.items(root["jobs"])
     if root["jobs"].data == [] and not traffic:
         check.add(root["jobs"].problem("there are no jobs.", "List at least one."))
-    deadline_s = read_duration_s(root["deadline"], check)
+    deadline_s = read_moment_s(root["deadline"], check)
     declared = [(entry, _job(entry, deadline_s, check)) for entry in entries]
     copies = _copies(declared, check)
     groups = _groups(declared, copies, check)
@@ -85,11 +85,11 @@ def _job(entry: Value, deadline_s: float | None, check: Checker) -> Job:
     gpus = check.number(entry["gpus"], 0)
     if problem := gpus_problem(gpus):
         check.add(entry["gpus"].problem(f"{problem}.", "Round it up."))
-    own_deadline_s = read_duration_s(entry["deadline"], check)
+    own_deadline_s = read_moment_s(entry["deadline"], check)
     settings: dict[str, Any] = {
         "task": check.text(entry["task"], name if "count" in entry else None),
         "duration_s": read_duration_s(entry["duration"], check) or 0,
-        "at_s": read_duration_s(entry["at"], check) or 0,
+        "at_s": read_moment_s(entry["at"], check) or 0,
         "deadline_s": deadline_s if own_deadline_s is None else own_deadline_s,
         "cpus": check.number(entry["cpus"], None),
         "memory_bytes": check.parsed(entry["memory"], parse_bytes, "a size such as 8GB", 0),

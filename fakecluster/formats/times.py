@@ -1,0 +1,81 @@
+"""Durations and dates as files have them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable
+from datetime import datetime, timezone
+
+from fakecluster.spec.units import number_or_nan, parse_duration_s
+from fakecluster.spec.workload import EARLIEST_DATE_S, MAX_TIME_S
+
+_CLOCK = re.compile(r"(?:(\d{1,6})(?:-| ?d(?:ays?)?,? ?))?(\d{1,6}:[0-5]\d:[0-5]\d(?:\.\d{1,9})?)")
+_YEAR_FIRST = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d([.,]\d+)?)?(Z|[-+][\d:]+)?)?")
+_YEAR_LAST = re.compile(r"(\d{1,2})([-./])(\d{1,2})\2\d{2,4}\b")
+_DATE = re.compile(rf"{_YEAR_LAST.pattern}|\d{{4}}[-./]\d\d?[-./]\d|.*[A-Za-z]{{3}}.*\b\d{{4}}\b")
+_LATEST_DATE_S = 10**10
+
+
+def parse_run_time_s(value: object) -> float:
+    """A duration that a run can reach: seconds, units such as `1h30m`, or `01:30:00`."""
+    text = str(value).strip()
+    if ":" not in text:
+        seconds = parse_duration_s(value)
+    elif clock := _CLOCK.fullmatch(text):
+        import pytimeparse2
+
+        seconds = float(pytimeparse2.parse(f"{clock[1] or 0}d {clock[2]}"))
+    elif re.fullmatch(r"\d+:\d\d", text):
+        raise ValueError(f"{text!r} could be {text}:00 or 0:{text}")
+    else:
+        raise ValueError(f"{text!r} is not a duration such as 90, 1h30m or 01:30:00")
+    if seconds > MAX_TIME_S:
+        raise ValueError(f"{value!r} is past the limit of 100 years")
+    return seconds
+
+
+def is_day_first(texts: Iterable[str]) -> bool | None:
+    """What a column's dates show of their order, as 13/03/2024 does. None if they do not."""
+    found = filter(None, map(_YEAR_LAST.match, texts))
+    orders = {
+        date[2] == "." or int(date[1]) > 12
+        for date in found
+        if date[2] == "." or max(int(date[1]), int(date[3])) > 12
+    }
+    return orders.pop() if len(orders) == 1 else None
+
+
+def parse_moment_s(value: object, day_first: Callable[[], bool | None] = lambda: None) -> float:
+    """A time since the start of a run, or else a date, as seconds since 1970."""
+    text = str(value).strip()
+    if 0 <= (number := number_or_nan(text)) < EARLIEST_DATE_S:
+        return number
+    if number >= EARLIEST_DATE_S:
+        for per_second in (1, 10**3, 10**6, 10**9):
+            if EARLIEST_DATE_S <= number / per_second < _LATEST_DATE_S:
+                return number / per_second
+    if number >= 0 or len(text) > 100 or not _DATE.match(text):
+        return parse_run_time_s(value)
+    date = _parse_date(text, day_first)
+    seconds = date.replace(tzinfo=date.tzinfo or timezone.utc).timestamp()
+    if not EARLIEST_DATE_S <= seconds < _LATEST_DATE_S:
+        raise ValueError(f"{text!r} is not a date from 1980 on")
+    return seconds
+
+
+def _parse_date(text: str, ask_order: Callable[[], bool | None]) -> datetime:
+    from dateutil import parser
+
+    parts = _YEAR_LAST.match(text)
+    day_first = is_day_first([text])
+    if parts and day_first is None:
+        day_first = ask_order()
+    if parts and day_first is None and int(parts[1]) != int(parts[3]):
+        raise ValueError(f"{text!r} could begin with its day or its month; write 2024-03-01")
+    try:
+        if _YEAR_FIRST.fullmatch(text):
+            return parser.isoparse(text)
+        # A zone's abbreviation tells no offset, and is the same in every row.
+        return parser.parse(text, dayfirst=bool(day_first), tzinfos=lambda _, offset: offset or 0)
+    except (ValueError, OverflowError):
+        raise ValueError(f"{text!r} is not a date such as 2024-03-01 10:00:00") from None

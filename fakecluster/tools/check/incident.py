@@ -1,0 +1,129 @@
+"""`fakecluster explain --status`: the causes behind a pasted status, and what would help."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from fakecluster.analysis.explain import explain, fitting
+from fakecluster.analysis.explain.pasted import MOST_EQUAL_GROUPS, PastedCluster
+from fakecluster.analysis.explain.shapes import ask_text
+from fakecluster.errors import Problem
+from fakecluster.formats.clusters import ClusterFile
+from fakecluster.formats.values import quoted
+from fakecluster.record.explanation import Explanation, PendingDemand
+from fakecluster.record.pasted import PastedStatus
+from fakecluster.record.snapshot import TASK, Ask, Snapshot
+
+_AT_A_MAXIMUM = ("pool_max", "cluster_max", "group_too_large", "cannot_spread", "request_too_large")
+# For a cause: the setting to look at, if there is one, and the change.
+_CHANGES = {
+    "unknown_resource": ("", "add a pool whose nodes have {ask}."),
+    "too_small": ("", "add a pool whose nodes have {ask}, or ask for less."),
+    "busy": ("", "add a pool whose nodes have {ask}."),
+    "memory_unknown": ("", "state the memory among the resources of a pool that suits {ask}."),
+    "undeclared": ("", "state {ask} among the resources of the pool whose nodes have it."),
+    "throttled": ("upscaling_speed", "raise the upscaling speed, so that more nodes boot at once."),
+    "launch_failed": ("", "add a pool of another machine type or zone that has {ask}."),
+    "no_autoscaler": ("autoscaler", "turn autoscaling on, or add workers that have {ask}."),
+}
+
+
+@dataclass(frozen=True)
+class Incident:
+    autoscaler: str | None
+    explanation: Explanation
+    remedies: tuple[Problem, ...]
+
+    def as_dict(self) -> dict[str, Any]:
+        found = self.explanation.as_dict()
+        return {
+            "autoscaler": self.autoscaler,
+            **{key: found[key] for key in ("pending", "nodes", "notes")},
+            "remedies": [str(remedy) for remedy in self.remedies],
+        }
+
+    def __str__(self) -> str:
+        remedies = "".join(f"\n  {remedy}" for remedy in self.remedies)
+        return str(self.explanation) + (f"\n\nWhat would help{remedies}" if remedies else "")
+
+
+def explain_incident(file: ClusterFile, status: PastedStatus, is_version_given: bool) -> Incident:
+    """Unless the user has named the autoscaler, the paste knows best which one runs."""
+    notes = list(status.notes)
+    shown, stated = status.autoscaler, file.spec.autoscaler
+    if shown and stated and shown != stated:
+        used = stated if is_version_given else shown
+        notes.append(f"The paste is in {shown}'s form, not {stated}'s; it is explained as {used}.")
+        file = file.with_autoscaler(used)
+    cluster = PastedCluster(status, file.spec)
+    snapshot = cluster.snapshot()
+    explanation = explain(snapshot)
+    notes += [*cluster.names.disagreements(), *_blind_spots(status)]
+    if status.error:
+        notes.insert(0, f"The autoscaler has failed with {status.error}")
+    remedies = tuple(dict.fromkeys(_remedies(file, snapshot, explanation)))
+    explanation = dataclasses.replace(explanation, notes=tuple(notes))
+    return Incident(file.spec.autoscaler, explanation, remedies)
+
+
+def _blind_spots(status: PastedStatus) -> Iterator[str]:
+    if not status.alive:
+        yield "The paste has no list of nodes, so a pool may be at its maximum unseen."
+    elif not status.nodes:
+        yield "A paste of `ray status -v` would show what is on each node, and since when it idles."
+    if "demands" not in status.sections:
+        yield "The paste ends before the demands, so it does not show what is pending."
+    if any(count > MOST_EQUAL_GROUPS for _, _, count in status.groups):
+        yield f"Of equal placement groups, the first {MOST_EQUAL_GROUPS} are explained."
+    if status.autoscaler == "v2" and any(count > 1 for _, _, count in status.groups):
+        yield "v2 shows all groups of one strategy with the bundles of one of them."
+    yield (
+        "A paste cannot show names, label selectors, node affinity, how long a node has booted, "
+        "or why Kubernetes leaves a pod pending. Its counts of demands are lower bounds."
+    )
+
+
+def _remedies(file: ClusterFile, snapshot: Snapshot, found: Explanation) -> Iterator[Problem]:
+    at_a_maximum = []
+    for demand in found.pending:
+        if demand.cause.code in _AT_A_MAXIMUM:
+            at_a_maximum.append(demand)
+        elif demand.cause.code in _CHANGES:
+            setting, change = _CHANGES[demand.cause.code]
+            yield file.problem(setting, change.format(ask=ask_text(Ask(demand.resources))))
+    yield from _higher_maxima(file, snapshot, at_a_maximum)
+    for node in (node for node in found.nodes if node.causes[0].code == "min_workers"):
+        text = f"lower the minimum of {quoted(node.pool)}, to let its idle nodes go."
+        yield file.problem(f"{node.pool}.min_workers", text)
+
+
+def _higher_maxima(
+    file: ClusterFile, snapshot: Snapshot, demands: list[PendingDemand]
+) -> Iterator[Problem]:
+    """Enough for the work to run at once, on the pool where it takes the fewest nodes."""
+    spec, more = file.spec, dict[str, float]()
+    for demand in demands:
+        ask = Ask(demand.resources, count=demand.count)
+        holds = {p.name: fitting.how_many_fit(ask, fitting.empty_node(p)) for p in spec.pools}
+        if any(holds.values()):
+            name = max(holds, key=holds.__getitem__)
+            each = 1 if demand.cause.code == "cannot_spread" else holds[name]
+            more[name] = more.get(name, 0) + demand.count / each
+    are_tasks = all(demand.kind == TASK for demand in demands)
+    workers = [machine for machine in snapshot.machines if not machine.is_head]
+    for name, count in more.items():
+        pool, hosts = spec.pool(name), spec.hosts_per_replica(name)
+        needed = math.ceil((sum(m.pool == name for m in workers) + count) / hosts)
+        if needed > (now := pool.max_workers // hosts):
+            size = f"from {now:,} to {'' if are_tasks else 'at most '}{needed:,}"
+            yield file.problem(
+                f"{name}.max_workers", f"raise the maximum of {quoted(name)} {size}."
+            )
+    needed = len(workers) + sum(map(math.ceil, more.values()))
+    if more and spec.max_workers is not None and needed > spec.max_workers:
+        text = f"raise the cluster's maximum from {spec.max_workers:,} to {needed:,}."
+        yield file.problem("max_workers", text)

@@ -1,0 +1,143 @@
+"""Which column of a job table is which, by the headings that people give them."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fakecluster.errors import nearest
+from fakecluster.formats.tables import Table, column_key
+from fakecluster.formats.values import printable, quoted
+from fakecluster.spec.units import number_or_nan, parse_bytes, parse_duration_s
+from fakecluster.spec.workload import EARLIEST_DATE_S
+
+# Each column's headings. Of two in one table, the earlier here is read.
+_SPELLINGS = {
+    "name": "name job job_name job_id id task_id run_id",
+    "submit_s": "submit at submit_time submitted submitted_at submit_date submission_time arrival "
+    "arrival_time arrives created created_at queued_at timestamp",
+    "duration_s": "duration runtime run_duration execution_time exec_time elapsed elapsed_time "
+    "walltime",
+    "cpus": "cpus cpu num_cpus num_cpu cores cpu_cores num_cores cpu_count ncpus vcpus vcpu",
+    "gpus": "gpus gpu num_gpus num_gpu gpu_count ngpus",
+    "memory": "memory mem ram",
+    "task": "task",
+    "needs": "needs depends_on dependencies deps",
+    "deadline_s": "deadline due",
+    "start": "start start_time started started_at",
+    "end": "end end_time ended ended_at finish finish_time finished finished_at",
+}
+_RANKED = {
+    column_key(heading): (column, rank)
+    for column, headings in _SPELLINGS.items()
+    for rank, heading in enumerate(headings.split())
+}
+PLAIN_HEADINGS = (
+    "name",
+    "submit_s",
+    "duration_s",
+    *(h for x in _SPELLINGS.values() for h in x.split()),
+)
+_MOMENTS = ("submit_s", "deadline_s", "start", "end")
+_LOOKS_LIKE = {
+    "submit_s": "submi|arriv",
+    "duration_s": "durat|runtime|elapsed",
+    "cpus": "cpu|(?<!s)core|nproc",
+    "gpus": "gpu|accelerator",
+    "memory": "mem(?!ber|o$)",
+    "needs": "depend|prereq",
+    "deadline_s": "deadline",
+}
+_SAYS_SOMETHING_ELSE = re.compile(
+    "type|model|kind|name|spec|util|usage|percent|pct|user|by$|er$|env"
+)
+_UNIT = re.compile(r"(.+?)[\W_]+(?:in[\W_]+)?([a-zA-Z]+)\W*|(.+[a-z])([A-Z][a-zA-Z]*)")
+_NEEDED = "The table needs the columns name, duration_s. It may have submit_s, cpus, gpus, memory."
+
+
+@dataclass(frozen=True)
+class Column:
+    heading: str
+    unit: str = ""  # of its bare numbers
+    bare_below: float = math.inf  # a larger number is a date, whose size tells its unit
+
+    def with_unit(self, text: str) -> str:
+        return text + self.unit if 0 <= number_or_nan(text) < self.bare_below else text
+
+
+def meaning_of(heading: str) -> tuple[str, int, str] | None:
+    """The column that it names, how usual that spelling is, and its unit: `Runtime (min)`."""
+    if len(heading) > 100:
+        return None
+    if (key := column_key(heading)) in _RANKED:
+        return *_RANKED[key], ""
+    parts = _UNIT.fullmatch(heading)
+    name, unit = (parts[1] or parts[3], parts[2] or parts[4]) if parts else (key[:-1], key[-1:])
+    if column_key(name) not in _RANKED:
+        return None
+    column, rank = _RANKED[column_key(name)]
+    if column == "memory" and unit.lower() == "bytes":
+        return column, rank, ""
+    parse = parse_bytes if column == "memory" else parse_duration_s
+    if column in ("memory", "duration_s", *_MOMENTS) and (size := _size_of(unit, parse)):
+        return column, rank, "" if size == 1 else unit
+    return None
+
+
+def _size_of(unit: str, parse: Callable[[str], float]) -> float:
+    try:
+        return parse(f"1{unit}")
+    except ValueError:
+        return 0
+
+
+def find_columns(table: Table) -> tuple[dict[str, Column], list[str]]:
+    """By our name, and notes on the rest. Raises if one is missing, or may be among the rest."""
+    known = sorted((meaning, h) for h in table.headings if (meaning := meaning_of(h)))
+    columns: dict[str, Column] = {}
+    for (column, _, unit), heading in known:
+        columns.setdefault(
+            column,
+            Column(heading, unit, EARLIEST_DATE_S * 1000 if column in _MOMENTS else math.inf),
+        )
+    notes = []
+    if "duration_s" in columns or "start" not in columns:
+        columns.pop("end", None)
+    if "start" in columns and "submit_s" not in columns:
+        columns["submit_s"] = columns["start"]
+        notes.append(f"Jobs arrive at {quoted(columns['start'].heading)}: no column says when.")
+    if "end" not in columns:
+        columns.pop("start", None)
+    used = {column.heading for column in columns.values()}
+    unused = [heading for heading in table.headings if heading and heading not in used]
+    is_timed = "duration_s" in columns or "end" in columns
+    for heading in unused:
+        if (
+            (like := _looks_like(heading))
+            and like not in columns
+            and (like != "duration_s" or not is_timed)
+        ):
+            cause = f"the column {quoted(heading)} looks like {like}, but is not known."
+            remedy = f"Name it {like} to have it read, or else remove it. {_NEEDED}"
+            table.complain_of_heading(heading, cause, remedy)
+    table.require(
+        columns.get("name", Column("name")).heading,
+        (columns.get("duration_s") or columns.get("end") or Column("duration_s")).heading,
+    )
+    if unused:
+        notes.append(
+            f"Columns that are ignored: {printable(', '.join(map(quoted, unused)), 2000)}."
+        )
+    return columns, notes
+
+
+def _looks_like(heading: str) -> str | None:
+    key = column_key(heading[:100])
+    if _SAYS_SOMETHING_ELSE.search(key):
+        return None
+    like = next((name for name, part in _LOOKS_LIKE.items() if re.search(part, key)), None)
+    guess = nearest(key, _LOOKS_LIKE)
+    is_misspelt = guess and len(set(key) ^ set(column_key(guess))) <= 1
+    return like or (guess if is_misspelt else None)

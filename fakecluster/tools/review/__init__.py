@@ -1,0 +1,1 @@
+"""`fakecluster review`: what a change to a cluster file does."""

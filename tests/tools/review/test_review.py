@@ -1,0 +1,98 @@
+"""`fakecluster review`."""
+
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+GPU = {"resources": {"CPU": 4, "GPU": 1}, "max_workers": 4}
+POOLS = {"cpu": {"max_workers": 10}, "gpu": GPU}
+PRICES = ("--price", "cpu=1", "--price", "gpu=3", "--price", "head=0.5")
+
+
+@pytest.fixture
+def review(cli, launcher):
+    def run(pools, *options, exits=0, **settings):
+        files = launcher(POOLS, "old.yaml"), launcher(pools, "new.yaml", **settings)
+        return json.loads(cli("review", *files, *options, "--json", exits=exits).stdout)
+
+    return run
+
+
+def changes(plan):
+    return [(change["code"], change["pool"], change["text"]) for change in plan["changes"]]
+
+
+def test_a_reformatted_file_has_no_changes(cli, launcher):
+    old = launcher({**POOLS, "twin": GPU})
+    config = yaml.safe_load(Path(old).read_text())
+    config["available_node_types"] = dict(reversed(config["available_node_types"].items()))
+    Path("new.json").write_text(json.dumps({**config, "idle_timeout_minutes": 5.0}))
+    assert cli("review", old, "new.json").stdout == "No changes from cluster.yaml to new.json\n"
+
+
+def test_limits_and_settings_are_named_with_the_most_that_it_can_cost(review):
+    plan = review({**POOLS, "gpu": {**GPU, "max_workers": 8}}, *PRICES, idle_timeout_minutes=1)
+    assert changes(plan) == [
+        ("limit", "gpu", 'max_workers of "gpu" goes from 4 to 8'),
+        ("setting", None, "the idle timeout of the cluster goes from 5m 00s to 1m 00s"),
+        ("max-cost", None, "the most that it can cost goes from $22.50 an hour to $34.50 an hour"),
+    ]
+
+
+def test_the_most_that_it_can_cost_keeps_to_the_clusters_maximum(review):
+    plan = review(POOLS, *PRICES, max_workers=10)
+    assert plan["max_usd_per_hour"] == {"before": 22.5, "after": 0.5 + 4 * 3 + 6}
+
+
+def test_without_a_pools_price_the_most_is_not_known(review):
+    plan = review(POOLS, "--price", "cpu=1")
+    assert plan["max_usd_per_hour"] == {"before": None, "after": None}
+    assert "No price for gpu" in plan["notes"][0]
+
+
+def test_work_that_no_longer_fits_names_the_resource(review):
+    found = changes(review({**POOLS, "gpu": {**GPU, "resources": {"CPU": 4, "H100": 1}}}))
+    text = 'a task of CPU=1,GPU=1 ran on "gpu", and no longer fits: no pool has the resource "GPU"'
+    assert ("no-longer-fits", "gpu", text) in found
+
+
+def test_work_that_lands_on_a_new_pool_is_found(review):
+    found = changes(review({**POOLS, "small": {"resources": {"CPU": 1}, "max_workers": 2}}))
+    assert found[1:] == [
+        ("lands-elsewhere", "small", 'a task of CPU=1 lands on "small" instead of "cpu"')
+    ]
+
+
+def test_only_a_new_finding_fails(review, cli, launcher):
+    found = changes(review(POOLS, max_workers=6, exits=1))
+    assert [(code, pool) for code, pool, _ in found] == [("limit", None), ("new-finding", "cpu")]
+    assert "no longer: [capped-pool]" in cli("review", "new.yaml", "old.yaml").stdout
+    assert "finding" not in cli("review", "new.yaml", launcher(POOLS, max_workers=7)).stdout
+
+
+def test_a_workload_is_replayed_before_and_after_and_the_new_file_must_meet_expect(review):
+    Path("jobs.csv").write_text("name,duration_s,gpus\n" + "a,1000,1\n" * 4)
+    options = ("--workload", "jobs.csv", *PRICES, "--expect", "makespan<30m")
+    plan = review({**POOLS, "gpu": {**GPU, "max_workers": 1}}, *options, exits=1)
+    makespans = [plan["workload"][side]["makespan_s"] for side in ("before", "after")]
+    assert makespans == pytest.approx([1075, 4065], abs=20)
+    assert plan["unmet"][0].startswith("Expected makespan<30m")
+
+
+def test_a_workload_that_no_longer_finishes_fails_and_has_no_cost(review):
+    Path("jobs.csv").write_text("name,duration_s,gpus\na,10,1\n")
+    plan = review({"cpu": POOLS["cpu"]}, "--workload", "jobs.csv", *PRICES, exits=1)
+    assert plan["workload"]["after"]["cost_usd"] is None
+
+
+def test_a_name_stays_text_in_markdown(cli, launcher):
+    new = launcher({**POOLS, "<img src=x>|@all [a](b) *c*": {"max_workers": 1}}, "new.yaml")
+    comment = cli("review", launcher(POOLS), new, "--markdown").stdout
+    assert r'"&lt;img src=x&gt;\|@&#8203;all \[a\](b) \*c\*" is added' in comment
+
+
+def test_a_file_of_several_clusters_needs_a_choice(cli, manifest):
+    manifest("first"), manifest("second")
+    assert "Name one with --cluster" in cli("review", "ray.yaml", "ray.yaml", exits=2).stderr
