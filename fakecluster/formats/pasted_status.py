@@ -49,11 +49,12 @@ _BUNDLE = r"\{[^{}]*\}"
 _NODES = re.compile(rf"({_COUNT}) (\S.*?)(?: \(\d+ active.*\))?")
 _LAUNCHING = re.compile(rf"(.+), ({_COUNT}) launching")
 _BOOTING = re.compile(r"[^,]*: ([^,]+),.*")
-_FAILED_LAUNCH = re.compile(r"(.+?): (.+?) \(latest_attempt: (\d\d:\d\d:\d\d)\)(?: - (.*))?")
+_FAILED_LAUNCH = re.compile(r"(.+?): (.+?) \(latest_attempt: (\d\d:\d\d:\d\d)\)(?: - ?(.*))?")
 _LOST_NODE = re.compile(r"\S+: \S+(?: \((?:ip|instance_id): .*\))?")
 _USAGE = re.compile(
     rf"({_AMOUNT})/({_AMOUNT}) (\S+)(?: \(({_AMOUNT}) used of ({_AMOUNT}) reserved in .*\))?"
 )
+_OF_A_GROUP = re.compile(r"_group_(\d+_)?[0-9a-f]{32,}$")  # old releases list these twice
 _NODE = re.compile(r"Node: (\S*)(?: ?\((.+)\))?")
 _IDLE_FOR = re.compile(rf"Idle: ({_NUMBER}) ms")
 _TASKS = re.compile(
@@ -94,7 +95,7 @@ def _blocks(source: Source) -> list[list[_Line]]:
     has_begun = False
     for number, line in enumerate(source.text.translate(_PLAIN).split("\n"), start=1):
         for part in line.split("\\n"):  # a log in JSON keeps a message on one line
-            text = part.rstrip()[:_MAX_LINE_LENGTH]
+            text = part.rstrip(" |\r")[:_MAX_LINE_LENGTH]  # a log viewer copies table rows
             if _TITLE.search(text) or (text.endswith("Node status") and has_begun):
                 blocks.append([])
                 has_begun = False
@@ -201,7 +202,8 @@ class _Reader:
         elif section == "failures" and (failed := _FAILED_LAUNCH.fullmatch(text)):
             self._add_failure(failed[1], failed[4] or failed[2], failed[3])
         elif section == "usage" and (usage := _USAGE.fullmatch(text)):
-            _add_usage(node.usage if node else status.usage, usage)
+            if not _OF_A_GROUP.search(usage[3]):
+                _add_usage(node.usage if node else status.usage, usage)
         elif node and (idle := _IDLE_FOR.fullmatch(text)):
             node.idle_s = float(idle[1]) / 1000
         elif node and text.startswith("Busy workers"):

@@ -11,7 +11,7 @@ from fakecluster.spec.units import format_clock
 
 def explain(snapshot: Snapshot) -> Explanation:
     work = PendingWork(snapshot)
-    pending = tuple(filter(None, map(work.explain, snapshot.waiting)))
+    pending = work.explain_all()
     nodes = tuple(held_nodes(snapshot, work.awaited))
     return Explanation(snapshot.time_s, pending, nodes, _notes(snapshot))
 

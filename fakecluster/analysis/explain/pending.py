@@ -40,7 +40,7 @@ _GREEDY = Cause(
 
 
 class PendingWork:
-    """Demands take the room on booting nodes in the order in which they are explained."""
+    """Demands take the room on booting nodes, those first that the fewest pools could hold."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
@@ -57,7 +57,18 @@ class PendingWork:
         ]
         self.awaited: set[str] = set()  # the machines that some demand counts on
 
-    def explain(self, waiting: Waiting) -> PendingDemand | None:
+    def explain_all(self) -> tuple[PendingDemand, ...]:
+        waiting = self._snapshot.waiting
+        order = sorted(range(len(waiting)), key=lambda at: self._choice(waiting[at]))
+        explained = {at: self._explain(waiting[at]) for at in order}
+        return tuple(filter(None, (explained[at] for at in range(len(waiting)))))
+
+    def _choice(self, waiting: Waiting) -> tuple[int, bool]:
+        nodes = map(fitting.empty_node, self._spec.pools)
+        able = sum(all(fitting.how_many_fit(ask, node) for ask in waiting.asks) for node in nodes)
+        return able, waiting.kind != GROUP
+
+    def _explain(self, waiting: Waiting) -> PendingDemand | None:
         """None for a `request_resources` that is met."""
         if cause := _own_cause(waiting):
             return _demand(waiting, waiting.asks[0], cause, {})
@@ -78,6 +89,7 @@ class PendingWork:
         if waiting.kind == GROUP and fitting.fits_somehow(asks, live, spread):
             self.awaited.update(fitting.pack(asks, live, spread)[1])
             return _demand(waiting, asks[0], _GREEDY, {})
+        before = [room.copy() for room in rooms] if waiting.kind == GROUP else []
         left, used = fitting.pack(asks, rooms, spread)
         booting = [name for name in used if self._machines[name].state == BOOTING]
         if not left and not booting and waiting.kind == REQUEST:
@@ -94,6 +106,7 @@ class PendingWork:
             hopeless = hopeless and (undeclared(self._snapshot, ask) or hopeless)
             cause = hopeless or self._main_obstacle(waiting, ask, pools)
             if hopeless:
+                self._free.update((room.name, room) for room in before)
                 used = booting if self._spec.autoscaler == "v1" else []  # v1 launches for part
                 pools = _without_untried(pools)
             elif booting:

@@ -82,6 +82,8 @@ def test_a_full_pool_is_named_with_the_line_to_change(explain):
 @pytest.mark.parametrize(
     "pasted",
     [
+        each_line("  |   | 10:00:{:02}.5 | ").replace("\n", " |  \n"),
+        FULL.replace(" 2.0/2.0 GPU", f" 0.0/1.0 CPU_group_0_{'e1' * 16}\n 2.0/2.0 GPU"),
         f"it is stuck again:\n```\n$ ray status\n{FULL}```\n2 gpu nodes, any idea?",
         FULL.replace("\n", "\r\n"),
         FULL.replace("Active:", "\x1b[1mActive:\x1b[0m"),
@@ -179,7 +181,7 @@ def causes_of(explanation):
 def test_a_printed_status_gives_the_causes_of_the_live_cluster(launcher, version, seed):
     choose = random.Random(seed)
     file = read_cluster(launcher(POOLS)).with_autoscaler(version)
-    with FakeCluster.from_file(file.name, autoscaler=version) as cluster:
+    with FakeCluster(config=file.name, autoscaler=version) as cluster:
         held = add_some_work(cluster, choose)
         cluster.advance(choose.choice([32, 212, 602]))
         live, text = cluster.explain(), cluster.status(verbose=True).text
