@@ -170,6 +170,17 @@ def thousand_nodes(autoscaler, work):
         return {"ray_s": rays_s, "ours_s": cpu_s() - began - rays_s}
 
 
+def requested_nodes(count):
+    from ray.autoscaler.sdk import request_resources
+
+    with FakeCluster([Pool("cpu", cpus=16, max_workers=int(count), boot_s=60)]) as cluster:
+        began = cpu_s()
+        request_resources(num_cpus=16 * int(count))
+        cluster.advance(1200)
+        assert len(cluster.nodes()) == int(count)
+        return cpu_s() - began
+
+
 def actions(events):
     return [str(event) for event in events if event.kind != "autoscaler_said"]
 

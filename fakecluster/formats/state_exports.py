@@ -20,7 +20,7 @@ TASK, CREATION, CALL = "NORMAL_TASK", "ACTOR_CREATION_TASK", "ACTOR_TASK"
 _DEFAULT_LIMIT, _SERVER_LIMIT = 100, 10_000
 # A shell's or kubectl's own lines may stand around the list.
 _LIST = re.compile(r'^[ \t]*(\[\s*)?(?=\{\s*"\w+"\s*:)', re.MULTILINE)
-_FIRST_KEY = re.compile(r'\{[^{}]{0,4000}?"(attempt_number|class_name)"\s*:')
+_TELLING_KEY = re.compile(r'"(attempt_number|class_name)"\s*:')
 _BETWEEN_ROWS = re.compile(r"[\s,\[\]]*")
 _OTHER_FORMAT = re.compile(r"^(?:=+ List: |-\s+(?:task|actor)_id: )", re.MULTILINE)
 _EPOCH = datetime(1970, 1, 1)
@@ -60,7 +60,7 @@ def command(what: str) -> str:
 def export_kind(text: str) -> str | None:
     """Which of "tasks" and "actors" it lists, by how the text begins."""
     start = _LIST.search(text, 0, 2**16)
-    key = start and _FIRST_KEY.match(text, start.end())
+    key = start and _TELLING_KEY.search(text, start.end(), 2**16)
     return key and {"attempt_number": "tasks", "class_name": "actors"}[key[1]]
 
 

@@ -20,6 +20,7 @@ from ray.exceptions import ActorHandleNotFoundError
 
 from fakecluster.errors import AutoscalerError, NotSimulated
 from fakecluster.rayside import settings
+from fakecluster.rayside.autoscaler.short_cuts.detours import LeftOut
 from fakecluster.rayside.core import addresses, pubsub, reports
 from fakecluster.rayside.core.codec import RayCodec
 from fakecluster.rayside.core.staleness import LaggingReports
@@ -104,6 +105,7 @@ class Session:
         # Ray exports a function again only if the cluster's id has changed.
         self.cluster_id = ray.ClusterID(next(_cluster_serials).to_bytes(28, "little"))
         self.autoscaling_state: Any = None
+        self.left_out = LeftOut()  # of that state
         self.job_server: Any = None
         self.is_private = False  # a bare `ray.init()` started it, so another would not find it
         self.libraries_used: set[str] = set()

@@ -62,6 +62,11 @@ def availability_recovery_s(constants: Any) -> float:
     return float(getattr(constants, "RAY_AUTOSCALER_AVAILABILITY_RECOVERY_S", 0))
 
 
+def deletes_ended_instances(reconciler: Any) -> bool:
+    """Whether v2 forgets an instance a day after its end. Up to Ray 2.58, it never did."""
+    return hasattr(reconciler, "_gc_terminated_instances")
+
+
 def auth_hooks() -> list[tuple[Any, str]]:
     """What would create or demand an authentication token, in the releases that have it."""
     from ray import cluster_utils

@@ -18,12 +18,13 @@ from typing import TYPE_CHECKING
 
 from ray._private import ray_constants
 
-from fakecluster.rayside.autoscaler import monitors, quick_copies, seams, settings, threads
+from fakecluster.rayside.autoscaler import monitors, seams, settings, short_cuts, threads
 from fakecluster.rayside.autoscaler.known_code import CodeWatch
 from fakecluster.rayside.autoscaler.kuberay import KubeRay
 from fakecluster.rayside.autoscaler.own_provider import OwnProvider
 from fakecluster.rayside.autoscaler.platform import Launcher, Platform
 from fakecluster.rayside.autoscaler.remarks import Remarks
+from fakecluster.rayside.autoscaler.short_cuts.detours import Detours, LeftOut
 from fakecluster.rayside.autoscaler.stall import StallDetector
 from fakecluster.rayside.autoscaler.updaters import InstallerPool
 from fakecluster.record import events
@@ -86,7 +87,9 @@ class Autoscaler:
         if world.spec.has_updaters:
             self._run_updaters(patches)
         self._threads.install(patches, lambda: session.switch.current is self._process)
-        quick_copies.install(patches, lambda: not self.exact)
+        self.detours = Detours(patches, lambda: self._tick_clock.ticking and not self.exact)
+        if session.monitor_version == "v2" and self.is_known:
+            short_cuts.install(self.detours)
         inherited = settings.in_environment(environment.decoded(session.variables))
         settings.apply({**inherited, **world.spec.autoscaler_env}, patches)
         if session.is_monitored:
@@ -141,6 +144,15 @@ class Autoscaler:
             self._arm(next_ns)
             kernel.soon(self._compare_code)  # as a callback, since a warning may be an error
             kernel.soon(self._code.remember)
+
+    def _look_for_patches(self) -> None:
+        """Before a tick takes short cuts."""
+        turn = self._world.kernel.foreground_turns
+        if turn != self._watched_turn and not self.exact:
+            self._watched_turn = turn
+            if self._code.has_moved():
+                self._compare_code()
+                self._code.remember()
 
     def _platform(self, patches: Patches) -> Platform | None:
         if self._world.spec.autoscaler is None:
@@ -211,6 +223,8 @@ class Autoscaler:
     def _tick(self, now_ns: int) -> None:
         world = self._world
         self._disarm()
+        self._look_for_patches()
+        self.detours.left_out = LeftOut()
         monitor = self.monitor or self._start_monitor()
         if now_ns - self.last_tick_ns > self._interval_ns and self.platform and self.is_known:
             monitor.catch_up(_wall_s(self.last_tick_ns), _wall_s(now_ns - self._interval_ns))

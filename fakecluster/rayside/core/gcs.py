@@ -12,6 +12,7 @@ from ray._private import ray_constants
 from ray.core.generated import autoscaler_pb2
 from ray.exceptions import RaySystemError
 
+from fakecluster.rayside.autoscaler.short_cuts.detours import LeftOut
 from fakecluster.rayside.core import reports, usage
 from fakecluster.rayside.stand_ins import StandIn
 from fakecluster.record import events
@@ -142,20 +143,24 @@ class GcsClient(StandIn):
             cluster_resource_state=self._session.lagging.report().state,
             autoscaling_state=self._session.autoscaling_state,
         )
+        self._session.left_out.add_to(reply.autoscaling_state)
         return bytes(reply.SerializeToString())
 
     def report_cluster_config(self, serialized: bytes) -> None:
         self._session.kv[b"__autoscaler", b"__autoscaler_cluster_config"] = serialized
 
     def report_autoscaling_state(self, serialized: bytes, timeout_s: Any = None) -> None:
-        state = autoscaler_pb2.AutoscalingState.FromString(serialized)
-        last = self._session.autoscaling_state or autoscaler_pb2.AutoscalingState()
+        session, state = self._session, autoscaler_pb2.AutoscalingState.FromString(serialized)
+        last = session.autoscaling_state or autoscaler_pb2.AutoscalingState()
+        last_count = len(last.infeasible_resource_requests) + session.left_out.infeasible_count
         if state.autoscaler_state_version >= last.autoscaler_state_version:
-            self._session.autoscaling_state = state
-        infeasible = self._session.autoscaling_state.infeasible_resource_requests
+            session.autoscaling_state, session.left_out = state, LeftOut()
+            if session.autoscaler and session.autoscaler.detours.is_wanted():  # a tick reports
+                session.left_out = session.autoscaler.detours.left_out
+        infeasible = session.autoscaling_state.infeasible_resource_requests
         if self._world.settings.enable_infeasible_task_early_exit:
             _cancel_infeasible(self._world, infeasible)
-        elif len(infeasible) > len(last.infeasible_resource_requests):
+        elif len(infeasible) + session.left_out.infeasible_count > last_count:
             self._session.runtime.notices.publish(
                 "infeasible_resource_requests",
                 "There are tasks with infeasible resource requests that cannot be scheduled. Add "

@@ -66,6 +66,7 @@ def test_a_task_arrives_when_it_was_ready_and_its_old_wait_is_no_part_of_it():
         json.dumps(TASKS, indent=2).replace("\n", "\r\n"),
         f"Defaulted container ray-head\n{json.dumps(TASKS)}\n",
         f"{json.dumps(TASKS[:1])}\n{json.dumps(TASKS)}\n",
+        json.dumps([dict(reversed(row.items())) for row in TASKS]),
         "\n".join(map(json.dumps, TASKS)),
     ],
 )

@@ -96,6 +96,12 @@ def test_memory_without_a_unit_stays_bytes_with_a_warning():
     assert "did you mean 48GB?" in workload.notes[0]
 
 
+def test_a_spreadsheets_day_numbers_stay_seconds_with_a_warning():
+    workload = read("name,submit,duration_s", "a,45365.5,600")
+    assert values(workload, "at_s") == [(45365.5,)]
+    assert "format the column as dates" in workload.notes[0]
+
+
 def test_a_leading_zero_in_yaml_is_not_octal():
     assert values(read("jobs: [{name: a, duration: 0600}]", name="w.yaml"), "duration_s") == [
         (600,)

@@ -58,7 +58,7 @@ def parse_workload(source: Source, beside: Sequence[str] = ()) -> Workload:
         remedy = f"Give that of the tasks first: {state_exports.command('tasks')}"
         raise InputError(Problem(source.name, "an export of actors has no times.", remedy))
     state_exports.refuse_other_formats(source)
-    return plausible.with_memory_warning(plausible.from_first_arrival(_declared_jobs(source)))
+    return plausible.with_warnings(plausible.from_first_arrival(_declared_jobs(source)))
 
 
 def _declared_jobs(source: Source) -> Workload:

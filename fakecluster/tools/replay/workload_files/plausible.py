@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timezone
 
 from fakecluster.formats.values import quoted
-from fakecluster.spec.workload import EARLIEST_DATE_S, Workload
+from fakecluster.spec.workload import EARLIEST_DATE_S, Job, Workload
 
 _LEAST_LIKELY_MEMORY_BYTES = 10**6
+_SHEET_DAYS = range(40_000, 55_000)  # how a spreadsheet numbers the days of 2009 to 2050
 
 
 def from_first_arrival(workload: Workload) -> Workload:
@@ -33,12 +35,19 @@ def from_first_arrival(workload: Workload) -> Workload:
     return dataclasses.replace(workload, jobs=jobs, faults=faults, origin_s=origin_s, notes=notes)
 
 
-def with_memory_warning(workload: Workload) -> Workload:
-    for job in workload.jobs:
-        if 0 < (size := job.memory_bytes) < _LEAST_LIKELY_MEMORY_BYTES:
-            note = (
-                f"Job {quoted(job.name)} asks for only {size:,} bytes of memory. A number without "
-                f"a unit is bytes: did you mean {size}{'GB' if size < 1000 else 'MB'}?"
-            )
-            return dataclasses.replace(workload, notes=(*workload.notes, note))
-    return workload
+def with_warnings(workload: Workload) -> Workload:
+    return dataclasses.replace(workload, notes=(*workload.notes, *_warnings(workload.jobs)))
+
+
+def _warnings(jobs: Sequence[Job]) -> Iterator[str]:
+    if job := next((j for j in jobs if 0 < j.memory_bytes < _LEAST_LIKELY_MEMORY_BYTES), None):
+        size = job.memory_bytes
+        yield (
+            f"Job {quoted(job.name)} asks for only {size:,} bytes of memory. A number without "
+            f"a unit is bytes: did you mean {size}{'GB' if size < 1000 else 'MB'}?"
+        )
+    if any(job.at_s % 1 for job in jobs) and all(int(job.at_s) in _SHEET_DAYS for job in jobs):
+        yield (
+            f"Arrivals such as {jobs[0].at_s:g} are read as seconds. If they are a spreadsheet's "
+            "dates, format the column as dates and save it again."
+        )

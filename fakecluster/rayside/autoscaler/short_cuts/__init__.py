@@ -1,0 +1,22 @@
+"""Spares v2 the work that it would repeat in every tick. Its own code still decides everything.
+
+Each module says why its short cut changes no result. That holds for released Ray only, so they
+are off for any other autoscaler, and with `exact`.
+"""
+
+from __future__ import annotations
+
+from fakecluster.rayside.autoscaler.short_cuts.detours import Detours
+
+
+def install(detours: Detours) -> None:
+    """They import v2, which a cluster on v1 need not pay for."""
+    from fakecluster.rayside.autoscaler.short_cuts import (
+        copies,
+        equal_nodes,
+        instances,
+        long_queues,
+    )
+
+    for module in (copies, equal_nodes, instances, long_queues):
+        module.install(detours)

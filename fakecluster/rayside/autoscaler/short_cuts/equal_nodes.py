@@ -1,0 +1,106 @@
+"""Shows v2's scheduler only the first of each set of nodes that it could not tell apart.
+
+To fill one node, Ray tries every node that is left, and takes the first with the best score. A
+later node of the same pool with the same score is never taken, so it need not be tried again.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+from ray.autoscaler.v2 import scheduler
+from ray.core.generated.instance_manager_pb2 import Instance
+
+from fakecluster.rayside.autoscaler.short_cuts.copies import copy_node
+from fakecluster.rayside.autoscaler.short_cuts.detours import Detours
+
+_FEW_NODES = 4
+_Taken = tuple[tuple[int, int], ...]  # the id of each request that a node takes, and how often
+_Result = tuple[Any, list[Any], list[Any]]  # the best node, and the requests and nodes left
+
+
+def install(detours: Detours) -> None:
+    choice: _Choice | None = None
+
+    def best_node(
+        rays: Callable[..., _Result], requests: list[Any], nodes: list[Any], source: Any, *rest: Any
+    ) -> _Result:
+        nonlocal choice
+        if len(nodes) <= _FEW_NODES:
+            return rays(requests, nodes, source, *rest)
+        if choice is None or not choice.goes_on_with(requests, nodes):
+            choice = _Choice(requests, nodes, source)
+        return choice.next(lambda shown: rays(requests, shown, source, *rest))
+
+    detours.add(scheduler.ResourceDemandScheduler, "_sched_best_node", best_node)
+    detours.add(scheduler, "dataclass", _dataclass_once)
+
+
+_dataclasses: dict[str, type] = {}
+
+
+def _dataclass_once(dataclass: Callable[[type], type], plain: type) -> type:
+    """Ray defines the class of a try's result anew for each node that it fills."""
+    if plain.__qualname__ not in _dataclasses:
+        _dataclasses[plain.__qualname__] = dataclass(plain)
+    return _dataclasses[plain.__qualname__]
+
+
+class _Choice:
+    """One of Ray's loops, in which a list of nodes and a list of requests only get shorter."""
+
+    def __init__(self, requests: list[Any], nodes: list[Any], source: Any) -> None:
+        self._requests, self._nodes, self._source = requests, nodes, source
+        self._all, self._places = list(nodes), list(range(len(nodes)))
+        self._sets: dict[tuple[_Taken, Hashable], deque[int]] = {}  # of places in `_all`
+        self._sort(self._places)
+
+    def goes_on_with(self, requests: list[Any], nodes: list[Any]) -> bool:
+        is_same = requests is self._requests and nodes is self._nodes
+        return is_same and len(nodes) == len(self._places)
+
+    def next(self, choose: Callable[[list[Any]], _Result]) -> _Result:
+        firsts = sorted(self._sets, key=lambda key: self._sets[key][0])
+        shown = [self._all[self._sets[key][0]] for key in firsts]
+        best, self._requests, others = choose(list(shown))
+        if best is not None:
+            pairs = enumerate(zip(shown, others, strict=False))
+            key = firsts[next((at for at, (a, b) in pairs if a is not b), len(others))]
+            at = self._places.index(self._sets[key].popleft())
+            del self._places[at], self._nodes[at]
+            if not self._sets[key]:
+                del self._sets[key]
+            self._sort_again()
+        return best, self._requests, self._nodes
+
+    def _sort_again(self) -> None:
+        """A try comes out as before for as long as all that it took is still there."""
+        if keys := [key for key in self._sets if key[0]]:
+            left = Counter(map(id, self._requests))
+            stale = [key for key in keys if any(left[each] < count for each, count in key[0])]
+            self._sort([place for key in stale for place in self._sets.pop(key)])
+
+    def _sort(self, places: Iterable[int]) -> None:
+        added: dict[tuple[_Taken, Hashable], list[int]] = {}
+        for place in places if self._requests else ():
+            if key := self._key(place):
+                added.setdefault(key, []).append(place)
+        for key, new in added.items():
+            self._sets[key] = deque(sorted([*self._sets.get(key, ()), *new]))
+
+    def _key(self, place: int) -> tuple[_Taken, Hashable] | None:
+        """None for a node that takes nothing."""
+        node, source = self._all[place], self._source
+        pool = node.node_type, node.node_kind, getattr(node, "priority", 0)
+        before = len(node.sched_requests[source])
+        if node.im_instance_status == Instance.RAY_RUNNING:
+            tried = copy_node(node)
+            _, score = tried.try_schedule(self._requests, source)
+            taken = tuple(Counter(map(id, tried.sched_requests[source][before:])).items())
+            return (taken, (pool, score)) if taken else None
+        if before:
+            return (), place
+        parts = node.total_resources, node.available_resources_for_sched[source], node.labels
+        return (), (pool, *(tuple(part.items()) for part in parts))

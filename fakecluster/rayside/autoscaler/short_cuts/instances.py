@@ -1,0 +1,114 @@
+"""Keeps v2's table of instances decoded, and its failed launches out of the way.
+
+Ray decodes the whole table some 17 times in a tick, and only reads the result. A failed launch
+stays in the table for a day, but has no machine and no node: it matters only to the status, and
+to the step that deletes it.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ray.autoscaler.v2.instance_manager import reconciler
+from ray.core.generated.autoscaler_pb2 import AutoscalingState
+from ray.core.generated.instance_manager_pb2 import (
+    GetInstanceManagerStateReply,
+    Instance,
+    StatusCode,
+)
+
+from fakecluster.rayside import versions
+from fakecluster.rayside.autoscaler.short_cuts.detours import Detours
+
+
+def install(detours: Detours) -> None:
+    @functools.lru_cache(maxsize=1)  # a restart brings a new manager
+    def table_of(manager: Any) -> _Table:
+        return _Table(manager._instance_storage)
+
+    def read(_: object, instance_manager: Any) -> tuple[Sequence[Any], int]:
+        return table_of(instance_manager).read()
+
+    def fill(rays: Callable[..., None], instance_manager: Any, **rest: Any) -> None:
+        rays(instance_manager=instance_manager, **rest)
+        table = table_of(instance_manager)
+        if table.set_aside:
+            failed = table.set_aside, len(table.set_aside), table.read()[0]
+            detours.left_out.failed_launches = functools.partial(_failures, rays, rest, *failed)
+
+    def collect(rays: Callable[..., None], instance_manager: Any, **rest: Any) -> None:
+        retention_s = rest["reconcile_config"].terminated_instance_gc_retention_s
+        if retention_s >= 0:
+            table_of(instance_manager).bring_back(reconciler.time.time() - retention_s + 1)
+        rays(instance_manager=instance_manager, **rest)
+
+    def end_tick(rays: Callable[..., None], instance_manager: Any, **rest: Any) -> None:
+        rays(instance_manager=instance_manager, **rest)
+        table_of(instance_manager).set_failures_aside(reconciler.time.time())
+
+    steps = reconciler.Reconciler
+    detours.add(steps, "_get_im_instances", read)
+    detours.add(steps, "_fill_autoscaling_state", fill)
+    detours.add(steps, "_report_metrics", end_tick)
+    if versions.deletes_ended_instances(steps):
+        detours.add(steps, "_gc_terminated_instances", collect)
+
+
+def _failures(
+    fill: Callable[..., None], arguments: Any, aside: list[Any], count: int, others: Sequence[Any]
+) -> Any:
+    """As Ray's own step reports them, given the whole table of that tick."""
+    state, reply = AutoscalingState(), GetInstanceManagerStateReply()
+    reply.status.code = StatusCode.OK
+    # Simulated ids count up, so this is the table's order.
+    reply.state.instances.extend(sorted([*aside[:count], *others], key=lambda x: x.instance_id))
+    manager = types.SimpleNamespace(get_instance_manager_state=lambda request: reply)
+    fill(instance_manager=manager, **{**arguments, "autoscaling_state": state})
+    return state.failed_instance_requests
+
+
+def _failed_s(instance: Any) -> float:
+    return float(instance.status_history[-1].timestamp_ns / 1e9)
+
+
+class _Table:
+    def __init__(self, storage: Any) -> None:
+        self._storage = storage
+        self._rows = storage._storage._tables[storage._table_name]  # Ray's, by id
+        self._decoded: dict[str, Any] = {}
+        self._known: set[str] = set()
+        self._view: tuple[Sequence[Any], int] = (), -1
+        self.set_aside: list[Any] = []  # oldest first; it only grows, or is replaced
+
+    def read(self) -> tuple[Sequence[Any], int]:
+        version, rows, decoded = self._storage._storage.get_version(), self._rows, self._decoded
+        if version != self._view[1]:
+            for key in [key for key in decoded if key not in rows]:
+                del decoded[key]
+                self._known.remove(key)
+            new = [*itertools.takewhile(lambda key: key not in self._known, reversed(rows))]
+            self._known.update(new)
+            changed = [key for key, each in decoded.items() if each.version != rows[key].version]
+            if keys := [*changed, *reversed(new)]:
+                decoded.update(self._storage.get_instances(keys)[0])
+            self._view = tuple(decoded.values()), version
+        return self._view
+
+    def set_failures_aside(self, since_s: float) -> None:
+        """Those of this tick. An older one was brought back, and is about to be deleted."""
+        instances, version = self.read()
+        failed = [each for each in instances if each.status == Instance.ALLOCATION_FAILED]
+        if new := [each for each in failed if _failed_s(each) >= since_s - 0.001]:
+            self.set_aside += (self._decoded.pop(each.instance_id) for each in new)
+            self._view = tuple(self._decoded.values()), version
+
+    def bring_back(self, before_s: float) -> None:
+        due = [*itertools.takewhile(lambda each: _failed_s(each) <= before_s, self.set_aside)]
+        if due:
+            self.set_aside = self.set_aside[len(due) :]
+            self._decoded.update((each.instance_id, each) for each in due)
+            self._view = (), -1
