@@ -15,28 +15,48 @@ import sys
 import tempfile
 import time
 
+import busy
+
 HERE = pathlib.Path(__file__).parent.resolve()
 VERSIONS = ("v1", "v2")
 NOT_ASKED = "not asked for"
 ENVIRONMENT = {
     **os.environ,
-    "PYTHONPATH": str(HERE),
     "PATH": os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"],
 }
 
 
-def run(*arguments, folder=None):
+def run(*arguments, folder=None, tree=HERE.parent):
+    """Runs Python with the fakecluster of `tree`. Returns seconds of wall time, and peak MiB."""
     command = [sys.executable, *map(str, arguments)]
-    result = subprocess.run(command, cwd=folder, env=ENVIRONMENT, capture_output=True, text=True)
-    if result.returncode:
-        sys.exit(f"{' '.join(command)} failed:\n{result.stdout}{result.stderr}")
+    variables = {**ENVIRONMENT, "PYTHONPATH": f"{tree}{os.pathsep}{HERE}"}
+    with tempfile.TemporaryFile("w+") as output:
+        began = time.perf_counter()
+        process = subprocess.Popen(
+            command, cwd=folder or HERE, env=variables, stdout=output, stderr=output
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        if process.returncode:
+            output.seek(0)
+            sys.exit(f"{' '.join(command)} failed:\n{output.read()}")
+    return time.perf_counter() - began, usage.ru_maxrss / 1024
 
 
-def case(*arguments):
+def case(*arguments, tree=HERE.parent):
     with tempfile.TemporaryDirectory() as folder:
         result = pathlib.Path(folder, "result.json")
-        run(HERE / "cases.py", result, *arguments)
+        run(HERE / "cases.py", result, *arguments, tree=tree)
         return json.loads(result.read_text())
+
+
+def replay(files, save=False, tree=HERE.parent):
+    """Seconds for the whole process of `fakecluster run`, and the bytes that it saved."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = pathlib.Path(name)
+        flags = ["--save", folder / "run.json"] * save
+        seconds, _ = run("-m", "fakecluster", *busy.write(folder, files), *flags, tree=tree)
+        return seconds, save and flags[1].stat().st_size
 
 
 def compared(baseline, ours, unit, word="faster"):
@@ -55,16 +75,11 @@ def end_to_end(options):
     with tempfile.TemporaryDirectory() as folder:
         shutil.copyfile(source, pathlib.Path(folder, "test_e2e.py"))
 
-        def timed(*flags, repeats=1):
-            times = []
-            for _ in range(repeats):
-                began = time.perf_counter()
-                run("-m", "pytest", "-q", *flags, folder=folder)
-                times.append(time.perf_counter() - began)
-            return statistics.median(times)
+        def timed(*flags):
+            return run("-m", "pytest", "-q", *flags, folder=folder)[0]
 
-        ours_s = timed("--fakecluster", repeats=5)
-        collect_s = timed("--collect-only", repeats=5)
+        pairs = [(timed("--fakecluster"), timed("--collect-only")) for _ in range(7)]
+        ours_s, collect_s = map(statistics.median, zip(*pairs, strict=True))
         tool_flags = ("-p", "no:fakecluster.pytest_plugin", "-p", "rays_tool", "--timeout=120")
         tool_s = timed(*tool_flags) if options.rays_tool else None
         real_s = timed("--fakecluster", "--fakecluster-backend=real") if options.real else None
@@ -88,7 +103,7 @@ def memory(options):
     tool_mib = case("memory_per_node_on_rays_tool") / 2**20 if options.rays_tool else None
     for version in VERSIONS:
         ours_mib = case("memory_per_node", version) / 2**20
-        name = f"Memory per idle node, {version}"
+        name = f"Memory per idle node, with no launch limits, {version}"
         yield name, f"{ours_mib * 1024:.0f} KiB", *compared(tool_mib, ours_mib, "MiB", "less")
 
 
@@ -96,7 +111,7 @@ def thousand_nodes(options):
     for work, version in itertools.product(("jobs", "tasks"), VERSIONS):
         runs = [case("thousand_nodes", version, work).values() for _ in range(3)]
         ray_s, ours_s = map(statistics.median, zip(*runs, strict=True))
-        name = f"0 to 1,000 nodes and back, with {work}, {version}"
+        name = f"0 to 1,000 nodes and back, with {work} and no launch limits, {version}"
         yield name, f"{ours_s:.2f} s", f"{ray_s:.2f} s in Ray", f"adds {ours_s / ray_s:.0%}"
 
 
@@ -134,15 +149,79 @@ def tasks(options):
     )
 
 
+def busy_clusters(options):
+    for name, files, size, grows in (
+        ("2,500 queued jobs on ten nodes", busy.queue, 2500, True),
+        ("0 to 250 nodes and back", busy.climb, 250, False),
+        ("One job behind a 45-minute stockout", busy.stockout, 45, True),
+    ):
+        trees = HERE.parent, options.released
+        pairs = [[tree and replay(files(size), tree=tree)[0] for tree in trees] for _ in range(3)]
+        ours_s, old_s = (
+            times[0] and statistics.median(times) for times in zip(*pairs, strict=True)
+        )
+        yield f"{name}, v2", f"{ours_s:.1f} s", *compared(old_s, ours_s, "s")
+        if grows:
+            long_s, _ = replay(files(10 * size))
+            ratio = f"{long_s / ours_s:.1f} times the cost"
+            yield "Ten times as much", f"{long_s:.1f} s", f"{ours_s:.1f} s", ratio
+    ours_s = case("requested_nodes", 100)
+    old_s = options.released and case("requested_nodes", 100, tree=options.released)
+    yield "request_resources for 100 nodes, v2", f"{ours_s:.1f} s", *compared(old_s, ours_s, "s")
+    few, many = (replay(busy.shapes(count), save=True) for count in (100, 1000))
+    cells = (f"{seconds:.1f} s, {size / 1e6:.2f} MB" for seconds, size in (many, few))
+    ratios = f"{many[0] / few[0]:.1f} times the time, {many[1] / few[1]:.1f} times the size"
+    yield "1,000 shapes with --save, against 100", *cells, ratios
+
+
+def against_release(options):
+    """Each case of the other rows as a whole process, now and as released."""
+    cases = [
+        *((name, version) for name in ("warm_test", "memory_per_node") for version in VERSIONS),
+        *(("thousand_nodes", version, work) for work in ("jobs", "tasks") for version in VERSIONS),
+        *(("quiet_day", version, "skipping") for version in VERSIONS),
+        ("no_op_tasks", "simulated", 100_000),
+        ("no_op_tasks", "simulated", 10_000, 1000),
+        *[("trace", options.data / "data" / "arrivals", "skipping")] * options.data.is_dir(),
+    ]
+    for arguments in cases if options.released else ():
+        ours, old = (
+            run(HERE / "cases.py", os.devnull, *arguments, tree=tree)
+            for tree in (HERE.parent, options.released)
+        )
+        name = " ".join(str(each) for each in arguments if not isinstance(each, pathlib.Path))
+        cells = (f"{seconds:.1f} s, {mib:.0f} MiB" for seconds, mib in (ours, old))
+        yield (
+            name,
+            *cells,
+            f"{ours[0] / old[0]:.0%} of the time, {ours[1] / old[1]:.0%} of the memory",
+        )
+
+
 ROWS = {
     row.__name__: row
-    for row in (end_to_end, warm_test, memory, thousand_nodes, quiet_day, trace, tasks)
+    for row in (
+        end_to_end,
+        warm_test,
+        memory,
+        thousand_nodes,
+        quiet_day,
+        trace,
+        tasks,
+        busy_clusters,
+        against_release,
+    )
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", help=f"some of: {', '.join(ROWS)} (default: all)")
     parser.add_argument("--data", type=pathlib.Path, default=HERE.parent.parent / "shared")
+    parser.add_argument(
+        "--released",
+        type=lambda path: pathlib.Path(path).resolve(),
+        help="a checkout of commit 9527431, as the baseline of the last two rows",
+    )
     parser.add_argument("--real", action="store_true", help="also start real Ray, on loopback")
     parser.add_argument(
         "--rays-tool",

@@ -1,3 +1,4 @@
+import gc
 import signal
 
 
@@ -7,7 +8,10 @@ def run() -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     from fakecluster.cli.main import main
 
-    main()
+    try:
+        main()
+    finally:
+        gc.freeze()  # or Python would walk all of Ray's modules before it exits
 
 
 if __name__ == "__main__":

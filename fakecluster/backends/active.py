@@ -12,6 +12,7 @@ from typing import Any
 
 from fakecluster.backends.protocol import Backend
 from fakecluster.errors import FakeClusterError, unknown_name
+from fakecluster.garbage import collector_paused
 from fakecluster.sim.patching.undo import Patches
 
 BACKENDS = ("simulated", "real")
@@ -36,8 +37,9 @@ def using_backend(name: str | None = None, **simulation_options: Any) -> Iterato
             yield _open
         return
     with contextlib.ExitStack() as stack:
-        backend = _create(name, stack, simulation_options)
-        backend.open()
+        with collector_paused():  # while Ray is imported
+            backend = _create(name, stack, simulation_options)
+            backend.open()
         stack.callback(backend.close)
         _open = backend
         try:

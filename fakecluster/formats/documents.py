@@ -13,11 +13,8 @@ stop a bad file early, and is several times quicker than PyYAML's own composer.
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import json
 import re
-from collections.abc import Iterator
 from typing import Any, NoReturn
 
 import yaml
@@ -25,6 +22,7 @@ import yaml
 from fakecluster.errors import InputError, Problem
 from fakecluster.formats.source import Source
 from fakecluster.formats.values import Checker, Value, printable, quoted
+from fakecluster.garbage import collector_paused
 
 __all__ = ["Checker", "Value", "parse_document", "parse_documents", "resolve_scalar"]
 
@@ -67,7 +65,7 @@ def parse_documents(
     builder = _Builder(source.name, max_values, octal)
     text = _as_yaml(source.text)
     try:
-        with _collector_paused():
+        with collector_paused():
             builder.build(_Parser(text))
     except yaml.MarkedYAMLError as error:
         problem = _syntax_problem(Source(source.name, text), error)
@@ -242,18 +240,6 @@ class _Builder:
 
     def _stop(self, problem: Problem) -> NoReturn:
         raise InputError(*self.check.problems, problem)
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Millions of new objects, none of them garbage, would set off the collector over and over."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _as_yaml(text: str) -> str:

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fakecluster.errors import InputError, Problem
+from fakecluster.formats.run_edits import Expander, edited_fields
 from fakecluster.formats.source import Source, read_source
 from fakecluster.record.run import VERSION, RunRecord
 
@@ -22,6 +23,7 @@ _REMEDY = "Save the run again with `fakecluster run --save`."
 
 def run_file_text(record: RunRecord) -> str:
     document = {"format": FORMAT, "version": VERSION, **_fields_of(record)}
+    document |= edited_fields(record)
     return json.dumps(document, default=_fields_of, separators=(",", ":"), allow_nan=False) + "\n"
 
 
@@ -44,6 +46,7 @@ def parse_run(source: Source) -> RunRecord:
         if (version := _decode(int, document.get("version"), "version")) > VERSION:
             cause = f"the file has version {version}, and this release reads up to {VERSION}."
             raise InputError(Problem(source.name, cause, "Upgrade fakecluster."))
+        _expand(document)
         record: RunRecord = _decode(RunRecord, document, "run")
         known = range(len(record.statuses.paragraphs))
         for change in record.statuses.changes:
@@ -57,6 +60,16 @@ def parse_run(source: Source) -> RunRecord:
 
 class _Damaged(Exception):
     """A saved run's value is missing or of the wrong type. The argument is its path."""
+
+
+def _expand(document: dict[str, Any]) -> None:
+    expander = Expander()
+    for key, expand in (("events", expander.events), ("statuses", expander.statuses)):
+        try:
+            if key in document:
+                expand(document[key])
+        except Expander.ERRORS:
+            raise _Damaged(f"run.{key}") from None
 
 
 def _fields_of(record: Any) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from fakecluster.record.serving import ServeRecord
 from fakecluster.record.status import Status
 from fakecluster.record.training import TrainingRecord
 
-VERSION = 1
+VERSION = 2
 PARAGRAPH_BREAK = "\n\n"
 
 

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import ray
 from ray._private import ray_constants
 from ray.autoscaler._private.commands import debug_status
+from ray.autoscaler.v2 import sdk
 from ray.autoscaler.v2 import utils as v2_utils
-from ray.autoscaler.v2.sdk import get_cluster_status
 
 from fakecluster.record.status import Demand, GroupDemand, Status
+from fakecluster.sim.patching.undo import Patches
 
 
 def status_text(address: str, verbose: bool) -> str:
@@ -27,12 +30,21 @@ def status_text(address: str, verbose: bool) -> str:
 
 
 def read_status(address: str, verbose: bool) -> Status:
-    text = status_text(address, verbose)
-    if v2_utils.is_autoscaler_v2():
-        return _from_v2(text, get_cluster_status(address))
+    with one_reading():
+        text = status_text(address, verbose)
+        if v2_utils.is_autoscaler_v2():
+            return _from_v2(text, sdk.get_cluster_status(address))
     gcs = ray._raylet.GcsClient(address=address)
     report = gcs.internal_kv_get(ray_constants.DEBUG_AUTOSCALING_STATUS.encode())
     return _from_v1(text, json.loads(report or "{}"))
+
+
+@contextlib.contextmanager
+def one_reading() -> Iterator[None]:
+    """Texts and data inside the block come from one answer of v2's GCS."""
+    with Patches() as patches:
+        patches.attribute(sdk, "get_cluster_status", functools.cache(sdk.get_cluster_status))
+        yield
 
 
 def forget_autoscaler_version() -> None:

@@ -17,17 +17,18 @@ from typing import TYPE_CHECKING, Any
 import msgpack
 import ray
 from ray._common.signature import DUMMY_TYPE
-from ray._private import ray_constants, serialization
+from ray._private import arrow_serialization, ray_constants, serialization
 from ray._private.function_manager import make_function_table_key
 from ray._private.object_ref_generator import DynamicObjectRefGenerator
 from ray._raylet import StreamingGeneratorStats
 from ray.core.generated import common_pb2
 from ray.exceptions import ActorDiedError, AsyncioActorExit, RayError, RayTaskError
 
+from fakecluster.rayside.takeover.guard.fakecluster_imports import when_imported
 from fakecluster.sim import runtime
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.patching import locks
-from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.patching.undo import Patches, require
 from fakecluster.sim.runtime.objects import StoredObject
 from fakecluster.sim.runtime.processes import Process
 from fakecluster.sim.runtime.tasks import Task
@@ -113,9 +114,21 @@ def install(patches: Patches) -> None:
         patches.attribute(kind, name, _for_both_kinds_of_lock(getattr(kind, name)))
     patches.attribute(serialization, "split_buffer", _split_buffer)
     patches.attribute(serialization, "RawSerializedObject", _RawBytes)
+    _wait_for_arrow(patches)
     # One context for all simulated processes: each new one would take over pickle's reducers.
     context = serialization.SerializationContext(ray._private.worker.global_worker)
     patches.attribute(ray._private.worker.Worker, "get_serialization_context", lambda _: context)
+
+
+def _wait_for_arrow(patches: Patches) -> None:
+    """Ray imports it to register its serializers, which takes a tenth of a short run."""
+    name = "_register_custom_datasets_serializers"
+    register = require(arrow_serialization, name)
+
+    def later(context: Any) -> None:
+        patches.callback(when_imported("pyarrow", lambda _: register(context)))
+
+    patches.attribute(arrow_serialization, name, later)
 
 
 def ref_to(stored: StoredObject) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from fakecluster.backends.simulated import SimulatedCluster
-from fakecluster.rayside.autoscaler.status import status_text
+from fakecluster.rayside.autoscaler.status import one_reading, status_text
 from fakecluster.record.run import PARAGRAPH_BREAK, StatusChange, StatusHistory
 
 
@@ -26,9 +26,11 @@ class StatusLog:
     def look(self) -> None:
         cluster = self._cluster
         self._is_look_due = False
-        status, now = cluster.status(verbose=False), cluster.world.now
-        with cluster.kernel.visit():
-            texts = self._numbered(status.text), self._numbered(status_text(cluster.address, True))
+        with one_reading():
+            status, now = cluster.status(verbose=False), cluster.world.now
+            with cluster.kernel.visit():
+                verbose_text = status_text(cluster.address, True)
+        texts = self._numbered(status.text), self._numbered(verbose_text)
         if self._changes and self._changes[-1].time_s == now:
             self._changes.pop()
         self._changes.append(StatusChange(now, *texts, dataclasses.replace(status, text="")))

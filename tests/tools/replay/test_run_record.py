@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import errno
 import json
 import os
@@ -74,7 +75,7 @@ def test_a_record_survives_saving():
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"version": 1', '"version": 2', "Upgrade fakecluster"),
+        ('"version": 1', '"version": 3', "Upgrade fakecluster"),
         ('"end_s": 3600', '"end_s": "late"', "damaged at run.end_s"),
         ("fakecluster-run", "other", "not a saved run"),
         ('"failure": null\n}', "", "not a whole saved run"),
@@ -133,3 +134,26 @@ def test_a_kill_while_writing_leaves_the_old_file(tmp_path):
 )
 def test_durations_round_into_the_next_unit(seconds, text):
     assert format_duration(seconds) == text
+
+
+def test_a_run_with_long_lists_opens_as_it_was_and_stays_small(write_cluster, folder, cli):
+    jobs = [{"name": f"j{n}", "cpus": 3 + n / 1000, "duration": 20} for n in range(60)]
+    (folder / "work.yaml").write_text(json.dumps({"jobs": jobs}))
+    cli("run", write_cluster(), "work.yaml", "--autoscaler", "v2", "--save", "run.json")
+    record = read_run("run.json")
+    status = status_at("run.json", 130)
+    started = sum(job.start_s < 130 for job in record.jobs)
+    assert len(status.pending_demands) == status.text.count("1+ pending") == 60 - started
+    whole = json.dumps(dataclasses.asdict(record), separators=(",", ":"))
+    assert len(whole) > 3 * (folder / "run.json").stat().st_size
+    as_version_1 = {"format": "fakecluster-run", "version": 1, **json.loads(whole)}
+    assert parse_run(Source("run", json.dumps(as_version_1))) == record
+    assert parse_run(Source("run", run_file_text(record))) == record
+
+
+@pytest.mark.parametrize("edit", [{"like": 1, "parts": []}, {"like": 0, "parts": [[0, 9]]}, {}])
+def test_an_edit_of_what_is_not_there_is_damage(edit):
+    document = json.loads(VERSION_1.read_text())
+    document["statuses"]["paragraphs"][1] = edit
+    with pytest.raises(InputError, match=r"damaged at run\.statuses"):
+        parse_run(Source("run", json.dumps(document)))

@@ -14,8 +14,6 @@ from ray.autoscaler.v2 import scheduler
 
 from fakecluster.rayside.autoscaler.short_cuts.detours import Detours
 
-_ONLY_SOME_HAVE = ("termination_request", "ippr_status", "ippr_spec")
-
 
 def install(detours: Detours) -> None:
     stand_in = types.SimpleNamespace(**vars(copy))
@@ -28,22 +26,28 @@ def _deepcopy(deepcopy: Callable[[Any], Any], value: Any) -> Any:
         return copy_node(value)
     if type(value) is list:
         # For a pool's minimum, Ray lists one node several times. A deep copy keeps that.
-        copies = {key: _deepcopy(deepcopy, x) for key, x in {id(x): x for x in value}.items()}
-        return [copies[id(each)] for each in value]
+        copies = {id(node): _copy_for_a_stage(node) for node in value}
+        return [copies[id(node)] for node in value]
     return {} if type(value) is dict and not value else deepcopy(value)
 
 
-def copy_node(node: Any) -> Any:
-    """The requests on it are shared, since the scheduler only reads them."""
+def _copy_for_a_stage(node: Any) -> Any:
+    """A stage only sets attributes, unless it resizes a pod. Work is tried on a further copy."""
+    if getattr(node, "ippr_status", None) is not None:
+        return copy.deepcopy(node)
     copied = object.__new__(type(node))
-    copied.__dict__ = fields = node.__dict__.copy()
-    fields["labels"] = node.labels.copy()
-    fields["total_resources"] = node.total_resources.copy()
-    for name in ("available_resources_for_sched", "sched_requests"):
-        fields[name] = by_source = fields[name].copy()
-        for source, each in by_source.items():
-            by_source[source] = each.copy()
-    for name in _ONLY_SOME_HAVE:
-        if fields.get(name) is not None:
-            fields[name] = copy.deepcopy(fields[name])
+    copied.__dict__ = node.__dict__.copy()
     return copied
+
+
+def copy_node(node: Any) -> Any:
+    """A copy on which work can be tried. Requests are shared, since they are only read."""
+    copied = _copy_for_a_stage(node)
+    copied.labels = node.labels.copy()
+    copied.available_resources_for_sched = _each_copied(node.available_resources_for_sched)
+    copied.sched_requests = _each_copied(node.sched_requests)
+    return copied
+
+
+def _each_copied(by_source: dict[Any, Any]) -> dict[Any, Any]:
+    return {source: each.copy() for source, each in by_source.items()}

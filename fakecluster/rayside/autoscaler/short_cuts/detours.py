@@ -23,7 +23,8 @@ class LeftOut:
 
     def add_to(self, state: Any) -> None:
         for request, count in self.infeasible:
-            state.infeasible_resource_requests.extend([request] * count)
+            one = type(state)(infeasible_resource_requests=[request]).SerializeToString()
+            state.MergeFromString(one * count)
         if self.failed_launches:
             del state.failed_instance_requests[:]
             state.failed_instance_requests.extend(self.failed_launches())

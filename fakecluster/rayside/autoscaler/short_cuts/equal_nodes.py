@@ -18,6 +18,7 @@ from fakecluster.rayside.autoscaler.short_cuts.detours import Detours
 
 _FEW_NODES = 4
 _Taken = tuple[tuple[int, int], ...]  # the id of each request that a node takes, and how often
+_Key = tuple[_Taken, Hashable]
 _Result = tuple[Any, list[Any], list[Any]]  # the best node, and the requests and nodes left
 
 
@@ -54,7 +55,8 @@ class _Choice:
     def __init__(self, requests: list[Any], nodes: list[Any], source: Any) -> None:
         self._requests, self._nodes, self._source = requests, nodes, source
         self._all, self._places = list(nodes), list(range(len(nodes)))
-        self._sets: dict[tuple[_Taken, Hashable], deque[int]] = {}  # of places in `_all`
+        self._sets: dict[_Key, deque[int]] = {}  # of places in `_all`
+        self._last: tuple[list[_Key], Any] = [], None  # what Ray was shown, and what it filled
         self._sort(self._places)
 
     def goes_on_with(self, requests: list[Any], nodes: list[Any]) -> bool:
@@ -64,7 +66,8 @@ class _Choice:
     def next(self, choose: Callable[[list[Any]], _Result]) -> _Result:
         firsts = sorted(self._sets, key=lambda key: self._sets[key][0])
         shown = [self._all[self._sets[key][0]] for key in firsts]
-        best, self._requests, others = choose(list(shown))
+        best, self._requests, others = self._as_before(firsts, shown) or choose(list(shown))
+        self._last = firsts, best
         if best is not None:
             pairs = enumerate(zip(shown, others, strict=False))
             key = firsts[next((at for at, (a, b) in pairs if a is not b), len(others))]
@@ -75,6 +78,23 @@ class _Choice:
             self._sort_again()
         return best, self._requests, self._nodes
 
+    def _as_before(self, keys: list[_Key], shown: list[Any]) -> _Result | None:
+        """A node that is still to come, and the only choice, is filled as its equal just was."""
+        last_keys, filled = self._last
+        if filled is None or len(keys) != 1 or keys != last_keys or keys[0][0]:
+            return None
+        left, ids = list(self._requests), list(map(id, self._requests))
+        for request in filled.sched_requests[self._source]:
+            if id(request) not in ids:
+                return None
+            at = ids.index(id(request))
+            del left[at], ids[at]
+        node, like = copy_node(shown[0]), copy_node(filled)
+        node.labels = like.labels
+        for name in ("available_resources_for_sched", "sched_requests"):
+            getattr(node, name)[self._source] = getattr(like, name)[self._source]
+        return node, left, []
+
     def _sort_again(self) -> None:
         """A try comes out as before for as long as all that it took is still there."""
         if keys := [key for key in self._sets if key[0]]:
@@ -83,14 +103,14 @@ class _Choice:
             self._sort([place for key in stale for place in self._sets.pop(key)])
 
     def _sort(self, places: Iterable[int]) -> None:
-        added: dict[tuple[_Taken, Hashable], list[int]] = {}
+        added: dict[_Key, list[int]] = {}
         for place in places if self._requests else ():
             if key := self._key(place):
                 added.setdefault(key, []).append(place)
         for key, new in added.items():
             self._sets[key] = deque(sorted([*self._sets.get(key, ()), *new]))
 
-    def _key(self, place: int) -> tuple[_Taken, Hashable] | None:
+    def _key(self, place: int) -> _Key | None:
         """None for a node that takes nothing."""
         node, source = self._all[place], self._source
         pool = node.node_type, node.node_kind, getattr(node, "priority", 0)

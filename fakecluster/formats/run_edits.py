@@ -1,0 +1,108 @@
+"""Version 2 of a saved run keeps a long list as an edit of the one before.
+
+In an edit, `[from, to]` stands for that slice of the earlier list. A status's `pending_demands`
+may be an edit of the previous status's. A paragraph, or an event's `detail`, may be
+`{"like": NUMBER, "parts": EDIT}`: an edit of the lines of an earlier paragraph, or of the shapes
+that an earlier event lists. Version 1 has no edits, and so reads in the same way.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+from fakecluster.record.run import RunRecord
+
+_MAX_SIZE = 50_000_000  # that the edits of one file may stand for, in demands or 20 characters
+_SHORT = 10
+_BETWEEN_LINES, _BETWEEN_SHAPES = "\n", ", {"
+_Item = TypeVar("_Item")
+
+
+def edited_fields(record: RunRecord) -> dict[str, Any]:
+    history, changes, before = record.statuses, [], list[Any]()
+    for change in history.changes:
+        demands = list(change.data.pending_demands)
+        edit = _edit_of(demands, before, lambda each: (each.count, *each.resources.items()))
+        data = {**vars(change.data), "pending_demands": edit if len(demands) > _SHORT else demands}
+        changes.append(_replaced(change, data=data))
+        before = demands
+    paragraphs = list(_edited_texts(history.paragraphs, _BETWEEN_LINES))
+    details = _edited_texts((event.detail for event in record.events), _BETWEEN_SHAPES)
+    return {
+        "statuses": _replaced(history, paragraphs=paragraphs, changes=changes),
+        "events": [_replaced(e, detail=x) for e, x in zip(record.events, details, strict=True)],
+    }
+
+
+def _replaced(record: Any, **fields: Any) -> Any:
+    return dataclasses.replace(record, **fields)
+
+
+def _edited_texts(texts: Iterable[str], separator: str) -> Iterator[Any]:
+    latest: dict[str, tuple[int, list[str]]] = {}  # by how each begins
+    for number, text in enumerate(texts):
+        parts = text.split(separator)
+        if len(parts) <= _SHORT:
+            yield text
+            continue
+        like, earlier = latest.get(text[:20], (0, []))
+        yield {"like": like, "parts": _edit_of(parts, earlier, str)} if earlier else text
+        latest[text[:20]] = number, parts
+
+
+def _edit_of(
+    items: Sequence[_Item], earlier: Sequence[_Item], key: Callable[[_Item], Hashable]
+) -> list[Any]:
+    places = {key(item): place for place, item in enumerate(earlier)}
+    edit: list[Any] = []
+    for item in items:
+        place = places.get(key(item))
+        if place is None:
+            edit.append(item)
+        elif edit and isinstance(edit[-1], list) and edit[-1][1] == place:
+            edit[-1][1] += 1
+        else:
+            edit.append([place, place + 1])
+    return edit
+
+
+class Expander:
+    """Applies the edits in a file's JSON. Damage raises one of `ERRORS`."""
+
+    ERRORS = (LookupError, TypeError, ValueError, AttributeError)
+
+    def __init__(self) -> None:
+        self._left = _MAX_SIZE
+
+    def statuses(self, statuses: dict[str, Any]) -> None:
+        self._texts(statuses.get("paragraphs", []), _BETWEEN_LINES)
+        before: list[Any] = []
+        for data in (change["data"] for change in statuses.get("changes", [])):
+            before = data["pending_demands"] = self._list(data.get("pending_demands", []), before)
+
+    def events(self, events: list[dict[str, Any]]) -> None:
+        details = [event.get("detail", "") for event in events]
+        self._texts(details, _BETWEEN_SHAPES)
+        for event, detail in zip(events, details, strict=True):
+            event["detail"] = detail
+
+    def _texts(self, texts: list[Any], separator: str) -> None:
+        for number, text in enumerate(texts):
+            if type(text) is dict:
+                earlier = texts[range(number)[text["like"]]].split(separator)
+                texts[number] = separator.join(self._list(text["parts"], earlier))
+
+    def _list(self, edit: list[Any], earlier: list[Any]) -> list[Any]:
+        items = []
+        for piece in edit:
+            if type(piece) is not list:
+                items.append(piece)
+                continue
+            start, stop = piece
+            self._left -= sum(1 + len(each) // 20 for each in earlier[start:stop])
+            if self._left < 0 or not 0 <= start < stop <= len(earlier):
+                raise ValueError(piece)
+            items += earlier[start:stop]
+        return items
