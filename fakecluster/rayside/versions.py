@@ -63,7 +63,7 @@ def availability_recovery_s(constants: Any) -> float:
 
 
 def deletes_ended_instances(reconciler: Any) -> bool:
-    """Whether v2 forgets an instance a day after its end. Up to Ray 2.58, it never did."""
+    """Whether v2 forgets an instance a day after its end. Once, it never did."""
     return hasattr(reconciler, "_gc_terminated_instances")
 
 

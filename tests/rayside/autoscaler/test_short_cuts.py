@@ -11,6 +11,7 @@ from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
 from ray.util.placement_group import placement_group
 
 from fakecluster import FakeCluster, Pool, faults
+from fakecluster.rayside.versions import deletes_ended_instances
 
 SHAPES = [
     {},
@@ -56,7 +57,8 @@ def history(seed, exact):
         Pool("big", cpus=4, max_workers=5, boot_s=90, labels={"zone": "b"}),
         Pool("gpu", cpus=2, gpus=1, max_workers=2, boot_s=20),
     ]
-    kept_s = {"RAY_AUTOSCALER_RECONCILE_TERMINATED_INSTANCE_GC_RETENTION_S": 100}
+    retention = {"RAY_AUTOSCALER_RECONCILE_TERMINATED_INSTANCE_GC_RETENTION_S": 100}
+    kept_s = retention if deletes_ended_instances(Reconciler) else {}
     settings = {"update_interval_s": 15, "idle_timeout_s": 60, "upscaling_speed": 5}
     with FakeCluster(pools, autoscaler_env=kept_s, exact=exact, **settings) as cluster:
         cluster.expect_autoscaler_error()
