@@ -186,7 +186,7 @@ def against_release(options):
     ]
     for arguments in cases if options.released else ():
         ours, old = (
-            run(HERE / "cases.py", os.devnull, *arguments, tree=tree)
+            run(tree / "benchmarks" / "cases.py", os.devnull, *arguments, tree=tree)
             for tree in (HERE.parent, options.released)
         )
         name = " ".join(str(each) for each in arguments if not isinstance(each, pathlib.Path))

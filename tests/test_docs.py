@@ -64,10 +64,29 @@ def test_the_examples_run(page, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_between_pages_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", BLOCK.sub("", page.read_text()))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", BLOCK.sub("", page.read_text()))
+    broken = [
+        (target, anchor)
+        for target, anchor in links
+        if not (path := page.parent / (target or page.name)).exists()
+        or (anchor and anchor not in anchors_of(path))
+    ]
+    assert broken == []
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+
+
+@pytest.mark.actionlint
+def test_the_job_for_pull_requests_passes_actionlint():
+    blocks = BLOCK.findall((ROOT / "docs" / "check.md").read_text())
+    [job] = (body for _, body in blocks if body.startswith("# file: .github/"))
+    result = subprocess.run(["actionlint", "-"], input=job, capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (0, "")

@@ -180,7 +180,7 @@ def test_the_hook_takes_cluster_files_and_no_other_yaml(examples):
 
 
 def test_every_code_is_documented(examples):
-    page = (examples.parent / "docs" / "cli.md").read_text()
+    page = (examples.parent / "docs" / "check.md").read_text()
     assert [code for code in CODES if f"`{code}`" not in page] == []
 
 
