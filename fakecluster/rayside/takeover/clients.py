@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import sys
+import weakref
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import ray
@@ -11,6 +12,7 @@ from fakecluster.rayside.core.gcs import GcsClient
 from fakecluster.rayside.core.global_state import GlobalStateAccessor
 from fakecluster.rayside.core.pubsub import GcsErrorSubscriber, GcsLogSubscriber
 from fakecluster.rayside.stand_ins import refusal
+from fakecluster.sim.patching import copies
 from fakecluster.sim.patching.undo import Patches, require
 
 if TYPE_CHECKING:
@@ -18,6 +20,9 @@ if TYPE_CHECKING:
 
 _SIMULATED = (GcsClient, GlobalStateAccessor, GcsErrorSubscriber, GcsLogSubscriber)
 _REFUSED = ("InnerGcsClient", "RayletClient")
+# A library is searched once, and a user's module every time.
+_unsearched = copies.Unsearched()
+_holders: weakref.WeakSet[ModuleType] = weakref.WeakSet()
 
 
 def install(host: Host, patches: Patches) -> None:
@@ -46,9 +51,11 @@ def _refused(name: str) -> type:
 
 def _rebind(old: dict[str, type], new: dict[str, type]) -> None:
     """Some 50 of Ray's modules import these by name, as may any other."""
-    for module in list(sys.modules.values()):
-        if issubclass(type(module), type(sys)):
-            namespace = object.__getattribute__(module, "__dict__")  # wakes no lazy module
-            for name in old.keys() & namespace.keys():
-                if namespace[name] is old[name]:
-                    namespace[name] = new[name]
+    for name, module in _unsearched.items():
+        _unsearched.tick_off(name)
+        if old.keys() & copies.namespace_of(module).keys():
+            _holders.add(module)
+    for namespace in (*map(copies.namespace_of, list(_holders)), *copies.user_namespaces()):
+        for name in old.keys() & namespace.keys():
+            if namespace[name] is old[name]:
+                namespace[name] = new[name]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import contextlib
+import operator
 import sys
 import threading
 import weakref
@@ -19,7 +20,29 @@ _LOCK_TYPES = (_thread.LockType, _RealRLock, locks.VirtualLock, locks.VirtualRLo
 _SOURCES = {"_queue", *sys.builtin_module_names}  # of the real things, which our fakes call
 # The names under which each library holds a copy. Only a user's module is searched every time.
 _holders: weakref.WeakKeyDictionary[ModuleType, list[str]] = weakref.WeakKeyDictionary()
-_searched: dict[str, int] = {}  # the id of the module that each name had
+
+
+class Unsearched:
+    """The imported modules that have not been ticked off. It is quick while there is no new one."""
+
+    def __init__(self) -> None:
+        self._done: dict[str, int] = {}  # the id of the module that each name had
+        self._imported: list[object] = []
+        self._left: dict[str, ModuleType] = {}
+
+    def items(self) -> list[tuple[str, ModuleType]]:
+        imported = dict(sys.modules)
+        is_same = len(imported) == len(self._imported)
+        if not (is_same and all(map(operator.is_, imported.values(), self._imported))):
+            self._imported = list(imported.values())
+            self._left = {name: x for name, x in imported.items() if self._done.get(name) != id(x)}
+        return list(self._left.items())
+
+    def tick_off(self, name: str) -> None:
+        self._done[name] = id(self._left.pop(name, None))
+
+
+_unsearched = Unsearched()
 
 
 def rebind(pairs: Sequence[tuple[object, object]], is_start: bool) -> None:
@@ -44,15 +67,13 @@ def user_namespaces() -> Iterator[dict[str, Any]]:
 
 
 def _user_modules() -> Iterator[ModuleType]:
-    for name, module in list(sys.modules.items()):
-        if _searched.get(name) != id(module) and _is_users(name, module):
-            yield module
+    return (module for name, module in _unsearched.items() if _is_users(name, module))
 
 
 def _new_libraries() -> Iterator[ModuleType]:
-    for name, module in list(sys.modules.items()):
-        if _searched.get(name) != id(module) and not _is_users(name, module):
-            _searched[name] = id(module)
+    for name, module in _unsearched.items():
+        if not _is_users(name, module):
+            _unsearched.tick_off(name)
             is_source = name in _SOURCES or frames.is_ours(name)
             if issubclass(type(module), ModuleType) and not is_source:
                 yield module

@@ -19,6 +19,8 @@ def install(detours: Detours) -> None:
     stand_in = types.SimpleNamespace(**vars(copy))
     detours.add(stand_in, "deepcopy", _deepcopy)
     detours.patches.attribute(scheduler, "copy", stand_in)
+    # Each node has dicts keyed by this enum, whose own hash is written in Python.
+    detours.patches.attribute(scheduler.ResourceRequestSource, "__hash__", object.__hash__)
 
 
 def _deepcopy(deepcopy: Callable[[Any], Any], value: Any) -> Any:
