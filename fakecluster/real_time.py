@@ -8,4 +8,3 @@ import time
 import types
 
 real = types.SimpleNamespace(**vars(time), datetime=datetime.datetime)
-ONLOOKER = "fakecluster onlooker"  # names a thread that no simulation need wait for

@@ -7,8 +7,6 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 
-from fakecluster.real_time import ONLOOKER
-
 _QUIET_S = 2  # a command that is quicker shows nothing
 _TERMINAL_INTERVAL_S = 0.25
 _LOG_INTERVAL_S = 10
@@ -33,7 +31,7 @@ def showing_progress(describe: Callable[[], str]) -> Iterator[None]:
                 stream.write(_ERASE_LINE)
                 stream.flush()
 
-    thread = threading.Thread(target=show, name=ONLOOKER, daemon=True)
+    thread = threading.Thread(target=show, daemon=True)
     thread.start()
     try:
         yield

@@ -27,6 +27,8 @@ def simulated_cluster(
 
         cluster = backend.start(spec, seed)
         assert isinstance(cluster, SimulatedCluster)
+        # Or each rest would wait a real second for threads such as that of the progress line.
+        cluster.kernel.real_waits.ignore_older_threads()
         try:
             yield cluster
         finally:

@@ -17,7 +17,7 @@ from types import FrameType
 
 import psutil
 
-from fakecluster.real_time import ONLOOKER, real
+from fakecluster.real_time import real
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.kernel.clock import NS_PER_S, Clock, to_ns
 from fakecluster.sim.kernel.strand import Killed, Strand
@@ -78,10 +78,14 @@ class RealWaits:
         self._polled_until_ns = 0
         self._checked_turn = -1
         waiting = (threading.current_thread(), threading.main_thread())
-        self._older = [t for t in threading.enumerate() if t not in waiting and t.name != ONLOOKER]
+        self._older = [t for t in threading.enumerate() if t not in waiting]
 
     def __bool__(self) -> bool:
         return bool(self.by_strand or self.children or self._older)
+
+    def ignore_older_threads(self) -> None:
+        """For a caller that knows that none of them will bring work."""
+        self._older = []
 
     def begin_blocked(self, strand: Strand, frame: FrameType) -> None:
         self._begin(RealWait(strand, _urgency(strand, frame), _place(frame)))

@@ -1,10 +1,13 @@
 """`fakecluster review`."""
 
 import json
+import threading
 from pathlib import Path
 
 import pytest
 import yaml
+
+from fakecluster.sim.kernel.real_waits import RealWaits
 
 GPU = {"resources": {"CPU": 4, "GPU": 1}, "max_workers": 4}
 POOLS = {"cpu": {"max_workers": 10}, "gpu": GPU}
@@ -96,3 +99,14 @@ def test_a_name_stays_text_in_markdown(cli, launcher):
 def test_a_file_of_several_clusters_needs_a_choice(cli, manifest):
     manifest("first"), manifest("second")
     assert "Name one with --cluster" in cli("review", "ray.yaml", "ray.yaml", exits=2).stderr
+
+
+def test_a_command_spends_no_real_time_on_a_thread_of_its_process(cli, launcher, monkeypatch):
+    moments, done = [], threading.Event()
+    monkeypatch.setattr(RealWaits, "_pass_a_moment", lambda *_: moments.append(1) or 1.0)
+    threading.Thread(target=done.wait).start()
+    try:
+        cli("review", launcher({"cpu": {}}), launcher({"cpu": {"max_workers": 1}}, "new.yaml"))
+    finally:
+        done.set()
+    assert moments == []
