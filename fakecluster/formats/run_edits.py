@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from fakecluster.record.run import RunRecord
 
-_MAX_SIZE = 50_000_000  # that the edits of one file may stand for, in demands or 20 characters
+_MAX_SIZE = 20_000_000  # that the edits of one file may stand for, in demands or 20 characters
 _SHORT = 10
 _BETWEEN_LINES, _BETWEEN_SHAPES = "\n", ", {"
 _Item = TypeVar("_Item")
@@ -73,14 +73,17 @@ class Expander:
 
     ERRORS = (LookupError, TypeError, ValueError, AttributeError)
 
-    def __init__(self) -> None:
+    def __init__(self, decode_demand: Callable[[Any], object]) -> None:
+        self._decode_demand = decode_demand  # before it is repeated, so that repeats share it
         self._left = _MAX_SIZE
 
     def statuses(self, statuses: dict[str, Any]) -> None:
         self._texts(statuses.get("paragraphs", []), _BETWEEN_LINES)
         before: list[Any] = []
         for data in (change["data"] for change in statuses.get("changes", [])):
-            before = data["pending_demands"] = self._list(data.get("pending_demands", []), before)
+            pieces = data.get("pending_demands", [])
+            edit = [each if type(each) is list else self._decode_demand(each) for each in pieces]
+            before = data["pending_demands"] = self._list(edit, before)
 
     def events(self, events: list[dict[str, Any]]) -> None:
         details = [event.get("detail", "") for event in events]
@@ -101,7 +104,9 @@ class Expander:
                 items.append(piece)
                 continue
             start, stop = piece
-            self._left -= sum(1 + len(each) // 20 for each in earlier[start:stop])
+            self._left -= (
+                stop - start + sum(len(x) for x in earlier[start:stop] if type(x) is str) // 20
+            )
             if self._left < 0 or not 0 <= start < stop <= len(earlier):
                 raise ValueError(piece)
             items += earlier[start:stop]

@@ -15,6 +15,7 @@ from fakecluster.errors import InputError, Problem
 from fakecluster.formats.run_edits import Expander, edited_fields
 from fakecluster.formats.source import Source, read_source
 from fakecluster.record.run import VERSION, RunRecord
+from fakecluster.record.status import Demand
 
 FORMAT = "fakecluster-run"
 MAX_BYTES = 2**30
@@ -63,7 +64,7 @@ class _Damaged(Exception):
 
 
 def _expand(document: dict[str, Any]) -> None:
-    expander = Expander()
+    expander = Expander(lambda data: _decode(Demand, data, "run.statuses"))
     for key, expand in (("events", expander.events), ("statuses", expander.statuses)):
         try:
             if key in document:
@@ -83,7 +84,7 @@ def _decode(kind: Any, data: Any, path: str) -> Any:
     """`data` as the annotated type. Keys that this release does not know are passed over."""
     if kind is float and type(data) in (int, float) and abs(data) < 1e300:
         return data
-    if kind in (str, int, bool) and type(data) is kind:
+    if kind in (str, int, bool, Demand) and type(data) is kind:
         return data
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin is types.UnionType:

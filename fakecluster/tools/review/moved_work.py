@@ -83,8 +83,7 @@ def _emptied(file: ClusterFile) -> ClusterSpec:
         )
         for pool in spec.pools
     ]
-    # The order of a mapping's keys is a matter of formatting.
-    return dataclasses.replace(spec, pools=tuple(sorted(pools, key=lambda pool: pool.name)))
+    return dataclasses.replace(spec, pools=tuple(pools))
 
 
 def _landing(spec: ClusterSpec, work: Work, seed: int) -> tuple[str | None, str]:

@@ -44,7 +44,8 @@ def make_plan(
     seed: int,
 ) -> Plan:
     changes = list(changed_settings(old, new))
-    if changes:
+    orders = [[pool.name for pool in file.spec.pools] for file in (old, new)]
+    if changes or orders[0] != orders[1]:  # of two equal pools, v2 takes the first
         changes += moved_work(old, new, workload, seed)
     changes += _changed_findings(_findings(old, seed), _findings(new, seed))
     specs = [file.spec.with_prices(prices) for file in (old, new)]

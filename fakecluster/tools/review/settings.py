@@ -52,6 +52,12 @@ def _count(workers: int) -> str:
     return "no limit" if workers >= UNBOUNDED else f"{workers:,}"
 
 
+def _duration(seconds: float) -> str:
+    """Not rounded, or a small change would go unseen."""
+    is_round = seconds % 60 == 0 and seconds < 86400
+    return format_duration(seconds) if is_round else f"{seconds:.10g}s"
+
+
 def _size(pool: Pool) -> str:
     resources = format_resources({name: n for name, n in pool.ray_resources.items() if n})
     return f"{pool.min_workers:,} to {_count(pool.max_workers)} workers of {resources}"
@@ -80,7 +86,7 @@ def _of_pool(file: ClusterFile, pool: Pool) -> Settings:
     if spec.autoscaler is None or pool.fixed_workers != pool.min_workers:
         settings["limit", "replicas"] = _count(pool.fixed_workers)
     if pool.idle_timeout_s not in (None, spec.idle_timeout_s):
-        settings["setting", "the idle timeout"] = format_duration(pool.idle_timeout_s or 0)
+        settings["setting", "the idle timeout"] = _duration(pool.idle_timeout_s or 0)
     return {**settings, **_of_node(file, pool)}
 
 
@@ -88,9 +94,9 @@ def _of_cluster(file: ClusterFile, is_limited: bool) -> Settings:
     spec = file.spec
     settings = {
         "the autoscaler": spec.autoscaler or "off",
-        "the idle timeout": format_duration(spec.idle_timeout_s),
+        "the idle timeout": _duration(spec.idle_timeout_s),
         "upscaling_speed": f"{spec.upscaling_speed:g}",
-        "the update interval": format_duration(spec.update_interval_s),
+        "the update interval": _duration(spec.update_interval_s),
         **{name: str(value) for name, value in sorted(spec.autoscaler_env.items())},
         **dict(sorted(spec.system_config.items())),
         **dict(sorted((spec.launcher or {}).items())),

@@ -11,6 +11,7 @@ from ray.core.generated.autoscaler_pb2 import GetClusterStatusReply
 from ray.util.placement_group import placement_group
 
 from fakecluster import FakeCluster, Pool, faults
+from fakecluster.rayside.autoscaler.provider import SimulatedProvider
 from fakecluster.rayside.versions import deletes_ended_instances
 
 SHAPES = [
@@ -47,7 +48,7 @@ def verdict(cluster):
     failed = [
         (f.ray_node_type_name, f.start_ts, f.failed_ts) for f in state.failed_instance_requests
     ]
-    return sorted(infeasible), failed
+    return list(infeasible), failed
 
 
 def history(seed, exact):
@@ -83,6 +84,20 @@ def test_a_busy_run_has_the_same_events_and_reports_as_an_exact_one(seed):
     events, verdicts = history(seed, exact=False)
     assert (events, verdicts) == history(seed, exact=True)
     assert sum("node alive" in line for line in events) > 4
+
+
+def test_the_report_can_be_read_during_a_tick(monkeypatch):
+    seen, launch = [], SimulatedProvider.create_node_with_resources_and_labels
+    with FakeCluster([Pool("cpu", max_workers=1)]) as cluster, cluster.inject(faults.Stockout()):
+
+        def looking(*args, **kwargs):
+            seen.append(len(verdict(cluster)[1]))
+            return launch(*args, **kwargs)
+
+        monkeypatch.setattr(SimulatedProvider, "create_node_with_resources_and_labels", looking)
+        _ref = work.remote(1)
+        cluster.advance(25)
+    assert seen == [0, 1, 2, 3, 4]
 
 
 def test_a_report_has_every_waiting_request_and_every_failed_launch():

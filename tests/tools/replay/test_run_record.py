@@ -157,3 +157,15 @@ def test_an_edit_of_what_is_not_there_is_damage(edit):
     document["statuses"]["paragraphs"][1] = edit
     with pytest.raises(InputError, match=r"damaged at run\.statuses"):
         parse_run(Source("run", json.dumps(document)))
+
+
+def test_edits_that_stand_for_too_much_are_refused(monkeypatch):
+    monkeypatch.setattr("fakecluster.formats.run_edits._MAX_SIZE", 1000)
+    document = json.loads(VERSION_1.read_text())
+    first = document["statuses"]["changes"][0]
+    edits = [[{"resources": {"CPU": 1}, "count": 1}], *([[0, 2**n]] * 2 for n in range(10))]
+    document["statuses"]["changes"] = [
+        {**first, "data": {**first["data"], "pending_demands": edit}} for edit in edits
+    ]
+    with pytest.raises(InputError, match=r"damaged at run\.statuses"):
+        parse_run(Source("run", json.dumps(document)))

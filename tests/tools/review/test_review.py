@@ -28,11 +28,26 @@ def changes(plan):
 
 
 def test_a_reformatted_file_has_no_changes(cli, launcher):
-    old = launcher({**POOLS, "twin": GPU})
+    old = launcher(POOLS)
     config = yaml.safe_load(Path(old).read_text())
     config["available_node_types"] = dict(reversed(config["available_node_types"].items()))
     Path("new.json").write_text(json.dumps({**config, "idle_timeout_minutes": 5.0}))
     assert cli("review", old, "new.json").stdout == "No changes from cluster.yaml to new.json\n"
+
+
+def test_of_equal_pools_work_lands_on_the_first_in_the_file(cli, launcher):
+    def moves(*orders):
+        files = [launcher({name: {} for name in x}, f"{n}.yaml") for n, x in enumerate(orders)]
+        plan = json.loads(cli("review", *files, "--json").stdout)
+        return {pool for code, pool, _ in changes(plan) if code == "lands-elsewhere"}
+
+    assert moves(["spot"], ["spot", "dear"]) == set()
+    assert moves(["spot", "dear"], ["dear", "spot"]) == {"dear"}
+
+
+def test_a_small_change_to_a_long_timeout_is_seen(cli, launcher):
+    files = [launcher(POOLS, f"{x}.yaml", idle_timeout_minutes=x) for x in (60, 60.25)]
+    assert "goes from 1h 00m to 3615s" in cli("review", *files).stdout
 
 
 def test_limits_and_settings_are_named_with_the_most_that_it_can_cost(review):

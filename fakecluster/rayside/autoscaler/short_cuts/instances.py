@@ -30,7 +30,9 @@ def install(detours: Detours) -> None:
     def table_of(manager: Any) -> _Table:
         return _Table(manager._instance_storage)
 
-    def read(_: object, instance_manager: Any) -> tuple[Sequence[Any], int]:
+    def read(rays: Callable[[Any], Any], instance_manager: Any) -> Any:
+        if isinstance(instance_manager, types.SimpleNamespace):  # that of `_failures`
+            return rays(instance_manager)
         return table_of(instance_manager).read()
 
     def fill(rays: Callable[..., None], instance_manager: Any, **rest: Any) -> None:
