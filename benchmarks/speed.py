@@ -185,10 +185,14 @@ def against_release(options):
         *[("trace", options.data / "data" / "arrivals", "skipping")] * options.data.is_dir(),
     ]
     for arguments in cases if options.released else ():
-        ours, old = (
-            run(tree / "benchmarks" / "cases.py", os.devnull, *arguments, tree=tree)
-            for tree in (HERE.parent, options.released)
-        )
+        pairs = [
+            [
+                run(tree / "benchmarks" / "cases.py", os.devnull, *arguments, tree=tree)
+                for tree in (HERE.parent, options.released)
+            ]
+            for _ in range(1 if arguments[0] == "trace" else 3)
+        ]
+        ours, old = map(min, zip(*pairs, strict=True))
         name = " ".join(str(each) for each in arguments if not isinstance(each, pathlib.Path))
         cells = (f"{seconds:.1f} s, {mib:.0f} MiB" for seconds, mib in (ours, old))
         yield (

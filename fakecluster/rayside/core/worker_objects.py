@@ -57,7 +57,10 @@ class WorkerObjects(Identity):
             self._session.ref_holders[id(ref)] = self._process, stored
 
     def remove_object_ref_reference(self, ref: Any) -> None:
-        if held := self._session.ref_holders.pop(id(ref), None):
+        # Its memory is freed whoever still holds it, and the watchdog may be holding this frame.
+        key = id(ref)
+        del ref
+        if held := self._session.ref_holders.pop(key, None):
             self._store.release(held[1:])
 
     def get_all_reference_counts(self) -> dict[bytes, dict[str, int]]:
