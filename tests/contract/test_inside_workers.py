@@ -116,7 +116,7 @@ def test_only_an_exception_of_the_body_is_retried(gate):
     patient = run.options(retry_exceptions=True, max_retries=-1)
     assert isinstance(error_of(patient.remote(abs, run.remote(lambda: 1 / 0))), ZeroDivisionError)
     assert isinstance(
-        error_of(patient.remote(lambda: (gate.arrive(), threading.Lock()))), TypeError
+        error_of(patient.remote(lambda: (gate.arrive(), (n for n in "ab")))), TypeError
     )
     assert gate.arrivals() == 1
 
