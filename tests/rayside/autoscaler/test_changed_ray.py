@@ -117,6 +117,8 @@ def test_the_installed_release_is_known_so_that_a_quiet_day_takes_few_ticks(vers
     ],
 )
 def test_a_patch_whose_target_is_missing_names_it(monkeypatch, target):
+    with FakeCluster([Pool("cpu")]):
+        pass  # Ray's own modules import the name now; a real rename would change them too
     monkeypatch.delattr(target)
     with (
         pytest.raises(FakeClusterError, match=f"must replace {target} "),
