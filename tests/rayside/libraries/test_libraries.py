@@ -114,7 +114,7 @@ def library_state():
             for name, value in vars(owner).items():
                 is_container = type(value) in (dict, list, set, collections.defaultdict)
                 if not (name.startswith("__") or hasattr(type(value), "__get__")):
-                    mark = value if type(value) is str else id(value)
+                    mark = value if type(value) in (str, int, float) else id(value)
                     state[f"{owner.__name__}.{name}"] = len(value) if is_container else mark
     return state
 
