@@ -26,10 +26,11 @@ def node_seconds(record: RunRecord) -> dict[str, float]:
 
 def cost_by_pool(record: RunRecord) -> dict[str, float]:
     """US dollars. A pool without a price costs nothing."""
-    return {
-        pool: seconds * (record.usd_per_hour.get(pool) or 0) / _S_PER_HOUR
-        for pool, seconds in node_seconds(record).items()
-    }
+    return {pool: _usd(record, pool, seconds) for pool, seconds in node_seconds(record).items()}
+
+
+def _usd(record: RunRecord, pool: str, seconds: float) -> float:
+    return seconds * (record.usd_per_hour.get(pool) or 0) / _S_PER_HOUR
 
 
 def idle_cost_by_pool(record: RunRecord) -> dict[str, float]:
@@ -38,7 +39,7 @@ def idle_cost_by_pool(record: RunRecord) -> dict[str, float]:
     for machine in (each for each in record.machines if not each.is_head):
         idle_s = billed_until_s(machine, record) - machine.launched_s
         idle_s -= sum(end_s - start_s for start_s, end_s in machine.busy)
-        usd = max(idle_s, 0) * (record.usd_per_hour.get(machine.pool) or 0) / _S_PER_HOUR
+        usd = _usd(record, machine.pool, max(idle_s, 0))
         costs[machine.pool] = costs.get(machine.pool, 0) + usd
     return costs
 

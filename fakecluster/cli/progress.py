@@ -31,7 +31,7 @@ def showing_progress(describe: Callable[[], str]) -> Iterator[None]:
                 stream.write(_ERASE_LINE)
                 stream.flush()
 
-    thread = threading.Thread(target=show, daemon=True)
+    thread = threading.Thread(target=show, name="progress", daemon=True)
     thread.start()
     try:
         yield

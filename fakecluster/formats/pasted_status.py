@@ -12,7 +12,7 @@ from fakecluster.formats.source import Source, read_source
 from fakecluster.formats.values import quoted
 from fakecluster.record.pasted import FailedLaunch, PastedNode, PastedStatus, Usage
 from fakecluster.record.snapshot import Ask
-from fakecluster.spec.pools import MAX_NODES
+from fakecluster.spec.pools import GROUP_RESOURCE, MAX_NODES
 from fakecluster.spec.units import parse_bytes
 
 MAX_BYTES = 16 * 2**20
@@ -54,7 +54,6 @@ _LOST_NODE = re.compile(r"\S+: \S+(?: \((?:ip|instance_id): .*\))?")
 _USAGE = re.compile(
     rf"({_AMOUNT})/({_AMOUNT}) (\S+)(?: \(({_AMOUNT}) used of ({_AMOUNT}) reserved in .*\))?"
 )
-_OF_A_GROUP = re.compile(r"_group_(\d+_)?[0-9a-f]{32,}$")  # old releases list these twice
 _NODE = re.compile(r"Node: (\S*)(?: ?\((.+)\))?")
 _IDLE_FOR = re.compile(rf"Idle: ({_NUMBER}) ms")
 _TASKS = re.compile(
@@ -202,7 +201,7 @@ class _Reader:
         elif section == "failures" and (failed := _FAILED_LAUNCH.fullmatch(text)):
             self._add_failure(failed[1], failed[4] or failed[2], failed[3])
         elif section == "usage" and (usage := _USAGE.fullmatch(text)):
-            if not _OF_A_GROUP.search(usage[3]):
+            if not GROUP_RESOURCE.fullmatch(usage[3]):  # old releases list these twice
                 _add_usage(node.usage if node else status.usage, usage)
         elif node and (idle := _IDLE_FOR.fullmatch(text)):
             node.idle_s = float(idle[1]) / 1000

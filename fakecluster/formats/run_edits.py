@@ -23,9 +23,10 @@ _Item = TypeVar("_Item")
 def edited_fields(record: RunRecord) -> dict[str, Any]:
     history, changes, before = record.statuses, [], list[Any]()
     for change in history.changes:
-        demands = list(change.data.pending_demands)
-        edit = _edit_of(demands, before, lambda each: (each.count, *each.resources.items()))
-        data = {**vars(change.data), "pending_demands": edit if len(demands) > _SHORT else demands}
+        demands = edit = list[Any](change.data.pending_demands)
+        if len(demands) > _SHORT:
+            edit = _edit_of(demands, before, lambda each: (each.count, *each.resources.items()))
+        data = {**vars(change.data), "pending_demands": edit}
         changes.append(_replaced(change, data=data))
         before = demands
     paragraphs = list(_edited_texts(history.paragraphs, _BETWEEN_LINES))

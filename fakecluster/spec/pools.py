@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
@@ -16,6 +17,8 @@ AUTOSCALERS = ("v1", "v2")
 UNBOUNDED = 2**31 - 1  # KubeRay's default maxReplicas
 DEFAULT_DELAYS = {"worker_start_s": 0.0, "install_s": 10.0}
 MAX_NODES = 10_000  # at once, in one simulated cluster
+# How Ray names what a placement group has reserved of a resource, in all or in one bundle.
+GROUP_RESOURCE = re.compile(r"(.+?)_group_(?:\d+_)?[0-9a-f]{32,}")
 _ON_ANY_NODE = ("memory", "object_store_memory", "node:")  # whether or not its pool says so
 
 

@@ -26,11 +26,11 @@ from fakecluster.record.snapshot import (
     Snapshot,
     Waiting,
 )
+from fakecluster.sim.world.nodes import HEAD_RESOURCE, OBJECT_STORE
 from fakecluster.spec.pools import ClusterSpec, is_implicit
 from fakecluster.spec.units import format_clock
 
 MOST_EQUAL_GROUPS = 20
-_OBJECT_STORE, _ON_THE_HEAD = "object_store_memory", "node:__internal_head__"
 _RETRIED_WITHIN_S = 60
 _NOT_SHOWN = Cause("not_shown", "only `ray status -v` shows whether it is busy or idle")
 _BOOTING = Cause("booting", "booting; a status does not show for how long")
@@ -135,7 +135,7 @@ class PastedCluster:
             return dataclasses.replace(machine, untimed=_NOT_SHOWN) if used else machine
         if any(usage.reserved.get(each, 0) >= n for each, n in used.items()):
             cause = Cause("placement_group", "in use, as by a placement group")
-        elif set(used) == {_OBJECT_STORE}:
+        elif set(used) == {OBJECT_STORE}:
             cause = Cause("object", "in use, as by objects that are still referred to")
         else:
             cause = Cause("task", "in use, as by tasks or actors")
@@ -157,7 +157,7 @@ class PastedCluster:
         pool = self.names[name]
         is_head = pool == self._spec.head.name and not self._has_head
         self._has_head |= is_head
-        size = {**size, _ON_THE_HEAD: 1} if is_head else size
+        size = {**size, HEAD_RESOURCE: 1} if is_head else size
         free = {each: max(0, amount - taken.get(each, 0)) for each, amount in size.items()}
         limit = f"its {timeout_s(self._spec, pool):g} s timeout"
         idle = Cause("idle_timeout", f"idle, until {limit}; the paste does not show since when")
@@ -203,7 +203,7 @@ def _contents(usage: Usage, is_busy: bool) -> Iterator[Cause]:
     loose = {
         name: left
         for name, amount in usage.taken.items()
-        if name != _OBJECT_STORE and (left := amount - usage.reserved.get(name, 0)) > 1e-6
+        if name != OBJECT_STORE and (left := amount - usage.reserved.get(name, 0)) > 1e-6
     }
     if loose:
         yield Cause("task", f"tasks or actors hold {_amounts(loose)}")
@@ -211,7 +211,7 @@ def _contents(usage: Usage, is_busy: bool) -> Iterator[Cause]:
         yield Cause("task", "it has tasks or actors that hold no resources")
     if usage.reserved:
         yield Cause("placement_group", f"placement groups reserve {_amounts(usage.reserved)}")
-    if size := usage.taken.get(_OBJECT_STORE):
+    if size := usage.taken.get(OBJECT_STORE):
         yield Cause("object", f"its object store holds {amount_text('memory', size)}")
 
 

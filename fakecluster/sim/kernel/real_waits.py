@@ -77,8 +77,8 @@ class RealWaits:
         self.own_command: int | None = None  # the pid of a child that only asks the simulation
         self._polled_until_ns = 0
         self._checked_turn = -1
-        waiting = (threading.current_thread(), threading.main_thread())
-        self._older = [t for t in threading.enumerate() if t not in waiting]
+        me = threading.current_thread()
+        self._older = [t for t in threading.enumerate() if t not in (me, threading.main_thread())]
 
     def __bool__(self) -> bool:
         return bool(self.by_strand or self.children or self._older)

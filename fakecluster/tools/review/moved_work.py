@@ -10,6 +10,7 @@ from fakecluster.errors import InputError
 from fakecluster.formats.clusters import ClusterFile
 from fakecluster.formats.values import quoted
 from fakecluster.sim.world.kube_operator import SLICE_HEAD
+from fakecluster.sim.world.nodes import OBJECT_STORE
 from fakecluster.spec.pools import ClusterSpec
 from fakecluster.spec.workload import Workload
 from fakecluster.tools.check.placing import PlacingTrial
@@ -49,7 +50,7 @@ def _probes(old: ClusterFile, new: ClusterFile, workload: Workload | None) -> It
         whole = {
             name: amount
             for name, amount in pool.ray_resources.items()
-            if amount and name != "object_store_memory" and not SLICE_HEAD.fullmatch(name)
+            if amount and name != OBJECT_STORE and not SLICE_HEAD.fullmatch(name)
         }
         little = {"CPU": min(1, whole["CPU"])} if "CPU" in whole else {}
         for name in sorted(whole.keys() - {"CPU", "memory"}):

@@ -14,9 +14,9 @@ from fakecluster.formats.source import Source, read_source
 from fakecluster.formats.state_exports import CALL, CREATION, TASK, ActorRow, TaskRow
 from fakecluster.formats.values import printable
 from fakecluster.spec.labels import NODE_ID_LABEL
+from fakecluster.spec.pools import GROUP_RESOURCE
 from fakecluster.spec.workload import History, Job, Workload
 
-_IN_GROUP = re.compile(r"(.+?)_group_(?:\d+_)?[0-9a-f]{32,}")
 _ADDRESS = re.compile(r"node:[\d.:a-f]+")
 _ARRIVALS = (
     "Work arrives when it did, even if it had waited for an earlier result: a slower cluster does "
@@ -179,7 +179,7 @@ def _request(
     """Job's arguments for what was asked, without what only the old cluster had."""
     amounts, remarks = {}, set()
     for name, amount in resources.items():
-        if grouped := _IN_GROUP.fullmatch(name):
+        if grouped := GROUP_RESOURCE.fullmatch(name):
             remarks.add(_GROUPED)
             if grouped[1] != "bundle":
                 amounts[grouped[1]] = amount

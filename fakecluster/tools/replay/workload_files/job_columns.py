@@ -40,7 +40,7 @@ PLAIN_HEADINGS = (
     "duration_s",
     *(h for x in _SPELLINGS.values() for h in x.split()),
 )
-_MOMENTS = ("submit_s", "deadline_s", "start", "end")
+MOMENTS = ("submit_s", "deadline_s", "start", "end")
 _LOOKS_LIKE = {
     "submit_s": "submi|arriv",
     "duration_s": "durat|runtime|elapsed",
@@ -81,7 +81,7 @@ def meaning_of(heading: str) -> tuple[str, int, str] | None:
     if column == "memory" and unit.lower() == "bytes":
         return column, rank, ""
     parse = parse_bytes if column == "memory" else parse_duration_s
-    if column in ("memory", "duration_s", *_MOMENTS) and (size := _size_of(unit, parse)):
+    if column in ("memory", "duration_s", *MOMENTS) and (size := _size_of(unit, parse)):
         return column, rank, "" if size == 1 else unit
     return None
 
@@ -100,7 +100,7 @@ def find_columns(table: Table) -> tuple[dict[str, Column], list[str]]:
     for (column, _, unit), heading in known:
         columns.setdefault(
             column,
-            Column(heading, unit, EARLIEST_DATE_S * 1000 if column in _MOMENTS else math.inf),
+            Column(heading, unit, EARLIEST_DATE_S * 1000 if column in MOMENTS else math.inf),
         )
     notes = []
     if "duration_s" in columns or "start" not in columns:

@@ -24,7 +24,7 @@ from fakecluster.spec.workload import (
     gpus_problem,
     unknown_job_remedy,
 )
-from fakecluster.tools.replay.workload_files.job_columns import Column, find_columns
+from fakecluster.tools.replay.workload_files.job_columns import MOMENTS, Column, find_columns
 from fakecluster.tools.replay.workload_files.summary_rows import SUMMARY_NAMES, job_rows
 
 T = TypeVar("T")
@@ -126,7 +126,7 @@ class _RowReader:
 
     @functools.cached_property
     def _is_day_first(self) -> bool | None:
-        headings = [self._heading(name) for name in ("submit_s", "deadline_s", "start", "end")]
+        headings = [self._heading(name) for name in MOMENTS]
         return is_day_first(self._table.text(r, h) for r in self._table.rows() for h in headings)
 
     def _duration_s(self, row: Row) -> float:
