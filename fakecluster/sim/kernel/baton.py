@@ -56,6 +56,7 @@ class Baton:
         self.on_switch: Callable[[Any], None] = lambda owner: None
         self.before_timer: Callable[[], None] = lambda: None
         self.on_outsider: Callable[[], None] = lambda: None  # a thread that is no strand calls Ray
+        self.on_unwind: Callable[[Strand], None] = lambda strand: None  # on its own thread
         self.deadlocks = Deadlocks(self.clock)
         self.real_waits = RealWaits(self.clock, self.wake_from_anywhere)
         self._ready: deque[Strand | Callable[[], object]] = deque()
@@ -189,6 +190,7 @@ class Baton:
                 self._abandon(strand)
                 self._hand_over(self._choose())
                 closed_gate().acquire()
+            self.on_unwind(strand)
             raise Killed
         if strand.thrown is not None:
             try:

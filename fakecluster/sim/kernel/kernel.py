@@ -54,13 +54,14 @@ class Kernel(Baton):
 
         return strand, carry
 
-    def join_in(self) -> None:
-        """Make the calling thread a strand of the driver's process, and wait for the baton."""
+    def join_in(self, owner: Any = None) -> None:
+        """Make the calling thread a strand of `owner`, or of the driver, and wait for the baton."""
         thread = threading.current_thread()
         known = (s for s in (self.main, *list(self.strands)) if s.thread_id == get_ident())
         if blocked := next((strand for strand in known if strand.is_blocked), None):
             return self._come_back(blocked)
-        strand = on_this_thread(Strand(f'thread "{thread.name}"', self.main.owner, thread=thread))
+        owner = owner or self.main.owner
+        strand = on_this_thread(Strand(f'thread "{thread.name}"', owner, thread=thread))
         strand.gate, strand.is_daemon = closed_gate(), thread.daemon
         with self._blocking_lock:
             if self.is_closed:
