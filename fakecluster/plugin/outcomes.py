@@ -13,7 +13,7 @@ import pytest
 from fakecluster.backends.active import open_backend
 from fakecluster.backends.protocol import Backend, RunningCluster
 from fakecluster.errors import NotOnRealRay
-from fakecluster.plugin.settings import TWIN_OF, VERSION, option
+from fakecluster.plugin.settings import option
 from fakecluster.record.events import last_events
 from fakecluster.record.explanation import NODES_HEADING, PENDING_HEADING
 
@@ -98,11 +98,11 @@ def _replay(item: pytest.Item, backend: Backend, cluster: RunningCluster | None)
     config = item.config
     seed = cluster.seed if cluster else backend.seed
     path = os.path.relpath(item.path, config.invocation_params.dir)
-    command = ["pytest", f"{path}::{item.stash.get(TWIN_OF, item.nodeid).partition('::')[2]}"]
+    command = ["pytest", f"{path}::{item.nodeid.partition('::')[2]}"]
     command += [f"--{flag.replace('_', '-')}" for flag in _SWITCHES if option(config, flag)]
     if backend.name != "simulated":
         command.append(f"--fakecluster-backend={backend.name}")
-    if version := item.stash.get(VERSION, None) or option(config, "fakecluster_autoscaler"):
+    if version := option(config, "fakecluster_autoscaler"):
         command.append(f"--fakecluster-autoscaler={version}")
     autoscaler = f", autoscaler {cluster.spec.autoscaler or 'off'}" if cluster else ""
     return (

@@ -14,8 +14,6 @@ from fakecluster.spec.pools import DEFAULT_DELAYS
 from fakecluster.spec.units import is_amount
 
 VERSION_FIXTURE = "fakecluster_autoscaler"
-# For a test that we, and not pytest, have repeated for each version.
-VERSION, TWIN_OF = pytest.StashKey[Any](), pytest.StashKey[str]()
 _PATIENCE = "fakecluster_real_block_timeout"
 _V2_FLAGS = ("enable_v2", "autoscaler_v2")  # what Ray's own tests call the parameter
 
@@ -54,7 +52,9 @@ def _seconds(
 
 def marker_arguments(item: pytest.Item | pytest.Collector) -> dict[str, Any] | None:
     """The arguments of all the test's markers, the closest winning; None if it has none."""
-    markers = list(item.iter_markers("fakecluster"))
+    # A parameter's marker is closer than its function's, though pytest lists it later.
+    of_parameters = item.callspec.marks if hasattr(item, "callspec") else []
+    markers = [m for m in (*of_parameters, *item.iter_markers()) if m.name == "fakecluster"]
     arguments: dict[str, Any] = {}
     for marker in reversed(markers):
         if len(marker.args) > 1:
@@ -65,8 +65,6 @@ def marker_arguments(item: pytest.Item | pytest.Collector) -> dict[str, Any] | N
 
 def version_of(item: pytest.Item) -> str | None:
     """The autoscaler that a test has chosen, by the value and not the id of its parameter."""
-    if VERSION in item.stash:
-        return item.stash[VERSION]  # type: ignore[no-any-return]
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
     if VERSION_FIXTURE in parameters:
         return parameters[VERSION_FIXTURE]  # type: ignore[no-any-return]
