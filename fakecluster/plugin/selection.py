@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-import dataclasses
+import itertools
 import unittest
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
-import _pytest.python
 import pytest
 
 from fakecluster.plugin.settings import VERSION_FIXTURE, marker_arguments, option, version_of
 
 _METHOD_NAME = pytest.StashKey[str]()
+# On the configuration, while pytest collects a test again for one version.
+_ASKED_VERSIONS = pytest.StashKey[Sequence[str | None]]()
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    versions = _listed_versions(metafunc.definition)
-    if versions is not None and not _a_parameter_names_a_version(metafunc.definition):
+    versions = metafunc.config.stash.get(_ASKED_VERSIONS, None)
+    if versions is None and not _a_parameter_names_a_version(metafunc.definition):
+        versions = _listed_versions(metafunc.definition)
+    if versions is not None:
         if VERSION_FIXTURE not in metafunc.fixturenames:
             metafunc.fixturenames.append(VERSION_FIXTURE)
         metafunc.parametrize(VERSION_FIXTURE, versions, ids=str, indirect=True)
@@ -47,48 +50,72 @@ def pytest_make_collect_report() -> Generator[None, pytest.CollectReport, pytest
     This comes before pytest matches the ids of the command line, or of `--last-failed`.
     """
     report = yield
-    report.result = [case for node in report.result for case in _cases_of(node)]
+    functions = itertools.groupby(report.result, lambda node: getattr(node, "originalname", node))
+    report.result = [case for _, nodes in functions for case in _for_each_version(list(nodes))]
     return report
 
 
-def _cases_of(node: pytest.Item | pytest.Collector) -> Sequence[pytest.Item | pytest.Collector]:
+def _for_each_version(tests: list[Any]) -> Iterator[pytest.Item | pytest.Collector]:
+    """The cases of one function, each repeated for the versions that it has yet to get."""
+    missing = [_missing_versions(test) for test in tests]
+    versions = dict.fromkeys(itertools.chain(*missing))
+    cases = {version: _cases_on(version, tests) for version in versions}
+    for place, test in enumerate(tests):
+        yield from [cases[version][place] for version in missing[place]] or [test]
+
+
+def _missing_versions(node: pytest.Item | pytest.Collector) -> Sequence[str | None]:
     if not isinstance(node, pytest.Function):
-        return [node]
+        return []
     is_repeated = hasattr(node, "callspec") and VERSION_FIXTURE in node.callspec.params
-    if is_repeated or not (versions := _listed_versions(node)):
-        return [node]
-    return [_case_for(version, node) for version in dict.fromkeys(versions)]
+    return [] if is_repeated else list(dict.fromkeys(_listed_versions(node) or ()))
 
 
-def _case_for(version: str | None, test: pytest.Function) -> pytest.Function:
-    """A new test like this one, with its own id and instance, and a marker for one version."""
-    marker = pytest.mark.fakecluster(autoscaler=version).mark
-    # pytest takes a case's id from its call spec, and has no public way to make one.
-    spec = getattr(test, "callspec", None) or _empty_call_spec()
-    spec = dataclasses.replace(
-        spec, _idlist=[*spec._idlist, str(version)], marks=[marker, *spec.marks]
-    )
-    method = {}
-    if is_unittest := test.cls is not None and issubclass(test.cls, unittest.TestCase):
-        method["callobj"] = getattr(test.cls(test.name), test.name)
+def _cases_on(version: str | None, tests: list[pytest.Function]) -> list[pytest.Function]:
+    """New tests like these, in their order, with the version among their parameters."""
+    first = tests[0]
+    if first.cls is not None and issubclass(first.cls, unittest.TestCase):
+        return [_unittest_case_on(version, test) for test in tests]
+    cases = _collect_again(first, first.function, version)
+    if list(map(_marker_names, cases)) != list(map(_marker_names, tests)):
+        raise pytest.UsageError(
+            f"{first.nodeid}: a parameter lists autoscalers, so the parameters are read once for "
+            "each, and they were not the same again. Give them as a list, not as an iterator."
+        )
+    return cases
+
+
+def _marker_names(test: pytest.Function) -> set[str]:
+    return {mark.name for mark in test.callspec.marks} if hasattr(test, "callspec") else set()
+
+
+def _unittest_case_on(version: str | None, test: pytest.Function) -> pytest.Function:
+    """pytest parametrizes no unittest method, so it takes the id of an empty function's case."""
+
+    def empty(self: object) -> None:
+        pass
+
+    empty.__test__ = True  # type: ignore[attr-defined]  # whatever `python_functions` says
+    model = _collect_again(test, empty, version)[0]
     case = type(test).from_parent(
         test.parent,
-        name=f"{test.originalname}[{spec.id}]",
-        originalname=test.originalname,
-        callspec=spec,
-        fixtureinfo=test._fixtureinfo,
-        keywords={spec.id: True},
-        **method,
+        name=model.name,
+        originalname=test.name,
+        callspec=model.callspec,
+        callobj=getattr(test.cls(test.name), test.name),
+        keywords={model.callspec.id: True},
     )
-    case.own_markers = [marker, *test.own_markers]  # with those that other plugins have added
-    if is_unittest:
-        case.stash[_METHOD_NAME] = test.name
+    case.stash[_METHOD_NAME] = test.name
     return case
 
 
-def _empty_call_spec() -> Any:
-    names = vars(_pytest.python)
-    return (names.get("CallSpec") or names["CallSpec2"])()  # its name in older releases
+def _collect_again(test: pytest.Function, function: Any, version: str | None) -> list[Any]:
+    test.config.stash[_ASKED_VERSIONS] = [version]
+    try:
+        collect = test.ihook.pytest_pycollect_makeitem
+        return list(collect(collector=test.parent, name=test.originalname, obj=function))
+    finally:
+        del test.config.stash[_ASKED_VERSIONS]
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -33,7 +33,7 @@ SOURCE = """
             assert size == 3
             passes_on_v1_alone(self, fake_cluster)
 """
-CASES = ["TestSync::test_it[{}]", "TestAsync::test_it[{}]", "TestParameters::test_it[3-{}]"]
+CASES = ["TestSync::test_it[{}]", "TestAsync::test_it[{}]", "TestParameters::test_it[{}-3]"]
 
 
 def ids(version):
@@ -83,3 +83,54 @@ def test_the_marker_of_a_parameter_wins_over_that_of_its_function(run):
     )
     ran = [line for line in result.outlines if line.startswith("ran ")]
     assert ran == ["ran any on v1", "ran any on v2", "ran old on v1"]
+
+
+def test_a_class_is_set_up_once_and_keeps_unittests_own_verdicts(run):
+    result = run(
+        """
+        import unittest, pytest
+        from unittest import mock
+
+        @pytest.mark.fakecluster(autoscaler=["v1", "v2"])
+        class TestIt(unittest.TestCase):
+            @classmethod
+            def setUpClass(cls):
+                print("\\nran setUpClass")
+
+            def tearDown(self):
+                print("\\nran tearDown")
+
+            @mock.patch("os.getlogin", return_value="me")
+            def test_mocked(self, getlogin):
+                assert getlogin() == "me"
+
+            @unittest.skip("not today")
+            def test_skipped(self): ...
+
+            @unittest.expectedFailure
+            def test_known(self):
+                assert False
+
+            @pytest.mark.fakecluster(autoscaler="v1")
+            def test_one_version(self): ...
+        """,
+        *("-s", "-o", "python_functions=check_*"),
+    )
+    result.assert_outcomes(passed=3, skipped=2, xfailed=2)
+    ran = [line for line in result.outlines if line.startswith("ran ")]
+    assert ran == ["ran setUpClass", *["ran tearDown"] * 5]
+
+
+def test_an_iterator_of_parameters_that_list_versions_is_refused(run):
+    result = run(
+        """
+        import pytest
+
+        both = pytest.mark.fakecluster(autoscaler=["v1", "v2"])
+
+        @pytest.mark.parametrize("size", iter([pytest.param(3, marks=both)]))
+        def test_it(size): ...
+        """
+    )
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines(["*test_it*Give them as a list*"])
