@@ -6,7 +6,7 @@ import pytest
 
 pytest_plugins = ["fakecluster.pytest_plugin"]
 
-OPT_IN_MARKERS = ("real_ray", "prometheus", "browser", "actionlint", "helm", "shared")
+OPT_IN_MARKERS = ("real_ray", "prometheus", "browser", "actionlint", "helm", "shared", "trainers")
 
 
 def pytest_collection_modifyitems(config, items):
