@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import itertools
 import os
 from collections.abc import Callable, Mapping
 from types import ModuleType
@@ -35,7 +36,7 @@ from fakecluster.sim.kernel.clock import NS_PER_S
 from fakecluster.sim.kernel.kernel import Kernel
 from fakecluster.sim.patching import copies, virtual
 from fakecluster.sim.patching.undo import Patches
-from fakecluster.sim.runtime.processes import Death, Process
+from fakecluster.sim.runtime.processes import FIRST_PID, Death, Process
 from fakecluster.spec.pools import ClusterSpec
 
 _ALLOCATIONS_PER_COLLECTION = 20_000
@@ -148,6 +149,14 @@ class Host:
         autoscaler = self.session.autoscaler if self.session else None
         monitor = autoscaler.monitor if autoscaler else None
         return generate_latest(monitor.registry) if monitor else b""
+
+    def add_driver(self, process: Process) -> None:
+        """Give a second driver its pid, which does not depend on earlier clusters."""
+        used = self.session.runtime.driver_pids if self.session else set()
+        free = (pid for pid in itertools.count(FIRST_PID + 1) if pid not in used)
+        process.pid = next(pid for pid in free if pid not in self.drivers)
+        used.add(process.pid)
+        self.drivers[process.pid] = process
 
     def process(self, pid: int) -> Process | None:
         workers = self.session.runtime.workers.by_pid if self.session else {}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import json
 import re
 import shutil
@@ -12,7 +11,6 @@ import traceback
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import ray
 from ray._private import ray_constants
 from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
 from ray.autoscaler.node_provider import NodeProvider
@@ -21,7 +19,7 @@ from ray.exceptions import ActorHandleNotFoundError
 from fakecluster.errors import AutoscalerError, NotSimulated
 from fakecluster.rayside import settings
 from fakecluster.rayside.autoscaler.short_cuts.detours import LeftOut
-from fakecluster.rayside.core import addresses, pubsub, reports
+from fakecluster.rayside.core import addresses, ids, pubsub, reports
 from fakecluster.rayside.core.codec import RayCodec
 from fakecluster.rayside.core.staleness import LaggingReports
 from fakecluster.rayside.core.worker_setup import WorkerSetup
@@ -51,7 +49,6 @@ if TYPE_CHECKING:
     from fakecluster.rayside.autoscaler.ticks import Autoscaler
 
 _V1_STATUS = (b"", ray_constants.DEBUG_AUTOSCALING_STATUS.encode())
-_cluster_serials = itertools.count(1)
 
 
 class Origin(NamedTuple):
@@ -99,11 +96,12 @@ class Session:
         self.log_listeners: list[Callable[[dict[str, Any]], object]] = []
         self.codec = RayCodec(self)
         self.worker_setup = WorkerSetup(self)
-        self.runtime = Runtime(self.world, self.codec, self.variables)
+        self.mark = ids.new_mark()
+        self.runtime = Runtime(self.world, self.codec, self.variables, self.mark)
         self.runtime.notices.listeners.append(functools.partial(pubsub.print_on_drivers, self))
         self.injector = SimulatedInjector(self.world, self._restart_autoscaler)
-        # Ray exports a function again only if the cluster's id has changed.
-        self.cluster_id = ray.ClusterID(next(_cluster_serials).to_bytes(28, "little"))
+        # Ray exports a function again only if the cluster's id is unequal, as its mark makes it.
+        self.cluster_id = ids.ClusterID(stream(seed, "cluster").randbytes(28), self.mark)
         self.autoscaling_state: Any = None
         self.left_out = LeftOut()  # of that state
         self.job_server: Any = None
@@ -186,8 +184,23 @@ class Session:
                 self.kv[_V1_STATUS] = json.dumps(report).encode()
                 self._status_moved_to_ns = grid_ns
 
+    def could_own(self, ref: Any) -> bool:
+        """False for an ObjectRef that is left from an earlier cluster."""
+        return ids.marks_agree(self.mark, ref.owner_address())
+
+    def find_object(self, ref: Any) -> StoredObject | None:
+        return self.runtime.store.by_key.get(ref.binary()) if self.could_own(ref) else None
+
+    def find_actor(self, actor_id: Any) -> Actor | None:
+        is_ours = ids.marks_agree(self.mark, ids.mark_of(actor_id))
+        return self.runtime.actors.by_id.get(actor_id.binary()) if is_ours else None
+
+    def find_group(self, group_id: Any) -> groups.Group | None:
+        is_ours = ids.marks_agree(self.mark, ids.mark_of(group_id))
+        return self.world.groups.all.get(group_id.hex()) if is_ours else None
+
     def stored(self, ref: Any) -> StoredObject:
-        stored = self.runtime.store.by_key.get(ref.binary())
+        stored = self.find_object(ref)
         if stored is None:
             raise ValueError(
                 f"An application is trying to access a Ray object whose owner is unknown: {ref}. "
@@ -196,11 +209,20 @@ class Session:
         return stored
 
     def actor(self, actor_id: Any) -> Actor:
-        actor = self.runtime.actors.by_id.get(actor_id.binary())
+        actor = self.find_actor(actor_id)
         if actor is None:
             why = "It might be dead or it's from a different cluster"
             raise ActorHandleNotFoundError(f"Can't find actor {actor_id.hex()}. {why}")
         return actor
+
+    def group(self, group_id: Any) -> groups.Group:
+        group = self.find_group(group_id)
+        if group is None:
+            raise ValueError(
+                f"Placement group {group_id} does not exist. "
+                "It was made by hand, or by an earlier cluster."
+            )
+        return group
 
     def named_group(self, name: str, namespace: str) -> groups.Group | None:
         for group, owner in self.runtime.group_owners.items():

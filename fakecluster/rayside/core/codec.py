@@ -40,8 +40,6 @@ if TYPE_CHECKING:
 _HEADER_BYTES = 9  # Ray's format: the msgpack part's length, that part, then the pickle5 part
 _ALIGNMENT = 64  # of every buffer that Ray writes an object to (kMajorBufferAlign)
 _SHARED_BYTES = 2**20  # below this, a copy for each reader is quick and keeps no memory
-# Ray registers a deserialized ref with the core worker only if it has an owner. Ours need not be.
-NO_OWNER = b""
 _COLOUR = re.compile(r"\x1b\[\d+m")
 # RayTaskError replaces this frame with a sentence about the arguments.
 _FAILED_ARGUMENT = (
@@ -132,7 +130,7 @@ def _wait_for_arrow(patches: Patches) -> None:
 
 
 def ref_to(stored: StoredObject) -> Any:
-    return ray.ObjectRef(stored.key, NO_OWNER)
+    return ray.ObjectRef(stored.key, stored.mark)
 
 
 class RayCodec:
@@ -143,9 +141,8 @@ class RayCodec:
     def pack(self, serialized: Any) -> Payload:
         contained: Sequence[StoredObject] = ()
         if refs := serialized.contained_object_refs:
-            by_key = self._session.runtime.store.by_key
-            keys = sorted(ref.binary() for ref in refs)
-            contained = [by_key[key] for key in keys if key in by_key]
+            in_order = sorted(refs, key=lambda ref: ref.binary())
+            contained = list(filter(None, map(self._session.find_object, in_order)))
         return Payload(_Buffer(serialized.to_bytes()), serialized.metadata, contained)
 
     def dump(self, value: Any) -> Payload:

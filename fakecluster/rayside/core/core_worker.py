@@ -15,7 +15,7 @@ from ray.exceptions import (
     RaySystemError,
 )
 
-from fakecluster.rayside.core import submissions
+from fakecluster.rayside.core import ids, submissions
 from fakecluster.rayside.core.codec import ref_to
 from fakecluster.rayside.core.gcs import RPC_S
 from fakecluster.rayside.core.worker_objects import WorkerObjects
@@ -72,7 +72,7 @@ class CoreWorker(WorkerObjects):
         if (actor.namespace, actor.name) in self._runtime.actors.by_name:
             raise ValueError(f"Actor with name '{actor.name}' already exists.")
         self._runtime.actors.create(actor)
-        return ray.ActorID(actor.id)
+        return ids.ActorID(actor.id, self._session.mark)
 
     def submit_actor_task(self, *args: Any, **kwargs: Any) -> list[Any]:
         self._enter()
@@ -126,13 +126,14 @@ class CoreWorker(WorkerObjects):
 
     def serialize_actor_handle(self, actor_id: Any) -> tuple[bytes, Any]:
         actor = self._session.actor(actor_id)
-        return actor.id, ref_to(actor.handle)
+        return actor.id + self._session.mark, ref_to(actor.handle)
 
     def deserialize_and_register_actor_handle(self, data: bytes, _outer: Any, weak: bool) -> Any:
-        return self._handle(self._session.actor(ray.ActorID(data)), weak)
+        size = ray.ActorID.size()
+        return self._handle(self._session.actor(ids.ActorID(data[:size], data[size:])), weak)
 
     def remove_actor_handle_reference(self, actor_id: Any) -> None:
-        if (actor := self._runtime.actors.by_id.get(actor_id.binary())) is not None:
+        if (actor := self._session.find_actor(actor_id)) is not None:
             self._store.release((actor.handle,))
 
     def _handle(self, actor: Actor, weak: bool) -> Any:
@@ -173,12 +174,12 @@ class CoreWorker(WorkerObjects):
             group.purpose = purpose_of_group()
         owner = GroupOwner(self._job, self._process, options["is_detached"])
         self._runtime.group_owners[group] = owner
-        return ray.PlacementGroupID.from_hex(group.id)
+        return ids.PlacementGroupID(bytes.fromhex(group.id), self._session.mark)
 
     def remove_placement_group(self, group_id: Any) -> None:
         self._enter()
         self._kernel.round_trip(RPC_S)
-        if group := self._session.world.groups.all.get(group_id.hex()):
+        if group := self._session.find_group(group_id):
             self._session.world.groups.remove(group)
         self._kernel.check_caller()  # the caller may have been in it
 
@@ -199,7 +200,7 @@ class CoreWorker(WorkerObjects):
         return placed.value is not None
 
     def _when_placed(self, group_id: Any, value: Any) -> StoredObject:
-        group, placed = self._session.world.groups.all[group_id.hex()], self._new_object()
+        group, placed = self._session.group(group_id), self._new_object()
 
         def look() -> None:
             if group.state in (groups.CREATED, groups.REMOVED):

@@ -78,7 +78,7 @@ class GlobalStateAccessor(StandIn):
 
     def get_placement_group_info(self, group_id: Any) -> bytes | None:
         self._call()
-        group = self._world.groups.all.get(group_id.hex())
+        group = self._session.find_group(group_id)
         return self._group_row(group) if group else None
 
     def get_placement_group_by_name(self, name: str, namespace: str) -> bytes | None:
@@ -100,7 +100,7 @@ class GlobalStateAccessor(StandIn):
 
     def get_actor_info(self, actor_id: Any) -> bytes | None:
         self._call()
-        actor = self._session.runtime.actors.by_id.get(actor_id.binary())
+        actor = self._session.find_actor(actor_id)
         return _actor_row(actor) if actor else None
 
     def get_task_events(self) -> list[bytes]:

@@ -185,7 +185,7 @@ def _place(
     if strategy == "SPREAD":
         request = request._replace(spread=True)
     elif isinstance(strategy, PlacementGroupSchedulingStrategy):
-        group = session.world.groups.all[strategy.placement_group.id.hex()]
+        group = session.group(strategy.placement_group.id)
         request = request._replace(group=group, bundle_index=strategy.placement_group_bundle_index)
         task.captures_children = bool(strategy.placement_group_capture_child_tasks)
     elif isinstance(strategy, NodeAffinitySchedulingStrategy):

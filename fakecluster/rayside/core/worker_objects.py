@@ -16,7 +16,7 @@ from ray.exceptions import (
     ObjectRefStreamEndOfStreamError,
 )
 
-from fakecluster.rayside.core.codec import NO_OWNER, ref_to
+from fakecluster.rayside.core.codec import ref_to
 from fakecluster.rayside.core.gcs import RPC_S
 from fakecluster.rayside.core.identity import Identity
 from fakecluster.rayside.stand_ins import do_nothing, refusal
@@ -52,7 +52,7 @@ class WorkerObjects(Identity):
     # Objects. The first two run in ObjectRef's constructor and destructor, in any thread.
 
     def add_object_ref_reference(self, ref: Any) -> None:
-        if (stored := self._store.by_key.get(ref.binary())) is not None:
+        if (stored := self._session.find_object(ref)) is not None:
             stored.references += 1
             self._session.ref_holders[id(ref)] = self._process, stored
 
@@ -85,13 +85,16 @@ class WorkerObjects(Identity):
 
     def object_exists(self, ref: Any, memory_store_only: bool = False) -> bool:
         self._kernel.poll()
-        stored = self._store.by_key.get(ref.binary())
+        stored = self._session.find_object(ref)
         if stored is None or stored.node is None:
             return stored is not None and stored.value is not None and stored.owner.alive
         return not memory_store_only and self._process.node in stored.holders()
 
     def serialize_object_ref(self, ref: Any) -> tuple[Any, bytes, bytes]:
-        return ref, NO_OWNER, b""
+        return ref, ref.owner_address(), b""
+
+    def deserialize_and_register_object_ref(self, *_: Any) -> None:
+        """Its constructor has counted it, and one count serves all processes."""
 
     def has_consume_once_objects(self) -> bool:
         return False
@@ -119,7 +122,7 @@ class WorkerObjects(Identity):
     def get_objects(self, refs: Sequence[Any], timeout_ms: int = -1) -> list[Any]:
         __tracebackhide__ = True
         self._enter()
-        objects = [self._session.stored(ref) for ref in refs]
+        objects = [self._awaited(ref) for ref in refs]
         timeout_s = None if timeout_ms < 0 else timeout_ms / 1000
         while pending := [stored for stored in objects if stored.value is None]:
             error = next((o.value for o in objects if o.value and o.value.is_error), None)
@@ -139,7 +142,7 @@ class WorkerObjects(Identity):
         __tracebackhide__ = True
         self._enter()
         objects = [
-            self._session.stored(waitable)
+            self._awaited(waitable)
             if isinstance(waitable, ray.ObjectRef)
             else self._stream(waitable._generator_ref).peek()
             for waitable in waitables
@@ -156,6 +159,14 @@ class WorkerObjects(Identity):
             else:
                 rest.append(waitable)
         return ready, rest
+
+    def _awaited(self, ref: Any) -> StoredObject:
+        """A ref that plain pickle has carried keeps nothing alive. Ray waits for it for ever."""
+        if (stored := self._session.find_object(ref)) is not None:
+            return stored
+        if self._session.could_own(ref):
+            return StoredObject(ref.binary(), self._process, None, self._session.mark)
+        return self._session.stored(ref)
 
     def _block(
         self,
@@ -219,7 +230,7 @@ class WorkerObjects(Identity):
 
     def _when_ready(self, ref: Any, deliver: Callable[[], object]) -> None:
         self._enter()
-        stored = self._session.stored(ref)
+        stored = self._awaited(ref)
         if stored.value is None:
             stored.waiters.append(lambda _: self._call_back(deliver))
         else:
@@ -263,6 +274,8 @@ class WorkerObjects(Identity):
     # Generators
 
     def _stream(self, generator_ref: Any) -> Stream:
+        if not self._session.could_own(generator_ref):
+            raise ValueError(f"The generator of {generator_ref} was made by an earlier cluster.")
         return self._streams[generator_ref.binary()]
 
     def peek_object_ref_stream(self, generator_ref: Any) -> tuple[Any, bool]:
@@ -297,7 +310,8 @@ class WorkerObjects(Identity):
         return ray.ObjectRef.nil() if item is None else ref_to(item)
 
     def async_delete_object_ref_stream(self, generator_ref: Any) -> None:
-        if stream := self._streams.pop(generator_ref.binary(), None):
+        is_ours = self._session.could_own(generator_ref)
+        if is_ours and (stream := self._streams.pop(generator_ref.binary(), None)):
             self._kernel.soon(stream.delete)
 
 

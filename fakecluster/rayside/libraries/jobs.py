@@ -76,7 +76,7 @@ class JobServer:
         self._loop = VirtualLoop()
         self._manager: Any = None
         process = Process(self._session.variables)
-        host.drivers[process.pid] = process
+        host.add_driver(process)
         host.kernel.spawn(self._serve, "the job server", process)
 
     def run(self, coroutine: Coroutine[Any, Any, Any]) -> Future[Any]:

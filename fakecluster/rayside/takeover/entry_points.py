@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import os
-import uuid
 from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -119,7 +118,7 @@ def _start_and_connect(host: Host, patches: Patches) -> None:
         except Exception:
             ray.shutdown()
             raise
-        job.namespace = job.config.ray_namespace = job.config.ray_namespace or str(uuid.uuid4())
+        job.namespace = job.config.ray_namespace = job_config.ray_namespace or runtime.new_uuid()
         job.shows_output, job.shows_notices = log_to_driver, not is_connecting_quietly()
 
     def resolve(address: str | None, temp_dir: str | None = None) -> str | None:

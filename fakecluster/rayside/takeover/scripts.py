@@ -133,8 +133,8 @@ class ScriptProcess(subprocess.Popen[Any]):
             writer = _Input(self)
             self.stdin = self._text(writer) if self.text_mode else writer
             self._input = self._text(io.BufferedReader(writer.pipe))
+        host.add_driver(process)
         self.pid = process.pid
-        host.drivers[self.pid] = process
         if parent is not host.main:
             parent.children.append(lambda: host.kill(process, Death("Its parent has died.")))
         host.kernel.spawn(lambda: self._run(program), "a second driver", process)

@@ -23,6 +23,7 @@ class StoredObject:
     key: bytes
     owner: Process
     task: Task | None  # what makes it, for as long as it may have to be made again
+    mark: bytes  # of its cluster
     value: Value | None = None
     node: Node | None = None
     copies: tuple[Node, ...] = ()
@@ -57,8 +58,10 @@ class ObjectStore:
         world: World,
         recompute: Callable[[Task], Failure | None],
         report_unread: Callable[[Process, Value], object],
+        mark: bytes,
     ) -> None:
         self._world = world
+        self._mark = mark
         self._recompute = recompute
         self._inline_limit = world.settings.max_direct_call_object_size
         self._primaries: dict[Node, dict[StoredObject, None]] = {}
@@ -72,7 +75,7 @@ class ObjectStore:
 
     def create(self, key: bytes, owner: Process, task: Task | None = None) -> StoredObject:
         """The caller must see that something refers to it before the next wait."""
-        stored = self.by_key[key] = StoredObject(key, owner, task)
+        stored = self.by_key[key] = StoredObject(key, owner, task, self._mark)
         owner.owned_objects[stored] = None
         return stored
 

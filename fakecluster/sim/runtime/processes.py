@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
 
 # Above Linux's highest, so that a simulated pid can never name a real process.
 FIRST_PID = 2**22 + 1
-_pids = itertools.count(FIRST_PID)
+FIRST_WORKER_PID = 5_000_001  # the pids below it are for drivers
 INTENDED_BY_USER, INTENDED_BY_RAY = "INTENDED_USER_EXIT", "INTENDED_SYSTEM_EXIT"
 
 
@@ -79,7 +78,7 @@ class Process:
     folder: str | None = None  # its working folder; None for the driver's
     script_folder: str | None = None  # of a second driver: its workers import from there too
     is_prepared: bool = False  # a worker has its runtime_env
-    pid: int = field(default_factory=_pids.__next__)
+    pid: int = FIRST_PID
     device_names: Mapping[str, list[str]] = field(default_factory=dict)
     started_ns: int = 0
     alive: bool = True

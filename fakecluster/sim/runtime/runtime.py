@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import uuid
 from dataclasses import dataclass
 from typing import Any
 
 from fakecluster.sim.apart import environment
+from fakecluster.sim.kernel.streams import stream
 from fakecluster.sim.runtime.actors import Actors
 from fakecluster.sim.runtime.calls import Calls
 from fakecluster.sim.runtime.execution import Executor
@@ -27,9 +29,6 @@ from fakecluster.sim.runtime.workers import Workers
 from fakecluster.sim.world.groups import Group
 from fakecluster.sim.world.world import World
 
-# Ids are unique in the whole process, so that a ref left from an earlier cluster matches nothing.
-_serials = itertools.count(1)
-
 
 @dataclass(frozen=True)
 class GroupOwner:
@@ -47,14 +46,20 @@ class GroupOwner:
 
 
 class Runtime:
-    def __init__(self, world: World, codec: Codec, node_variables: environment.Variables) -> None:
+    def __init__(
+        self, world: World, codec: Codec, node_variables: environment.Variables, mark: bytes
+    ) -> None:
+        """`mark` tells this cluster's objects from an earlier one's, whose ids are the same."""
         self.world = world
         self.codec = codec
         self.jobs: list[DriverJob] = []
         self.group_owners: dict[Group, GroupOwner] = {}
         self.job_numbers = itertools.count(1)
+        self.driver_pids: set[int] = set()  # all that were given out, so that none is given twice
+        self._serials = itertools.count(1)
+        self._uuids = stream(world.seed, "namespaces")
         self.notices = Notices(world)
-        self.store = ObjectStore(world, self._recompute, codec.report_unread)
+        self.store = ObjectStore(world, self._recompute, codec.report_unread, mark)
         self.ledger = Ledger(world, self.store, self.notices)
         self.executor = Executor(world, self.store, codec)
         self.workers = Workers(self, node_variables)
@@ -62,10 +67,12 @@ class Runtime:
         self.actors = Actors(self)
         self.calls = Calls(self)
 
-    @staticmethod
-    def new_id(size: int, job: DriverJob) -> bytes:
+    def new_id(self, size: int, job: DriverJob) -> bytes:
         """Ray's task and actor ids end in the id of their job."""
-        return next(_serials).to_bytes(size - 4, "little") + bytes.fromhex(job.id)
+        return next(self._serials).to_bytes(size - 4, "little") + bytes.fromhex(job.id)
+
+    def new_uuid(self) -> str:
+        return str(uuid.UUID(int=self._uuids.getrandbits(128), version=4))
 
     def start_job(
         self, driver: Process, namespace: str, runtime_env: RuntimeEnv, config: Any
@@ -75,6 +82,7 @@ class Runtime:
             job_id, namespace, runtime_env, driver, self.world.kernel.clock.now_ns, config
         )
         self.jobs.append(job)
+        self.driver_pids.add(driver.pid)
         driver.started_ns = job.started_ns
         driver.job, driver.runtime_env = job, runtime_env
         if driver.node is None or self.world.nodes.get(driver.node.id) is not driver.node:

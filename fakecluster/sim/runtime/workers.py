@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections import Counter, deque
@@ -12,6 +13,7 @@ from fakecluster.sim.apart import environment
 from fakecluster.sim.apart.environment import working_folder
 from fakecluster.sim.runtime import devices
 from fakecluster.sim.runtime.processes import (
+    FIRST_WORKER_PID,
     INTENDED_BY_RAY,
     INTENDED_BY_USER,
     Death,
@@ -39,6 +41,7 @@ class Workers:
         self._node_variables = node_variables
         self._node_folder = working_folder()
         self._switches = devices.switches_in(environment.decoded(node_variables))
+        self._pids = itertools.count(FIRST_WORKER_PID)
         self._idle: dict[_Kind, list[Process]] = {}
         self._kinds: dict[Process, _Kind] = {}
         self._calls: dict[Process, Counter[bytes]] = {}
@@ -68,6 +71,7 @@ class Workers:
             node,
             job,
             is_worker=True,
+            pid=next(self._pids),
             runtime_env=task.runtime_env,
             folder=self._node_folder,
             root_actor=root_actor,
