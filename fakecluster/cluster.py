@@ -55,6 +55,7 @@ class FakeCluster:
 
     Give `pools`, or a cluster file as `config`; other settings then override the file's.
     `autoscaler` is "v1", "v2" (the default, without a file) or None for a fixed cluster.
+    With `share_modules`, tasks have the driver's modules and mocks, as on no real cluster.
     """
 
     def __init__(
@@ -76,6 +77,7 @@ class FakeCluster:
         backend: str | None = None,
         exact: bool = False,
         invariants: bool = True,
+        share_modules: bool | None = None,
     ) -> None:
         if config is None:
             spec = ClusterSpec(pools=tuple(pools or ()))
@@ -101,7 +103,7 @@ class FakeCluster:
             changes["head"] = Pool.from_ray(name, head_resources, max_workers=0)
         self._spec = dataclasses.replace(spec, **changes)
         self._seed = seed
-        self._switches = {"exact": exact, "invariants": invariants}
+        self._switches = {"exact": exact, "invariants": invariants, "share_modules": share_modules}
         self._backend_name = backend
         self._cleanup = contextlib.ExitStack()
         self._backend: Backend | None = None
@@ -110,6 +112,8 @@ class FakeCluster:
     def __enter__(self) -> FakeCluster:
         with contextlib.ExitStack() as stack:
             backend = stack.enter_context(using_backend(self._backend_name, **self._switches))
+            if self._switches["share_modules"] and backend.name != "simulated":
+                raise NotOnRealRay("Real workers cannot share the driver's modules and mocks.")
             import ray  # only now: the backend has settings to make first
 
             if ray.is_initialized():

@@ -43,6 +43,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     add("--fakecluster-exact", action="store_true", help="skip no quiet autoscaler tick")
     add("--fakecluster-no-invariants", action="store_true", help="check no invariants")
+    add(
+        "--fakecluster-share-modules",
+        action="store_true",
+        help="let tasks and actors have the test's own modules and mocks, as in local_mode",
+    )
     parser.addini(
         "fakecluster_real_block_timeout",
         "real seconds for which the clock waits for a socket or a lock (default: 15)",

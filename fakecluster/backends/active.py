@@ -69,9 +69,9 @@ def simulate_until_exit() -> None:
 def _switched(backend: Backend, options: dict[str, Any]) -> Iterator[None]:
     """A switch that the caller leaves at its default stays as the open backend has it."""
     with Patches() as patches:
-        for name, default in (("exact", False), ("invariants", True)):
-            if options.get(name, default) != default:
-                patches.attribute(backend, name, not default)
+        for name, default in (("exact", False), ("invariants", True), ("share_modules", None)):
+            if backend.name == "simulated" and options.get(name, default) != default:
+                patches.attribute(backend, name, options[name])
         yield
 
 

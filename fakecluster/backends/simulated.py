@@ -131,7 +131,9 @@ class SimulatedBackend:
         real_block_timeout_s: float = DEFAULT_PATIENCE_S,
         invariants: bool = True,
         delays: Mapping[str, float] | None = None,
+        share_modules: bool | None = None,
     ) -> None:
+        self.share_modules = bool(share_modules)
         self.delays = delays or {}
         self.exact = exact
         self.invariants = invariants

@@ -18,7 +18,12 @@ from fakecluster.record.events import last_events
 from fakecluster.record.explanation import NODES_HEADING, PENDING_HEADING
 
 _NOT_REPEATABLE = "This run had a real wait, so a replay may differ. The first was that of"
-_SWITCHES = ("fakecluster", "fakecluster_exact", "fakecluster_no_invariants")
+_SWITCHES = (
+    "fakecluster",
+    "fakecluster_exact",
+    "fakecluster_no_invariants",
+    "fakecluster_share_modules",
+)
 
 
 def _checked() -> Generator[None, None, None]:

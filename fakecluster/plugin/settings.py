@@ -27,6 +27,7 @@ def option(config: pytest.Config, name: str) -> Any:
 def backend_for(config: pytest.Config) -> Iterator[Backend]:
     options: dict[str, Any] = {"exact": bool(option(config, "fakecluster_exact"))}
     options["invariants"] = not option(config, "fakecluster_no_invariants")
+    options["share_modules"] = option(config, "fakecluster_share_modules") or None
     if config.getini(_PATIENCE):  # infinity turns the limit off
         options["real_block_timeout_s"] = _seconds(config, _PATIENCE, lambda s: s > 0, "above 0")
     options["delays"] = {

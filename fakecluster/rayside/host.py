@@ -15,7 +15,7 @@ from ray._private import worker
 from fakecluster.errors import FakeClusterError
 from fakecluster.rayside import versions
 from fakecluster.rayside.autoscaler.status import forget_autoscaler_version
-from fakecluster.rayside.core import codec, pubsub
+from fakecluster.rayside.core import codec, serializers
 from fakecluster.rayside.libraries.adoption import Libraries
 from fakecluster.rayside.session import Origin, Session
 from fakecluster.rayside.settings import with_environment
@@ -25,13 +25,14 @@ from fakecluster.rayside.takeover import (
     entry_points,
     frozen_clocks,
     os_calls,
+    process_globals,
     servers,
     shell,
 )
 from fakecluster.rayside.takeover.guard.fakecluster_imports import when_imported
 from fakecluster.rayside.takeover.process_globals import ProcessSwitch
 from fakecluster.scratch import socket_folder
-from fakecluster.sim.apart import environment, loggers
+from fakecluster.sim.apart import environment
 from fakecluster.sim.kernel.clock import NS_PER_S
 from fakecluster.sim.kernel.kernel import Kernel
 from fakecluster.sim.patching import copies, virtual
@@ -47,6 +48,7 @@ class Settings(Protocol):
 
     seed: int  # for clusters that Ray's own entry points start
     exact: bool
+    share_modules: bool  # whether workers have the driver's modules and mocks
     delays: Mapping[str, float]  # for clusters that do not state their own
 
 
@@ -74,8 +76,8 @@ class Host:
         self.kernel = Kernel()
         patches.callback(self.kernel.close)  # if what follows fails
         self.main = self.kernel.main.owner = Process(environment.current())
-        self.switch = ProcessSwitch(self.main, self._worker_streams)
-        loggers.install(patches, self.switch.names, self._own_loggers)
+        self.switch = ProcessSwitch(self.main)
+        process_globals.install(self, patches)
         self.kernel.on_switch = self._on_switch
 
         self.folder = str(patches.enter_context(socket_folder()))
@@ -87,6 +89,7 @@ class Host:
         _point_at_port(metrics_port, patches)
         _collect_garbage_less_often(patches)
         codec.install(patches)
+        serializers.install(self, patches)
         children.install(self, patches)
         entry_points.install(self, patches)
         frozen_clocks.install(self, patches)
@@ -175,14 +178,8 @@ class Host:
             if process.on_death is not None:
                 process.on_death(death)
 
-    def _worker_streams(self, process: Process, streams: tuple[Any, Any]) -> tuple[Any, Any]:
-        return pubsub.worker_streams(self.session, process, streams) if self.session else streams
-
-    def _own_loggers(self) -> loggers.OwnLoggers | None:
-        return self.switch.current.own_state.loggers if self.kernel.on_strand() else None
-
     def _on_switch(self, process: Process) -> None:
-        is_new_worker = process.own_state is None and process.is_worker
+        is_new_worker = not process.parts and process.is_worker
         self.switch.to(process)
         if is_new_worker and process.alive:
             entry_points.attach(self, process, worker.WORKER_MODE)

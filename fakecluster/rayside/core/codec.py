@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import copy
 import ctypes
 import functools
-import inspect
 import os
 import pickle
 import re
+import sys
 import traceback
 from collections.abc import Callable, Sequence
 from types import FrameType
@@ -17,18 +16,17 @@ from typing import TYPE_CHECKING, Any
 import msgpack
 import ray
 from ray._common.signature import DUMMY_TYPE
-from ray._private import arrow_serialization, ray_constants, serialization
+from ray._private import ray_constants, serialization
 from ray._private.function_manager import make_function_table_key
 from ray._private.object_ref_generator import DynamicObjectRefGenerator
 from ray._raylet import StreamingGeneratorStats
 from ray.core.generated import common_pb2
 from ray.exceptions import ActorDiedError, AsyncioActorExit, RayError, RayTaskError
 
-from fakecluster.rayside.takeover.guard.fakecluster_imports import when_imported
+from fakecluster.errors import FakeClusterError
 from fakecluster.sim import runtime
 from fakecluster.sim.kernel import frames
-from fakecluster.sim.patching import locks
-from fakecluster.sim.patching.undo import Patches, require
+from fakecluster.sim.patching.undo import Patches
 from fakecluster.sim.runtime.objects import StoredObject
 from fakecluster.sim.runtime.processes import Process
 from fakecluster.sim.runtime.tasks import Task
@@ -95,38 +93,9 @@ def _aligned_copy(data: bytes) -> memoryview:
     return aligned
 
 
-def _for_both_kinds_of_lock(register: Callable[..., None]) -> Callable[..., None]:
-    """Serve registers a serializer for the type of `threading.Lock()`, and we have two."""
-
-    def register_both(context: Any, cls: type, *args: Any, **kwargs: Any) -> None:
-        for kind in next((pair for pair in locks.KINDS if cls in pair), (cls,)):
-            register(context, kind, *args, **kwargs)
-
-    return register_both
-
-
 def install(patches: Patches) -> None:
-    name = "_register_cloudpickle_serializer"
-    standalone = ray.util.serialization.StandaloneSerializationContext
-    for kind in (serialization.SerializationContext, standalone):
-        patches.attribute(kind, name, _for_both_kinds_of_lock(getattr(kind, name)))
     patches.attribute(serialization, "split_buffer", _split_buffer)
     patches.attribute(serialization, "RawSerializedObject", _RawBytes)
-    _wait_for_arrow(patches)
-    # One context for all simulated processes: each new one would take over pickle's reducers.
-    context = serialization.SerializationContext(ray._private.worker.global_worker)
-    patches.attribute(ray._private.worker.Worker, "get_serialization_context", lambda _: context)
-
-
-def _wait_for_arrow(patches: Patches) -> None:
-    """Ray imports it to register its serializers, which takes a tenth of a short run."""
-    name = "_register_custom_datasets_serializers"
-    register = require(arrow_serialization, name)
-
-    def later(context: Any) -> None:
-        patches.callback(when_imported("pyarrow", lambda _: register(context)))
-
-    patches.attribute(arrow_serialization, name, later)
 
 
 def ref_to(stored: StoredObject) -> Any:
@@ -220,20 +189,14 @@ class RayCodec:
         key = task.descriptor.function_id.binary()
         if key not in worker.functions:
             row = self._exported(b"RemoteFunction", task)
-            worker.functions[key] = pickle.loads(row["function"]), row["max_calls"]
+            function = _imported(row["function"], "The remote function failed to import")
+            worker.functions[key] = function, row["max_calls"]
         function, max_calls = worker.functions[key]
         return function, max_calls
 
     def actor_class(self, creation: Task) -> type:
-        cls: type = pickle.loads(self._exported(b"ActorClass", creation)["class"])
-        # A base class that is imported by name is shared with the whole simulation. Its mutable
-        # attributes are copied onto this actor's own subclass.
-        for base in reversed(cls.__mro__[1:-1]):
-            if getattr(inspect.getmodule(base), base.__name__, None) is base:
-                for name, value in vars(base).items():
-                    is_data = type(value) in (list, dict, set) and not name.startswith("__")
-                    if is_data and getattr(cls, name) is value:
-                        setattr(cls, name, copy.copy(value))
+        failure = f"The actor with name {creation.descriptor.class_name} failed to import"
+        cls: type = _imported(self._exported(b"ActorClass", creation)["class"], failure)
         return cls
 
     def _pack_argument(self, value: Any) -> Payload | StoredObject:
@@ -267,6 +230,17 @@ class RayCodec:
         info.error_message = info.error_message or failure.kind.replace("_", " ").capitalize()
         data = self._context._serialize_to_msgpack(info.SerializeToString()).to_bytes()
         return Payload(_Buffer(data), b"%d" % common_pb2.ErrorType.Value(failure.kind))
+
+
+def _imported(pickled: bytes, failure: str) -> Any:
+    """A function or class in the running worker. Ray raises RuntimeError if that fails."""
+    try:
+        return pickle.loads(pickled)
+    except FakeClusterError:
+        raise
+    except Exception:
+        details = f"Its sys.path is {sys.path}:\n\n{traceback.format_exc()}"
+    raise RuntimeError(f"{failure} on the worker. {details}")
 
 
 def death_cause(failure: Failure) -> Any:

@@ -56,12 +56,16 @@ class WorkerSetup:
         assert worker.job is not None and worker.node is not None
         if logging_config := getattr(worker.job.config, "serialized_py_logging_config", None):
             pickle.loads(logging_config)._apply()
-        folder = worker.job.driver.script_folder
-        if folder and not runtime_envs.fields_of(worker.job.runtime_env).get("working_dir"):
-            sys.path.insert(0, folder)
         fields = runtime_envs.fields_of(worker.runtime_env)
-        if not fields:
-            return None
+        if fields and (problem := self._set_up(worker, fields)):
+            return problem
+        config = worker.job.config
+        for folder in (*config.code_search_path, *config.py_driver_sys_path):
+            sys.path.insert(0, folder)
+        return None
+
+    def _set_up(self, worker: Process, fields: Mapping[str, Any]) -> str | None:
+        assert worker.node is not None
         try:
             files = self._files(worker.node, fields)
             self._install(worker, fields, files)

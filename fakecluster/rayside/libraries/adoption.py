@@ -65,7 +65,7 @@ class Libraries:
 
         host = self._host
         gaps.install(self._patches, host.on_error)
-        pickling.install(self._patches)
+        host.on_stop.append(pickling.install(self._patches))
         host.on_stop.append(self._end_with_cluster)
         repeating.draw_from(host)
         self._patches.callback(repeating.draw_from, None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -13,7 +13,8 @@ from ray.cloudpickle import cloudpickle
 from fakecluster.sim.patching.undo import Patches
 
 
-def install(patches: Patches) -> None:
+def install(patches: Patches) -> Callable[[], None]:
+    """Returns a function that forgets the modules, which may be those of ended workers."""
     search = cloudpickle._find_imported_submodules
     found: dict[object, list[ModuleType]] = {}
 
@@ -27,6 +28,7 @@ def install(patches: Patches) -> None:
 
     patches.attribute(cloudpickle, "_find_imported_submodules", search_once)
     patches.attribute(FunctionActorManager, "compute_collision_identifier", _unread_identifier)
+    return found.clear
 
 
 def _unread_identifier(*_: Any) -> bytes:

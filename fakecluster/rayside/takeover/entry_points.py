@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -112,6 +113,8 @@ def _start_and_connect(host: Host, patches: Patches) -> None:
             job.config = type(job_config)()._get_proto_job_config()  # until its files are uploaded
             attach(host, process, worker.SCRIPT_MODE)
             runtime_envs.upload(job_config, ray_worker, host.folder)
+            if not job_config._runtime_env_has_working_dir():
+                job_config._py_driver_sys_path += _folders_of_driver()
             job.config = job_config._get_proto_job_config()
             asked = job.config.runtime_env_info.serialized_runtime_env
             job.runtime_env = process.runtime_env = runtime_envs.inherited(NO_RUNTIME_ENV, asked)
@@ -145,6 +148,13 @@ def _start_and_connect(host: Host, patches: Patches) -> None:
     patches.attribute(ray, "_config", settings.Config(host.system_config))
     if "RAY_ADDRESS" in os.environ:  # it names a real cluster
         patches.callback(os.environ.__setitem__, "RAY_ADDRESS", os.environ.pop("RAY_ADDRESS"))
+
+
+def _folders_of_driver() -> list[str]:
+    """What Ray's `connect` puts on the path of a job's workers, unless the job ships a folder."""
+    scripts_folder = os.path.dirname(os.path.realpath(sys.argv[0]))
+    is_script = hasattr(sys.modules["__main__"], "__file__") and scripts_folder in sys.path
+    return [scripts_folder, os.getcwd()] if is_script else [os.getcwd()]
 
 
 def _remember_actor_handles(host: Host, patches: Patches) -> None:

@@ -1,139 +1,243 @@
-"""Gives each simulated process its own copy of the globals that a real one has to itself."""
+"""The list of what each simulated process has to itself. `sim/apart` has the kinds of state.
+
+Workers and second drivers run the user's program, and have all of it. The autoscaler and a
+`ray` command have the driver's modules, mocks and settings, since tests patch them on purpose.
+"""
 
 from __future__ import annotations
 
 import builtins
 import contextlib
+import functools
+import gc
 import os
+import socket
 import sys
+import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Any
+import zlib
+from collections.abc import Callable, Iterable
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
-import ray
 from ray._private import state, worker
 from ray._private.function_manager import FunctionActorManager
 from ray.cloudpickle import cloudpickle
 from ray.experimental import internal_kv
 
-from fakecluster.sim.apart import environment
-from fakecluster.sim.apart.imports import OwnImports
-from fakecluster.sim.apart.loggers import OwnLoggers
-from fakecluster.sim.apart.names import Names, Values, constant, same
+from fakecluster.rayside.core import pubsub
+from fakecluster.rayside.takeover.guard.fakecluster_imports import when_imported
+from fakecluster.sim.apart import (
+    loggers,
+    mocks,
+    ownership,
+    randomness,
+    registries,
+    reimports,
+    warning_filters,
+)
+from fakecluster.sim.apart.environment import OwnEnvironment
+from fakecluster.sim.apart.imports import OwnModules, ShippedModules
+from fakecluster.sim.apart.names import Names, OwnValues, constant, same
+from fakecluster.sim.apart.output import DriversOutput, OwnOutput, Streams
+from fakecluster.sim.apart.switch import Part, Setting, Switch, Unchanged
+from fakecluster.sim.patching.undo import Patches
 from fakecluster.sim.runtime.processes import Process
 
-Streams = tuple[Any, Any]  # stdout and stderr
+if TYPE_CHECKING:
+    from fakecluster.rayside.host import Host
+
+_DEFAULT_RECURSION_LIMIT = 1000
 
 
-@dataclass(slots=True)
-class _OwnState:
-    worker: dict[str, Any]
-    state: dict[str, Any]
-    values: Values = field(default_factory=list)
-    imports: OwnImports | None = None  # the driver has the shared ones, here and next
-    loggers: OwnLoggers | None = None
-    given: Streams = (None, None)  # the streams that it was last started with
-    redirection: tuple[Any, Any] | None = None  # stdout and stderr, before it and after
-
-
-class ProcessSwitch:
+class ProcessSwitch(Switch[Process]):
     """Swaps the globals whenever the baton passes to a strand of another process."""
 
-    def __init__(self, main: Process, for_worker: Callable[[Process, Streams], Streams]) -> None:
-        self._for_worker = for_worker
-        self.current = self._main = main
-        self._unconnected_worker = dict(vars(worker.global_worker))
-        self._main_streams = (sys.stdout, sys.stderr)
-        self._main_path = sys.path
-        self.names = names = Names()
-        main.own_state = _OwnState(vars(worker.global_worker), vars(state.state), names.drivers)
-        names.keep_apart(worker, "_global_node", constant(None))
-        names.keep_apart(internal_kv, "global_gcs_client", constant(None))
-        names.keep_apart(internal_kv, "_initialized", constant(False))
-        # cloudpickle rebuilds a class only once in a process, and hands out that copy ever after.
-        classes = "_DYNAMIC_CLASS_TRACKER_BY_ID"
-        names.keep_apart(cloudpickle, classes, lambda _: weakref.WeakValueDictionary())
-        names.keep_apart(sys, "path", list)
-        names.keep_apart(sys, "argv", list)
-        names.keep_apart(sys, "stdin", same)
-        names.keep_apart(sys.modules, "__main__", same)
-        names.keep_apart(builtins, "print", same)
-
-    def to(self, process: Process) -> None:
-        outgoing = self.current
-        if process is outgoing:
-            return
-        saved = outgoing.own_state
-        if outgoing is self._main:
-            self._main_path = sys.path
-        else:
-            saved.imports.leave(self._main_path)
-            saved.loggers.exchange()
-        if process.own_state is None:
-            process.own_state = self._fresh_state(process)
-        own = process.own_state
-        self.names.exchange(saved.values, own.values)
-        outgoing.variables = environment.exchange(outgoing.variables, process.variables)
-        self._change_folder(outgoing, process)
-        self._change_streams(outgoing, process)
-        worker.global_worker.__dict__ = own.worker
-        state.state.__dict__ = own.state
-        if process is not self._main:
-            own.imports.enter()
-            own.loggers.exchange()
-        self.current = process
+    def __init__(self, main: Process) -> None:
+        super().__init__(main)
+        self.names = Names()
+        self.drivers_output = DriversOutput()
+        self.own_modules: Callable[[], OwnModules]
 
     def import_first_from(self, folders: Iterable[str]) -> None:
         """For the running process, which is not the driver."""
-        self.current.own_state.imports.put_first(folders)
-
-    def _change_folder(self, outgoing: Process, incoming: Process) -> None:
-        outgoing.folder = environment.working_folder()
-        folder = incoming.folder or self._main.folder
-        if folder is not None and folder != outgoing.folder:
-            with contextlib.suppress(FileNotFoundError):  # a real process could stay in it
-                os.chdir(folder)
-
-    def _change_streams(self, outgoing: Process, incoming: Process) -> None:
-        saved, own, streams = outgoing.own_state, incoming.own_state, (sys.stdout, sys.stderr)
-        if outgoing is self._main:
-            self._main_streams = streams
-        given = self._main_streams if outgoing is self._main else saved.given
-        if streams == given:
-            saved.redirection = None
-        else:
-            saved.redirection = (saved.redirection[0] if saved.redirection else given), streams
-        # It may have wrapped a stream that pytest has closed since.
-        if own.redirection and any(getattr(old, "closed", False) for old in own.redirection[0]):
-            own.redirection = None
-        own.given = incoming.streams or self._main_streams
-        if incoming.is_worker:
-            own.given = self._for_worker(incoming, own.given)
-        sys.stdout, sys.stderr = own.redirection[1] if own.redirection else own.given
+        self.own_modules().put_first(folders)
 
     def streams_given_to(self, driver: Process) -> Streams:
         if driver is self.current:
             return sys.stdout, sys.stderr
-        return driver.streams or self._main_streams
+        return driver.streams or self.drivers_output.streams
 
-    @contextlib.contextmanager
-    def acting_as(self, process: Process) -> Iterator[None]:
-        previous = self.current
-        self.to(process)
-        try:
-            yield
-        finally:
-            self.to(previous)
 
-    def _fresh_state(self, process: Process) -> _OwnState:
-        worker_fields = {
-            **self._unconnected_worker,
-            "function_actor_manager": FunctionActorManager(ray._private.worker.global_worker),
+def install(host: Host, patches: Patches) -> None:
+    """The order is that of entering: a fresh path needs the environment, and no mock in force."""
+    switch = host.switch
+    switch.add(OwnEnvironment(host.main, host.main), lambda p: OwnEnvironment(p, host.main))
+    _modules_and_mocks(host, patches)
+    switch.add(switch.names.drivers, lambda _: OwnValues(switch.names))
+    _output_and_loggers(host, patches)
+    _rays_globals(switch)
+    _pythons_settings(host)
+    _random_streams(host, patches)
+    _registries(host, patches)
+
+
+def _runs_program(host: Host, process: Process) -> bool:
+    return process.is_worker or host.drivers.get(process.pid) is process
+
+
+def _is_separate(host: Host, process: Process) -> bool:
+    """Whether it has neither the driver's modules nor its mocks."""
+    return _runs_program(host, process) and not host.settings.share_modules
+
+
+def _modules_and_mocks(host: Host, patches: Patches) -> None:
+    switch, drivers, real_print = host.switch, OwnModules(), builtins.print
+
+    def if_separate(make: Callable[[], Any]) -> Callable[[Process], Any]:
+        return lambda process: make() if _is_separate(host, process) else None
+
+    def for_sharing(process: Process) -> Part | None:
+        shares = _runs_program(host, process) and host.settings.share_modules
+        return ShippedModules() if shares else None
+
+    modules = switch.add(drivers, if_separate(OwnModules))
+    shipped = switch.add(Unchanged(), for_sharing)
+    switch.own_modules = lambda: shipped() if modules() is drivers else modules()
+    switch.add(mocks.DRIVERS, if_separate(mocks.OwnMocks))
+    for name, watch in mocks.WATCHERS.items():
+        patches.callback(when_imported(name, watch))
+
+    finder: Any = reimports.Finder(lambda: None if modules() is drivers else modules())
+    sys.meta_path.insert(0, finder)
+    patches.callback(sys.meta_path.remove, finder)
+
+    def keep_apart(owner: Any, name: str, fresh: Callable[[Any], Any], shared: Any = same) -> None:
+        switch.names.keep_apart(
+            owner, name, lambda had: shared(had) if modules() is drivers else fresh(had)
+        )
+
+    keep_apart(sys, "path", _path_of_new_process, list)
+    keep_apart(sys.modules, "__main__", lambda _: ModuleType("__main__"))
+    keep_apart(builtins, "print", constant(real_print))
+    keep_apart(cloudpickle, "_PICKLE_BY_VALUE_MODULES", lambda _: set())
+    # cloudpickle rebuilds a class only once in a process, and hands out that copy ever after.
+    classes = "_DYNAMIC_CLASS_TRACKER_BY_ID"
+    switch.names.keep_apart(cloudpickle, classes, lambda _: weakref.WeakValueDictionary())
+
+
+def _path_of_new_process(drivers: list[str]) -> list[str]:
+    listed = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    return [*map(os.path.abspath, listed), *ownership.path_of_new_python(drivers)]
+
+
+def _output_and_loggers(host: Host, patches: Patches) -> None:
+    switch = host.switch
+
+    def streams_of(process: Process) -> Streams:
+        streams = process.streams or switch.drivers_output.streams
+        if process.is_worker and host.session:
+            return pubsub.worker_streams(host.session, process, streams)
+        return streams
+
+    def make_loggers(process: Process) -> loggers.OwnLoggers:
+        own = loggers.OwnLoggers()
+        process.children.append(own.close_files)
+        return own
+
+    def loggers_of_caller() -> loggers.OwnLoggers | None:
+        return running() if host.kernel.on_strand() and switch.current is not host.main else None
+
+    switch.add(switch.drivers_output, lambda p: OwnOutput(functools.partial(streams_of, p)))
+    running = switch.add(Unchanged(), make_loggers)
+    loggers.install(patches, switch.names, loggers_of_caller)
+
+
+class _Connection:
+    """The fields of Ray's global worker and of its global state."""
+
+    def __init__(self, worker_fields: dict[str, Any], state_fields: dict[str, Any]) -> None:
+        self._worker_fields, self._state_fields = worker_fields, state_fields
+
+    def enter(self) -> None:
+        worker.global_worker.__dict__ = self._worker_fields
+        state.state.__dict__ = self._state_fields
+
+    def leave(self) -> None:
+        pass
+
+
+def _rays_globals(switch: ProcessSwitch) -> None:
+    unconnected = dict(vars(worker.global_worker))
+
+    def make(process: Process) -> _Connection:
+        fields = {
+            **unconnected,
+            "function_actor_manager": FunctionActorManager(worker.global_worker),
             "serialization_context_map": {},
             "original_visible_accelerator_ids": process.device_names,
             "_rdt_manager": None,
         }
-        imports, loggers = OwnImports(self._main_path), OwnLoggers()
-        process.children.append(loggers.close_files)
-        return _OwnState(worker_fields, vars(state.GlobalState()), [], imports, loggers)
+        return _Connection(fields, vars(state.GlobalState()))
+
+    switch.add(_Connection(vars(worker.global_worker), vars(state.state)), make)
+    switch.names.keep_apart(worker, "_global_node", constant(None))
+    switch.names.keep_apart(internal_kv, "global_gcs_client", constant(None))
+    switch.names.keep_apart(internal_kv, "_initialized", constant(False))
+
+
+def _add_for_programs(host: Host, drivers: Part, make: Callable[[Process], Part]) -> None:
+    host.switch.add(drivers, lambda p: make(p) if _runs_program(host, p) else None)
+
+
+def _pythons_settings(host: Host) -> None:
+    host.switch.names.keep_apart(sys, "argv", list)
+    host.switch.names.keep_apart(sys, "stdin", same)
+    names = Names()
+    _add_for_programs(host, names.drivers, lambda _: OwnValues(names))
+    names.keep_apart(tempfile, "tempdir", constant(None))
+    warning_filters.keep_apart(names)
+
+    def read() -> tuple[bool, float | None, int]:
+        return gc.isenabled(), socket.getdefaulttimeout(), sys.getrecursionlimit()
+
+    def write(settings: tuple[bool, float | None, int]) -> None:
+        if settings != read():
+            collects, timeout_s, recursion_limit = settings
+            gc.enable() if collects else gc.disable()
+            socket.setdefaulttimeout(timeout_s)
+            with contextlib.suppress(RecursionError):  # a callback on a deeper stack acts as it
+                sys.setrecursionlimit(recursion_limit)
+
+    fresh = (True, None, _DEFAULT_RECURSION_LIMIT)
+    _add_for_programs(host, Setting(read, write), lambda _: Setting(read, write, fresh))
+
+
+def _random_streams(host: Host, patches: Patches) -> None:
+    """The driver's are as the test leaves them. The others follow the cluster's seed."""
+
+    def add(kind: Callable[..., Part], *module: ModuleType) -> None:
+        def make(process: Process) -> Part:
+            seed = host.session.world.seed if host.session else host.settings.seed
+            return kind(*module, zlib.crc32(f"{seed}/{process.pid}/{kind.__name__}".encode()))
+
+        _add_for_programs(host, kind(*module), make)
+
+    add(randomness.OwnRandom)
+    for name, kind in (
+        ("numpy.random", randomness.OwnNumpyRandom),
+        ("torch", randomness.own_torch_random),
+    ):
+        patches.callback(when_imported(name, functools.partial(add, kind)))
+
+
+def _registries(host: Host, patches: Patches) -> None:
+    def add_arrow(pyarrow: ModuleType) -> None:
+        def make(process: Process) -> Part | None:
+            return registries.OwnArrowTypes(pyarrow) if _is_separate(host, process) else None
+
+        host.switch.add(registries.OwnArrowTypes(pyarrow), make)
+
+    patches.callback(when_imported("pyarrow", add_arrow))
+    for name, keep_apart in registries.BY_NAME.items():
+        patches.callback(when_imported(name, functools.partial(keep_apart, host.switch.names)))

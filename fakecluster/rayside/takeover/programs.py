@@ -77,7 +77,6 @@ def _run_python(host: Host, arguments: Sequence[str]) -> None:
     host.switch.import_first_from(own)
     home = os.getcwd() if first in ("-c", "-m") else os.path.dirname(os.path.realpath(first))
     sys.path.insert(0, home)
-    host.switch.current.script_folder = home
     sys.argv = [first, *rest[1:]] if first in ("-c", "-m") else [first, *rest]
     if first == "-c":
         run_source(rest[0])

@@ -1,1 +1,1 @@
-"""What a real process has to itself, and Python keeps only once: globals, imports and loggers."""
+"""What a real process has to itself, and Python keeps only once. `switch.py` is the mechanism."""

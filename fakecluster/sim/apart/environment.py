@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar, Protocol
 
 # Encoded as os.environ stores them, so that two can be compared at the speed of C.
 Variables = dict[Any, Any]
@@ -24,27 +25,49 @@ def extended(base: Variables, extra: Mapping[str, str]) -> Variables:
     return {**base, **{encode_key(name): encode_value(value) for name, value in extra.items()}}
 
 
-def exchange(outgoing: Variables, incoming: Variables) -> Variables:
-    """Put `incoming` in force. Returns what was in force: `outgoing`, unless it was edited."""
-    live = _live()
-    if live != outgoing:
-        outgoing = dict(live)
-    if live != incoming:
-        for name in live.keys() - incoming.keys():
-            os.unsetenv(name)
-            del live[name]
-        for name, value in incoming.items() - live.items():
-            os.putenv(name, value)
-            live[name] = value
-    return outgoing
-
-
 def working_folder() -> str | None:
     """None if it has been removed."""
     try:
         return os.getcwd()
     except FileNotFoundError:
         return None
+
+
+class Holder(Protocol):
+    variables: Variables
+    folder: str | None  # None for the driver's
+
+
+class OwnEnvironment:
+    """The variables and the working folder of `process`, kept in its own fields."""
+
+    # What the process that ran last has left in force.
+    _variables: ClassVar[Variables] = {}
+    _folder: ClassVar[str | None] = None
+
+    def __init__(self, process: Holder, driver: Holder) -> None:
+        self._process, self._driver = process, driver
+
+    def enter(self) -> None:
+        own, live = self._process.variables, _live()
+        if own is not self._variables and own != live:
+            for name in live.keys() - own.keys():
+                os.unsetenv(name)
+                del live[name]
+            for name, value in own.items() - live.items():
+                os.putenv(name, value)
+                live[name] = value
+        folder = self._process.folder or self._driver.folder
+        if folder is not None and folder != self._folder:
+            with contextlib.suppress(FileNotFoundError):  # a real process could stay in it
+                os.chdir(folder)
+
+    def leave(self) -> None:
+        process, live = self._process, _live()
+        if live != process.variables:  # several processes may start with the same dict
+            process.variables = dict(live)
+        OwnEnvironment._variables = process.variables
+        OwnEnvironment._folder = process.folder = working_folder()
 
 
 def _live() -> Variables:

@@ -1,99 +1,95 @@
-"""What a process imports from folders of its own is hidden from the others."""
+"""Each process imports the user's modules anew, and does not see another's copies."""
 
 from __future__ import annotations
 
+import importlib
 import os
 import pkgutil
 import sys
 from collections.abc import Iterable
-from importlib.machinery import EXTENSION_SUFFIXES
-from types import ModuleType
+from typing import Any
 
-from fakecluster.sim.kernel import frames
-from fakecluster.sim.patching.copies import namespace_of
+from fakecluster.sim.apart import ownership
+from fakecluster.sim.apart.ownership import package_of
 
-_ALWAYS_SHARED = {"ray", "__main__", frames.OUR_PACKAGE, *sys.stdlib_module_names}
+_modules: dict[str, Any] = sys.modules
+# A module that waits while it is imported holds its lock, which must not stop another's import.
+_import_locks: dict[str, Any] = vars(importlib._bootstrap)["_module_locks"]
 
 
-class OwnImports:
-    """Of one process, which starts with `path` as its `sys.path`."""
+class OwnModules:
+    """The entries of `sys.modules` that one process has to itself."""
 
-    def __init__(self, path: list[str]) -> None:
-        self._common_path = list(path)
-        self._hiding: set[str] = set()  # top-level names whose shared modules it does not see
-        self._own: dict[str, ModuleType] = {}
-        self._hidden: dict[str, ModuleType] = {}
-        self._shared_count = self._entered_count = len(sys.modules)
-
-    def put_first(self, folders: Iterable[str]) -> None:
-        """While the process runs. What they hold is imported anew, even if the driver has it."""
-        self.leave([])
-        for folder in reversed(list(folders)):
-            sys.path.insert(0, folder)
-            found = {module.name for module in pkgutil.iter_modules([folder])}
-            found |= {name for name in _listed(folder) if _is_namespace(sys.modules.get(name))}
-            self._hiding |= found - _ALWAYS_SHARED - _compiled(sys.modules)
-        self._shared_count = -1
-        self.enter()
+    def __init__(self) -> None:
+        self._own: dict[str, Any] = {}
+        self._locks: dict[str, Any] = {}
+        self._hidden_packages: set[str] = set()  # libraries of which it has a copy of its own
+        self._hidden_names: list[str] = []
+        self._shared_count = 0  # when those names were listed
+        self._covered: dict[str, Any] = {}  # the shared modules that it does not see
+        self._entered: tuple[int, str] | None = None  # the count of modules, and the newest
 
     def enter(self) -> None:
-        if self._hiding:
-            if len(sys.modules) != self._shared_count:
-                names = [name for name in sys.modules if _top(name) in self._hiding]
-            else:
-                names = [name for name in self._hidden if name in sys.modules]
-            self._shared_count = len(sys.modules)
-            self._hidden = {name: sys.modules.pop(name) for name in names}
-        sys.modules.update(self._own)
-        self._entered_count = len(sys.modules)
+        if self._own or self._hidden_packages:
+            covered = (self._own.keys() | self._names_to_hide()) & _modules.keys()
+            self._covered = {name: _modules.pop(name) for name in covered}
+            _modules.update(self._own)
+            _import_locks.update(self._locks)
+        self._entered = len(_modules), next(reversed(_modules))
 
-    def leave(self, drivers_path: list[str]) -> None:
-        if sys.path != self._common_path and len(sys.modules) != self._entered_count:
-            self._claim_new_modules(drivers_path)
-        if self._hiding:
-            own = (name for name in self._own if name in sys.modules)
-            self._own = {name: sys.modules.pop(name) for name in own}
-            sys.modules.update(self._hidden)
+    def leave(self) -> None:
+        names: Iterable[str] = self._own
+        if self._entered != (len(_modules), next(reversed(_modules))):
+            names = self._find_own()
+        if names or self._covered:
+            self._own = {name: _modules.pop(name) for name in names if name in _modules}
+            self._locks = {n: _import_locks.pop(n) for n in _import_locks.keys() & self._own.keys()}
+            _modules.update(self._covered)
+            self._covered = {}
 
-    def _claim_new_modules(self, drivers_path: list[str]) -> None:
-        added = [os.fspath(entry) for entry in sys.path if entry not in self._common_path]
-        # A library that extends the path does so once, at an import that all processes share.
-        drivers_path += [e for e in added if frames.is_installed(e) and e not in drivers_path]
-        folders = {os.path.abspath(entry) for entry in added if entry not in drivers_path}
-        tops = {name for name, m in list(sys.modules.items()) if _folder_of(m) in folders}
-        fresh = {top for top in tops if "." not in top} - _ALWAYS_SHARED - _compiled(sys.modules)
-        if fresh - self._hiding:
-            self._hiding, self._shared_count = self._hiding | fresh, -1
-        self._own = {name: m for name, m in sys.modules.items() if _top(name) in self._hiding}
+    def put_first(self, folders: Iterable[str]) -> None:
+        """Import from `folders` first, even what is installed too. For the running process."""
+        for folder in reversed(list(folders)):
+            sys.path.insert(0, folder)
+            self.hide(module.name for module in pkgutil.iter_modules([folder]))
 
+    def hide(self, packages: Iterable[str]) -> None:
+        """Have the running process import these libraries anew, if one Python can."""
+        self.leave()
+        libraries = ownership.shared_names.intersection(packages)
+        self._hidden_packages |= libraries - ownership.ALWAYS_SHARED - ownership.compiled
+        self._shared_count = 0
+        self.enter()
 
-def _top(name: str) -> str:
-    return name.partition(".")[0]
+    def _find_own(self) -> list[str]:
+        names = list(ownership.users_modules())
+        if self._hidden_packages:
+            names += [name for name in _modules if package_of(name) in self._hidden_packages]
+        return names
 
-
-def _spec(module: object) -> object:
-    return namespace_of(module).get("__spec__")
-
-
-def _folder_of(module: object) -> str | None:
-    """The entry of the path in which a top-level module was found."""
-    spec = _spec(module)
-    if "." in getattr(spec, "name", "."):
-        return None
-    places = getattr(spec, "submodule_search_locations", None) or [getattr(spec, "origin", None)]
-    place = next(iter(places))
-    return os.path.dirname(os.path.abspath(place)) if place else None
+    def _names_to_hide(self) -> list[str]:
+        if self._hidden_packages and self._shared_count != len(_modules):
+            self._shared_count = len(_modules)
+            self._hidden_names = [n for n in _modules if package_of(n) in self._hidden_packages]
+        return self._hidden_names
 
 
-def _is_namespace(module: object) -> bool:
-    return _spec(module) is not None and getattr(_spec(module), "origin", None) is None
+class ShippedModules(OwnModules):
+    """For a process that shares the driver's modules: only what its own folders add is its own."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._folders: tuple[str, ...] = ()
 
-def _listed(folder: str) -> list[str]:
-    return os.listdir(folder) if os.path.isdir(folder) else []
+    def put_first(self, folders: Iterable[str]) -> None:
+        folders = list(folders)
+        self._folders += tuple(os.path.join(os.path.abspath(folder), "") for folder in folders)
+        super().put_first(folders)
 
+    def _find_own(self) -> list[str]:
+        def is_shipped(name: str) -> bool:
+            places = ownership.places_of(_modules.get(name))
+            return any(place.startswith(self._folders) for place in places)
 
-def _compiled(modules: dict[str, ModuleType]) -> set[str]:
-    """Packages with an extension module, which one Python cannot load twice."""
-    origins = ((name, getattr(_spec(m), "origin", None) or "") for name, m in list(modules.items()))
-    return {_top(name) for name, origin in origins if origin.endswith(tuple(EXTENSION_SUFFIXES))}
+        found = super()._find_own() if self._folders else []
+        return [n for n in found if package_of(n) in self._hidden_packages or is_shipped(n)]

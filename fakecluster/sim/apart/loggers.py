@@ -30,8 +30,8 @@ class OwnLoggers:
         self.added: list[Any] = []  # to its loggers
         self.opened: weakref.WeakSet[logging.Handler] = weakref.WeakSet()
 
-    def exchange(self) -> None:
-        """Put its loggers in force, or put the shared ones back."""
+    def enter(self) -> None:
+        """Exchange its loggers with the shared ones. Leaving is the same exchange."""
         disabled_below, self._disabled_below = self._disabled_below, _MANAGER._disable
         differs = disabled_below != _MANAGER._disable
         _MANAGER._disable = disabled_below
@@ -41,6 +41,8 @@ class OwnLoggers:
             _set(logger, "__dict__", state)
         if differs:
             _MANAGER._clear_cache()
+
+    leave = enter
 
     def close_files(self) -> None:
         """As the system does when the process ends. One that a module may hold stays open."""

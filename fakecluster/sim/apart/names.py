@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections.abc import Callable
 from typing import Any
 
-Values = list[Any]  # one process's, in the order in which the names were added
 Fresh = Callable[[Any], Any]  # a new process's value, given the driver's
 
 
@@ -23,10 +24,14 @@ class _Attributes:
 
 
 class Names:
+    """The list of names that are kept apart. `OwnValues` has one process's values of them."""
+
     def __init__(self) -> None:
-        self.drivers: Values = []
-        self._places: list[tuple[Any, str]] = []
-        self._fresh: list[Fresh] = []
+        self.namespaces: list[Any] = []
+        self.keys: list[str] = []
+        self.fresh: list[Fresh] = []
+        self.last_left: list[Any] = []  # during a switch: the values of the process that left
+        self.drivers = OwnValues(self)
 
     def keep_apart(self, owner: Any, name: str, fresh: Fresh) -> None:
         """`owner` is a module, class, object or dict. The running process keeps its value."""
@@ -35,18 +40,32 @@ class Names:
         else:
             namespace = owner if isinstance(owner, dict) else vars(owner)
         namespace[name]  # an error now, and not at the next switch
-        self._places.append((namespace, name))
-        self._fresh.append(fresh)
+        self.namespaces.append(namespace)
+        self.keys.append(name)
+        self.fresh.append(fresh)
 
-    def exchange(self, outgoing: Values, incoming: Values) -> None:
-        places = self._places
-        outgoing[:] = [namespace[name] for namespace, name in places]
-        for index in range(len(incoming), len(places)):
-            model = self.drivers if index < len(self.drivers) else outgoing
-            incoming.append(self._fresh[index](model[index]))
-        for (namespace, name), old, new in zip(places, outgoing, incoming, strict=True):
-            if new is not old:
-                namespace[name] = new
+
+class OwnValues:
+    """One process's value of each name that is kept apart."""
+
+    def __init__(self, names: Names) -> None:
+        self._names = names
+        self.values: list[Any] = []
+
+    def enter(self) -> None:
+        names, values = self._names, self.values
+        for index in range(len(values), len(names.keys)):
+            has_drivers = index < len(names.drivers.values)
+            model = names.drivers.values if has_drivers else names.last_left
+            values.append(names.fresh[index](model[index]))
+        differs = map(operator.is_not, values, names.last_left)
+        for index in itertools.compress(itertools.count(), differs):
+            names.namespaces[index][names.keys[index]] = values[index]
+        names.last_left = []
+
+    def leave(self) -> None:
+        names = self._names
+        self.values = names.last_left = list(map(operator.getitem, names.namespaces, names.keys))
 
 
 def same(drivers: Any) -> Any:

@@ -76,7 +76,6 @@ class Process:
     is_worker: bool = False
     runtime_env: RuntimeEnv = NO_RUNTIME_ENV
     folder: str | None = None  # its working folder; None for the driver's
-    script_folder: str | None = None  # of a second driver: its workers import from there too
     is_prepared: bool = False  # a worker has its runtime_env
     pid: int = FIRST_PID
     device_names: Mapping[str, list[str]] = field(default_factory=dict)
@@ -88,7 +87,7 @@ class Process:
     when_unburdened: Callable[[], object] | None = None  # its last object has been freed
     root_actor: Actor | None = None  # the detached actor that it works for, however indirectly
     streams: tuple[Any, Any] | None = None  # its own stdout and stderr
-    own_state: Any = None  # what rayside swaps in when it runs
+    parts: list[Any] = field(default_factory=list)  # what is put in force when it runs
     children: list[Callable[[], object]] = field(default_factory=list)  # each ends one with it
     signal_handlers: dict[int, Any] = field(default_factory=dict)
     exit_hooks: list[Callable[[], object]] = field(default_factory=list)
