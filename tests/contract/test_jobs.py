@@ -9,6 +9,7 @@ import sys
 
 import pytest
 import ray
+import requests
 
 from .support import demands, eventually, free
 
@@ -85,7 +86,9 @@ def test_an_entry_point_holds_its_resources_and_the_next_is_demand(client):
 
 def test_ids_are_unique_until_their_job_is_deleted(client):
     client.submit_job(entrypoint="echo one", submission_id="named")
-    with pytest.raises(RuntimeError, match="already exists"):
+    with pytest.raises(
+        RuntimeError, match=r"(?s)^Request failed with status code 500.*already exists"
+    ):
         client.submit_job(entrypoint="echo two", submission_id="named")
     reaches(client, "named", "SUCCEEDED")
     assert "named" in [job.submission_id for job in client.list_jobs()]
@@ -102,6 +105,37 @@ def test_logs_can_be_followed(client):
         return "".join([text async for text in client.tail_job_logs(job)])
 
     assert asyncio.run(follow()).splitlines()[-2:] == ["first", "second"]
+
+
+def test_the_rest_routes_run_a_job_through_its_life(address):
+    jobs = f"{address}/api/jobs/"
+    assert requests.get(f"{address}/api/version").json()["ray_version"] == ray.__version__
+    submitted = requests.post(jobs, json={"entrypoint": "echo hi", "job_id": "rest"})
+    assert submitted.json() == {"job_id": "rest", "submission_id": "rest"}
+    eventually(lambda: requests.get(f"{jobs}rest").json()["status"], "SUCCEEDED")
+    assert "rest" in [job["submission_id"] for job in requests.get(jobs).json()]
+    assert "hi" in requests.get(f"{jobs}rest/logs").json()["logs"].splitlines()
+    assert requests.post(f"{jobs}rest/stop").json() == {"stopped": False}
+    assert requests.delete(f"{jobs}rest").json() == {"deleted": True}
+    assert requests.get(f"{jobs}rest").status_code == 404
+
+
+@pytest.mark.parametrize("body", [{}, {"entrypoint": 3}, {"entrypoint": "true", "colour": "red"}])
+def test_a_malformed_job_is_a_bad_request(address, body):
+    assert requests.post(f"{address}/api/jobs/", json=body).status_code == 400
+
+
+def test_logs_can_be_followed_over_a_websocket(address, client):
+    import aiohttp
+
+    job = client.submit_job(entrypoint="echo first && sleep 2 && echo second")
+
+    async def follow():
+        url = f"{address}/api/jobs/{job}/logs/tail"
+        async with aiohttp.ClientSession() as session, session.ws_connect(url) as websocket:
+            return "".join([message.data async for message in websocket])
+
+    assert {"first", "second"} <= set(asyncio.run(follow()).splitlines())
 
 
 def test_the_command_line_runs_a_job_through_its_life(address, client, project):

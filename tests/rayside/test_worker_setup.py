@@ -53,3 +53,12 @@ def test_an_install_may_time_out():
 def test_what_cannot_be_simulated_is_refused_by_name(local_ray, runtime_env, words):
     with pytest.raises(NotSimulated, match=words):
         ray.remote(runtime_env=runtime_env)(lambda: None).remote()
+
+
+def test_a_requirements_file_finds_another_beside_it(fake_cluster, tmp_path):
+    (tmp_path / "lists").mkdir()
+    (tmp_path / "lists" / "all.txt").write_text("-r base.txt\n")
+    (tmp_path / "lists" / "base.txt").write_text("no-such-package\n")
+    runtime_env = {"pip": [f"-r {tmp_path}/lists/all.txt"]}
+    with pytest.raises(NotSimulated, match='Installing "no-such-package"'):
+        ray.remote(runtime_env=runtime_env)(lambda: None).remote()

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from fakecluster.rayside.session import Session
 
 GCS_ADDRESS = f"{HEAD_IP}:1"
-DASHBOARD = f"{HEAD_IP}:2"
+DASHBOARD_PORT = 2
+DASHBOARD = f"{HEAD_IP}:{DASHBOARD_PORT}"
 DEFAULT_GCS_PORT = 6379
 _LAST_REAL_PORT = 65535
 

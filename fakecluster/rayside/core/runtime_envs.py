@@ -94,18 +94,23 @@ def _known_fields() -> set[str]:
 
 def check_installed(lines: Iterable[str], working_folder: str = "") -> None:
     """Nothing is installed, so all that is asked for must be there already."""
-    for line in _requirements(lines, working_folder):
+    for line in _requirements(lines, working_folder, Path()):
         if lack := _lack(line):
             raise refusal(f'Installing "{line}" for a runtime_env', f"is not simulated, and {lack}")
 
 
-def _requirements(lines: Iterable[str], working_folder: str) -> Iterator[str]:
+def _requirements(lines: Iterable[str], working_folder: str, listed_in: Path) -> Iterator[str]:
+    """As in pip, a file that another names is looked for beside that one: in `listed_in`."""
     for raw in lines:
         line = re.sub(r"(^|\s)(#|--hash).*", "", raw.replace(_IN_WORKING_DIR, working_folder))
         line = line.strip(" \t\\")
         if listed := _FILE_OPTION.fullmatch(line):
-            text = Path(listed[1]).read_text(encoding="utf-8-sig")
-            yield from _requirements(text.splitlines(), working_folder)
+            name = listed[1].strip("\"'")
+            if urlsplit(name).scheme in ("http", "https"):
+                raise refusal(f"Downloading {name} for a runtime_env")
+            path = listed_in / name
+            text = path.read_text(encoding="utf-8-sig")
+            yield from _requirements(text.splitlines(), working_folder, path.parent)
         elif line and (_INSTALLS.match(line) or not line.startswith("-")):  # else pip's own option
             yield _INSTALLS.sub("", line)
 

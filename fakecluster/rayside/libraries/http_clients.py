@@ -1,136 +1,132 @@
-"""HTTP clients that dial a proxy's address get a connection in memory."""
+"""Clients that dial Serve's proxies or the dashboard get a connection in memory."""
 
 from __future__ import annotations
 
 import asyncio
-import errno
 import functools
-import io
+import selectors
 import socket
+import types
 from collections.abc import Callable
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from fakecluster.rayside.libraries.network import CLIENT, Address, End, Network, soon_on
-from fakecluster.rayside.stand_ins import do_nothing, refusal
+from fakecluster.rayside.libraries import sockets
+from fakecluster.rayside.libraries.network import Address, End, Network, soon_on
+from fakecluster.rayside.stand_ins import refusal
 from fakecluster.rayside.takeover.guard.fakecluster_imports import when_imported
 from fakecluster.sim.kernel import frames
-from fakecluster.sim.kernel.kernel import Kernel
-from fakecluster.sim.kernel.strand import Strand
 from fakecluster.sim.patching.undo import Patches
 
-if TYPE_CHECKING:
-    pass
-
 OVER_GRPC = "Ray Serve over gRPC"
+_OVER_TLS = "Reaching Ray Serve or the dashboard over TLS"
 frames.take_after_caller(__name__)
 
 
-def install(kernel: Kernel, network: Network, patches: Patches) -> None:
-    def dial_first(module: ModuleType) -> None:
-        real = module.create_connection
-
-        @functools.wraps(real)
-        def create_connection(address: Address, *args: Any, **kwargs: Any) -> Any:
-            if not network.is_proxy(address):
-                return real(address, *args, **kwargs)
-            line = _Socket(kernel, args[0] if args else kwargs.get("timeout"))
-            network.connect(address, line.end)
-            return line
-
-        patches.attribute(module, "create_connection", create_connection)
-
-    def ask_our_sockets(name: str, module: ModuleType) -> None:
-        """Whether an idle connection has been closed. The real way needs a descriptor."""
-        real = getattr(module, name)
-
-        def is_readable(line: Any, *args: Any, **kwargs: Any) -> Any:
-            return line.has_news() if isinstance(line, _Socket) else real(line, *args, **kwargs)
-
-        patches.attribute(module, name, is_readable)
-
-    dial_first(socket)
+def install(network: Network, patches: Patches) -> None:
+    _dial_from_sockets(network, patches)
+    _dial_from_asyncio(network, patches)
     for name, patch in (
-        ("urllib3.util.connection", dial_first),
-        ("urllib3.connection", functools.partial(ask_our_sockets, "wait_for_read")),
-        ("httpcore._backends.sync", functools.partial(ask_our_sockets, "is_socket_readable")),
-        ("aiohttp.connector", functools.partial(_dial_from_aiohttp, network, patches)),
-        ("httpcore._backends.auto", functools.partial(_dial_from_httpcore, network, patches)),
+        ("socket", _dial_from_create_connection),
+        ("urllib3.util.connection", _dial_from_create_connection),
+        ("urllib3.connection", functools.partial(_ask_without_descriptor, "wait_for_read")),
+        (
+            "httpcore._backends.sync",
+            functools.partial(_ask_without_descriptor, "is_socket_readable"),
+        ),
+        ("httpcore._backends.auto", _dial_from_httpcore),
+        ("aiohttp.connector", _dial_from_aiohttp),
+        ("websockets.sync.connection", _select_without_descriptor),
     ):
-        patches.callback(when_imported(name, patch))
-    _refuse_other_clients(network, patches)
+        patches.callback(when_imported(name, functools.partial(patch, network, patches)))
 
 
-class _Socket(io.RawIOBase):
-    """The blocking side, for http.client and httpcore. It is also its own end's protocol."""
+def _dial_from_sockets(network: Network, patches: Patches) -> None:
+    real_connect, real_connect_ex = socket.socket.connect, socket.socket.connect_ex
 
-    def __init__(self, kernel: Kernel, timeout: Any) -> None:
-        self._kernel = kernel
-        self._unread = bytearray()
-        self._has_ended = False
-        self._reader: Strand | None = None
-        self._users = 1  # a response may be read after its connection is closed
-        self.settimeout(timeout)
-        self.end = End(self, lambda function, *args: function(*args), (CLIENT, CLIENT))
+    def is_simulated(line: socket.socket, address: Any) -> bool:
+        return line.type == socket.SOCK_STREAM and network.is_simulated(address)
 
-    def data_received(self, data: bytes) -> None:
-        self._unread += data
-        if self._reader is not None:
-            self._kernel.wake_from_anywhere(self._reader)
+    def connect(line: socket.socket, address: Any) -> None:
+        if is_simulated(line, address):
+            return sockets.connect(line, network, address)
+        return real_connect(line, address)
 
-    def connection_lost(self, _: object) -> None:
-        self._has_ended = True
-        self.data_received(b"")
+    def connect_ex(line: socket.socket, address: Any) -> int | None:
+        if not is_simulated(line, address):
+            return real_connect_ex(line, address)
+        try:
+            sockets.connect(line, network, address)
+        except ConnectionRefusedError as error:
+            return error.errno
+        return 0
 
-    def settimeout(self, timeout: Any) -> None:
-        self._timeout_s = timeout if isinstance(timeout, int | float) else None
-
-    def send(self, data: Any) -> int:
-        if self._has_ended:
-            raise BrokenPipeError(errno.EPIPE, "The Serve proxy has closed the connection")
-        self.end.write(data)
-        return len(data)
-
-    def has_news(self) -> bool:
-        return bool(self._unread) or self._has_ended
-
-    def recv(self, size: int) -> bytes:
-        self._kernel.check_caller()
-        self._reader = self._kernel.current
-        if not self._kernel.wait(self.has_news, "an HTTP response", self._timeout_s):
-            raise TimeoutError("timed out")
-        data, self._unread = bytes(self._unread[:size]), self._unread[size:]
-        return data
-
-    def makefile(self, *_: object) -> io.BufferedReader:
-        self._users += 1
-        return io.BufferedReader(_Reader(self))
-
-    def close(self) -> None:
-        self._users -= 1
-        if not self._users:
-            self.end.close()
-
-    sendall = send
-    setsockopt = shutdown = do_nothing
+    patches.attribute(sockets.PLAIN_SOCKET, "connect", connect)
+    patches.attribute(sockets.PLAIN_SOCKET, "connect_ex", connect_ex)
 
 
-class _Reader(io.RawIOBase):
-    def __init__(self, source: _Socket) -> None:
-        self._source = source
+def _dial_from_create_connection(network: Network, patches: Patches, module: ModuleType) -> None:
+    """The real function would first ask the system's resolver, which takes real time."""
+    real = module.create_connection
 
-    def readable(self) -> bool:
-        return True
+    @functools.wraps(real)
+    def create_connection(address: Address, *args: Any, **kwargs: Any) -> Any:
+        if not network.is_simulated(address):
+            return real(address, *args, **kwargs)
+        line = sockets.PLAIN_SOCKET()
+        try:
+            timeout = args[0] if args else kwargs.get("timeout", line.gettimeout())
+            if isinstance(timeout, int | float | None):  # and not a mark that means the default
+                line.settimeout(timeout)
+            sockets.connect(line, network, address)
+        except BaseException:
+            line.close()
+            raise
+        return line
 
-    def readinto(self, buffer: Any) -> int:
-        data = self._source.recv(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
+    patches.attribute(module, "create_connection", create_connection)
 
-    def close(self) -> None:
-        if not self.closed:
-            super().close()
-            self._source.close()
+
+def _ask_without_descriptor(name: str, _: Network, patches: Patches, module: ModuleType) -> None:
+    """With this function, a client asks whether an idle connection has been closed."""
+    real = getattr(module, name)
+
+    def is_readable(line: Any, *args: Any, **kwargs: Any) -> Any:
+        is_in_memory = isinstance(line, sockets.MemorySocket)
+        return line.has_news() if is_in_memory else real(line, *args, **kwargs)
+
+    patches.attribute(module, name, is_readable)
+
+
+def _select_without_descriptor(_: Network, patches: Patches, module: ModuleType) -> None:
+    if "selectors" in vars(module):  # older releases of websockets wait in `recv`
+        names = {**vars(selectors), "DefaultSelector": sockets.Selector}
+        patches.attribute(module, "selectors", types.SimpleNamespace(**names))
+
+
+def _connect_protocol(network: Network, address: Address, new_protocol: Callable[[], Any]) -> End:
+    end = End(None, soon_on(asyncio.get_running_loop()))
+    network.connect(address, end)
+    end.protocol = new_protocol()
+    end.protocol.connection_made(end)
+    return end
+
+
+def _dial_from_asyncio(network: Network, patches: Patches) -> None:
+    real: Any = asyncio.BaseEventLoop.create_connection
+
+    @functools.wraps(real)
+    async def create_connection(
+        loop: Any, protocol_factory: Any, host: Any = None, port: Any = None, **options: Any
+    ) -> Any:
+        if not network.is_simulated((host, port)):
+            return await real(loop, protocol_factory, host, port, **options)
+        if options.get("ssl"):
+            raise refusal(_OVER_TLS)
+        end = _connect_protocol(network, (host, port), protocol_factory)
+        return end, end.protocol
+
+    patches.attribute(asyncio.BaseEventLoop, "create_connection", create_connection)
 
 
 class _Stream:
@@ -139,10 +135,16 @@ class _Stream:
     def __init__(self) -> None:
         self._reader = asyncio.StreamReader()
         self.data_received = self._reader.feed_data
-        self.end = End(self, soon_on(asyncio.get_running_loop()), (CLIENT, CLIENT))
+        self.end = End(self, soon_on(asyncio.get_running_loop()))
 
-    def connection_lost(self, _: object) -> None:
-        self._reader.feed_eof()
+    def connection_lost(self, error: Exception | None) -> None:
+        if error is None:
+            self._reader.feed_eof()
+        else:
+            self._reader.set_exception(error)
+
+    async def start_tls(self, *_: object, **__: object) -> None:
+        raise refusal(_OVER_TLS)
 
     async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
         import httpcore
@@ -168,7 +170,7 @@ def _dial_from_httpcore(network: Network, patches: Patches, module: ModuleType) 
     async def connect_tcp(backend: Any, host: str, port: int, **options: Any) -> Any:
         import httpcore
 
-        if not network.is_proxy((host, port)):
+        if not network.is_simulated((host, port)):
             return await real(backend, host, port, **options)
         stream = _Stream()
         try:
@@ -185,20 +187,21 @@ def _dial_from_aiohttp(network: Network, patches: Patches, module: ModuleType) -
 
     async def create_connection(connector: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
         address = (request.url.raw_host, request.url.port)
-        if not network.is_proxy(address):
+        if request.proxy or not network.is_simulated(address):
             return await real(connector, request, *args, **kwargs)
-        end = End(connector._factory(), soon_on(connector._loop), (CLIENT, address))
-        network.connect(address, end)
-        end.protocol.connection_made(end)
-        return end.protocol
+        if request.is_ssl():
+            raise refusal(_OVER_TLS)
+        try:
+            return _connect_protocol(network, address, connector._factory).protocol
+        except ConnectionRefusedError as error:
+            raise module.ClientConnectorError(request.connection_key, error) from error
 
     patches.attribute(module.TCPConnector, "_create_connection", create_connection)
 
 
-def _refuse_other_clients(network: Network, patches: Patches) -> None:
+def refuse_grpc(network: Network, patches: Patches) -> None:
+    """Refuse a channel to the gRPC port of one of Serve's proxies."""
     import grpc
-
-    connect = socket.socket.connect
 
     def unless_to_a_proxy(open_channel: Callable[..., Any]) -> Callable[..., Any]:
         def open_elsewhere(target: str, *args: Any, **kwargs: Any) -> Any:
@@ -210,12 +213,3 @@ def _refuse_other_clients(network: Network, patches: Patches) -> None:
 
     for module in (grpc, grpc.aio):
         patches.attribute(module, "insecure_channel", unless_to_a_proxy(module.insecure_channel))
-
-    def connect_elsewhere(line: socket.socket, address: Any) -> None:
-        if network.is_proxy(address):
-            raise refusal(
-                "Reaching Ray Serve other than through requests, httpx, aiohttp or urllib"
-            )
-        connect(line, address)
-
-    patches.attribute(socket.socket, "connect", connect_elsewhere)

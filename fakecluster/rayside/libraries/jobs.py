@@ -1,9 +1,12 @@
-"""The Jobs API: Ray's own client, job manager and supervisor, with no HTTP between them."""
+"""The Jobs API: Ray's own job manager and supervisor, behind Ray's client and the REST routes."""
 
 from __future__ import annotations
 
 import asyncio
+import dataclasses
+import functools
 import json
+import re
 import traceback
 from collections.abc import AsyncIterator, Coroutine
 from concurrent.futures import Future
@@ -14,8 +17,13 @@ from urllib.parse import urlsplit
 
 import ray
 
+from fakecluster.errors import NotSimulated
 from fakecluster.rayside.core.gcs import RPC_S
+from fakecluster.rayside.core.reports import SESSION_NAME
+from fakecluster.rayside.libraries import http_clients
+from fakecluster.rayside.libraries.network import Network, listener_in
 from fakecluster.rayside.stand_ins import refusal
+from fakecluster.rayside.takeover.guard.fakecluster_imports import when_imported
 from fakecluster.rayside.takeover.quiet import connecting_quietly
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.patching.loops import VirtualLoop
@@ -25,12 +33,31 @@ from fakecluster.sim.runtime.processes import Process
 if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
 
-Reply = tuple[int, Any]  # a status, and JSON or the text of an error
+Reply = tuple[int, Any]  # a status, and text or what becomes JSON
 _THIS_MACHINE = ("127.0.0.1", "localhost", "0.0.0.0", "::1")
+_ABOUT_A_JOB = (("GET",), ("DELETE",), ("GET", "logs"), ("POST", "stop"))
+_TAIL = re.compile(r"/api/jobs/([^/]+)/logs/tail")
 frames.take_after_caller(__name__)
 
 
-def install(host: Host, patches: Patches, sdk: ModuleType) -> None:
+def install(host: Host, patches: Patches) -> None:
+    """Open the simulation's network, where the dashboard always listens, and Serve may later."""
+    Network.current = Network(host, lambda: _server_of(host).listener)
+    patches.callback(delattr, Network, "current")
+    http_clients.install(Network.current, patches)
+    call_directly = functools.partial(_call_directly, host, patches)
+    patches.callback(when_imported("ray.dashboard.modules.job.sdk", call_directly))
+
+
+def _server_of(host: Host) -> JobServer:
+    session = host.running_session()
+    server: JobServer = session.job_server or JobServer(host)
+    session.job_server = server
+    return server
+
+
+def _call_directly(host: Host, patches: Patches, sdk: ModuleType) -> None:
+    """Ray's own client needs no HTTP, and so can never reach a real cluster."""
     import requests
 
     def server_of(client: Any) -> JobServer:
@@ -39,19 +66,16 @@ def install(host: Host, patches: Patches, sdk: ModuleType) -> None:
         host.kernel.check_caller()
         if host.session is None:
             raise requests.ConnectionError("No cluster runs in this simulation.")
-        host.session.job_server = host.session.job_server or JobServer(host)
-        server: JobServer = host.session.job_server
-        return server
+        return _server_of(host)
 
     def request(
         client: Any, method: str, endpoint: str, data: Any = None, json_data: Any = None, **_: Any
     ) -> requests.Response:
         server, response = server_of(client), requests.Response()
         host.kernel.round_trip(RPC_S)
-        body = json.loads(json.dumps(json_data)) if data is None else data
-        path = endpoint.strip("/").split("/")[1:]
-        response.status_code, answer = server.run(server.answer(method, path, body)).result()
-        response._content = (json.dumps(answer) if response.ok else answer).encode()
+        body = json.dumps(json_data) if data is None else data
+        response.status_code, answer = server.run(server.answer(method, endpoint, body)).result()
+        response._content = (answer if isinstance(answer, str) else json.dumps(answer)).encode()
         return response
 
     async def tail_job_logs(client: Any, job_id: str) -> AsyncIterator[str]:
@@ -77,6 +101,7 @@ class JobServer:
         self._manager: Any = None
         process = Process(self._session.variables)
         host.add_driver(process)
+        self.listener = listener_in(process, self._loop, self._new_connection)
         host.kernel.spawn(self._serve, "the job server", process)
 
     def run(self, coroutine: Coroutine[Any, Any, Any]) -> Future[Any]:
@@ -103,32 +128,80 @@ class JobServer:
         async for text in self._jobs.tail_job_logs(submission_id):
             yield text
 
-    async def answer(self, method: str, path: list[str], body: Any) -> Reply:
+    def _new_connection(self) -> Any:
+        from aiohttp import web
+
+        return web.Server(self._answer_over_http, access_log=None)()
+
+    async def _answer_over_http(self, request: Any) -> Any:
+        from aiohttp import web
+
+        tail = _TAIL.fullmatch(request.path)
+        if tail and (job := await self._find(tail[1])) and job.submission_id:
+            return await self._send_logs(request, job.submission_id)
+        try:
+            path = request.path.removesuffix("/tail") if tail else request.path  # for the error
+            status, answer = await self.answer(request.method, path, await request.content.read())
+        except NotSimulated as error:
+            request.transport.other.call_soon(request.transport.other.close, error)
+            status, answer = HTTPStatus.NOT_IMPLEMENTED, str(error)
+        if isinstance(answer, str):
+            return web.Response(status=status, text=answer)
+        return web.json_response(answer, status=status)
+
+    async def _send_logs(self, request: Any, submission_id: str) -> Any:
+        from aiohttp import web
+
+        websocket = web.WebSocketResponse()
+        await websocket.prepare(request)
+        async for text in self.tail(submission_id):
+            await websocket.send_str(text)
+        return websocket
+
+    async def answer(self, method: str, path: str, body: Any) -> Reply:
         try:
             return await self._route(method, path, body)
-        except (TypeError, ValueError):
-            return HTTPStatus.BAD_REQUEST, traceback.format_exc()
-        except RuntimeError:
+        except NotSimulated:
+            raise
+        except Exception:
             return HTTPStatus.INTERNAL_SERVER_ERROR, traceback.format_exc()
 
-    async def _route(self, method: str, path: list[str], body: Any) -> Reply:
+    async def _route(self, method: str, path: str, body: Any) -> Reply:
         from ray.dashboard.modules.version import CURRENT_VERSION
 
-        match method, path:
-            case "GET", ["version"]:
-                return HTTPStatus.OK, {"version": CURRENT_VERSION, "ray_version": ray.__version__}
-            case "GET" | "PUT", ["packages", protocol, name]:
+        match method, path.split("/")[1:]:
+            case "GET", ["api", "version"]:
+                rays = {"ray_version": ray.__version__, "ray_commit": ray.__commit__}
+                return HTTPStatus.OK, {
+                    "version": CURRENT_VERSION,
+                    **rays,
+                    "session_name": SESSION_NAME,
+                }
+            case "GET" | "PUT", ["api", "packages", protocol, name]:
                 key = (b"", f"{protocol}://{name}".encode())
                 self._session.kv.update({key: body} if method == "PUT" else {})
                 return (HTTPStatus.OK if key in self._session.kv else HTTPStatus.NOT_FOUND), ""
-            case "POST", ["jobs"]:
-                name = await self._jobs.submit_job(**{"submission_id": self._new_id(), **body})
-                return HTTPStatus.OK, {"job_id": name, "submission_id": name}
-            case "GET", ["jobs"]:
+            case "POST", ["api", "jobs", ""]:
+                return await self._submit(json.loads(body))
+            case "GET", ["api", "jobs", ""]:
                 return HTTPStatus.OK, await self._list()
-            case _, ["jobs", name, *action] if action in ([], ["logs"], ["stop"]):
+            case _, ["api", "jobs", name, *action] if name and (method, *action) in _ABOUT_A_JOB:
                 return await self._about_job(method, name, *action)
-        raise refusal(f"The dashboard's {method} /api/{'/'.join(path)}")
+        raise refusal(f"The dashboard's {method} {path}")
+
+    async def _submit(self, given: dict[str, Any]) -> Reply:
+        """Start a job. Only a malformed request is a 400: what the manager rejects is a 500."""
+        from ray.dashboard.modules.job.common import JobSubmitRequest
+
+        try:
+            request = JobSubmitRequest(**{k: v for k, v in given.items() if v is not None})
+        except (TypeError, ValueError):
+            return HTTPStatus.BAD_REQUEST, traceback.format_exc()
+        options = dataclasses.asdict(request)
+        older_name = options.pop("job_id")
+        options["submission_id"] = request.submission_id or older_name or self._new_id()
+        name = await self._jobs.submit_job(**options)
+        return HTTPStatus.OK, {"job_id": name, "submission_id": name}
 
     def _new_id(self) -> str:
         """Ray draws it from the system, and a run must repeat."""

@@ -1,13 +1,15 @@
-"""Connections that never leave the process, between a client and one of Serve's proxies."""
+"""Connections that never leave the process, from a client to Serve's proxies or the dashboard."""
 
 from __future__ import annotations
 
 import asyncio
 import contextvars
 import errno
+import importlib.util
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from fakecluster.rayside.core import addresses
 from fakecluster.rayside.stand_ins import do_nothing
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.runtime.processes import Process
@@ -16,7 +18,8 @@ if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
 
 Address = tuple[str, int]
-CLIENT = ("127.0.0.1", 1)
+_USUAL_DASHBOARD_PORT = 8265
+_CLIENT = ("127.0.0.1", 1)
 _LOOPBACK = ("localhost", "127.0.0.1", "0.0.0.0", "::1")
 frames.take_after_caller(__name__)
 
@@ -24,8 +27,9 @@ frames.take_after_caller(__name__)
 class End(asyncio.Transport):
     """One end of a connection. What is written reaches the other end's protocol, on its loop."""
 
-    def __init__(self, protocol: Any, call_soon: Callable[..., object], addresses: Any) -> None:
-        super().__init__(dict(zip(("sockname", "peername"), addresses, strict=True)))
+    def __init__(self, protocol: Any, call_soon: Callable[..., object]) -> None:
+        self.addresses: dict[str, Address] = {}
+        super().__init__()
         self.protocol, self.call_soon = protocol, call_soon
         self.other = self
         self._is_closing = False
@@ -38,11 +42,21 @@ class End(asyncio.Transport):
         if not self._is_closing:
             self.protocol.data_received(data)
 
-    def close(self) -> None:
+    def close(self, error: Exception | None = None) -> None:
         if not self._is_closing:
             self._is_closing = True
-            self.call_soon(self.protocol.connection_lost, None)
-            self.other.call_soon(self.other.close)
+            self.call_soon(self.protocol.connection_lost, error)
+            self.write_eof()
+
+    def write_eof(self) -> None:
+        """Ray's servers, like most clients, hang up once they have read to the end."""
+        self.other.call_soon(self.other.close)
+
+    def can_write_eof(self) -> bool:
+        return True
+
+    def get_extra_info(self, name: str, default: Any = None) -> Any:
+        return self.addresses.get(name, default)
 
     def is_closing(self) -> bool:
         return self._is_closing
@@ -53,15 +67,28 @@ class End(asyncio.Transport):
     def set_protocol(self, protocol: Any) -> None:
         self.protocol = protocol
 
-    abort = write_eof = close
+    abort = close
     pause_reading = resume_reading = set_write_buffer_limits = do_nothing
 
 
-class _Listener(NamedTuple):
+class Listener(NamedTuple):
+    """A server: each connection gets a new protocol, which runs on the loop."""
+
     process: Process
     loop: asyncio.AbstractEventLoop
     new_protocol: Callable[[], Any]
     ends: list[End]
+
+    def hang_up(self) -> None:
+        for end in self.ends:
+            end.write_eof()
+
+
+def listener_in(process: Process, loop: asyncio.AbstractEventLoop, new_protocol: Any) -> Listener:
+    """Its connections end when the process does."""
+    listener = Listener(process, loop, new_protocol, [])
+    process.children.append(listener.hang_up)
+    return listener
 
 
 def soon_on(loop: asyncio.AbstractEventLoop) -> Callable[..., object]:
@@ -73,41 +100,55 @@ def soon_on(loop: asyncio.AbstractEventLoop) -> Callable[..., object]:
 
 
 class Network:
+    """The ports at which the running cluster listens."""
+
     current: Network
     returns_server = True  # beside its task, as from some release on
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
-        self._listeners: dict[Address, _Listener] = {}
+    def __init__(self, host: Host, dashboard: Callable[[], Listener]) -> None:
+        """`dashboard` gives the dashboard's listener, and starts it if nobody has called before."""
+        self._host, self.kernel, self._dashboard = host, host.kernel, dashboard
+        self._listeners: dict[Address, Listener] = {}
+        self._dashboard_port: int | None = _USUAL_DASHBOARD_PORT
         self.grpc_ports: set[str] = set()
-        host.on_stop += (self._listeners.clear, self.grpc_ports.clear)
+        host.on_stop += (self._listeners.clear, self.grpc_ports.clear, self.place_dashboard)
+
+    def place_dashboard(self, is_included: bool | None = None, port: int | None = None) -> None:
+        """As the head's `include_dashboard` and `dashboard_port` say."""
+        self._dashboard_port = None if is_included is False else port or _USUAL_DASHBOARD_PORT
 
     def listen(self, port: int, loop: asyncio.AbstractEventLoop, new_protocol: Any) -> None:
         process = self._host.switch.current
         assert process.node is not None
-        listener = _Listener(process, loop, new_protocol, [])
-        self._listeners[process.node.ip, port] = listener
+        self._listeners[process.node.ip, port] = listener_in(process, loop, new_protocol)
 
-        def hang_up() -> None:
-            for end in listener.ends:
-                end.other.call_soon(end.other.close)
-
-        process.children.append(hang_up)
-
-    def is_proxy(self, address: Any) -> bool:
+    def is_simulated(self, address: Any) -> bool:
         """Any other address is the user's own business."""
-        if not (isinstance(address, tuple) and self._host.kernel.inside() and self._listeners):
+        if not (isinstance(address, tuple) and self._host.session and self.kernel.inside()):
             return False
         ips = {ip for ip, port in self._listeners if port == address[1]}
-        return bool(ips) and (address[0] in _LOOPBACK or address[0] in ips)
+        is_proxy = bool(ips) and (address[0] in _LOOPBACK or address[0] in ips)
+        return is_proxy or self._is_dashboard(address)
+
+    def _is_dashboard(self, address: Address) -> bool:
+        ip, port = address[:2]
+        is_its_port = port in (self._dashboard_port, addresses.DASHBOARD_PORT)
+        # Without the packages of ray[default], Ray has no dashboard.
+        return is_its_port and ip in _LOOPBACK and bool(importlib.util.find_spec("aiohttp_cors"))
 
     def connect(self, address: Address, client: End) -> None:
         node = self._host.switch.current.node or self._host.running_session().world.head
-        address = (node.ip, address[1]) if address[0] in _LOOPBACK else address
-        listener = self._listeners.get(address)
+        listener = self._listeners.get(
+            (node.ip if address[0] in _LOOPBACK else address[0], address[1])
+        )
+        if listener is None and self._is_dashboard(address):
+            listener = self._dashboard()
         if listener is None or not listener.process.alive:
-            raise ConnectionRefusedError(errno.ECONNREFUSED, "No Serve proxy listens there")
-        server = End(None, soon_on(listener.loop), (address, CLIENT))
+            raise ConnectionRefusedError(errno.ECONNREFUSED, "Connection refused")
+        server = End(None, soon_on(listener.loop))
+        own = (listener.process.node or node).ip, address[1]
+        server.addresses = {"sockname": own, "peername": _CLIENT}
+        client.addresses = {"sockname": _CLIENT, "peername": own}
         server.other, client.other = client, server
         listener.ends[:] = [server, *(end for end in listener.ends if not end.is_closing())]
 

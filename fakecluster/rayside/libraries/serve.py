@@ -122,9 +122,9 @@ def _router(host: Host, patches: Patches, module: ModuleType) -> None:
     host.on_stop.append(require(module, "SharedRouterLongPollClient").get_or_create.cache_clear)
 
 
-def _proxy(host: Host, patches: Patches, module: ModuleType) -> None:
+def _proxy(_: Host, patches: Patches, module: ModuleType) -> None:
     patches.attribute(module, "gc", _NO_GC)
-    serve_http.install(host, patches, module)
+    serve_http.install(patches, module)
     patches.attribute(module, "start_grpc_server", serve_http.hold_grpc_port)
 
 

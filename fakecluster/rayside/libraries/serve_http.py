@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import functools
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fakecluster.rayside.libraries import http_clients
 from fakecluster.rayside.libraries.network import Network
 from fakecluster.rayside.stand_ins import refusal
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.patching.undo import Patches
-
-if TYPE_CHECKING:
-    from fakecluster.rayside.host import Host
 
 frames.take_after_caller(__name__)
 
@@ -50,10 +47,8 @@ async def hold_grpc_port(_: object, options: Any, *, event_loop: Any, **__: obje
     return (serving, None) if Network.returns_server else serving
 
 
-def install(host: Host, patches: Patches, proxy: ModuleType) -> None:
-    network = Network.current = Network(host)
-    patches.callback(delattr, Network, "current")
+def install(patches: Patches, proxy: ModuleType) -> None:
     returned = str(proxy.start_asgi_http_server.__annotations__["return"])
     Network.returns_server = "uvicorn" in returned
     patches.attribute(proxy, "start_asgi_http_server", _start_server)
-    http_clients.install(host.kernel, network, patches)
+    http_clients.refuse_grpc(Network.current, patches)

@@ -58,11 +58,11 @@ def install(host: Host, patches: Patches) -> None:
     _start_and_connect(host, patches)
     clients.install(host, patches)
     autoscaling_cluster.install(host, patches)
+    jobs.install(host, patches)
     _remember_actor_handles(host, patches)
     _keep_off_the_machine(patches)
     for module, patch in (
         ("ray._private.test_utils", raylets.replace_test_helper),
-        ("ray.dashboard.modules.job.sdk", jobs.install),
         ("psutil", process_table.install),
         ("grpc", grpc_channels.install),
     ):

@@ -18,6 +18,7 @@ from fakecluster.rayside.autoscaler.config import spec_of_autoscaling_cluster
 from fakecluster.rayside.core import addresses
 from fakecluster.rayside.core.gcs import GcsClient
 from fakecluster.rayside.core.reports import SESSION_NAME
+from fakecluster.rayside.libraries.network import Network
 from fakecluster.rayside.session import Origin, Session
 from fakecluster.rayside.stand_ins import StandIn
 from fakecluster.rayside.takeover import autoscaling_cluster, raylets
@@ -56,6 +57,7 @@ def start_node(host: Host, params: Any, head: bool, connect_only: bool) -> Node:
             origin = origin._replace(identify_head=identify)
         session = host.start(spec, host.settings.seed, origin)
         node = session.world.head
+        Network.current.place_dashboard(params.include_dashboard, params.dashboard_port)
     else:
         host.kernel.round_trip(_START_S)
         session = host.running_session()

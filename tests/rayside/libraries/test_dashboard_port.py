@@ -1,0 +1,33 @@
+"""Where the simulated dashboard listens, and what it refuses."""
+
+import select
+import socket
+
+import pytest
+import ray
+import requests
+
+from fakecluster import NotSimulated
+
+pytest.importorskip("aiohttp_cors")
+
+
+def test_the_jobs_routes_are_at_rays_usual_port(fake_cluster):
+    jobs = requests.get("http://localhost:8265/api/jobs/").json()
+    assert [job["type"] for job in jobs] == ["DRIVER"]
+
+
+def test_the_head_may_choose_another_port(shutdown_only):
+    ray.init(num_cpus=1, dashboard_port=3)
+    assert requests.get("http://localhost:3/api/version").json()["ray_version"] == ray.__version__
+
+
+def test_any_other_route_is_refused_by_name(fake_cluster):
+    with pytest.raises(NotSimulated, match="The dashboard's GET /api/serve/applications/"):
+        requests.get("http://localhost:8265/api/serve/applications/")
+
+
+def test_waiting_on_a_connections_descriptor_is_refused(fake_cluster):
+    line = socket.create_connection(("localhost", 8265))
+    with line, pytest.raises(NotSimulated, match="descriptor"):
+        select.select([line], [], [], 1)
