@@ -62,7 +62,8 @@ def command(
     WfFormat workflow. The run goes on until the cluster has scaled back down.
     Work that can never run is explained, and exits with 1.
 
-    Without CLUSTER, a script runs on a default cluster, and any workload on the pools of --pool.
+    Without CLUSTER, any workload runs on the pools of --pool. With neither, a script gets the
+    node that its ray.init() describes, or else a default cluster.
     """
     from fakecluster.analysis.cost import unpriced_workers
     from fakecluster.analysis.summary import job_rows, summarize
@@ -73,12 +74,18 @@ def command(
     cluster_file, workload, arguments = _split(words, bool(pool_flags))
     check_outputs([save, report], [cluster_file or workload, workload, *replay.price_files])
     cluster = load_cluster(cluster_file or pools_source(pool_flags), options)
-    if cluster_file is None:
-        click.echo(f"note: {which_pools(pool_flags)}", err=True)
     pools = [pool.name for pool in (cluster.spec.head, *cluster.spec.pools)]
     work, prices = read_work(workload, arguments), replay.usd_per_hour(pools)
     expectations = replay.parsed_expectations(pools, work)
-    scenario = replay.scenario(cluster, work, prices, order=order, seed=options.seed)
+    scenario = replay.scenario(
+        cluster,
+        work,
+        prices,
+        order=order,
+        seed=options.seed,
+        is_default=cluster_file is None and not pool_flags,
+        keeps_pools=bool(options.overrides or options.autoscaler or options.boot_s),
+    )
     step_traces = StepTraceOutput(step_trace, step_trace_format, scenario.work)
 
     run = Replay(scenario, keep_statuses=save is not None)
@@ -98,6 +105,8 @@ def command(
     finally:  # a closed pipe must not lose the files, nor a full disk the figures
         _write_files(record, save, report)
         notes += step_traces.write(run.gangs.values())
+    if cluster_file is None and run.used_given_cluster:
+        click.echo(f"note: {which_pools(pool_flags)}", err=True)
     for note in (*notes, *run.timing_notes()):
         print_lines(f"note: {note}", err=True)
     for failure in filter(None, (record.failure, *complaints)):

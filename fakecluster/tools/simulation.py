@@ -22,19 +22,27 @@ def simulated_cluster(
 ) -> Iterator[SimulatedCluster]:
     """How every command starts one. Errors that the block has not taken are dealt with after it."""
     with using_backend("simulated", exact=exact) as backend:
-        # Only now may Ray be imported: the backend has settings to make first.
-        from fakecluster.backends.simulated import SimulatedCluster
-
-        cluster = backend.start(spec, seed)
-        assert isinstance(cluster, SimulatedCluster)
+        backend.start(spec, seed)
+        cluster = running_cluster()
         # Or each rest would wait a real second for threads such as that of the progress line.
         cluster.kernel.real_waits.ignore_older_threads()
         try:
             yield cluster
         finally:
-            cluster.stop()
+            (backend.current() or cluster).stop()
             errors = take_errors()
         _raise_or_warn(errors)
+
+
+def running_cluster() -> SimulatedCluster:
+    """The one that has started last, and has not been stopped."""
+    # Only now may Ray be imported: the backend has settings to make first.
+    from fakecluster.backends.simulated import SimulatedCluster
+
+    backend = open_backend()
+    cluster = backend and backend.current()
+    assert isinstance(cluster, SimulatedCluster)
+    return cluster
 
 
 def take_errors() -> list[Exception]:

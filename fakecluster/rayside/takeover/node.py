@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import yaml
+from ray._private.parameter import RayParams
 from ray._private.resource_and_label_spec import ResourceAndLabelSpec
 
 from fakecluster.rayside import settings
@@ -74,6 +75,12 @@ def _own_ip(params: Any) -> str:
     """A worker may choose among the loopback addresses. The head's is only Ray's default."""
     ip = params.node_ip_address or ""
     return ip if ip.startswith("127.") and ip != HEAD_IP else ""
+
+
+def resources_of_init(options: Mapping[str, Any]) -> dict[str, float]:
+    """What a node gets from these keywords of `ray.init`. Raises as Ray does if they are wrong."""
+    names = ("num_cpus", "num_gpus", "resources", "object_store_memory", "_memory")
+    return _resources(RayParams(**{name.lstrip("_"): options.get(name) for name in names}))
 
 
 def _resources(params: Any) -> dict[str, float]:

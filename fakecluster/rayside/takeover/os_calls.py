@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import functools
 import os
 import signal
+from collections.abc import Iterator
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -21,11 +23,25 @@ if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
 
 _FATAL_SIGNALS = ("SIGKILL", "SIGTERM", "SIGINT", "SIGABRT", "SIGSEGV", "SIGQUIT", "SIGBUS")
+_scripts: list[Process] = []  # the driver, while it runs a script whose end is not Python's
+
+
+@contextlib.contextmanager
+def running_exit_hooks_of(driver: Process) -> Iterator[None]:
+    """What a script gives to `atexit` runs after the block, while its cluster is still there."""
+    _scripts.append(driver)
+    try:
+        yield
+        driver.run_exit_hooks()
+    finally:
+        driver.exit_hooks.clear()
+        _scripts.pop()
 
 
 def fakes(host: Host) -> list[tuple[Any, str, Any]]:
     real_getpid, real_kill = os.getpid, os.kill
     real_register: Any = atexit.register
+    real_unregister = atexit.unregister
 
     def simulated_caller() -> Process | None:
         process = host.switch.current
@@ -74,11 +90,18 @@ def fakes(host: Host) -> list[tuple[Any, str, Any]]:
 
     @functools.wraps(real_register)
     def register(hook: Any, /, *args: Any, **kwargs: Any) -> Any:
-        process = simulated_caller()
+        process = simulated_caller() or next(iter(_scripts), None)
         if process is None or not _is_the_programs_own(frames.caller(1)):
             return real_register(hook, *args, **kwargs)
         process.exit_hooks.append(functools.partial(hook, *args, **kwargs))
         return hook
+
+    @functools.wraps(real_unregister)
+    def unregister(hook: Any, /) -> None:
+        hooks = host.switch.current.exit_hooks
+        hooks[:] = [each for each in hooks if getattr(each, "func", None) != hook]
+        if simulated_caller() is None:
+            real_unregister(hook)
 
     return [
         (os, "_exit", ending(os._exit)),
@@ -87,6 +110,7 @@ def fakes(host: Host) -> list[tuple[Any, str, Any]]:
         (os, "kill", kill),
         (signal, "signal", set_handler),
         (atexit, "register", register),
+        (atexit, "unregister", unregister),
     ]
 
 

@@ -11,6 +11,7 @@ from fakecluster.spec.workload import Workload
 from fakecluster.tools.replay.declared import DeclaredRun
 from fakecluster.tools.replay.scenario import Script
 from fakecluster.tools.replay.script import run_script
+from fakecluster.tools.replay.script_init import as_named
 
 Say = Callable[[str], None]
 
@@ -37,7 +38,7 @@ def start_script(cluster: SimulatedCluster, script: Script, say: Say) -> Callabl
     kernel = cluster.kernel
 
     def run() -> None:
-        say(run_script(script, lambda note: say(f"note: {note}")) or f"{script.name} has ended")
+        say(run_script(script, kernel, as_named(cluster.spec)) or f"{script.name} has ended")
         ray.shutdown()
 
     def stop() -> None:

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
 from typing import TYPE_CHECKING
 
 from fakecluster.analysis.summary import as_recorded
+from fakecluster.backends.active import on_simulated_start, open_backend
 from fakecluster.record import events
 from fakecluster.record.explanation import some_of
 from fakecluster.record.run import RunRecord, StatusHistory
 from fakecluster.record.serving import ServeRecord
 from fakecluster.report.figures import format_duration
+from fakecluster.sim.patching.undo import Patches
 from fakecluster.sim.world.world import World
 from fakecluster.spec.workload import Workload
 from fakecluster.tools.replay.recorder import LeaseLog, Recorder
 from fakecluster.tools.replay.scenario import Scenario, Script
 from fakecluster.tools.replay.script import run_script
+from fakecluster.tools.replay.script_init import OwnCluster, as_named
 from fakecluster.tools.replay.traffic import TrafficRun
-from fakecluster.tools.simulation import simulated_cluster, take_errors
+from fakecluster.tools.simulation import running_cluster, simulated_cluster, take_errors
 
 if TYPE_CHECKING:
     from fakecluster.backends.simulated import SimulatedCluster
@@ -42,13 +46,18 @@ class Replay:
         self._notes: list[str] = []
         self._served: tuple[ServeRecord, ...] = ()
         self.gangs: dict[int, Gang] = {}
+        self.used_given_cluster = True  # False if a script only ran on clusters of its own
         self.decisions = 0  # the autoscaler's ticks that ran
         self.decision_cpu_s = 0.0
 
     def play(self) -> RunRecord:
         scenario = self._scenario
         with simulated_cluster(scenario.spec, scenario.seed, scenario.exact) as cluster:
-            return self._record(cluster)
+            if isinstance(scenario.work, Script):
+                record = self._play_script(cluster, scenario.work)
+            else:
+                record = self._play_jobs(cluster, scenario.work)
+            return self._completed(record)
 
     def describe_progress(self) -> str:
         """Safe in any thread."""
@@ -70,65 +79,91 @@ class Replay:
             f"The autoscaler made {self.decisions:,} decisions, in {each_ms:.2f} ms of CPU each."
         ]
 
-    def _record(self, cluster: SimulatedCluster) -> RunRecord:
-        from fakecluster.tools.replay.status_log import StatusLog
-
-        scenario, world = self._scenario, cluster.world
-        self._world, recorder = world, Recorder(world)
-        statuses = StatusLog(cluster) if self._keep_statuses else None
-        failure = self._do_work(cluster)
-        if not world.stopped:
-            # A script that has failed is gone, and its nodes are billed until they are too.
-            if failure is None or isinstance(scenario.work, Script):
-                first_event = len(cluster.events())
-                if not self._scale_down(world):
-                    self._notes.append(_why_still_up(cluster, first_event))
-            if statuses:
-                statuses.look()
-        if scenario.spec.autoscaler and (autoscaler := cluster.session.autoscaler):
-            self.decisions, self.decision_cpu_s = autoscaler.ticks, autoscaler.cpu_s
+    def _completed(self, record: RunRecord) -> RunRecord:
         swallowed = [
             f"{type(error).__name__}: {error}"
             for error in take_errors()
-            if str(error) not in (failure or "")
+            if str(error) not in (record.failure or "")
         ]
-        order = scenario.order + " (strict)" * scenario.strict
-        assert self._jobs is not None
-        return recorder.record(
-            self._jobs.job_records(),
-            order="" if isinstance(scenario.work, Script) else order,
-            workload=scenario.work.name,
-            cluster=scenario.cluster_name,
-            serve=self._served,
-            recorded=None if isinstance(scenario.work, Script) else as_recorded(scenario.work),
-            statuses=statuses.history() if statuses else StatusHistory(),
+        return dataclasses.replace(
+            record,
+            workload=self._scenario.work.name,
+            cluster=self._scenario.cluster_name if self.used_given_cluster else "its own cluster",
             notes=(*dict.fromkeys(self._notes), *(self._faults.notes if self._faults else ())),
-            failure="\n\n".join(filter(None, (failure, *swallowed))) or None,
+            failure="\n\n".join(filter(None, (record.failure, *swallowed))) or None,
         )
 
-    def _do_work(self, cluster: SimulatedCluster) -> str | None:
-        import ray
-
+    def _play_jobs(self, cluster: SimulatedCluster, work: Workload) -> RunRecord:
         from fakecluster.tools.replay.declared import DeclaredRun
+        from fakecluster.tools.replay.status_log import StatusLog
 
         scenario = self._scenario
-        if not isinstance(scenario.work, Script):
-            self._notes += scenario.work.notes
-            run = DeclaredRun(cluster, scenario.work, scenario.order, scenario.strict)
-            self._jobs, self._faults = run.player, run.faults
-            self.gangs = run.player.gangs
-            self._job_count = len(run.player.graph.jobs)
-            return self._serve(cluster, scenario.work, run) if scenario.work.traffic else run.play()
-        self._jobs = LeaseLog(cluster.world)
-        try:
-            failure = run_script(scenario.work, self._notes.append)
-        finally:
-            ray.shutdown()
-        if cluster.world.stopped:
-            return (
-                f"{scenario.work.name} started a cluster of its own. Let ray.init() join this one."
-            )
-        return failure
+        self._world, recorder = cluster.world, Recorder(cluster.world)
+        statuses = StatusLog(cluster) if self._keep_statuses else None
+        self._notes += work.notes
+        run = DeclaredRun(cluster, work, scenario.order, scenario.strict)
+        self._jobs, self._faults = run.player, run.faults
+        self.gangs = run.player.gangs
+        self._job_count = len(run.player.graph.jobs)
+        failure = self._serve(cluster, work, run) if work.traffic else run.play()
+        if failure is None:
+            self._wind_down(cluster)
+        if statuses:
+            statuses.look()
+        self._count_decisions(cluster)
+        return recorder.record(
+            run.player.job_records(),
+            order=scenario.order + " (strict)" * scenario.strict,
+            workload=work.name,
+            cluster=scenario.cluster_name,
+            serve=self._served,
+            recorded=as_recorded(work),
+            statuses=statuses.history() if statuses else StatusHistory(),
+            failure=failure,
+        )
+
+    def _play_script(self, given: SimulatedCluster, script: Script) -> RunRecord:
+        import ray
+
+        from fakecluster.tools.replay.script_log import ClusterLog, joined
+
+        scenario, logs = self._scenario, list[ClusterLog]()
+
+        def watch(world: World) -> None:
+            logs.append(ClusterLog(running_cluster(), self._keep_statuses))
+            self._world, self._jobs = world, logs[-1].jobs
+
+        watch(given.world)
+        own = OwnCluster(given, scenario.spec, scenario.keeps_pools)
+        obey = own.obey if scenario.is_default else as_named(scenario.spec)
+        with Patches() as patches:
+            if scenario.is_default:
+                patches.attribute(open_backend(), "seed", scenario.seed)
+                on_simulated_start.append(watch)
+                patches.callback(on_simulated_start.remove, watch)
+            patches.callback(ray.shutdown)
+            failure = run_script(script, given.kernel, obey)
+        last = logs[-1].cluster
+        if given.world.stopped and not scenario.is_default:
+            failure = f"{script.name} started a cluster of its own. Let ray.init() join this one."
+        elif not (last.world.stopped or (scenario.is_default and _has_work_left(last))):
+            self._wind_down(last)  # even a script that has failed is billed until its nodes go
+        for log in logs:
+            self._count_decisions(log.cluster)
+        record = dataclasses.replace(joined(logs), failure=failure)
+        self.used_given_cluster = any(log.uses(given.spec) for log in logs) or last is given
+        self._notes += own.notes
+        return record
+
+    def _count_decisions(self, cluster: SimulatedCluster) -> None:
+        if cluster.spec.autoscaler and (autoscaler := cluster.session.autoscaler):
+            self.decisions += autoscaler.ticks
+            self.decision_cpu_s += autoscaler.cpu_s
+
+    def _wind_down(self, cluster: SimulatedCluster) -> None:
+        first_event = len(cluster.events())
+        if not self._scale_down(cluster.world):
+            self._notes.append(_why_still_up(cluster, first_event))
 
     def _serve(self, cluster: SimulatedCluster, work: Workload, jobs: DeclaredRun) -> str | None:
         traffic = TrafficRun(cluster, work, self._scenario.exact)
@@ -160,6 +195,12 @@ class Replay:
                 return True
             if not may_yet_heal:
                 return False
+
+
+def _has_work_left(cluster: SimulatedCluster) -> bool:
+    """Whether detached actors, such as Serve's, live on. A script's own cluster ends with it."""
+    cluster.kernel.settle()
+    return any(node.busy for node in cluster.world.nodes.values())
 
 
 def _why_still_up(cluster: SimulatedCluster, first_event: int) -> str:

@@ -37,6 +37,8 @@ class Scenario:
     strict: bool = False
     seed: int = 0
     exact: bool = False  # run every tick of the autoscaler, even the quiet ones
+    is_default: bool = False  # nobody named the cluster, so a script may start its own
+    keeps_pools: bool = False  # beside the head that such a script sizes
 
 
 def read_work(path: str, arguments: tuple[str, ...] = ()) -> Workload | Script:

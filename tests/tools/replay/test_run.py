@@ -138,14 +138,6 @@ def test_a_failed_script_is_billed_until_its_nodes_have_gone(write_cluster, run)
     assert "\x1b" not in summary["failure"]
 
 
-def test_a_script_written_for_a_laptop_gets_the_nodes_of_the_file(write_cluster, run):
-    write_cluster()
-    script = "import ray\nray.init(num_cpus=2)\nray.get(ray.remote(num_cpus=4)(lambda: 1).remote())"
-    summary = run(script, name="main.py")
-    assert [job["pool"] for job in summary["jobs"]] == ["cpu"]
-    assert "ray.init ignores num_cpus" in summary["notes"][0]
-
-
 def test_a_cluster_that_stays_up_says_what_holds_it(write_cluster, run):
     write_cluster()
     script = "import ray.autoscaler.sdk\nray.init()\nray.autoscaler.sdk.request_resources(4)\n"
