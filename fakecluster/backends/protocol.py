@@ -77,5 +77,8 @@ class Backend(Protocol):
     def take_errors(self) -> list[Exception]:
         """Errors that something may have swallowed since the last call."""
 
+    def begin_test(self) -> None:
+        """Forget what earlier tests have done, as far as it could change this one."""
+
     def take_real_wait(self) -> str:
         """Who has first waited for something real since the last call, and where; or nothing."""

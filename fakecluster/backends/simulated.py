@@ -177,6 +177,10 @@ class SimulatedBackend:
             self._cluster.check_invariants()
         return self._errors.take()
 
+    def begin_test(self) -> None:
+        if self._host is not None:
+            self._host.kernel.begin_run(follows_real_time=self.current() is None)
+
     def take_real_wait(self) -> str:
         return self._host.kernel.real_waits.take_first() if self._host else ""
 
@@ -184,6 +188,7 @@ class SimulatedBackend:
         return self._cluster.describe() if self._cluster else ""
 
     def _on_start(self, host: Host, session: Session) -> None:
+        host.kernel.begin_run(follows_real_time=False)
         self._cluster = SimulatedCluster(host, session, self.invariants)
         for observer in on_simulated_start:
             observer(session.world)

@@ -41,7 +41,7 @@ def _checked() -> Generator[None, None, None]:
 def pytest_runtest_setup() -> Generator[None, None, None]:
     __tracebackhide__ = True
     if backend := open_backend():
-        backend.take_real_wait()  # an earlier test's
+        backend.begin_test()
     try:
         yield
     except NotOnRealRay as error:

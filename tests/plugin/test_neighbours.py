@@ -129,7 +129,7 @@ def test_only_a_run_with_a_real_wait_says_that_it_may_not_repeat(pytester):
         + """
 @simulated
 def test_waits():
-    ray.get(run.remote(lambda: subprocess.call(["sleep", "1"])))
+    ray.get(run.remote(lambda: subprocess.call(["sleep", "3"])))
     assert False
 
 @simulated

@@ -59,6 +59,9 @@ class RealBackend:
     def current(self) -> RunningCluster | None:
         return self._guard.clusters[-1] if self._guard and self._guard.clusters else None
 
+    def begin_test(self) -> None:
+        """Real time needs no preparation."""
+
     def take_real_wait(self) -> str:
         return ""  # all its waits are, and no run repeats
 

@@ -59,7 +59,7 @@ def install(host: Host, patches: Patches) -> None:
             return
         real_init(child, raylets.command_to_run(host, args, os.kill), **options)
         if host.kernel.on_strand() and frames.verdict_on(caller, frames.is_simulated):
-            host.kernel.real_waits.note_child(child.pid, host.switch.current)
+            host.kernel.real_waits.children.add(child.pid, host.switch.current)
             if command_lines.only_asks(args):
                 host.kernel.real_waits.own_command = child.pid
 
@@ -67,7 +67,7 @@ def install(host: Host, patches: Patches) -> None:
         real_start(process)
         # A pool's workers are waited for while it has work, and not for their own sake.
         if process.pid and host.kernel.on_strand() and frames.is_users(frames.caller(1)):
-            host.kernel.real_waits.note_child(process.pid, host.switch.current)
+            host.kernel.real_waits.children.add(process.pid, host.switch.current)
 
     patches.attribute(subprocess.Popen, "__init__", init)
     patches.attribute(multiprocessing.process.BaseProcess, "start", start)

@@ -23,7 +23,9 @@ from fakecluster.sim.kernel.clock import Clock, Timer
 from fakecluster.sim.kernel.deadlocks import Deadlocks
 from fakecluster.sim.kernel.preemption import current_thread_state
 from fakecluster.sim.kernel.real_waits import RealWaits
+from fakecluster.sim.kernel.spinners import Spinners
 from fakecluster.sim.kernel.strand import Killed, Released, Strand, closed_gate
+from fakecluster.sim.kernel.wait_causes import Awaited
 from fakecluster.sim.kernel.watchdog import kill_thread
 
 _MAX_KILLS_IGNORED = 100
@@ -58,7 +60,8 @@ class Baton:
         self.on_outsider: Callable[[], None] = lambda: None  # a thread that is no strand calls Ray
         self.on_unwind: Callable[[Strand], None] = lambda strand: None  # on its own thread
         self.deadlocks = Deadlocks(self.clock)
-        self.real_waits = RealWaits(self.clock, self.wake_from_anywhere)
+        self.real_waits = RealWaits(self.clock, self.main, self.strands, self.wake_from_anywhere)
+        self.spinners = Spinners()
         self._ready: deque[Strand | Callable[[], object]] = deque()
         self._owned: dict[Any, dict[Strand, None]] = {}
         self._holder: int | None = get_ident()
@@ -138,7 +141,8 @@ class Baton:
             self._raise_thrown(self.current)
 
     def declare_deadlock(self, reason: str) -> None:
-        if not self.real_waits.holders():
+        working = [w for w in self.real_waits.holders() if w.awaited is not Awaited.PEERS]
+        if not (working or self.spinners):
             users = (each for each in self.strands if each.owner is not self.background_owner)
             self.throw(self.main, self.deadlocks.error(reason, (self.main, *users)))
 
@@ -151,7 +155,7 @@ class Baton:
         if strand.thrown is None:
             timer = None
             if deadline_ns is not None:
-                timer = strand.alarm = self._set_alarm(strand, deadline_ns)
+                timer = strand.alarm = self._set_alarm(strand, why, deadline_ns)
             if strand is self.main:
                 self.note_progress()
             strand.parked, strand.waiting_for, self._polls = True, why, 0
@@ -169,7 +173,7 @@ class Baton:
                 self._enter(strand)
         self._raise_thrown(strand)
 
-    def _set_alarm(self, strand: Strand, due_ns: int) -> Timer:
+    def _set_alarm(self, strand: Strand, why: str, due_ns: int) -> Timer:
         if strand.owner is self.background_owner:
             return self.clock.at_ns(due_ns, lambda: self.wake(strand), background=True)
         # A library's daemon thread, such as tqdm's monitor, would keep every wait alive.
@@ -177,8 +181,8 @@ class Baton:
         timer = self.clock.at_ns(due_ns, lambda: self.wake(strand), background=is_chore)
         if is_chore:
             self.deadlocks.chores.add(timer)
-        if self.real_waits.children:
-            self.real_waits.note_sleep(strand, due_ns)
+        elif self.real_waits.children:
+            self.real_waits.children.note_wait(strand, why, due_ns)
         return timer
 
     def _raise_thrown(self, strand: Strand) -> None:
@@ -225,16 +229,20 @@ class Baton:
         finally:
             self._in_callbacks = False
 
-    def _next_timer(self) -> Callable[[], object] | None:
+    def _next_timer(self) -> Strand | Callable[[], object] | None:
         self.before_timer()
         if self._ready:
             return None
-        if self.deadlocks.is_out_of_timers():
-            self.real_waits.wait_for_any(self._is_stirred)
-            return None if self._is_stirred() else self._give_up
+        if self.real_waits.by_strand and (strand := self.real_waits.take_ended(self.turns)):
+            return strand
+        if self.spinners and self._resume_spinner():
+            return None
+        if self.deadlocks.is_out_of_timers() and not self.spinners:
+            self.real_waits.wait_for_any(self.turns, self._has_news)
+            return None if self._has_news() else self._give_up
         if self.real_waits:
             due_ns = self.clock.next_due_ns() or 0
-            if self.real_waits.hold_clock(due_ns, self.turns, self._is_stirred):
+            if self.real_waits.hold_clock(due_ns, self.turns, self._has_news):
                 return None
         if self.deadlocks.is_spinning(self.turns) and self.main.waiting_for != "sleep":
             self.note_progress()
@@ -243,13 +251,22 @@ class Baton:
             return self._look_for_stall
         return self.clock.pop()
 
+    def _resume_spinner(self) -> bool:
+        """Wake a strand that must go on with its loop before the clock moves. Whether one must."""
+        due_ns = self.clock.next_due_ns()
+        if due_ns is not None and due_ns <= self.clock.now_ns:
+            return False
+        if strand := self.spinners.take_next(self.turns, due_ns):
+            self.wake(strand)
+        return strand is not None
+
     def _look_for_stall(self) -> None:
         if self.deadlocks.find_stall and (reason := self.deadlocks.find_stall()):
             self.declare_deadlock(reason)
 
-    def _is_stirred(self) -> bool:
+    def _has_news(self) -> bool:
         let_signals_in()
-        return bool(self._ready) or self._recalled
+        return bool(self._ready) or self._recalled or self.real_waits.has_ended_wait()
 
     def _give_up(self) -> None:
         if (wait := self.real_waits.given_up()) is None:
@@ -257,8 +274,8 @@ class Baton:
             return
         error = NotSimulated(
             f"{wait.strand.name} has blocked on something real for "
-            f"{self.real_waits.patience_s:g} s, and nothing else is left to run:\n{wait.place}"
-            "  Raise fakecluster_real_block_timeout if that wait would end."
+            f"{self.real_waits.patience_s:g} s, and nothing else is left to run:\n"
+            f"{wait.cause.place}  Raise fakecluster_real_block_timeout if that wait would end."
         )
         self.throw(wait.strand, Killed())
         self.throw(self.main, error)

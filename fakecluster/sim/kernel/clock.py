@@ -6,8 +6,11 @@ import heapq
 import itertools
 from collections.abc import Callable
 
+from fakecluster.real_time import real
+
 NS_PER_S = 10**9
 _MIN_CANCELLED_TO_COMPACT = 1024
+_SMALLEST_LAG_NS = 10_000_000  # a few lines of code must take the same time on any machine
 
 
 def to_ns(seconds: float) -> int:
@@ -46,10 +49,26 @@ class Clock:
         self.live_timers = 0
         self._heap: list[tuple[int, int, Timer]] = []
         self._serial = itertools.count(1)
+        self.follows_real_time = False
+        self._last_in_step: tuple[int, int] | None = None  # the real and the virtual time
 
     @property
     def now(self) -> float:
         return self.now_ns / NS_PER_S
+
+    def follow_real_time(self, follows: bool) -> None:
+        """Say whether computing takes time, as it does in a test that has no cluster."""
+        self.follows_real_time, self._last_in_step = follows, None
+
+    def catch_up(self) -> None:
+        """Add the real time that has passed between readings, unless the clock has moved so far."""
+        real_ns = real.monotonic_ns()
+        if self._last_in_step is not None:
+            real_then_ns, then_ns = self._last_in_step
+            if max(real_ns - real_then_ns, self.now_ns - then_ns) < _SMALLEST_LAG_NS:
+                return
+            self.now_ns = max(self.now_ns, then_ns + real_ns - real_then_ns)
+        self._last_in_step = real_ns, self.now_ns
 
     def after(
         self, delay_s: float, callback: Callable[[], object], *, background: bool = False

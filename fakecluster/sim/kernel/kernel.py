@@ -11,9 +11,10 @@ from typing import Any
 
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.kernel.baton import Baton, on_this_thread
-from fakecluster.sim.kernel.clock import to_ns
+from fakecluster.sim.kernel.clock import NS_PER_S, to_ns
 from fakecluster.sim.kernel.preemption import call_in, is_armed
 from fakecluster.sim.kernel.strand import Killed, Released, Strand, closed_gate
+from fakecluster.sim.kernel.wait_causes import Cause
 from fakecluster.sim.kernel.watchdog import Watchdog
 
 _FREE_POLLS = 1000  # then a polling loop starts to take time, so that it can end
@@ -25,12 +26,23 @@ class Kernel(Baton):
         self.is_closed = False
         self.on_outsider = self.join_in
         self.on_long_turn: Callable[[Strand, float], object] = lambda *_: None
+        self.waiting_loops: set[object] = set()  # the code of those that have had to give way
         self.after_release: Callable[[], object] = lambda: None  # a later simulation's chance
         self._blocking_lock = _thread.allocate_lock()  # between the watchdog and its target
         self._watchdog: Watchdog | None = Watchdog(self)
 
+    def begin_run(self, follows_real_time: bool) -> None:
+        """Start a test or a cluster, on which the earlier ones must have no effect."""
+        self.real_waits.forget()
+        self.waiting_loops.clear()
+        self.clock.follow_real_time(follows_real_time)
+        self._polls = 0
+        if follows_real_time:  # a cluster starts on a whole second, so its test does too
+            self.clock.now_ns += -self.clock.now_ns % NS_PER_S
+
     def has_ready_thread(self) -> bool:
-        return any(isinstance(item, Strand) and item.thread for item in list(self._ready))
+        is_ready = any(isinstance(item, Strand) and item.thread for item in list(self._ready))
+        return is_ready or self.real_waits.has_ended_wait()
 
     def spawn(self, body: Callable[[], object], name: str, owner: Any) -> Strand:
         strand = self._enrol(Strand(name, owner, body))
@@ -71,7 +83,9 @@ class Kernel(Baton):
         strand.gate.acquire()
         return None if strand.done else self._enter(strand)
 
-    def take_baton(self, strand: Strand, turn: int, frame: FrameType | None) -> None:
+    def take_baton(
+        self, strand: Strand, turn: int, frame: FrameType | None, cause: Cause | None = None
+    ) -> None:
         """For the watchdog: the strand blocks in `frame`, or with None its thread has ended."""
         place = frame and frame.f_lasti
         with self._callback_lock:  # a visitor counts on the holder's being still
@@ -82,13 +96,13 @@ class Kernel(Baton):
                 is_still = is_still and place == (frame and frame.f_lasti)
                 if not is_still or self.running() is not strand or self.turns != turn:
                     return
-                if frame is None:
+                if cause is None:
                     self._finish(strand)
                 elif not is_armed(strand):  # it has moved on, and come round to the same place
                     return
                 else:
                     strand.is_blocked = True
-                    self.real_waits.begin_blocked(strand, frame)
+                    self.real_waits.begin_blocked(strand, cause)
                 self._holder = None
                 relay = self._enrol(Strand("relay", strand.owner))  # it runs what is ready
         self._hand_over(relay)
@@ -99,13 +113,13 @@ class Kernel(Baton):
             if not strand.is_blocked:
                 return
             strand.is_blocked = False
-            if not strand.done:
-                self._ready.append(strand)
-                self.real_waits.end(strand)
+            if wait := self.real_waits.by_strand.get(strand):
+                wait.has_ended = True
         if not strand.done:
             try:
                 self._await_baton(strand)
             finally:
+                self.real_waits.end(strand)  # Ctrl-C brings the baton without that
                 if not strand.done:
                     self._enter(strand)
         if isinstance(strand.thrown, Released):
@@ -141,7 +155,7 @@ class Kernel(Baton):
         """As Ray's own waits do, which check for signals."""
         __tracebackhide__ = True
         strand = self.current
-        strand.heeds_interrupts = True
+        strand.heeds_interrupts, strand.timeout_s = True, timeout_s or 0
         try:
             return self.wait(ready, why, timeout_s)
         finally:
@@ -152,6 +166,19 @@ class Kernel(Baton):
         self._park(why, deadline_ns)
         while self.clock.now_ns < deadline_ns:
             self._park(why, deadline_ns)
+
+    def give_way(self, why: str, computed_s: float) -> None:
+        """Let the others run in the middle of a loop that has computed for `computed_s` more."""
+        __tracebackhide__ = True
+        strand = self.current
+        start_ns = max(strand.computed_until_ns, self.clock.now_ns)
+        strand.computed_until_ns = start_ns + to_ns(computed_s)
+        self.spinners.add(strand, self.turns)
+        try:
+            self.wait_interruptibly(lambda: strand not in self.spinners, why)
+        finally:
+            self.spinners.discard(strand)
+        strand.resumed_turn = self.turns
 
     def settle(self) -> None:
         """Let everything happen that is due now."""
@@ -180,6 +207,8 @@ class Kernel(Baton):
         while self.strands:
             with self._blocking_lock:
                 for strand in list(self.strands):
+                    if (wait := self.real_waits.by_strand.get(strand)) and wait.has_ended:
+                        self.real_waits.end(strand)  # it waits for the baton, like any other
                     if self._outlives_simulation(strand):
                         self._finish(strand)
                         spared.append(strand)

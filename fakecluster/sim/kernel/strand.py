@@ -46,7 +46,13 @@ class Strand:
     parked: bool = False
     alarm: Timer | None = None  # that ends its present wait
     is_blocked: bool = False  # in a real wait, without the baton
-    held_clock_s: float = 0  # by its real waits
+    # How long its latest real waits have held the clock while nothing worked, and while work did.
+    quiet_s: float = 0
+    busy_s: float = 0
+    real_wait_ended_ns: int = 0
+    timeout_s: float = 0  # of its latest wait in Ray
+    resumed_turn: int = -1  # when it last went on with a loop that was made to give way
+    computed_until_ns: int = 0  # where the clock would be, had that loop taken its real time
     heeds_interrupts: bool = False  # whether its present wait does
     done: bool = False
     waiting_for: str = ""

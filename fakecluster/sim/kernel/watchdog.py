@@ -10,18 +10,16 @@ from typing import TYPE_CHECKING
 
 from fakecluster.real_time import real
 from fakecluster.sim.kernel import frames
-from fakecluster.sim.kernel.real_waits import is_asleep
+from fakecluster.sim.kernel.activity import is_asleep
 from fakecluster.sim.kernel.strand import Killed, Strand, closed_gate
+from fakecluster.sim.kernel.wait_causes import Cause, cause_of, place_of
 
 if TYPE_CHECKING:
     from fakecluster.sim.kernel.kernel import Kernel
 
-_LOOK_S, _QUICK_LOOK_S = 0.02, 0.002  # before and after a run's first real wait
-# A wait this short keeps the baton, so that a run which calls `git` or `ray status` still repeats.
-_GRACE_S = 0.25
-_LONG_GRACE_S = 2.0  # in an import, or while C threads compute, perhaps for the holder
-_IDLE_CPU_SHARE = 0.1
-_SPIN_LOOK_S = 0.1
+_LOOK_S, _QUICK_LOOK_S = 0.02, 0.002  # before and after a strand has had to give way
+_QUIET_LOOKS = 2  # one look may miss work that passes from thread to thread
+_IMPORT_GRACE_S = 2.0  # its lock would stop the others for real
 
 
 class Watchdog:
@@ -30,8 +28,11 @@ class Watchdog:
         self._stop, self._stopped = closed_gate(), closed_gate()
         self._turn = -1
         self._place: object = None
-        self._looked_s = self._cpu_s = self._turn_cpu_s = self._spin_look_s = 0.0
-        self._blocked_s = self._still_s = 0.0  # in this turn
+        self._looked_s = self._cpu_s = 0.0
+        # How long the holder has computed in this turn, and has been blocked while nothing
+        # worked, and while another thread or a child did.
+        self._computed_s = self._quiet_s = self._busy_s = 0.0
+        self._quiet_looks = 0
         _thread.start_new_thread(self._watch, ())
 
     def close(self) -> None:
@@ -40,8 +41,9 @@ class Watchdog:
 
     def _watch(self) -> None:
         waits = self._kernel.real_waits
+        waits.watchdog_id = _thread.get_native_id()
         try:
-            while not self._stop.acquire(timeout=_QUICK_LOOK_S if waits.first else _LOOK_S):
+            while not self._stop.acquire(timeout=_QUICK_LOOK_S if waits.are_frequent else _LOOK_S):
                 waits.look_at_sockets()
                 self._look()
         finally:
@@ -54,37 +56,40 @@ class Watchdog:
         passed_s, used_s = now_s - self._looked_s, cpu_s - self._cpu_s
         self._looked_s, self._cpu_s = now_s, cpu_s
         if strand is None or turn != self._turn:
-            self._turn, self._turn_cpu_s, self._place = turn if strand else -1, cpu_s, None
-            self._blocked_s = self._still_s = 0
+            self._turn, self._place = turn if strand else -1, None
+            self._computed_s = self._quiet_s = self._busy_s = self._quiet_looks = 0
             return
         frame = frames.of_thread(strand.thread_id)
         if frame is None:
             kernel.take_baton(strand, turn, None)
             return
         previous, self._place = self._place, (frame.f_code, frame.f_lasti)
-        is_idle = used_s < _IDLE_CPU_SHARE * passed_s
-        is_still = previous == self._place or (previous is None and is_idle)
-        if is_still and is_asleep(strand.native_id):
-            self._still_s += passed_s
-            self._blocked_s += passed_s if is_idle else 0
-            if self._has_waited_enough(strand, frame):
-                kernel.take_baton(strand, turn, frame)
-        elif now_s > self._spin_look_s:
-            self._spin_look_s = now_s + _SPIN_LOOK_S
-            kernel.on_long_turn(strand, cpu_s - self._turn_cpu_s)
+        if previous not in (None, self._place) or not is_asleep(strand.native_id):
+            self._computed_s += min(used_s, passed_s)
+            self._quiet_looks = 0
+            kernel.on_long_turn(strand, self._computed_s)
+        elif cause := self._cause_to_give_way(strand, frame, passed_s):
+            cause.place = place_of(frame)
+            kernel.take_baton(strand, turn, frame, cause)
 
-    def _has_waited_enough(self, strand: Strand, frame: FrameType) -> bool:
-        if self._kernel.real_waits.is_own_command_running():  # however slowly it starts
-            self._blocked_s = self._still_s = 0
-            return False
-        is_quick = strand.thread is not None or self._kernel.real_waits.first
-        if self._blocked_s <= (0 if is_quick else _GRACE_S) and self._still_s < _LONG_GRACE_S:
-            return False
+    def _cause_to_give_way(self, strand: Strand, frame: FrameType, passed_s: float) -> Cause | None:
+        """What the blocked holder waits for, if it has kept the others waiting long enough."""
+        waits = self._kernel.real_waits
         stack = list(frames.stack(frame))
-        if not frames.verdict_on(frame, frames.is_simulated) or any(map(frames.is_debugger, stack)):
-            self._blocked_s = self._still_s = 0
-            return False
-        return self._still_s >= _LONG_GRACE_S or not any(map(frames.is_import, stack))
+        is_simulated = frames.verdict_on(frame, frames.is_simulated)
+        if not is_simulated or any(map(frames.is_debugger, stack)):
+            return None
+        if waits.is_own_command_running():  # however slowly it starts
+            return None
+        if waits.does_anything_work():
+            self._busy_s, self._quiet_looks = self._busy_s + passed_s, 0
+        else:
+            self._quiet_looks += 1
+            self._quiet_s += passed_s if self._quiet_looks >= _QUIET_LOOKS else 0
+        if self._quiet_s < _IMPORT_GRACE_S and any(map(frames.is_import, stack)):
+            return None
+        cause = cause_of(strand, frame)
+        return None if waits.keeps_baton(strand, cause, self._quiet_s, self._busy_s) else cause
 
 
 def kill_thread(thread_id: int, only_if_safe: bool) -> bool:

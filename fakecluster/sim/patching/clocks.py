@@ -38,9 +38,16 @@ def wall_time_s(kernel: Kernel) -> float:
 
 def _read_ns(kernel: Kernel) -> int:
     if kernel.on_strand() and kernel.current.owner is not kernel.background_owner:
+        if kernel.clock.follows_real_time and not _is_rays_reading():
+            kernel.clock.catch_up()
         kernel.clock.now_ns += _READ_COST_NS  # no two readings are equal
         kernel.poll()
     return kernel.clock.now_ns
+
+
+def _is_rays_reading() -> bool:
+    """Whether Ray reads the clock, as it does on its way to starting a cluster."""
+    return any(frames.module_of(f).startswith("ray.") for f in frames.stack(frames.caller(1)))
 
 
 def _wall_ns(kernel: Kernel) -> int:

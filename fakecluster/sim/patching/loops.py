@@ -17,6 +17,7 @@ from fakecluster.real_time import real
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.kernel.kernel import Kernel
 from fakecluster.sim.kernel.strand import Killed, Released, Strand
+from fakecluster.sim.kernel.wait_causes import Awaited
 from fakecluster.sim.patching import callers
 from fakecluster.sim.patching.clocks import UPTIME_S
 from fakecluster.sim.patching.undo import Patches
@@ -82,20 +83,21 @@ class _Parking:
                     self._woken = self._woken or bool(files.poll(0))
                 return self._woken
 
-            only_listens = all(_is_listening(key.fd) for key in keys)
-            with kernel.real_waits.watching(kernel.current, has_news, only_listens):
+            awaited = max((_awaited_on(key.fd) for key in keys), key=list(Awaited).index)
+            with kernel.real_waits.watching(kernel.current, has_news, awaited):
                 kernel.wait(lambda: self._woken, self.waiting_for, timeout)
         finally:
             self._waiter, self._woken = None, False
 
 
-def _is_listening(descriptor: int) -> bool:
+def _awaited_on(descriptor: int) -> Awaited:
     try:
         view = socket.socket(fileno=descriptor)
     except OSError:  # a pipe
-        return False
+        return Awaited.CHILD
     try:
-        return bool(view.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN))
+        is_listening = view.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
+        return Awaited.NOTHING if is_listening else Awaited.MESSAGE
     finally:
         view.detach()
 

@@ -1,74 +1,115 @@
 """A task that spins holds its CPU, and lets the others run.
 
-Computing takes no virtual time, so a loop that never waits would stop the clock. Nothing can tell
-such a loop from a long one. So after a while it is made to wait as long as it has computed: from
-then on virtual time passes as real time does, as it would on real Ray, and never faster.
+Computing takes no virtual time, so a loop that waits for other code to change something would stop
+the clock for good. Nothing tells every such loop from a long one, but its shape is a good guide to
+how long it should get. After that it gives way, as `kernel/spinners.py` describes.
 """
 
 from __future__ import annotations
 
-import dis
 import functools
 import logging
 import random
 import sys
 from collections.abc import Callable
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any
 
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.kernel.kernel import Kernel
 from fakecluster.sim.kernel.preemption import call_in
 from fakecluster.sim.kernel.strand import Strand
+from fakecluster.sim.patching.loop_shapes import Shape, shapes_around
 
-_WHILE_LOOP_GRACE_S = 2.0  # of CPU time; a `for` loop is far more likely to end
-_OTHER_GRACE_S = 15.0
-_SLICE_S = 0.05
-_DO_NOTHING = frozenset({"NOP", "EXTENDED_ARG", "JUMP_ABSOLUTE", "JUMP_BACKWARD"})
+# The CPU seconds that a loop may compute without waiting.
+_GRACE_S = {Shape.EMPTY: 0.0, Shape.WAITING: 2.0, Shape.UNCLEAR: 15.0, Shape.COUNTING: 60.0}
+_TRACED_SLOWDOWN = 5  # under coverage or a debugger
+_SLICE_S = 0.005  # between two waits of a loop that gives way
+_LOOK_S = 0.05  # between two looks at any other
+_AGREEING_LOOKS = 10  # a single look may catch a computation at a place that is not typical
+_WHY = "the end of its own loop"
 
 
 class Spins:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
-        self._known: set[CodeType] = set()  # those that have used up their grace
+        self._turn = -1  # that the next two belong to
+        self._looked_s = 0.0
+        self._overdue_looks = 0
 
     def look(self, strand: Strand, cpu_s: float) -> None:
         """Called by the watchdog, while `strand` runs and has computed for `cpu_s`."""
-        if cpu_s < _SLICE_S or (strand.is_driver and not self._kernel.has_ready_thread()):
+        kernel = self._kernel
+        turn = kernel.turns
+        if turn != self._turn:
+            self._turn, self._looked_s, self._overdue_looks = turn, 0, 0
+        is_resumed = strand.resumed_turn == turn
+        if cpu_s - self._looked_s < (_SLICE_S if is_resumed else _LOOK_S):
             return
+        self._looked_s = cpu_s
         stack = list(frames.stack(frames.of_thread(strand.thread_id)))
         own = list(filter(frames.is_users, stack))
         if not own or any(map(frames.is_import, stack)):  # its lock would stop the others for real
             return
-        looping = next(filter(_while_loop, own), None)
-        frame = looping or own[0]
-        is_empty = looping is not None and _DO_NOTHING.issuperset(_while_loop(looping))
-        is_likely_endless = looping and not _is_called_back(stack[stack.index(frame) :])
-        grace_s = _WHILE_LOOP_GRACE_S if is_likely_endless else _OTHER_GRACE_S
-        if not is_empty and frame.f_code not in self._known:
-            if cpu_s < grace_s:
+        frame, shape = _least_finite_loop(own, stack)
+        if strand.is_driver and not self._may_stop_driver(shape):
+            return
+        is_known = frame.f_code in kernel.waiting_loops and (is_resumed or shape is Shape.WAITING)
+        if shape is not Shape.EMPTY and not is_known:
+            if not self._is_overdue(strand, shape, cpu_s):
                 return
-            self._known.add(frame.f_code)
-            logging.getLogger("fakecluster").warning(
-                "%s has computed for %.0f s without waiting, at %s:%s. While it goes on, virtual "
-                "time passes no faster than real time, and other tasks run in between. They share "
-                "the globals of imported modules, and the run may not repeat exactly.",
-                *(strand.name, cpu_s, frame.f_code.co_filename, frame.f_lineno),
-            )
-        turn = self._kernel.turns
-        give_way = functools.partial(self._give_way, turn, None if is_empty else cpu_s)
-        call_in(strand, frame, give_way)
+            self._announce(strand, frame, cpu_s)
+        computed_s = None if shape is Shape.EMPTY else cpu_s if is_known else 0
+        # The next line of an outer loop may be far off.
+        call_in(
+            strand,
+            own[0] if shape is Shape.COUNTING else frame,
+            functools.partial(self._give_way, turn, computed_s),
+        )
 
-    def _give_way(self, turn: int, seconds: float | None) -> None:
+    def _may_stop_driver(self, shape: Shape) -> bool:
+        kernel = self._kernel
+        may_wait = shape is not Shape.COUNTING and bool(kernel.strands)
+        return shape is not Shape.EMPTY and (may_wait or kernel.has_ready_thread())
+
+    def _is_overdue(self, strand: Strand, shape: Shape, cpu_s: float) -> bool:
+        grace_s = _GRACE_S[shape]
+        if self._kernel.clock.follows_real_time:
+            grace_s = 0
+        elif strand.tracer is not None and shape is not Shape.WAITING:
+            grace_s *= _TRACED_SLOWDOWN
+        is_overdue = cpu_s >= grace_s - _AGREEING_LOOKS * _LOOK_S
+        self._overdue_looks = self._overdue_looks + 1 if is_overdue else 0
+        return self._overdue_looks >= _AGREEING_LOOKS
+
+    def _announce(self, strand: Strand, frame: FrameType, cpu_s: float) -> None:
+        kernel, place = self._kernel, f"{frame.f_code.co_filename}:{frame.f_lineno}"
+        kernel.waiting_loops.add(frame.f_code)
+        waits = kernel.real_waits
+        waits.are_frequent = True
+        if not kernel.clock.follows_real_time:
+            waits.first = waits.first or f"{strand.name}, in a loop at {place}\n"
+            logging.getLogger("fakecluster").warning(
+                "%s has computed for %.0f s without waiting, at %s. While it goes on, other tasks "
+                "run in between, and virtual time passes no faster than real time.",
+                *(strand.name, cpu_s, place),
+            )
+
+    def _give_way(self, turn: int, computed_s: float | None) -> None:
+        """With None, the loop never goes on."""
         __tracebackhide__ = True
         kernel = self._kernel
-        if kernel.turns == turn and kernel.on_strand():  # it may have waited by itself meanwhile
-            # It did not ask to wait, so its seeded numbers must go on where they were.
-            generators = _global_generators()
-            states = [get_state() for get_state, _ in generators]
-            kernel.wait_interruptibly(lambda: False, "the end of its own loop", seconds)
-            for (_, set_state), state in zip(generators, states, strict=True):
-                set_state(state)
+        if kernel.turns != turn or not kernel.on_strand():  # it has waited by itself meanwhile
+            return
+        if computed_s is None:
+            kernel.wait_interruptibly(lambda: False, _WHY)
+            return
+        # It did not ask to wait, so its seeded numbers must go on where they were.
+        generators = _global_generators()
+        states = [get_state() for get_state, _ in generators]
+        kernel.give_way(_WHY, computed_s)
+        for (_, set_state), state in zip(generators, states, strict=True):
+            set_state(state)
 
 
 def _global_generators() -> list[tuple[Callable[[], Any], Callable[[Any], object]]]:
@@ -80,19 +121,19 @@ def _global_generators() -> list[tuple[Callable[[], Any], Callable[[Any], object
     return found
 
 
+def _least_finite_loop(own: list[FrameType], stack: list[FrameType]) -> tuple[FrameType, Shape]:
+    """Of the loops under way in the user's frames, the one that is least likely to end."""
+    loops = [(f, shape) for f in own for shape in shapes_around(f.f_code, f.f_lasti)]
+    if loops and loops[0][0] is own[0] and loops[0][1] in (Shape.EMPTY, Shape.WAITING):
+        return (own[0], Shape.UNCLEAR) if _is_called_back(stack) else loops[0]
+    # A loop that is busy with a function or a loop of the user's may be about to wait.
+    unclear = (frame for frame, shape in loops if shape in (Shape.WAITING, Shape.UNCLEAR))
+    if frame := next(unclear, None):
+        return frame, Shape.UNCLEAR
+    return loops[-1][0] if loops else own[0], Shape.COUNTING
+
+
 def _is_called_back(stack: list[FrameType]) -> bool:
     """Whether a library stands between frames of the user's. It may hold a real lock."""
     own = [index for index, frame in enumerate(stack) if frames.is_users(frame)]
     return own[-1] - own[0] >= len(own)
-
-
-def _while_loop(frame: FrameType) -> list[str]:
-    """The instructions of the innermost `while` loop that the frame is in, if any."""
-    instructions = list(dis.get_instructions(frame.f_code))
-    for jump in instructions:
-        is_jump = jump.opcode in dis.hasjrel or jump.opcode in dis.hasjabs
-        if is_jump and jump.argval <= frame.f_lasti <= jump.offset:
-            names = [i.opname for i in instructions if jump.argval <= i.offset <= jump.offset]
-            if next(name for name in names if name != "EXTENDED_ARG") != "FOR_ITER":
-                return names
-    return []

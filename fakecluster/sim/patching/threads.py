@@ -68,13 +68,16 @@ def _join(thread: threading.Thread, timeout: float | None = None) -> None:
     strand = _strand_of(thread, kernel)
     if not (kernel and strand and kernel.on_strand()) or thread is threading.current_thread():
         return _real_join(thread, timeout)
-    strand.joiners.append(kernel.current)
+    joiner = kernel.current
+    strand.joiners.append(joiner)
     try:
         if kernel.wait(lambda: strand.done, strand.name, timeout):
             with kernel.visit():
                 _real_join(thread, 1)  # it is leaving, unless it was abandoned
     except Released:
         _real_join(thread, timeout)
+    finally:
+        strand.joiners.remove(joiner)
     return None
 
 

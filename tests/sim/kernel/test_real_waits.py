@@ -12,6 +12,7 @@ import pytest
 import ray
 
 from fakecluster import Deadlock
+from fakecluster.sim.patching import callers
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 run = ray.remote(lambda function, *args: function(*args))
@@ -76,7 +77,8 @@ def test_the_driver_waits_on_a_multiprocessing_queue_that_a_task_fills():
         ray.get(sent)
 
 
-def test_a_task_runs_while_another_waits_for_its_child(tmp_path):
+def test_a_task_runs_while_another_waits_for_its_child(tmp_path, monkeypatch):
+    monkeypatch.setattr(callers.active.real_waits, "patience_s", 0.5)
     flag = tmp_path / "flag"
     script = f"import os, time\nwhile not os.path.exists({str(flag)!r}): time.sleep(0.01)"
     waiting = run.remote(subprocess.call, [sys.executable, "-c", script])

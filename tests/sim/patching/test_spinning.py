@@ -1,5 +1,6 @@
 """Loops that never wait."""
 
+import os
 import random
 import time
 
@@ -8,6 +9,7 @@ import ray
 
 from fakecluster.errors import Deadlock
 from fakecluster.sim.patching import spins
+from fakecluster.sim.patching.loop_shapes import Shape
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 
@@ -23,7 +25,7 @@ def test_a_wait_for_an_empty_loop_is_a_deadlock():
 
 
 def test_a_loop_that_reads_a_field_sees_another_thread_set_it(monkeypatch, caplog):
-    monkeypatch.setattr(spins, "_WHILE_LOOP_GRACE_S", 0.1)
+    monkeypatch.setitem(spins._GRACE_S, Shape.WAITING, 0.1)
 
     @ray.remote(max_concurrency=2)
     class Waiter:
@@ -38,15 +40,16 @@ def test_a_loop_that_reads_a_field_sees_another_thread_set_it(monkeypatch, caplo
             self.word = word
 
     waiter = Waiter.remote()
-    heard = waiter.spin.remote()
+    started_s, heard = time.time(), waiter.spin.remote()
     time.sleep(0.3)
     waiter.say.remote("go")
     assert ray.get(heard) == "go"
+    assert time.time() - started_s == pytest.approx(0.3, abs=0.001)
     assert caplog.text.count("without waiting") == 1
 
 
 def test_tasks_that_are_made_to_give_way_keep_their_seeded_numbers(monkeypatch):
-    monkeypatch.setattr(spins, "_WHILE_LOOP_GRACE_S", 0.1)
+    monkeypatch.setitem(spins._GRACE_S, Shape.WAITING, 0.1)
 
     @ray.remote(num_cpus=0)
     def draw(seed):
@@ -71,3 +74,34 @@ def test_a_short_computation_takes_no_virtual_time():
     started_s = time.time()
     ray.get(count.remote())
     assert time.time() - started_s < 0.01
+
+
+def test_a_loop_that_counts_gets_longer_than_one_that_waits(monkeypatch):
+    monkeypatch.setitem(spins._GRACE_S, Shape.WAITING, 0)
+    monkeypatch.setitem(spins._GRACE_S, Shape.UNCLEAR, 0)
+
+    @ray.remote
+    def count(steps):
+        done = 0
+        while done < steps:
+            done += 1
+        return done
+
+    assert ray.get(count.remote(30_000_000), timeout=0.001) == 30_000_000
+
+
+def test_two_loops_and_the_driver_wait_for_one_file(monkeypatch, tmp_path):
+    monkeypatch.setitem(spins._GRACE_S, Shape.WAITING, 0.1)
+    flag = str(tmp_path / "flag")
+
+    def wait_for_flag():
+        while not os.path.exists(flag):
+            pass
+        return time.time()
+
+    started_s, run = time.time(), ray.remote(num_cpus=0)(lambda function: function())
+    seen = [run.remote(wait_for_flag) for _ in range(2)]
+    run.remote(lambda: time.sleep(0.2) or os.mkdir(flag))
+    time.sleep(0.1)
+    times = [wait_for_flag(), *ray.get(seen)]
+    assert times == pytest.approx([started_s + 0.2] * 3, abs=0.001, rel=0)
