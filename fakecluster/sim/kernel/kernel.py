@@ -173,11 +173,16 @@ class Kernel(Baton):
         strand = self.current
         start_ns = max(strand.computed_until_ns, self.clock.now_ns)
         strand.computed_until_ns = start_ns + to_ns(computed_s)
-        self.spinners.add(strand, self.turns)
-        try:
-            self.wait_interruptibly(lambda: strand not in self.spinners, why)
-        finally:
-            self.spinners.discard(strand)
+        reads_clock = self._polls and strand.resumed_turn == self.turns
+        if reads_clock and not self.clock.follows_real_time:  # it may be waiting for a deadline
+            ahead_ns = strand.computed_until_ns - self.clock.now_ns
+            self.wait_interruptibly(lambda: False, why, ahead_ns / NS_PER_S)
+        else:
+            self.spinners.add(strand, self.turns)
+            try:
+                self.wait_interruptibly(lambda: strand not in self.spinners, why)
+            finally:
+                self.spinners.discard(strand)
         strand.resumed_turn = self.turns
 
     def settle(self) -> None:

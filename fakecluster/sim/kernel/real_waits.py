@@ -135,8 +135,8 @@ class RealWaits:
     def begin_blocked(self, strand: Strand, cause: Cause) -> None:
         if not cause.is_background and self._has_clock_moved(strand):
             strand.quiet_s = strand.busy_s = 0
-        wait = RealWait(strand, cause, real.monotonic(), is_retry=strand.quiet_s > _SHORT_S)
-        self._begin(wait)
+        is_retry = strand.quiet_s > min(_SHORT_S, self.patience_s)
+        self._begin(RealWait(strand, cause, real.monotonic(), is_retry=is_retry))
 
     @contextlib.contextmanager
     def watching(

@@ -9,18 +9,21 @@ import sys
 from collections.abc import Iterator
 from types import CodeType
 
+Path = tuple[str, ...]  # a variable, and the attributes that are taken of it
+
 _DO_NOTHING = frozenset({"NOP", "EXTENDED_ARG", "JUMP_ABSOLUTE", "JUMP_BACKWARD"})
 _CPU_CLOCKS = ("process_time", "thread_time")  # they run on while the virtual clock stands
+_CLOCKS = frozenset({"time", "monotonic", "perf_counter", "now", "utcnow"})
+_CLOCK: Path = ("the clock",)
 _ARITHMETIC = ("BINARY_", "INPLACE_")
 _LEAVES = ("RETURN_", "RAISE_", "YIELD_")
 _VARIABLES = ("FAST", "DEREF", "GLOBAL", "NAME")
-
-Path = tuple[str, ...]  # a variable, and the attributes that are taken of it
 
 
 class Shape(enum.Enum):
     EMPTY = "it does nothing at all"
     WAITING = "it changes nothing that it tests, so only other code can end it"
+    TIMED = "it tests the clock"
     UNCLEAR = "it may change what it tests"
     COUNTING = "it computes what it tests"
     FOR = "a for loop"
@@ -50,6 +53,8 @@ def _shape(loop: list[dis.Instruction]) -> Shape:
     if any(str(each.argval).startswith(_CPU_CLOCKS) for each in loop):
         return Shape.COUNTING
     tested, used, stored = _accesses(loop)
+    if _CLOCK in tested:
+        return Shape.TIMED
     if any(_starts(each, tested) for each in stored):
         is_computed = any(name.startswith(_ARITHMETIC) for name in names)
         return Shape.COUNTING if is_computed else Shape.UNCLEAR
@@ -68,20 +73,24 @@ def _accesses(loop: list[dis.Instruction]) -> tuple[set[Path], set[Path], set[Pa
     used: set[Path] = set()
     stored: set[Path] = set()
     reads: list[Path] = []  # of the present statement
+    times = {_CLOCK}  # and the variables that are computed from it
     for name, value in _steps(loop):
+        if name.startswith("LOAD_") and name != "LOAD_CONST" and value in _CLOCKS:
+            reads.insert(0, _CLOCK)
         if name.startswith("LOAD_") and name.split("_")[1] in _VARIABLES:
             reads.append((value,))
         elif name == "LOAD_ATTR" and reads:
             reads[-1] += (value,)
         elif name == "TEST":
-            tested.update(reads)
+            tested.update(reads, [_CLOCK] if times.intersection(reads) else [])
             reads = []
         elif name.startswith("STORE_") or name == "POP_TOP":
             if name == "STORE_ATTR" and reads:
                 owner = reads.pop()
                 stored.add(owner if owner[-1] == value else (*owner, value))
-            elif name != "POP_TOP" and isinstance(value, str):
+            elif name != "POP_TOP":
                 stored.add((value,))
+                times.update([(value,)] if times.intersection(reads) else [])
             used.update(reads)
             reads = []
     return tested, used, stored
@@ -98,7 +107,7 @@ def _steps(loop: list[dis.Instruction]) -> Iterator[tuple[str, str]]:
             first, _, second, _ = each.opname.split("_")
             yield from zip((f"{first}_FAST", f"{second}_FAST"), each.argval, strict=True)
         else:
-            yield each.opname, each.argval
+            yield each.opname, each.argval if isinstance(each.argval, str) else ""
 
 
 def _starts(prefix: Path, paths: set[Path]) -> bool:

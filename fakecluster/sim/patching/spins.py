@@ -8,6 +8,7 @@ how long it should get. After that it gives way, as `kernel/spinners.py` describ
 from __future__ import annotations
 
 import functools
+import itertools
 import logging
 import random
 import sys
@@ -22,7 +23,14 @@ from fakecluster.sim.kernel.strand import Strand
 from fakecluster.sim.patching.loop_shapes import Shape, shapes_around
 
 # The CPU seconds that a loop may compute without waiting.
-_GRACE_S = {Shape.EMPTY: 0.0, Shape.WAITING: 2.0, Shape.UNCLEAR: 15.0, Shape.COUNTING: 60.0}
+_GRACE_S = {
+    Shape.EMPTY: 0.0,
+    Shape.WAITING: 2.0,
+    Shape.TIMED: 2.0,
+    Shape.UNCLEAR: 15.0,
+    Shape.COUNTING: 60.0,
+}
+_NEEDS_OTHERS = (Shape.WAITING, Shape.TIMED)  # computing faster would not end them
 _TRACED_SLOWDOWN = 5  # under coverage or a debugger
 _SLICE_S = 0.005  # between two waits of a loop that gives way
 _LOOK_S = 0.05  # between two looks at any other
@@ -48,13 +56,15 @@ class Spins:
             return
         self._looked_s = cpu_s
         stack = list(frames.stack(frames.of_thread(strand.thread_id)))
-        own = list(filter(frames.is_users, stack))
-        if not own or any(map(frames.is_import, stack)):  # its lock would stop the others for real
+        if any(map(frames.is_import, stack)):  # its lock would stop the others for real
+            return
+        stack = _users_part(stack)
+        if not (own := list(filter(frames.is_users, stack))):
             return
         frame, shape = _least_finite_loop(own, stack)
         if strand.is_driver and not self._may_stop_driver(shape):
             return
-        is_known = frame.f_code in kernel.waiting_loops and (is_resumed or shape is Shape.WAITING)
+        is_known = frame.f_code in kernel.waiting_loops and (is_resumed or shape in _NEEDS_OTHERS)
         if shape is not Shape.EMPTY and not is_known:
             if not self._is_overdue(strand, shape, cpu_s):
                 return
@@ -69,14 +79,15 @@ class Spins:
 
     def _may_stop_driver(self, shape: Shape) -> bool:
         kernel = self._kernel
-        may_wait = shape is not Shape.COUNTING and bool(kernel.strands)
+        may_wait = kernel.clock.follows_real_time or shape is not Shape.COUNTING
+        may_wait = shape is Shape.TIMED or (may_wait and bool(kernel.strands))
         return shape is not Shape.EMPTY and (may_wait or kernel.has_ready_thread())
 
     def _is_overdue(self, strand: Strand, shape: Shape, cpu_s: float) -> bool:
         grace_s = _GRACE_S[shape]
         if self._kernel.clock.follows_real_time:
             grace_s = 0
-        elif strand.tracer is not None and shape is not Shape.WAITING:
+        elif strand.tracer is not None and shape not in _NEEDS_OTHERS:
             grace_s *= _TRACED_SLOWDOWN
         is_overdue = cpu_s >= grace_s - _AGREEING_LOOKS * _LOOK_S
         self._overdue_looks = self._overdue_looks + 1 if is_overdue else 0
@@ -121,11 +132,23 @@ def _global_generators() -> list[tuple[Callable[[], Any], Callable[[Any], object
     return found
 
 
+def _users_part(stack: list[FrameType]) -> list[FrameType]:
+    """From the user's innermost frame out to where pytest or the simulator called their code."""
+    return list(
+        itertools.takewhile(
+            lambda f: frames.is_simulated(frames.module_of(f), f.f_code.co_filename) is not False,
+            itertools.dropwhile(lambda frame: not frames.is_users(frame), stack),
+        )
+    )
+
+
 def _least_finite_loop(own: list[FrameType], stack: list[FrameType]) -> tuple[FrameType, Shape]:
     """Of the loops under way in the user's frames, the one that is least likely to end."""
     loops = [(f, shape) for f in own for shape in shapes_around(f.f_code, f.f_lasti)]
     if loops and loops[0][0] is own[0] and loops[0][1] in (Shape.EMPTY, Shape.WAITING):
         return (own[0], Shape.UNCLEAR) if _is_called_back(stack) else loops[0]
+    if timed := next((loop for loop in loops if loop[1] is Shape.TIMED), None):
+        return timed
     # A loop that is busy with a function or a loop of the user's may be about to wait.
     unclear = (frame for frame, shape in loops if shape in (Shape.WAITING, Shape.UNCLEAR))
     if frame := next(unclear, None):

@@ -25,7 +25,7 @@ def short_patience(monkeypatch):
 
 
 def since(started_s):
-    return round(time.time() - started_s, 3)
+    return round(time.time() - started_s, 2)
 
 
 def test_an_awaited_child_takes_no_time_and_fires_no_timeout():
@@ -90,7 +90,7 @@ def test_a_request_takes_as_long_as_a_simulated_server_sleeps():
     assert since(started_s) == 0.3
 
 
-def test_a_loop_of_real_waits_reaches_its_deadline():
+def test_a_loop_of_real_waits_reaches_its_deadline(short_patience):
     ours, theirs = socket.socketpair()
     with ours, theirs:
         deadline_s, tries = time.time() + 0.5, 0

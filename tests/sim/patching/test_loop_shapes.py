@@ -22,6 +22,9 @@ LOOPS = {
     "while self.turns < n: self.turns += 1": Shape.COUNTING,
     "while True:\n  n = n // 2\n  if n < 1: return": Shape.COUNTING,
     "while time.process_time() < n: pass": Shape.COUNTING,
+    "while n < 9 and time.time() < done: n += 1": Shape.TIMED,
+    "while True:\n  spent = monotonic() - n\n  if spent > 9: break": Shape.TIMED,
+    "while n < 9:\n  n += 1\n  log(time.time())": Shape.COUNTING,
     "for each in heap: n += 1": Shape.FOR,
 }
 

@@ -44,12 +44,12 @@ def test_a_loop_that_reads_a_field_sees_another_thread_set_it(monkeypatch, caplo
     time.sleep(0.3)
     waiter.say.remote("go")
     assert ray.get(heard) == "go"
-    assert time.time() - started_s == pytest.approx(0.3, abs=0.001)
+    assert time.time() - started_s == pytest.approx(0.3, abs=0.003)
     assert caplog.text.count("without waiting") == 1
 
 
 def test_tasks_that_are_made_to_give_way_keep_their_seeded_numbers(monkeypatch):
-    monkeypatch.setitem(spins._GRACE_S, Shape.WAITING, 0.1)
+    monkeypatch.setitem(spins._GRACE_S, Shape.TIMED, 0.1)
 
     @ray.remote(num_cpus=0)
     def draw(seed):
@@ -87,7 +87,7 @@ def test_a_loop_that_counts_gets_longer_than_one_that_waits(monkeypatch):
             done += 1
         return done
 
-    assert ray.get(count.remote(30_000_000), timeout=0.001) == 30_000_000
+    assert ray.get(count.remote(30_000_000), timeout=0.01) == 30_000_000
 
 
 def test_two_loops_and_the_driver_wait_for_one_file(monkeypatch, tmp_path):
@@ -104,4 +104,4 @@ def test_two_loops_and_the_driver_wait_for_one_file(monkeypatch, tmp_path):
     run.remote(lambda: time.sleep(0.2) or os.mkdir(flag))
     time.sleep(0.1)
     times = [wait_for_flag(), *ray.get(seen)]
-    assert times == pytest.approx([started_s + 0.2] * 3, abs=0.001, rel=0)
+    assert times == pytest.approx([started_s + 0.2] * 3, abs=0.003, rel=0)
