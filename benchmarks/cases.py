@@ -256,6 +256,23 @@ def no_op_tasks(backend, count, workers=0):
         return os.times().elapsed - began
 
 
+def actors(count):
+    """Seconds to start actors whose class imports a module of the user's, and to call each."""
+    import busy
+    import ray
+
+    class Member:
+        def name(self):
+            return busy.__name__
+
+    with FakeCluster(head_resources={"CPU": os.cpu_count()}, autoscaler=None):
+        kind = ray.remote(Member)
+        began = os.times().elapsed
+        members = [kind.remote() for _ in range(int(count))]
+        ray.get([member.name.remote() for member in members])
+        return os.times().elapsed - began
+
+
 if __name__ == "__main__":
     result_file, case, *arguments = sys.argv[1:]
     result = globals()[case](*arguments)

@@ -182,12 +182,13 @@ def against_release(options):
         *(("quiet_day", version, "skipping") for version in VERSIONS),
         ("no_op_tasks", "simulated", 100_000),
         ("no_op_tasks", "simulated", 10_000, 1000),
+        ("actors", 1000),
         *[("trace", options.data / "data" / "arrivals", "skipping")] * options.data.is_dir(),
     ]
     for arguments in cases if options.released else ():
         pairs = [
             [
-                run(tree / "benchmarks" / "cases.py", os.devnull, *arguments, tree=tree)
+                run(HERE / "cases.py", os.devnull, *arguments, tree=tree)
                 for tree in (HERE.parent, options.released)
             ]
             for _ in range(1 if arguments[0] == "trace" else 3)
@@ -224,7 +225,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--released",
         type=lambda path: pathlib.Path(path).resolve(),
-        help="a checkout of commit 9527431, as the baseline of the last two rows",
+        help="a checkout of the last release, as the baseline of the last two rows",
     )
     parser.add_argument("--real", action="store_true", help="also start real Ray, on loopback")
     parser.add_argument(

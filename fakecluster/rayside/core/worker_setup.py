@@ -56,20 +56,13 @@ class WorkerSetup:
         assert worker.job is not None and worker.node is not None
         if logging_config := getattr(worker.job.config, "serialized_py_logging_config", None):
             pickle.loads(logging_config)._apply()
-        fields = runtime_envs.fields_of(worker.runtime_env)
-        if fields and (problem := self._set_up(worker, fields)):
-            return problem
-        config = worker.job.config
-        for folder in (*config.code_search_path, *config.py_driver_sys_path):
-            sys.path.insert(0, folder)
-        return None
-
-    def _set_up(self, worker: Process, fields: Mapping[str, Any]) -> str | None:
-        assert worker.node is not None
+        fields, config = runtime_envs.fields_of(worker.runtime_env), worker.job.config
         try:
-            files = self._files(worker.node, fields)
-            self._install(worker, fields, files)
-            self._enter(files, fields.get("env_vars") or {})
+            if fields:
+                files = self._files(worker.node, fields)
+                self._install(worker, fields, files)
+                self._enter(files, fields.get("env_vars") or {})
+            sys.path[:0] = reversed([*config.code_search_path, *config.py_driver_sys_path])
             for module in fields.get("preload_modules") or ():
                 importlib.import_module(module)
         except FakeClusterError as error:

@@ -11,7 +11,7 @@ import functools
 import gc
 import os
 from collections.abc import Callable, Iterable, Iterator
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from fakecluster.sim.kernel import frames
@@ -126,6 +126,8 @@ def watch_mock(module: Any) -> None:
             yield from ((_Item(patcher.in_dict, name), before.get(name, _ABSENT)) for name in names)
 
     _note_older({module._patch: attributes, module._patch_dict: items})
+    # One that was entered before it was watched has left unnoticed.
+    _note_after(module._patch, ("get_original",), lambda _: ())
     _note_after(module._patch, ("__enter__", "__exit__"), attributes)
     _note_after(module._patch_dict, ("_patch_dict",), items)
     _note_after(module._patch_dict, ("_unpatch_dict",), lambda _: ())
@@ -153,10 +155,24 @@ WATCHERS: dict[str, Callable[[Any], None]] = {
 
 
 def _note_older(kinds: dict[type, Callable[[Any], _Originals]]) -> None:
-    """Note the patchers that are in force already. The oldest comes last, and is lifted first."""
-    for patcher in reversed(gc.get_referrers(*kinds)):
-        if originals := kinds.get(type(patcher)):
-            OwnMocks.running.note(patcher, originals(patcher))
+    """Note the patchers that are in force already.
+
+    Their order is unknown. Of several that have changed one place, the last one noted is lifted,
+    so those that found a real thing there come last.
+    """
+    patchers = [each for each in gc.get_referrers(*kinds) if type(each) in kinds]
+    found = [(each, list(kinds[type(each)](each))[::-1]) for each in patchers]
+    found.sort(key=lambda pair: any(_looks_real(original) for _, original in pair[1]))
+    for patcher, originals in found:
+        OwnMocks.running.note(patcher, originals)
+
+
+def _looks_real(value: object) -> bool:
+    """Whether it is neither a mock nor a function of the user's."""
+    if isinstance(value, FunctionType):
+        is_users = frames.is_user_code(value.__module__ or "", value.__code__.co_filename)
+        return not (is_users or hasattr(value, "mock"))
+    return not any(kind.__name__ == "NonCallableMock" for kind in type(value).__mro__)
 
 
 def _note_after(kind: type, methods: Iterable[str], originals: Callable[[Any], _Originals]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -31,6 +32,20 @@ def _omegaconf(names: Names, module: Any) -> None:
     )
 
 
+def _pandas(names: Names, module: Any) -> None:
+    """Its options are a tree of dicts. Several modules hold the root, so each branch is swapped."""
+    config = module._config.config
+
+    def defaults(branch: Any, key: str) -> Any:
+        if (option := config._registered_options.get(key)) is not None:
+            return option.defval
+        return {name: defaults(twig, f"{key}.{name}") for name, twig in branch.items()}
+
+    root = module.options.d
+    for key in root:
+        names.keep_apart(root, key, functools.partial(defaults, key=key))
+
+
 def _start_method(names: Names, module: Any) -> None:
     names.keep_apart(module._default_context, "_actual_context", constant(None))
 
@@ -38,6 +53,7 @@ def _start_method(names: Names, module: Any) -> None:
 BY_NAME: dict[str, Callable[[Names, Any], None]] = {
     "prometheus_client": _prometheus,
     "omegaconf": _omegaconf,
+    "pandas": _pandas,
     "multiprocessing.context": _start_method,
 }
 
