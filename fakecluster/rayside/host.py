@@ -37,6 +37,7 @@ from fakecluster.sim.kernel.clock import NS_PER_S
 from fakecluster.sim.kernel.kernel import Kernel
 from fakecluster.sim.patching import copies, virtual
 from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.runtime import exits
 from fakecluster.sim.runtime.processes import FIRST_PID, Death, Process
 from fakecluster.spec.pools import ClusterSpec
 
@@ -90,6 +91,7 @@ class Host:
         _collect_garbage_less_often(patches)
         codec.install(patches)
         serializers.install(self, patches)
+        exits.install(self.kernel, patches)
         children.install(self, patches)
         entry_points.install(self, patches)
         frozen_clocks.install(self, patches)

@@ -17,7 +17,7 @@ from ray.autoscaler.node_provider import NodeProvider
 from ray.exceptions import ActorHandleNotFoundError
 
 from fakecluster.errors import AutoscalerError, NotSimulated
-from fakecluster.rayside import settings
+from fakecluster.rayside import settings, versions
 from fakecluster.rayside.autoscaler.short_cuts.detours import LeftOut
 from fakecluster.rayside.core import addresses, ids, pubsub, reports
 from fakecluster.rayside.core.codec import RayCodec
@@ -97,7 +97,9 @@ class Session:
         self.codec = RayCodec(self)
         self.worker_setup = WorkerSetup(self)
         self.mark = ids.new_mark()
-        self.runtime = Runtime(self.world, self.codec, self.variables, self.mark)
+        self.runtime = Runtime(
+            self.world, self.codec, self.variables, versions.thread_counts, self.mark
+        )
         self.runtime.notices.listeners.append(functools.partial(pubsub.print_on_drivers, self))
         self.injector = SimulatedInjector(self.world, self._restart_autoscaler)
         # Ray exports a function again only if the cluster's id is unequal, as its mark makes it.

@@ -67,6 +67,12 @@ def deletes_ended_instances(reconciler: Any) -> bool:
     return hasattr(reconciler, "_gc_terminated_instances")
 
 
+def thread_counts() -> list[str]:
+    """The variables that Ray sets to a task's CPUs. Older releases set only OpenMP's."""
+    read = getattr(ray._private.ray_constants, "get_num_threads_env_vars", None)
+    return read() if read else ["OMP_NUM_THREADS"]
+
+
 def auth_hooks() -> list[tuple[Any, str]]:
     """What would create or demand an authentication token, in the releases that have it."""
     from ray import cluster_utils

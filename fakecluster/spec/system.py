@@ -12,7 +12,7 @@ from typing import Any
 # often one process tells another. No outcome depends on them.
 _HARMLESS = re.compile(
     r"grpc|redis|metric|telemetry|event|export|(^|_)logs?(_|$)|logging|debug|dump|timeline|tls"
-    r"|_rpc_|connect|publish|subscriber|syncer|batch|thread|prestart|preload|niceness|plasma"
+    r"|_rpc_|connect|publish|subscriber|syncer|batch|thread|preload|niceness|plasma"
     r"|gc_|period|interval|register_timeout|start_wait|creation_sites|^object_manager_"
     r"|^object_timeout_|^fetch_warn_|^gcs_storage|^external_storage_|^auth_mode$|cluster_auth",
     re.IGNORECASE,
@@ -31,6 +31,10 @@ class SystemSettings:
     enable_autoscaler_v2: bool = False
     enable_infeasible_task_early_exit: bool = False
     enable_output_error_log_if_still_retry: bool = True
+    enable_worker_prestart: bool = False
+    idle_worker_killing_time_threshold_ms: int = 1000
+    kill_idle_workers_interval_ms: int = 200
+    kill_worker_timeout_milliseconds: int = 5000
     lineage_pinning_enabled: bool = True
     locality_aware_leasing_enabled: bool = True
     max_direct_call_object_size: int = 100 * 1024
@@ -40,7 +44,9 @@ class SystemSettings:
     max_resource_shapes_per_load_report: int = 100
     maximum_gcs_dead_node_cached_count: int = 1000
     maximum_gcs_destroyed_actor_cached_count: int = 100_000
+    num_workers_soft_limit: int = -1
     predefined_unit_instance_resources: str = "GPU"
+    prestart_worker_first_driver: bool = True
     report_actor_placement_resources: bool = True
     scheduler_avoid_gpu_nodes: bool = True
     scheduler_spread_threshold: float = 0.5

@@ -16,9 +16,10 @@ def seconds_for(function):
     return round(time.monotonic() - started_s, 1)
 
 
-def test_a_worker_starts_once():
+def test_only_a_new_worker_takes_time_to_start():
     with FakeCluster(head_resources={"CPU": 1}, worker_start_s=1.5):
-        nothing = ray.remote(lambda: None)
+        last_call, nothing = ray.remote(max_calls=1)(lambda: None), ray.remote(lambda: None)
+        assert seconds_for(last_call) == 0  # its worker was started ahead
         assert [seconds_for(nothing), seconds_for(nothing)] == [1.5, 0]
 
 

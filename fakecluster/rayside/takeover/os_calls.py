@@ -14,10 +14,9 @@ from typing import TYPE_CHECKING, Any
 from fakecluster.rayside.stand_ins import refusal
 from fakecluster.rayside.takeover import raylets
 from fakecluster.sim.kernel import frames
-from fakecluster.sim.kernel.strand import Killed
 from fakecluster.sim.patching import interrupts
 from fakecluster.sim.runtime import tasks
-from fakecluster.sim.runtime.processes import FIRST_PID, Death, Process
+from fakecluster.sim.runtime.processes import FIRST_PID, Death, Manner, Process
 
 if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
@@ -53,7 +52,7 @@ def fakes(host: Host) -> list[tuple[Any, str, Any]]:
             if (process := simulated_caller()) is None:
                 return real(*args)  # type: ignore[no-any-return]
             host.kill(process, Death(f"It called os.{real.__name__}().", exit_code=(*args, 1)[0]))
-            raise Killed
+            return host.kernel.check_caller()
 
         return end_process
 
@@ -128,10 +127,22 @@ def send_signal(host: Host, process: Process, number: int) -> None:
         host.kernel.spawn(handle, "a signal handler", process)
     elif handler is signal.SIG_IGN:
         return
-    elif number == signal.SIGTERM and (actor := process.actor) and actor.incarnation:
-        actor.incarnation.terminate(Death("It received SIGTERM.", exit_code=-number))
+    elif number == signal.SIGTERM:
+        _terminate(host, process)
     else:
         host.kill(process, Death(f"It received {_fatal_name(number)}.", exit_code=-number))
+
+
+def _terminate(host: Host, process: Process) -> None:
+    """Ray's handler of SIGTERM raises SystemExit, in workers and in drivers that have connected."""
+    death = Death("It received SIGTERM.", exit_code=-signal.SIGTERM, manner=Manner.TERMINATED)
+    main = next((each for each in host.kernel.strands_of(process) if each.is_main_thread), None)
+    if (actor := process.actor) and actor.incarnation:
+        actor.incarnation.terminate(death)
+    elif main is not None and process.job is not None and not process.is_worker:
+        host.kernel.throw(main, SystemExit(int(signal.SIGTERM)))
+    else:
+        host.kill(process, death)
 
 
 def exit_code_of(error: SystemExit) -> int:

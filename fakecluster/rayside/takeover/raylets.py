@@ -17,22 +17,18 @@ from fakecluster.sim.world.nodes import Node
 if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
 
-_FIRST_RAYLET_PID = 2**30  # far above any worker's
 _LISTING = re.compile(r"\s*ps\s+(?:aux|-ef)\w*\s*(?=\|)")
 _KILL = re.compile(r"\s*kill(?:\s+-(?:SIG)?(9|15|KILL|TERM))?((?:\s+\d+)+)\s*")
 
 
-def pid_of(node: Node) -> int:
-    return _FIRST_RAYLET_PID + node.serial
-
-
 def with_pid(host: Host, pid: int) -> Node | None:
     nodes = host.session.world.nodes.values() if host.session else ()
-    return next((node for node in nodes if pid_of(node) == pid), None)
+    return next((node for node in nodes if node.raylet_pid == pid), None)
 
 
 def has_died(host: Host, pid: int) -> bool:
-    return host.session is not None and pid in map(pid_of, host.session.world.dead_nodes)
+    dead = host.session.world.dead_nodes if host.session else ()
+    return any(node.raylet_pid == pid for node in dead)
 
 
 def end(host: Host, node: Node, graceful: bool) -> None:
@@ -52,7 +48,7 @@ class RayletProcess:
     def __init__(self, host: Host, node: Node) -> None:
         self._host = host
         self._node = node
-        self.pid = pid_of(node)
+        self.pid = node.raylet_pid
 
     def kill(self) -> None:
         end(self._host, self._node, graceful=False)
@@ -81,7 +77,7 @@ def command_to_run(host: Host, command: Any, kill: Callable[[int, int], None]) -
     text = command if isinstance(command, str) else " ".join(map(str, command))
     if isinstance(command, str) and (listing := _LISTING.match(text)):
         nodes = [node for node in host.session.world.nodes.values() if node.id in text]
-        lines = [f"ray {pid_of(node)} raylet --node_id={node.id}" for node in nodes]
+        lines = [f"ray {node.raylet_pid} raylet --node_id={node.id}" for node in nodes]
         return shlex.join(["printf", r"%s\n", *lines]) + text[listing.end() :] if lines else command
     order = _KILL.fullmatch(text)
     if order is None or min(pids := list(map(int, order[2].split()))) < FIRST_PID:

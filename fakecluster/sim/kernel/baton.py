@@ -59,6 +59,7 @@ class Baton:
         self.before_timer: Callable[[], None] = lambda: None
         self.on_outsider: Callable[[], None] = lambda: None  # a thread that is no strand calls Ray
         self.on_unwind: Callable[[Strand], None] = lambda strand: None  # on its own thread
+        self.on_strand_end: Callable[[Strand], None] = lambda strand: None  # likewise
         self.deadlocks = Deadlocks(self.clock)
         self.real_waits = RealWaits(self.clock, self.main, self.strands, self.wake_from_anywhere)
         self.spinners = Spinners()
@@ -137,7 +138,7 @@ class Baton:
             self.on_outsider()
             if not self.inside():
                 raise ConnectionError("The simulation that this thread used has ended.")
-        if self.on_strand() and isinstance(self.current.thrown, Killed):
+        if self.on_strand() and isinstance(self.current.thrown, (Killed, SystemExit)):
             self._raise_thrown(self.current)
 
     def declare_deadlock(self, reason: str) -> None:
@@ -192,6 +193,7 @@ class Baton:
             if strand.kills_ignored > _MAX_KILLS_IGNORED:
                 # It catches BaseException in a loop. A real process would be gone: freeze it.
                 self._abandon(strand)
+                self.on_strand_end(strand)
                 self._hand_over(self._choose())
                 closed_gate().acquire()
             self.on_unwind(strand)
@@ -350,7 +352,7 @@ class Baton:
         except BaseException as error:
             if not strand.done:
                 self.throw(self.main, error)
-        if strand.done:
-            return None
-        self._finish(strand)
-        return self._choose()
+        if not (was_abandoned := strand.done):
+            self._finish(strand)
+        self.on_strand_end(strand)
+        return None if was_abandoned else self._choose()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import _thread
 import threading
 from _thread import get_ident
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any
 
@@ -125,6 +125,7 @@ class Kernel(Baton):
         if isinstance(strand.thrown, Released):
             self.after_release()
         elif strand.done:
+            self.on_unwind(strand)
             raise Killed
         elif strand.is_driver or isinstance(strand.thrown, Killed):
             self._raise_thrown(strand)
@@ -136,8 +137,11 @@ class Kernel(Baton):
         elif not strand.done and strand.thrown is None:
             strand.thrown = KeyboardInterrupt()
 
+    def strands_of(self, owner: Any) -> Iterable[Strand]:
+        return self._owned.get(owner, ())
+
     def kill_strands(self, owner: Any) -> None:
-        for strand in self._owned.get(owner, ()):
+        for strand in self.strands_of(owner):
             self.throw(strand, Killed())
 
     def wait(self, ready: Callable[[], object], why: str, timeout_s: float | None = None) -> bool:

@@ -116,6 +116,8 @@ class Incarnation:
         def guarded() -> None:
             try:
                 body()
+            except SystemExit:  # its worker is being ended, and it was not in a call
+                pass
             except Killed:
                 self._instance = None  # here, so that its refs are dropped by a connected process
                 if self._process.alive:  # a timeout has ended it: a restart would hold up others
@@ -124,7 +126,9 @@ class Incarnation:
         self._kernel.spawn(guarded, f"actor {self._actor.class_name}", self._process)
 
     def _main(self) -> None:
-        if failure := self._runtime.workers.prepare(self._process):
+        if not self._process.alive:
+            return
+        if failure := self._runtime.workers.prepare(self._process, self._actor.lease):
             self._runtime.actors.on_setup_failure(self._actor, failure)
             return
         lane = self._lanes[""]
@@ -136,7 +140,7 @@ class Incarnation:
         elif lane.width > 1 or self._actor.concurrency_groups:
             self._construct()
             # The main thread stays, and takes no calls: sqlite3, for one, can tell.
-            self._kernel.wait(lambda: False, "")
+            self._kernel.wait(lambda: not self._process.alive, "")
         else:
             lane.running += 1
             self._construct()
@@ -167,14 +171,16 @@ class Incarnation:
     def _finalize_at_exit(self, cls: Any) -> None:
         """`__del__` runs last in a graceful end, and never after a kill. The class is our copy."""
         if finalize := getattr(cls, "__del__", None):
-            process = self._process
-            cls.__del__ = lambda instance: finalize(instance) if process.alive else None
-            process.exit_hooks.insert(0, self._finalize)
+            cls.__del__ = lambda _: None
+        self._process.exit_hooks.insert(0, lambda: self._finalize(finalize))
 
-    def _finalize(self) -> None:
-        if self._actor.lease is not None:  # a worker has left its raylet before Python ends
-            self._runtime.world.scheduler.release(self._actor.lease)
-        self._instance.__del__()
+    def _finalize(self, finalize: Callable[[Any], object] | None) -> None:
+        instance, self._instance = self._instance, None
+        if finalize is not None:
+            # A worker has left its raylet before Python ends.
+            if self._process.alive and self._actor.lease is not None:
+                self._runtime.world.scheduler.release(self._actor.lease)
+            finalize(instance)
 
     async def _finish_constructing(self, constructor: Any) -> None:
         try:
@@ -203,6 +209,8 @@ class Incarnation:
         strand = self._kernel.current
         while True:
             self._kernel.check_caller()
+            if not self._process.alive:
+                return
             if lane.queue and not self._exiting:
                 self._call(lane.queue.popleft())
             else:

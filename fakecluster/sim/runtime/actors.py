@@ -10,7 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from fakecluster.sim.runtime.actor_threads import Incarnation
 from fakecluster.sim.runtime.objects import StoredObject
-from fakecluster.sim.runtime.processes import INTENDED_BY_RAY, INTENDED_BY_USER, Death, Process
+from fakecluster.sim.runtime.processes import (
+    INTENDED_BY_RAY,
+    INTENDED_BY_USER,
+    Death,
+    Manner,
+    Process,
+)
 from fakecluster.sim.runtime.tasks import CALL_LATENCY_S, Task
 from fakecluster.sim.runtime.values import Failure, Payload
 from fakecluster.sim.world.leases import Lease, Loss, LossKind
@@ -140,7 +146,9 @@ class Actors:
         if no_restart:
             self._die(actor, Failure("ACTOR_DIED", _KILLED, actor, "RAY_KILL"))
         elif actor.lease is not None:
-            self._evict(actor, f"Worker exits because the actor is killed. {_KILLED}")
+            self._evict(
+                actor, f"Worker exits because the actor is killed. {_KILLED}", Manner.KILLED
+            )
 
     def kill_orphan(self, actor: Actor) -> None:
         self._die(actor, Failure("ACTOR_DIED", _OWNER_DIED, actor, "OWNER_DIED"))
@@ -196,7 +204,7 @@ class Actors:
             self._release(actor)
             self._runtime.ledger.when_arguments_ready(actor.creation, lambda: self._ask(actor))
             return
-        process = actor.process = self._runtime.workers.start(actor.creation, lease)
+        process = actor.process = self._runtime.workers.take(actor.creation, lease)
         process.actor = actor
         process.on_death = lambda death: self._on_process_death(actor, death)
         actor.incarnation = Incarnation(self._runtime, actor, process)
@@ -212,10 +220,10 @@ class Actors:
             self._die(actor, Failure("ACTOR_UNSCHEDULABLE_ERROR", message, actor))
         else:
             why = f"Destroying worker since its placement group was removed. {loss.message}"
-            self._evict(actor, why)
+            self._evict(actor, why, Manner.TERMINATED)
 
-    def _evict(self, actor: Actor, why: str) -> None:
-        self._end_life(actor, Death(why, exit_type=INTENDED_BY_RAY))
+    def _evict(self, actor: Actor, why: str, manner: Manner) -> None:
+        self._end_life(actor, Death(why, exit_type=INTENDED_BY_RAY, manner=manner))
 
     def _end_life(self, actor: Actor, death: Death) -> None:
         """Even one that has not begun. A restart may follow."""
@@ -262,13 +270,11 @@ class Actors:
         if self.by_name.get((actor.namespace, actor.name)) is actor:
             del self.by_name[actor.namespace, actor.name]
         creation.owner.owned_actors.pop(actor, None)
+        creation.owner.note_release()
         self._release(actor)
         if actor.process is not None:
             actor.process.on_death = None
-            exit_type = INTENDED_BY_USER if failure.reason == "WORKER_DIED" else INTENDED_BY_RAY
-            if failure.creation_error is not None:
-                exit_type = "USER_ERROR"
-            runtime.workers.kill(actor.process, Death(failure.message, exit_type=exit_type))
+            runtime.workers.kill(actor.process, _death_of_process(failure))
         runtime.ledger.fail(creation, failure)
         runtime.store.release(actor.restart_pins)
         actor.restart_pins = []
@@ -286,6 +292,15 @@ class Actors:
         if actor.lease is not None:
             self._scheduler.release(actor.lease)
         actor.lease = actor.incarnation = None
+
+
+def _death_of_process(failure: Failure) -> Death:
+    """After a graceful end the exit hooks have run, or have run out of time."""
+    if failure.creation_error is not None:
+        return Death(failure.message, exit_type="USER_ERROR", manner=Manner.EXITED)
+    exit_type = INTENDED_BY_USER if failure.reason == "WORKER_DIED" else INTENDED_BY_RAY
+    manner = Manner.INTERRUPTED if failure.reason == "OWNER_DIED" else Manner.KILLED
+    return Death(failure.message, exit_type=exit_type, manner=manner)
 
 
 def _has_restart(actor: Actor) -> bool:

@@ -14,12 +14,7 @@ VARIABLES = {
     "TPU": "TPU_VISIBLE_CHIPS",
     "neuron_cores": "NEURON_RT_VISIBLE_CORES",
 }
-ON_ZERO, _NOSET = "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "RAY_EXPERIMENTAL_NOSET_"
-
-
-def switches_in(variables: Mapping[str, str]) -> dict[str, str]:
-    """Those that say whether Ray sets a worker's variables."""
-    return {name: text for name, text in variables.items() if name.startswith((ON_ZERO, _NOSET))}
+_ON_ZERO, _NOSET = "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "RAY_EXPERIMENTAL_NOSET_"
 
 
 def _is_on(variables: Mapping[str, str], name: str) -> bool:
@@ -32,13 +27,18 @@ def names_in(variables: Mapping[str, str]) -> dict[str, list[str]]:
     return {name: listed.split(",") if listed else [] for name, listed in given.items()}
 
 
-def variables_for(lease: Lease, given: Mapping[str, str]) -> dict[str, str]:
-    """`given`: the variables that the worker would otherwise start with."""
+def variables_for(
+    lease: Lease, given: Mapping[str, str], names: Mapping[str, list[str]]
+) -> dict[str, str]:
+    """`given` are the worker's variables, and `names` what `names_in` found when it started."""
     assert lease.node is not None
-    found, names = {}, names_in(given)
+    found: dict[str, str] = {}
+    is_set_on_zero = _is_on(given, _ON_ZERO)
+    if not (lease.devices or is_set_on_zero):
+        return found
     for resource, variable in VARIABLES.items():
         shares = lease.devices.get(resource, {})
-        if _is_on(given, f"{_NOSET}{variable}") or not (shares or _is_on(given, ON_ZERO)):
+        if not (shares or is_set_on_zero) or _is_on(given, f"{_NOSET}{variable}"):
             continue
         if resource == "TPU" and shares and len(shares) == len(lease.node.capacity.devices["TPU"]):
             continue

@@ -13,7 +13,7 @@ from typing import Any
 from fakecluster.sim.kernel.strand import Killed
 from fakecluster.sim.runtime import tasks
 from fakecluster.sim.runtime.objects import ObjectStore, StoredObject
-from fakecluster.sim.runtime.processes import INTENDED_BY_USER, Death, Process
+from fakecluster.sim.runtime.processes import INTENDED_BY_USER, Death, Manner, Process
 from fakecluster.sim.runtime.streams import Stream
 from fakecluster.sim.runtime.tasks import Task
 from fakecluster.sim.runtime.values import Codec, Payload, Value
@@ -36,7 +36,8 @@ class Exited:
     @property
     def death(self) -> Death:
         message = f"Worker exits with an exit code {self.code}."
-        return Death(message) if self.code else Death(message, exit_type=INTENDED_BY_USER)
+        exit_type = "SYSTEM_ERROR" if self.code else INTENDED_BY_USER
+        return Death(message, exit_type=exit_type, manner=Manner.EXITED)
 
 
 Outcome = list[Payload] | Raised | Exited

@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from fakecluster.sim.kernel.strand import Killed
 from fakecluster.sim.runtime.execution import Exited, Raised
-from fakecluster.sim.runtime.processes import INTENDED_BY_RAY, INTENDED_BY_USER, Death, Process
+from fakecluster.sim.runtime.processes import (
+    INTENDED_BY_RAY,
+    INTENDED_BY_USER,
+    Death,
+    Manner,
+    Process,
+)
 from fakecluster.sim.runtime.tasks import CALL_LATENCY_S, Task
 from fakecluster.sim.runtime.values import CANCELLED, Failure, Payload
 from fakecluster.sim.world.leases import Lease, Loss, LossKind
@@ -17,8 +23,14 @@ from fakecluster.sim.world.nodes import Node
 if TYPE_CHECKING:
     from fakecluster.sim.runtime.runtime import Runtime
 
-_FORCED = "The worker exits because its task was cancelled by ray.cancel(force=True)."
-_ORPHANED = Death("The owner of its task has gone.", exit_type=INTENDED_BY_RAY)
+_FORCED = Death(
+    "The worker exits because its task was cancelled by ray.cancel(force=True).",
+    exit_type=INTENDED_BY_USER,
+)
+_ORPHANED = Death(
+    "The owner of its task has gone.", exit_type=INTENDED_BY_RAY, manner=Manner.TERMINATED
+)
+_FAILED = Death("It could not run its task.", exit_type=INTENDED_BY_RAY)
 _RAYLET_DIED = Failure(
     "LOCAL_RAYLET_DIED", "The worker failed to receive a response from the local raylet."
 )
@@ -49,8 +61,8 @@ class Functions:
         self._release(task)
         self._ledger.fail(task, failure)
         if worker is not None:
-            death = Death(_FORCED, exit_type=INTENDED_BY_USER) if task.cancelled else _ORPHANED
-            self._runtime.workers.kill(worker, death)
+            death = _ORPHANED if failure.kind == "OWNER_DIED" else _FAILED
+            self._runtime.workers.kill(worker, _FORCED if failure is CANCELLED else death)
 
     def _ask(self, task: Task) -> None:
         def request() -> None:
@@ -96,6 +108,8 @@ class Functions:
         self._kernel.clock.after(CALL_LATENCY_S, start)
 
     def _run(self, task: Task, worker: Process) -> None:
+        if not worker.alive:
+            return
         strand, max_calls = self._kernel.current, 0
         strand.is_main_thread = True
 
@@ -105,13 +119,13 @@ class Functions:
             return function
 
         try:
-            if failure := self._runtime.workers.prepare(worker):
+            if failure := self._runtime.workers.prepare(worker, task.lease):
                 self.abort(task, failure)
                 return
             self._ledger.mark_running(task, worker)
             task.interrupt = lambda: self._kernel.interrupt(strand)
             outcome = self._runtime.executor.run(task, worker, find)
-        except Killed:
+        except (Killed, SystemExit):
             if worker.alive:  # a timeout has ended it, and a retry would hold up the next test
                 self.abort(task, Failure("WORKER_DIED"))
             return
@@ -141,7 +155,8 @@ class Functions:
 
     def _on_loss(self, task: Task, loss: Loss) -> None:
         if task.worker is not None:
-            self._runtime.workers.kill(task.worker, Death(loss.message, loss))
+            death = Death(loss.message, loss, manner=Manner.TERMINATED)
+            self._runtime.workers.kill(task.worker, death)
         elif loss.cause is LossKind.UNSCHEDULABLE:
             self._ledger.fail(task, Failure("TASK_UNSCHEDULABLE_ERROR", loss.message))
         elif loss.cause is LossKind.GROUP_REMOVED:

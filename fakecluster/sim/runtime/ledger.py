@@ -90,6 +90,7 @@ class Ledger:
         if error is not None:
             task.attempt.error_message = error.message
         task.owner.owned_tasks.pop(task, None)
+        task.owner.note_release()
         if task.parent is not None:
             task.parent.children.pop(task, None)
         room = self._settings.task_rpc_inlined_bytes_limit  # in the worker's reply

@@ -253,8 +253,7 @@ class ObjectStore:
         del self.by_key[stored.key]
         stored.owner.owned_objects.pop(stored, None)
         self._report_if_unread(stored, stored.value)
-        if stored.owner.when_unburdened and not stored.owner.owned_objects:
-            stored.owner.when_unburdened()
+        stored.owner.note_release()
         if stored.node is not None:
             self._drop_value(stored)
         elif isinstance(stored.value, Payload):  # kept, in case it is in some task's lineage

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import enum
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fakecluster.sim.apart.environment import Variables
+from fakecluster.sim.runtime.open_things import OpenThings
 
 if TYPE_CHECKING:
     from fakecluster.sim.runtime.actors import Actor
@@ -45,6 +47,15 @@ class DriverJob:
     shows_notices: bool = True
 
 
+class Manner(enum.Enum):
+    """How much of a worker's own code still runs when it ends."""
+
+    KILLED = enum.auto()  # none
+    INTERRUPTED = enum.auto()  # its main thread gets SystemExit, and runs until its next wait
+    TERMINATED = enum.auto()  # SIGTERM: the same, but it has some seconds, for its exit hooks too
+    EXITED = enum.auto()  # its exit hooks
+
+
 @dataclass(frozen=True)
 class Death:
     """Why a process ended. `loss` is set if its lease was taken away."""
@@ -53,6 +64,7 @@ class Death:
     loss: Loss | None = None
     exit_code: int = 1
     exit_type: str = "SYSTEM_ERROR"  # a name in Ray's WorkerExitType
+    manner: Manner = Manner.KILLED
 
 
 class Ended(NamedTuple):
@@ -76,21 +88,24 @@ class Process:
     is_worker: bool = False
     runtime_env: RuntimeEnv = NO_RUNTIME_ENV
     folder: str | None = None  # its working folder; None for the driver's
+    was_started_ahead: bool = False
     is_prepared: bool = False  # a worker has its runtime_env
     pid: int = FIRST_PID
     device_names: Mapping[str, list[str]] = field(default_factory=dict)
+    replaced_variables: dict[str, str | None] = field(default_factory=dict)  # for its last task
     started_ns: int = 0
     alive: bool = True
     actor: Actor | None = None
     task: Task | None = None  # the one that it runs, if it is not an actor
     on_death: Callable[[Death], object] | None = None
-    when_unburdened: Callable[[], object] | None = None  # its last object has been freed
+    when_unburdened: Callable[[], object] | None = None  # the last thing that it owned is gone
     root_actor: Actor | None = None  # the detached actor that it works for, however indirectly
     streams: tuple[Any, Any] | None = None  # its own stdout and stderr
     parts: list[Any] = field(default_factory=list)  # what is put in force when it runs
     children: list[Callable[[], object]] = field(default_factory=list)  # each ends one with it
     signal_handlers: dict[int, Any] = field(default_factory=dict)
     exit_hooks: list[Callable[[], object]] = field(default_factory=list)
+    open_things: OpenThings | None = None
     functions: dict[bytes, Any] = field(default_factory=dict)
     owned_tasks: dict[Task, None] = field(default_factory=dict)
     owned_actors: dict[Actor, None] = field(default_factory=dict)
@@ -100,6 +115,17 @@ class Process:
     def owns_nothing(self) -> bool:
         return not (self.owned_objects or self.owned_tasks or self.owned_actors)
 
+    def note_release(self) -> None:
+        """Call when it has ceased to own something."""
+        if self.when_unburdened is not None and self.owns_nothing:
+            self.when_unburdened()
+
+    def things_opened(self) -> OpenThings:
+        if self.open_things is None:
+            self.open_things = OpenThings()
+            self.children.append(self.open_things.abandon)
+        return self.open_things
+
     def run_exit_hooks(self) -> None:
         """What a graceful exit does, on one of its own strands."""
         while self.exit_hooks:
@@ -107,3 +133,12 @@ class Process:
                 self.exit_hooks.pop()()
             except (Exception, SystemExit):
                 traceback.print_exc()
+        self.drop_users_objects()
+        if self.open_things is not None:
+            self.open_things.finish()
+
+    def drop_users_objects(self) -> None:
+        """Their finalizers run now, in this process, and not whenever it is collected."""
+        self.exit_hooks.clear()
+        self.signal_handlers.clear()
+        self.functions.clear()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import uuid
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,9 +48,17 @@ class GroupOwner:
 
 class Runtime:
     def __init__(
-        self, world: World, codec: Codec, node_variables: environment.Variables, mark: bytes
+        self,
+        world: World,
+        codec: Codec,
+        node_variables: environment.Variables,
+        thread_counts: Callable[[], Iterable[str]],
+        mark: bytes,
     ) -> None:
-        """`mark` tells this cluster's objects from an earlier one's, whose ids are the same."""
+        """`thread_counts` names the variables, such as OMP_NUM_THREADS, that tell a task its CPUs.
+
+        `mark` tells this cluster's objects from an earlier one's, whose ids are the same.
+        """
         self.world = world
         self.codec = codec
         self.jobs: list[DriverJob] = []
@@ -62,7 +71,7 @@ class Runtime:
         self.store = ObjectStore(world, self._recompute, codec.report_unread, mark)
         self.ledger = Ledger(world, self.store, self.notices)
         self.executor = Executor(world, self.store, codec)
-        self.workers = Workers(self, node_variables)
+        self.workers = Workers(self, node_variables, thread_counts)
         self.functions = Functions(self)
         self.actors = Actors(self)
         self.calls = Calls(self)
@@ -87,6 +96,7 @@ class Runtime:
         driver.job, driver.runtime_env = job, runtime_env
         if driver.node is None or self.world.nodes.get(driver.node.id) is not driver.node:
             driver.node = self.world.head  # unless a worker started it, on its own node
+        self.workers.on_driver(driver.node)
         return job
 
     def end_job(self, job: DriverJob) -> None:
@@ -137,8 +147,7 @@ class Runtime:
             self.end_job(job)
         for actor in list(self.actors.by_id.values()):
             self.actors.kill(actor, no_restart=True)
-        for worker in list(self.workers.by_pid.values()):
-            self.workers.kill(worker, Death("The cluster was stopped."))
+        self.workers.stop()
 
     def _recompute(self, task: Task) -> Failure | None:
         """Run a task again for a lost result, or say why not (lineage reconstruction)."""

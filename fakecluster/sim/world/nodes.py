@@ -29,6 +29,7 @@ OBJECT_STORE = "object_store_memory"
 # A real node always reports both kinds of memory, and Ray's scoring of pools depends on that.
 _DEFAULT_MEMORY_BYTES = 16 * 2**30
 _OBJECT_STORE_SHARE = 0.3
+_FIRST_RAYLET_PID = 2**30  # far above any worker's
 by_rank = attrgetter("rank")
 
 
@@ -98,6 +99,10 @@ class Node:
     def set_id(self, node_id: str) -> None:
         """Only before it joins."""
         self.id = self.labels[NODE_ID_LABEL] = node_id
+
+    @property
+    def raylet_pid(self) -> int:
+        return _FIRST_RAYLET_PID + self.serial
 
     @property
     def busy(self) -> bool:

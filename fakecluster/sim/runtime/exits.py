@@ -1,0 +1,68 @@
+"""What still runs in a worker after the cluster has counted it as dead, and what does not."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from fakecluster.sim.kernel.kernel import Kernel
+from fakecluster.sim.kernel.strand import Strand
+from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.runtime import open_things, unwinding
+from fakecluster.sim.runtime.processes import Manner, Process
+from fakecluster.sim.world.world import World
+
+
+def install(kernel: Kernel, patches: Patches) -> None:
+    """Keep the threads, files and finalizers of a killed process from tidying up."""
+
+    def on_unwind(strand: Strand) -> None:
+        if not strand.owner.alive:
+            unwinding.begin()
+
+    def on_strand_end(strand: Strand) -> None:
+        if unwinding.is_under_way():
+            try:
+                strand.owner.drop_users_objects()
+            finally:
+                unwinding.end()
+
+    def things_of_caller() -> open_things.OpenThings | None:
+        process: Process = kernel.current.owner
+        if not kernel.on_strand() or process is kernel.main.owner:
+            return None
+        return process.things_opened()
+
+    kernel.on_unwind, kernel.on_strand_end = on_unwind, on_strand_end
+    open_things.install(patches, things_of_caller)
+
+
+def wind_down(world: World, worker: Process, manner: Manner, then: Callable[[], object]) -> None:
+    """Let the worker's Python end in its manner. `then` kills the rest, and may be called twice."""
+    kernel = world.kernel
+    if manner is Manner.KILLED or not worker.is_prepared:
+        then()
+        return
+    main = next((s for s in kernel.strands_of(worker) if s.is_main_thread), None)
+    if main is not None and (manner is not Manner.EXITED or main is not kernel.running()):
+        kernel.throw(main, SystemExit(1))
+    if manner is Manner.INTERRUPTED:
+        kernel.soon(then)  # after the main thread's next turn
+    else:
+        kernel.spawn(lambda: _exit(world, worker, main, manner, then), "a worker's exit", worker)
+
+
+def _exit(
+    world: World, worker: Process, main: Strand | None, manner: Manner, then: Callable[[], object]
+) -> None:
+    kernel, deadline = world.kernel, None
+    if manner is Manner.TERMINATED:
+        deadline = kernel.clock.after(world.settings.kill_worker_timeout_milliseconds / 1000, then)
+    try:
+        if main is not None:
+            main.joiners.append(kernel.current)
+            kernel.wait(lambda: main.done, "its main thread to end")
+        worker.run_exit_hooks()
+    finally:
+        if deadline is not None:
+            deadline.cancel()
+        then()
