@@ -11,6 +11,7 @@ from ray._private import auto_init_hook, node
 
 from fakecluster.errors import NotSimulated
 from fakecluster.rayside.stand_ins import refusal
+from fakecluster.rayside.takeover.native_threads import NativeThreads
 from fakecluster.sim.patching import callers
 from fakecluster.sim.patching.undo import Patches
 
@@ -24,12 +25,14 @@ _real_pid = os.getpid
 def install(host: Host, patches: Patches) -> None:
     kernel, auto_init = host.kernel, auto_init_hook.auto_init_ray
     process_id = _real_pid()
+    native_threads = NativeThreads(host)
+    native_threads.install(patches)
 
     def join_in() -> None:
         nonlocal process_id
         if _real_pid() == process_id:
             callers.this_thread.is_simulated = True
-            kernel.join_in()
+            native_threads.join_in()
         elif host.session is None:
             process_id = _real_pid()
             kernel.start_afresh()
