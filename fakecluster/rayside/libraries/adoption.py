@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from fakecluster.errors import FakeClusterError
 from fakecluster.rayside import versions
-from fakecluster.rayside.libraries import catalog, imports, torch_groups
+from fakecluster.rayside.libraries import catalog, daft, imports, torch_groups
 from fakecluster.rayside.stand_ins import refusal
 from fakecluster.sim.kernel.strand import Killed
 from fakecluster.sim.patching.undo import Patches
@@ -41,6 +41,7 @@ class Libraries:
 
     def install(self) -> None:
         imports.for_each_module(self._patches, self._adopt)
+        daft.install(self._host, self._patches)
         torch_groups.install(self._host, self._patches)
 
     def admit(self, library: str, variables: Mapping[str, str] | None = None) -> None:

@@ -10,6 +10,7 @@ import ctypes
 import os
 import threading
 from collections.abc import Callable
+from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from ray._private import client_mode_hook
@@ -18,6 +19,7 @@ from fakecluster.rayside.stand_ins import refusal
 from fakecluster.real_time import real
 from fakecluster.sim.apart.thread_marks import ThreadMarks, native_name
 from fakecluster.sim.kernel import activity, frames
+from fakecluster.sim.kernel.native_work import is_native
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.sim.runtime.processes import Process
 
@@ -53,7 +55,7 @@ class NativeThreads:
     def join_in(self) -> None:
         """Make the calling thread, which is about to use Ray, a strand of the process it serves."""
         if not _is_native():
-            return self._kernel.join_in()
+            return self._kernel.join_in(self._busy_owner())
         owner = self._busy_owner() or self._blocked_process() or self._marks.read()
         if owner is None and not self._marks.are_readable:
             owner = self._host.main
@@ -67,16 +69,17 @@ class NativeThreads:
             if owner is not None and owner is not self._host.main:
                 self._join(owner)
 
-    def _join_for_users_code(self) -> None:
+    def _join_for_users_code(self, frame: FrameType | None = None) -> None:
         """A library's own callbacks, such as Arrow's reads of a file, need no turn."""
-        if not self._kernel.inside() and frames.verdict_on(frames.caller(1), _is_users):
+        if not self._kernel.inside() and frames.verdict_on(frame or frames.caller(1), _is_users):
             self._join_its_worker()
 
     def _join(self, owner: Process) -> None:
         # Python would free the thread's state whenever it returns to compiled code, but the
         # watchdog keeps a pointer to that.
         ctypes.pythonapi.PyGILState_Ensure()
-        self._kernel.native_work.takes_part = True
+        waits = self._kernel.real_waits
+        waits.native_work.takes_part = waits.are_frequent = True
         self._kernel.join_in(owner)
 
     def _busy_owner(self) -> Process | None:
@@ -115,7 +118,7 @@ def _call_first(patches: Patches, owner: Any, name: str, first: Callable[[], Non
 
 
 def _is_native() -> bool:
-    return isinstance(threading.current_thread(), threading._DummyThread)
+    return is_native(threading.current_thread())
 
 
 def _is_users(module: str, path: str) -> bool | None:

@@ -58,6 +58,7 @@ def fakes(host: Host) -> list[tuple[Any, str, Any]]:
 
     @functools.wraps(real_getpid)
     def getpid() -> int:
+        host.kernel.on_bystander(frames.caller().f_back)
         process = simulated_caller()
         return process.pid if process and _is_the_programs_own(frames.caller(1)) else real_getpid()
 

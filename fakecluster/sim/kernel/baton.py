@@ -10,6 +10,7 @@ from __future__ import annotations
 import _thread
 import contextlib
 import contextvars
+import math
 import sys
 from _thread import get_ident, get_native_id
 from collections import deque
@@ -19,7 +20,7 @@ from typing import Any
 from fakecluster.errors import NotSimulated
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.kernel.carriers import Carriers
-from fakecluster.sim.kernel.clock import Clock, Timer
+from fakecluster.sim.kernel.clock import NS_PER_S, Clock, Timer
 from fakecluster.sim.kernel.deadlocks import Deadlocks
 from fakecluster.sim.kernel.preemption import current_thread_state
 from fakecluster.sim.kernel.real_waits import RealWaits
@@ -58,6 +59,7 @@ class Baton:
         self.on_switch: Callable[[Any], None] = lambda owner: None
         self.before_timer: Callable[[], None] = lambda: None
         self.on_outsider: Callable[[], None] = lambda: None  # a thread that is no strand calls Ray
+        self.on_bystander: Callable[[Any], None] = lambda frame: None  # or uses the clock there
         self.on_unwind: Callable[[Strand], None] = lambda strand: None  # on its own thread
         self.on_strand_end: Callable[[Strand], None] = lambda strand: None  # likewise
         self.deadlocks = Deadlocks(self.clock)
@@ -239,7 +241,10 @@ class Baton:
             return strand
         if self.spinners and self._resume_spinner():
             return None
-        if self.deadlocks.is_out_of_timers() and not self.spinners:
+        is_out_of_timers = self.deadlocks.is_out_of_timers() and not self.spinners
+        if self._waits_for_native_work(is_out_of_timers):
+            return None
+        if is_out_of_timers:
             self.real_waits.wait_for_any(self.turns, self._has_news)
             return None if self._has_news() else self._give_up
         if self.real_waits:
@@ -252,6 +257,20 @@ class Baton:
         if self.deadlocks.find_stall and self.deadlocks.is_time_to_look():
             return self._look_for_stall
         return self.clock.pop()
+
+    def _waits_for_native_work(self, is_out_of_timers: bool) -> bool:
+        """Let threads of compiled code finish before the clock moves. Whether they brought news."""
+        main, due_ns = self.main, self.clock.next_due_ns() or 0
+        gap_s, timeout_s = (due_ns - self.clock.now_ns) / NS_PER_S, 0.0
+        if is_out_of_timers:
+            gap_s = timeout_s = math.inf
+        elif main.heeds_interrupts and main.alarm and main.alarm.due_ns == due_ns:
+            timeout_s = main.timeout_s
+        work = self.real_waits.native_work
+        if gap_s <= 0 or not work.is_worth_a_look(gap_s, timeout_s, self.foreground_turns):
+            return False
+        work.wait(self._has_news, self.real_waits.patience_s, timeout_s)
+        return self._has_news()
 
     def _resume_spinner(self) -> bool:
         """Wake a strand that must go on with its loop before the clock moves. Whether one must."""

@@ -31,6 +31,9 @@ _interruptible: set[CodeType] = set()
 caller = sys._getframe  # caller(1) is the frame that called the present function
 
 
+of_all_threads = sys._current_frames
+
+
 def of_thread(thread_id: int | None) -> FrameType | None:
     return sys._current_frames().get(thread_id or 0)
 

@@ -19,6 +19,7 @@ import psutil
 from fakecluster.real_time import real
 from fakecluster.sim.kernel import activity, frames
 from fakecluster.sim.kernel.clock import NS_PER_S, Clock, to_ns
+from fakecluster.sim.kernel.native_work import NativeWork
 from fakecluster.sim.kernel.polled_children import PolledChildren
 from fakecluster.sim.kernel.strand import Killed, Strand
 from fakecluster.sim.kernel.wait_causes import Awaited, Cause
@@ -95,6 +96,7 @@ class RealWaits:
         self.children = PolledChildren(clock)
         self.own_command: int | None = None  # the pid of a child that only asks the simulation
         self.watchdog_id = 0  # the native id of its thread
+        self.native_work = NativeWork(strands, lambda: self.watchdog_id)
         self._descendants: list[psutil.Process] = []
         self._surveyed_s = 0.0
         self._turn = self._checked_turn = -1
@@ -111,6 +113,7 @@ class RealWaits:
         """Drop what earlier waits have taught, so that it has no effect on the next run."""
         self.first = ""  # who first waited so that the run may not repeat, and where
         self.are_frequent = bool(self.by_strand)
+        self.native_work.forget()
         self._answered_sites: set[object] = set()  # where simulated code has ended a wait
         self._credit_s = 0.0  # the real time that has passed towards the next timer
         self._older_held_s = self._driver.quiet_s = self._driver.busy_s = 0.0
@@ -124,7 +127,7 @@ class RealWaits:
 
         While they do, the order of events does not depend on how long the wait takes.
         """
-        self._look_for_answerer(cause)
+        self._look_for_answerer(strand, cause)
         is_known = cause.site in self._answered_sites or self._clock.follows_real_time
         limit_s = 0 if is_known else _LIMITS[cause.awaited].others_s
         is_idle = cause.awaited is Awaited.NOTHING
@@ -268,9 +271,13 @@ class RealWaits:
         patiences = 1 if cause.is_background else _BUSY_PATIENCES
         return min(patiences * self.patience_s, _OWN_TIMEOUT_SHARE * cause.timeout_s)
 
-    def _look_for_answerer(self, cause: Cause) -> None:
+    def _look_for_answerer(self, strand: Strand, cause: Cause) -> None:
         """Change the cause if it turns out that simulated code must end the wait."""
-        if cause.awaited in (Awaited.MESSAGE, Awaited.WORK) and cause.site in self._answered_sites:
+        if cause.awaited is Awaited.WORK and self.native_work.has_strand_of(strand.owner):
+            cause.awaited = Awaited.PEERS
+        elif (
+            cause.awaited in (Awaited.MESSAGE, Awaited.WORK) and cause.site in self._answered_sites
+        ):
             cause.awaited = Awaited.SIMULATION
         elif cause.awaited in (Awaited.MESSAGE, Awaited.CHILD):
             clients = self._survey() if cause.awaited is Awaited.CHILD else [psutil.Process()]
@@ -315,7 +322,7 @@ class RealWaits:
         if real.monotonic() - self._surveyed_s > _SURVEY_S:
             self._survey()
             for wait in holders:
-                self._look_for_answerer(wait.cause)
+                self._look_for_answerer(wait.strand, wait.cause)
         is_busy = bool(holders) and self.does_anything_work()
         waited_s: float = real.monotonic() - started_s
         is_stopped = any(self._stops_clock(wait, is_busy) for wait in holders)

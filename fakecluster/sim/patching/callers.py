@@ -51,6 +51,10 @@ def kernel_for_caller(
 ) -> Kernel | None:
     """The kernel, if the caller of the present function is to read its clock, or wait on it."""
     kernel = active
-    if kernel is None or not (kernel.on_strand() if to_wait else kernel.inside()):
+    if kernel is None:
         return None
+    if not (kernel.on_strand() if to_wait else kernel.inside()):
+        kernel.on_bystander(frames.caller(1).f_back)
+        if not kernel.on_strand():
+            return None
     return kernel if frames.verdict_on(frames.caller(2), judge) else None
