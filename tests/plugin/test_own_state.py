@@ -148,6 +148,24 @@ def test_it():
 """)
 
 
+def test_a_folder_that_a_library_adds_to_the_path_serves_every_process(passes, pytester, install):
+    install("vendoring", "import sys; sys.path.append(__file__.replace('.py', '_folder'))")
+    for name in ("for_driver", "for_worker"):
+        pytester.makepyfile(**{f"site-packages/vendoring_folder/{name}": "ANSWER = 5"})
+    passes("""
+@ray.remote
+class Importer:
+    def answer(self, name):
+        return getattr(__import__(name), "ANSWER", None)
+
+def test_it():
+    with FakeCluster(head_resources={"CPU": 1}):
+        older = Importer.remote()
+        ray.get([older.answer.remote("os"), Importer.remote().answer.remote("vendoring")])
+        assert ray.get(older.answer.remote("for_worker")) == __import__("for_driver").ANSWER == 5
+""")
+
+
 def test_a_compiled_library_that_refuses_one_is_named(run, pytester):
     pytester.makepyfile(
         pricing="""

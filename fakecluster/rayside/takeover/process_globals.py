@@ -10,7 +10,6 @@ import builtins
 import contextlib
 import functools
 import gc
-import os
 import socket
 import sys
 import tempfile
@@ -30,7 +29,6 @@ from fakecluster.rayside.takeover.guard.fakecluster_imports import when_imported
 from fakecluster.sim.apart import (
     loggers,
     mocks,
-    ownership,
     randomness,
     registries,
     reimports,
@@ -40,6 +38,7 @@ from fakecluster.sim.apart.environment import OwnEnvironment
 from fakecluster.sim.apart.imports import OwnModules, ShippedModules
 from fakecluster.sim.apart.names import Names, OwnValues, constant, same
 from fakecluster.sim.apart.output import DriversOutput, OwnOutput, Streams
+from fakecluster.sim.apart.paths import OwnPath
 from fakecluster.sim.apart.switch import Part, Setting, Switch, Unchanged
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.sim.runtime.processes import Process
@@ -105,6 +104,8 @@ def _modules_and_mocks(host: Host, patches: Patches) -> None:
     shipped = switch.add(Unchanged(), for_sharing)
     switch.own_modules = lambda: shipped() if modules() is drivers else modules()
     switch.add(mocks.DRIVERS, if_separate(mocks.OwnMocks))
+    drivers_path = OwnPath([])
+    switch.add(drivers_path, lambda p: drivers_path.for_child(_is_separate(host, p)))
     for name, watch in mocks.WATCHERS.items():
         patches.callback(when_imported(name, watch))
 
@@ -112,23 +113,15 @@ def _modules_and_mocks(host: Host, patches: Patches) -> None:
     sys.meta_path.insert(0, finder)
     patches.callback(sys.meta_path.remove, finder)
 
-    def keep_apart(owner: Any, name: str, fresh: Callable[[Any], Any], shared: Any = same) -> None:
-        switch.names.keep_apart(
-            owner, name, lambda had: shared(had) if modules() is drivers else fresh(had)
-        )
+    def keep_apart(owner: Any, name: str, make: Callable[[], Any]) -> None:
+        switch.names.keep_apart(owner, name, lambda had: had if modules() is drivers else make())
 
-    keep_apart(sys, "path", _path_of_new_process, list)
-    keep_apart(sys.modules, "__main__", lambda _: ModuleType("__main__"))
-    keep_apart(builtins, "print", constant(real_print))
-    keep_apart(cloudpickle, "_PICKLE_BY_VALUE_MODULES", lambda _: set())
+    keep_apart(sys.modules, "__main__", lambda: ModuleType("__main__"))
+    keep_apart(builtins, "print", lambda: real_print)
+    keep_apart(cloudpickle, "_PICKLE_BY_VALUE_MODULES", set)
     # cloudpickle rebuilds a class only once in a process, and hands out that copy ever after.
     classes = "_DYNAMIC_CLASS_TRACKER_BY_ID"
     switch.names.keep_apart(cloudpickle, classes, lambda _: weakref.WeakValueDictionary())
-
-
-def _path_of_new_process(drivers: list[str]) -> list[str]:
-    listed = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    return [*map(os.path.abspath, listed), *ownership.path_of_new_python(drivers)]
 
 
 def _output_and_loggers(host: Host, patches: Patches) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import itertools
 import os
 import pkgutil
 import sys
@@ -27,7 +28,7 @@ class OwnModules:
         self._hidden_names: list[str] = []
         self._shared_count = 0  # when those names were listed
         self._covered: dict[str, Any] = {}  # the shared modules that it does not see
-        self._entered: tuple[int, str] | None = None  # the count of modules, and the newest
+        self._entered = (0, "")  # the count of modules, and the newest
 
     def enter(self) -> None:
         if self._own or self._hidden_packages:
@@ -62,10 +63,16 @@ class OwnModules:
         self.enter()
 
     def _find_own(self) -> list[str]:
-        names = list(ownership.users_modules())
+        names = list(ownership.users_modules(self._candidates()))
         if self._hidden_packages:
             names += [name for name in _modules if package_of(name) in self._hidden_packages]
         return names
+
+    def _candidates(self) -> list[str] | None:
+        """Its own modules and the new ones, which come last. None if one has also been removed."""
+        count, newest = self._entered
+        last = list(itertools.islice(reversed(_modules), max(0, len(_modules) - count + 1)))
+        return [*self._own, *last] if last[-1:] == [newest] else None
 
     def _names_to_hide(self) -> list[str]:
         if self._hidden_packages and self._shared_count != len(_modules):

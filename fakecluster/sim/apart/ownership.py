@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import importlib.metadata
+import itertools
 import json
 import os
 import site
 import sys
+from collections.abc import Iterable
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path, PurePath
 from types import ModuleType
@@ -20,7 +22,7 @@ ALWAYS_SHARED = {"ray", "__main__", "__mp_main__", frames.OUR_PACKAGE, *sys.stdl
 ALWAYS_SHARED |= {"sitecustomize", "usercustomize", "fakecluster_imports"}
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages", "thirdparty_files"}
 _EXTENSIONS = tuple(EXTENSION_SUFFIXES)
-_SITES = (*site.getsitepackages(), site.getusersitepackages())
+SITES = (*site.getsitepackages(), site.getusersitepackages())
 _PYTHONS_OWN = tuple(
     os.path.join(prefix, lib, "python")
     for prefix in (sys.base_prefix, sys.base_exec_prefix)
@@ -35,9 +37,10 @@ def package_of(name: str) -> str:
     return name.partition(".")[0]
 
 
-def users_modules() -> dict[str, object]:
+def users_modules(among: Iterable[str] | None = None) -> dict[str, object]:
     """The user's modules that are imported now. It looks at each library's module only once."""
-    modules = {name: sys.modules.get(name) for name in sys.modules.keys() - shared_names}
+    names = itertools.filterfalse(shared_names.__contains__, among or list(sys.modules))
+    modules = {name: sys.modules[name] for name in names if name in sys.modules}
     for name, module in modules.items():
         if str(namespace_of(module).get("__file__")).endswith(_EXTENSIONS):
             compiled.add(package_of(name))
@@ -89,7 +92,7 @@ def is_library_folder(path: str) -> bool:
 def _installed_from_source() -> set[str]:
     """The pure Python packages that `pip install .` or tox has installed from this machine."""
     packages = set()
-    for record in (r for folder in _SITES for r in Path(folder).glob("*/direct_url.json")):
+    for record in (r for folder in SITES for r in Path(folder).glob("*/direct_url.json")):
         origin = json.loads(record.read_bytes())
         source = Path(unquote(urlsplit(origin["url"]).path))
         is_project = source.is_dir() and not origin.get("dir_info", {}).get("editable")
@@ -98,26 +101,3 @@ def _installed_from_source() -> set[str]:
             if not any(file.name.endswith(_EXTENSIONS) for file in files):
                 packages |= {PurePath(file.parts[0]).stem for file in files}
     return packages
-
-
-def path_of_new_python(drivers_path: list[str]) -> list[str]:
-    """What is left of the driver's `sys.path` without what pytest and the program have added."""
-    entries = [entry for entry in drivers_path if isinstance(entry, str)]
-    return [entry for entry in entries if _is_on_every_path(entry)]
-
-
-@functools.lru_cache(maxsize=1024)
-def _is_on_every_path(entry: str) -> bool:
-    is_hook = entry.startswith("__editable__")  # setuptools' name for an editable namespace
-    is_library = entry.startswith(_PYTHONS_OWN) or os.path.basename(entry) in _LIBRARY_FOLDERS
-    return is_hook or is_library or entry in _listed_in_pth_files()
-
-
-@functools.cache
-def _listed_in_pth_files() -> set[str]:
-    files = [file for folder in _SITES for file in Path(folder).glob("*.pth")]
-    return {
-        os.path.abspath(file.parent / os.fsdecode(line.rstrip()))
-        for file in files
-        for line in file.read_bytes().splitlines()
-    }
