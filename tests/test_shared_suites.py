@@ -63,6 +63,23 @@ def test_the_neighbours_pass_in_any_order(shared, tmp_path, step):
     assert "skipped" not in summary_of(tmp_path, *files, switch=())
 
 
+PROCESSES = "collector http_clients imported_twice jobs leaks native_threads order own_state"
+PROCESSES += " plain_pickle requirements slow_child time_budget trainers"
+ANSWERS = "repeats script_sizes_its_node serve_scripts unittest_versions"
+
+
+@pytest.mark.parametrize("name", PROCESSES.split())
+def test_a_test_gets_real_rays_verdict(shared, tmp_path, name):
+    shutil.copytree(shared / "cases" / "processes", tmp_path, dirs_exist_ok=True)
+    assert "skipped" not in summary_of(tmp_path, "--timeout=150", f"test_{name}.py")
+
+
+@pytest.mark.parametrize("name", ANSWERS.split())
+def test_a_command_gives_the_right_answer(shared, tmp_path, name):
+    shutil.copytree(shared / "cases" / "answers", tmp_path, dirs_exist_ok=True)
+    assert "skipped" not in summary_of(tmp_path, "--timeout=150", f"test_{name}.py", switch=())
+
+
 def test_files_run_as_they_are_deployed(shared, tmp_path):
     shutil.copytree(shared / "cases" / "files", tmp_path, dirs_exist_ok=True)
     assert summary_of(tmp_path, "--timeout=60", switch=()).startswith("35 passed")
