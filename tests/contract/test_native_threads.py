@@ -10,7 +10,7 @@ import time
 import pytest
 import ray
 
-from .support import Runner, get, run
+from .support import Runner, error_of, get, run
 
 pytestmark = [
     pytest.mark.usefixtures("one_node"),
@@ -118,3 +118,9 @@ def test_its_computation_does_not_outlast_a_generous_timeout():
             return await asyncio.wait_for(future, 30)
 
     assert len(get(Engine.remote().digest.remote())) == 32
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_its_exit_ends_its_actor_alone():
+    error = error_of(actor_of("red").run.remote(natively, lambda: os._exit(1)))
+    assert isinstance(error, ray.exceptions.ActorDiedError)

@@ -43,6 +43,7 @@ def fakes(host: Host) -> list[tuple[Any, str, Any]]:
     real_unregister = atexit.unregister
 
     def simulated_caller() -> Process | None:
+        host.kernel.on_bystander(frames.caller(1).f_back)
         process = host.switch.current
         return process if host.kernel.on_strand() and process is not host.main else None
 
@@ -58,7 +59,6 @@ def fakes(host: Host) -> list[tuple[Any, str, Any]]:
 
     @functools.wraps(real_getpid)
     def getpid() -> int:
-        host.kernel.on_bystander(frames.caller().f_back)
         process = simulated_caller()
         return process.pid if process and _is_the_programs_own(frames.caller(1)) else real_getpid()
 

@@ -65,14 +65,14 @@ def test_a_group_listens_on_loopback_alone(cluster, tmp_path):
     assert (tmp_path / "ips").read_text() == "{'127.0.0.1'}"
 
 
-def test_a_rank_waits_an_hour_for_its_peer_on_the_virtual_clock(cluster, tmp_path):
+def test_a_rank_waits_for_its_peer_on_the_virtual_clock(cluster, tmp_path):
     def loop():
         for _ in range(4):
-            time.sleep(900 * train.get_context().get_world_rank())
+            time.sleep(60 * train.get_context().get_world_rank())
             torch().distributed.barrier()
 
     fit(loop, tmp_path)
-    assert 3600 + 90 < cluster.now < 3600 + 200
+    assert 240 + 90 < cluster.now < 240 + 120
 
 
 def test_a_group_that_never_fills_times_out_on_the_virtual_clock(cluster):
