@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 # A library's pool serves all workers here, whichever started it. By the start of its threads'
 # names: the class of the actors whose work it does.
 _KNOWN_POOLS = {"Daft-Scheduler": "RemoteFlotillaRunner", "DAFT": "RaySwordfishActor"}
-_STILL_S = 0.005
+_LOOKS, _STILL_S = 50, 0.005
 frames.take_after_caller(__name__)
 
 
@@ -97,13 +97,16 @@ class NativeThreads:
     def _blocked_process(self) -> Process | None:
         """A pool outlives the task that started it, and then serves whoever waits for it."""
         kernel = self._kernel
-        waiting = [wait.strand for wait in kernel.real_waits.holders()]
-        if holder := kernel.running():
+        for _ in range(_LOOKS):  # it may still be on its way from giving the work to waiting
+            if (holder := kernel.running()) is None:
+                break
             place = _place_of(holder.thread_id)
             real.sleep(_STILL_S)
-            if place == _place_of(holder.thread_id) and activity.is_asleep(holder.native_id):
-                waiting = [holder] if kernel.running() is holder else waiting
-        owners = {strand.owner for strand in waiting}
+            is_still = place == _place_of(holder.thread_id) and kernel.running() is holder
+            if is_still and activity.is_asleep(holder.native_id):
+                blocked: Process = holder.owner
+                return blocked
+        owners = {wait.strand.owner for wait in kernel.real_waits.holders()}
         return owners.pop() if len(owners) == 1 else None
 
 

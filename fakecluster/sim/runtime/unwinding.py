@@ -138,10 +138,12 @@ class _TraceAgain:
         _watch()
 
 
-def _profile_again(_: FrameType, event: str, __: object) -> None:
+def _profile_again(frame: FrameType, event: str, _: object) -> None:
     """When a profiler raises, Python turns it off."""
     if event == "exception" and is_under_way() and sys.getprofile() is None:
         sys.setprofile(_stop_visible_call)
+    elif event == "return" and frame.f_back is None and is_under_way():
+        end()  # a thread of compiled code leaves Python, and may serve a live process next
 
 
 def _stop_visible_call(_: FrameType, event: str, function: Any) -> None:
