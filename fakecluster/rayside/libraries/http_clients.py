@@ -43,6 +43,7 @@ def install(network: Network, patches: Patches) -> None:
 
 def _dial_from_sockets(network: Network, patches: Patches) -> None:
     real_connect, real_connect_ex = socket.socket.connect, socket.socket.connect_ex
+    real_bind = socket.socket.bind
 
     def is_simulated(line: socket.socket, address: Any) -> bool:
         return line.type == socket.SOCK_STREAM and network.is_simulated(address)
@@ -61,6 +62,12 @@ def _dial_from_sockets(network: Network, patches: Patches) -> None:
             return error.errno
         return 0
 
+    def bind(line: socket.socket, address: Any) -> None:
+        real_bind(line, address)
+        if isinstance(address, tuple) and line.type == socket.SOCK_STREAM:
+            network.real_servers[line] = line.getsockname()[1]
+
+    patches.attribute(sockets.PLAIN_SOCKET, "bind", bind)
     patches.attribute(sockets.PLAIN_SOCKET, "connect", connect)
     patches.attribute(sockets.PLAIN_SOCKET, "connect_ex", connect_ex)
 

@@ -6,11 +6,14 @@ import asyncio
 import contextvars
 import errno
 import importlib.util
+import re
+import socket
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fakecluster.rayside.core import addresses
-from fakecluster.rayside.stand_ins import do_nothing
+from fakecluster.rayside.stand_ins import do_nothing, refusal
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.runtime.processes import Process
 
@@ -21,6 +24,7 @@ Address = tuple[str, int]
 _USUAL_DASHBOARD_PORT = 8265
 _CLIENT = ("127.0.0.1", 1)
 _LOOPBACK = ("localhost", "127.0.0.1", "0.0.0.0", "::1")
+_URL = re.compile(r"\b(?:http|ws)://([\w.]+):(\d+)")
 frames.take_after_caller(__name__)
 
 
@@ -110,6 +114,8 @@ class Network:
         self._host, self.kernel, self._dashboard = host, host.kernel, dashboard
         self._listeners: dict[Address, Listener] = {}
         self._dashboard_port: int | None = _USUAL_DASHBOARD_PORT
+        self.real_servers: weakref.WeakKeyDictionary[socket.socket, int]  # and their ports
+        self.real_servers = weakref.WeakKeyDictionary()
         self.grpc_ports: set[str] = set()
         host.on_stop += (self._listeners.clear, self.grpc_ports.clear, self.place_dashboard)
 
@@ -126,9 +132,21 @@ class Network:
         """Any other address is the user's own business."""
         if not (isinstance(address, tuple) and self._host.session and self.kernel.inside()):
             return False
-        ips = {ip for ip, port in self._listeners if port == address[1]}
-        is_proxy = bool(ips) and (address[0] in _LOOPBACK or address[0] in ips)
-        return is_proxy or self._is_dashboard(address)
+        proxies = {ip: each for (ip, port), each in self._listeners.items() if port == address[1]}
+        is_proxy = bool(proxies) and (address[0] in _LOOPBACK or address[0] in proxies)
+        if is_proxy and any(each.process.alive for each in proxies.values()):
+            return True
+        return (is_proxy or self._is_dashboard(address)) and not self._is_users_port(address[1])
+
+    def check_command(self, command: str) -> None:
+        """Refuse a real child process that is given a URL at which only the simulation listens."""
+        for url in _URL.finditer(command):
+            if self.is_simulated((url[1], int(url[2]))) and "ray job " not in command:
+                raise refusal(f"Reaching {url[0]} from a real child process")
+
+    def _is_users_port(self, port: int) -> bool:
+        servers = list(self.real_servers.items())
+        return any(bound == port and line.fileno() != -1 for line, bound in servers)
 
     def _is_dashboard(self, address: Address) -> bool:
         ip, port = address[:2]

@@ -17,6 +17,7 @@ from collections.abc import Callable, Mapping
 from types import FrameType
 from typing import TYPE_CHECKING, Any, cast
 
+from fakecluster.rayside.libraries.network import Network
 from fakecluster.rayside.takeover import command_lines, programs, raylets
 from fakecluster.rayside.takeover.scripts import ScriptProcess
 from fakecluster.sim.kernel import frames
@@ -57,6 +58,7 @@ def install(host: Host, patches: Patches) -> None:
             child.__class__ = ScriptProcess
             ScriptProcess.simulate(cast(ScriptProcess, child), host, args, program, options)
             return
+        Network.current.check_command(command_lines.text_of(args))
         real_init(child, raylets.command_to_run(host, args, os.kill), **options)
         if host.kernel.on_strand() and frames.verdict_on(caller, frames.is_simulated):
             host.kernel.real_waits.children.add(child.pid, host.switch.current)

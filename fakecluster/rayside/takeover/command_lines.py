@@ -83,7 +83,12 @@ def steps_of(args: Any, shell: bool) -> list[Step]:
 
 def only_asks(args: Any) -> bool:
     """Whether it is a `ray` command that the simulation answers at once."""
-    return bool(_QUICK_COMMAND.match(" ".join(_words(args))))
+    return bool(_QUICK_COMMAND.match(text_of(args)))
+
+
+def text_of(args: Any) -> str:
+    """Popen's first argument as one line."""
+    return " ".join(_words(args))
 
 
 def _words(args: Any) -> list[str]:

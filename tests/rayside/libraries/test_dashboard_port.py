@@ -2,6 +2,7 @@
 
 import select
 import socket
+import subprocess
 
 import pytest
 import ray
@@ -25,6 +26,19 @@ def test_the_head_may_choose_another_port(shutdown_only):
 def test_any_other_route_is_refused_by_name(fake_cluster):
     with pytest.raises(NotSimulated, match="The dashboard's GET /api/serve/applications/"):
         requests.get("http://localhost:8265/api/serve/applications/")
+
+
+def test_a_real_child_that_is_given_its_url_is_refused(fake_cluster):
+    with pytest.raises(NotSimulated, match="http://localhost:8265 from a real child"):
+        subprocess.run(["curl", "http://localhost:8265/api/jobs/"], check=True)
+
+
+def test_a_port_that_the_user_listens_at_stays_theirs(shutdown_only):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        ray.init(num_cpus=1, dashboard_port=server.getsockname()[1])
+        with socket.create_connection(server.getsockname()) as line, server.accept()[0] as accepted:
+            accepted.sendall(b"mine")
+            assert line.recv(4) == b"mine"
 
 
 def test_waiting_on_a_connections_descriptor_is_refused(fake_cluster):

@@ -1,6 +1,8 @@
 """A script is run as it stands: its `ray.init` is obeyed, or the run fails."""
 
 import json
+import subprocess
+import sys
 import textwrap
 
 import pytest
@@ -119,3 +121,30 @@ def test_a_script_ends_after_its_threads_and_exit_hooks(script):
         threading.Thread(target=work, args=("daemon", 1000), daemon=True).start()
     """)
     assert [job["name"] for job in summary["jobs"]] == ["thread", "hook"]
+
+
+def test_a_script_that_leaves_serve_running_ends_at_once_and_quietly(folder):
+    pytest.importorskip("ray.serve", exc_type=ImportError)
+    (folder / "main.py").write_text(
+        textwrap.dedent("""
+            import fastapi, requests
+            from ray import serve
+
+            app = fastapi.FastAPI()
+
+            @serve.deployment(ray_actor_options={"num_gpus": 1})
+            @serve.ingress(app)
+            class Site:
+                @app.get("/")
+                def index(self):
+                    return "hi"
+
+            serve.run(Site.bind())
+            assert requests.get("http://localhost:8000/").json() == "hi"
+        """)
+    )
+    command = [sys.executable, "-m", "fakecluster", "run", "main.py", "--json"]
+    ended = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "Traceback" not in ended.stderr
+    assert "never awaited" not in ended.stderr
+    assert json.loads(ended.stdout)["end_s"] < 120
