@@ -117,9 +117,12 @@ class JobServer:
 
     @property
     def _jobs(self) -> Any:
+        from ray._private.event import event_logger
         from ray.dashboard.modules.job.job_manager import JobManager
 
         if self._manager is None:
+            # Ray keeps one for each source, and an earlier cluster's has lost its handlers.
+            event_logger._event_logger.pop("JOBS", None)
             me = ray._private.worker.global_worker
             self._manager = JobManager(me.gcs_client, me.node.get_logs_dir_path())
         return self._manager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 import inspect
 import logging
@@ -128,6 +129,28 @@ def _proxy(_: Host, patches: Patches, module: ModuleType) -> None:
     patches.attribute(module, "start_grpc_server", serve_http.hold_grpc_port)
 
 
+class _EndedIngress:
+    """What an ingress object becomes when its replica has gone. It has no `__del__`."""
+
+
+def _end_ingress_with_replica(host: Host, patches: Patches, module: ModuleType) -> None:
+    """Its `__del__` is a coroutine. Called by the garbage collector, it would warn a later test."""
+    wrapper = require(module, "ASGIAppReplicaWrapper")
+    construct = wrapper.__init__
+
+    @functools.wraps(construct)
+    def construct_and_watch(self: Any, *args: Any, **kwargs: Any) -> None:
+        def end() -> None:
+            with contextlib.suppress(TypeError):  # a class with slots cannot be changed
+                object.__setattr__(self, "__class__", _EndedIngress)
+
+        construct(self, *args, **kwargs)
+        if host.switch.current.is_worker:
+            host.switch.current.children.append(end)
+
+    patches.attribute(wrapper, "__init__", construct_and_watch)
+
+
 def _monitor_no_loop(_: Host, patches: Patches, module: ModuleType) -> None:
     """It measures how late a loop runs, which here is never."""
     patches.attribute(require(module, "EventLoopMonitor"), "start", do_nothing)
@@ -172,6 +195,7 @@ SEAMS: Seams = {
     f"{_PRIVATE}.common": _order_replicas,
     f"{_PRIVATE}.constants": _without_sockets,
     f"{_PRIVATE}.event_loop_monitoring": _monitor_no_loop,
+    f"{_PRIVATE}.http_util": _end_ingress_with_replica,
     f"{_PRIVATE}.long_poll": _order_long_polls,
     f"{_PRIVATE}.proxy": _proxy,
     f"{_PRIVATE}.replica": _replica,

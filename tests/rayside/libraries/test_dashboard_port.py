@@ -8,7 +8,7 @@ import pytest
 import ray
 import requests
 
-from fakecluster import NotSimulated
+from fakecluster import FakeCluster, NotSimulated, Pool
 
 pytest.importorskip("aiohttp_cors")
 
@@ -16,6 +16,16 @@ pytest.importorskip("aiohttp_cors")
 def test_the_jobs_routes_are_at_rays_usual_port(fake_cluster):
     jobs = requests.get("http://localhost:8265/api/jobs/").json()
     assert [job["type"] for job in jobs] == ["DRIVER"]
+
+
+def test_each_cluster_has_a_job_server_of_its_own():
+    for _ in range(2):
+        with FakeCluster([Pool("cpu")]) as cluster:
+            job = {"entrypoint": "sleep 1", "submission_id": "nap"}
+            requests.post("http://localhost:8265/api/jobs/", json=job).raise_for_status()
+            cluster.advance(30)
+            job = requests.get("http://localhost:8265/api/jobs/nap").json()
+            assert job["status"] == "SUCCEEDED", job["message"]
 
 
 def test_the_head_may_choose_another_port(shutdown_only):
