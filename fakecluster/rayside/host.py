@@ -91,7 +91,7 @@ class Host:
         _collect_garbage_less_often(patches)
         codec.install(patches)
         serializers.install(self, patches)
-        exits.install(self.kernel, patches)
+        exits.install(self.kernel, patches, lambda: settings.share_modules)
         children.install(self, patches)
         entry_points.install(self, patches)
         frozen_clocks.install(self, patches)

@@ -4,6 +4,8 @@ import asyncio
 import atexit
 import contextlib
 import fcntl
+import gc
+import importlib
 import os
 import signal
 import sys
@@ -85,6 +87,7 @@ class Traces:
 
         eventually(is_gone)
         time.sleep(0.2)
+        gc.collect()
         names = {path.name for path in self.folder.iterdir()}
         found = names & (AT_EXIT | IN_HANDLERS)
         if (self.folder / "buffer").read_text():
@@ -202,6 +205,51 @@ def test_a_worker_on_a_lost_node_leaves_no_trace(traces, cluster):
 
 def test_a_killed_actor_that_was_idle_leaves_no_trace(traces):
     actor = Runner.remote(traces.make_things)
+    get(actor.run.remote(traces.announce))
+    ray.kill(actor)
+    assert traces.after_the_end() == set()
+
+
+GLOBALS = """
+import pathlib
+
+class Model:
+    def __init__(self, folder):
+        self.leave = (folder / "finalized").touch
+
+    def __del__(self):
+        self.leave()
+
+def load(folder):
+    global model, log
+    model, log = Model(folder), open(folder / "buffer", "w")
+    log.write("x")
+"""
+
+
+@pytest.mark.parametrize(("max_calls", "left"), [(0, set()), (1, {"finalized", "flushed"})])
+def test_a_modules_globals_are_finished_only_by_an_exit(traces, max_calls, left):
+    (traces.folder / "cached_model.py").write_text(GLOBALS)
+    (traces.folder / "kept").mkdir()
+
+    def load():
+        importlib.import_module("cached_model").load(traces.folder)
+        traces.announce()
+
+    path = {"env_vars": {"PYTHONPATH": str(traces.folder)}}
+    get(ray.remote(max_calls=max_calls, runtime_env=path)(load).remote())
+    if not max_calls:
+        os.kill(traces.pid(), signal.SIGKILL)
+    assert traces.after_the_end() == left
+
+
+def test_a_killed_actor_leaves_nothing_for_the_collector(traces):
+    def make_cycle():
+        things = [traces.make_things()]
+        things.append(things)
+        return things
+
+    actor = Runner.remote(make_cycle)
     get(actor.run.remote(traces.announce))
     ray.kill(actor)
     assert traces.after_the_end() == set()

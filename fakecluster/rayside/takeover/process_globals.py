@@ -93,17 +93,24 @@ def _is_separate(host: Host, process: Process) -> bool:
 def _modules_and_mocks(host: Host, patches: Patches) -> None:
     switch, drivers, real_print = host.switch, OwnModules(), builtins.print
 
-    def if_separate(make: Callable[[], Any]) -> Callable[[Process], Any]:
-        return lambda process: make() if _is_separate(host, process) else None
-
     def for_sharing(process: Process) -> Part | None:
         shares = _runs_program(host, process) and host.settings.share_modules
         return ShippedModules() if shares else None
 
-    modules = switch.add(drivers, if_separate(OwnModules))
+    def own_modules(process: Process) -> Part | None:
+        if not _is_separate(host, process):
+            return None
+        own = OwnModules()
+        process.list_namespaces = lambda: [
+            *own.namespaces(),
+            cloudpickle._DYNAMIC_CLASS_TRACKER_BY_ID,
+        ]
+        return own
+
+    modules = switch.add(drivers, own_modules)
     shipped = switch.add(Unchanged(), for_sharing)
     switch.own_modules = lambda: shipped() if modules() is drivers else modules()
-    switch.add(mocks.DRIVERS, if_separate(mocks.OwnMocks))
+    switch.add(mocks.DRIVERS, lambda p: mocks.OwnMocks() if _is_separate(host, p) else None)
     drivers_path = OwnPath([])
     switch.add(drivers_path, lambda p: drivers_path.for_child(_is_separate(host, p)))
     for name, watch in mocks.WATCHERS.items():

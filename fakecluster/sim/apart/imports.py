@@ -8,6 +8,7 @@ import os
 import pkgutil
 import sys
 from collections.abc import Iterable
+from types import ModuleType
 from typing import Any
 
 from fakecluster.sim.apart import ownership
@@ -47,6 +48,11 @@ class OwnModules:
             self._locks = {n: _import_locks.pop(n) for n in _import_locks.keys() & self._own.keys()}
             _modules.update(self._covered)
             self._covered = {}
+
+    def namespaces(self) -> list[dict[str, Any]]:
+        """The globals of its modules and of its `__main__`. For the running process."""
+        modules = map(_modules.get, (*self._find_own(), "__main__"))
+        return [vars(module) for module in modules if type(module) is ModuleType]
 
     def put_first(self, folders: Iterable[str]) -> None:
         """Import from `folders` first, even what is installed too. For the running process."""

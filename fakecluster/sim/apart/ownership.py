@@ -84,6 +84,16 @@ def is_users_file(name: str, path: str) -> bool:
     return True
 
 
+def is_users_code(module: str, path: str) -> bool:
+    """Whether a function is of the user's program, which may be installed or be `__main__`."""
+    if module == "__main__":
+        return not is_library_folder(path)
+    is_generated = path.startswith("<")  # as the methods of any library's dataclass are
+    if is_generated or package_of(module) in ALWAYS_SHARED:
+        return False
+    return is_users_file(module, path)
+
+
 def is_library_folder(path: str) -> bool:
     return path.startswith(_PYTHONS_OWN) or not _LIBRARY_FOLDERS.isdisjoint(path.split(os.sep))
 

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from fakecluster.sim.kernel.kernel import Kernel
 from fakecluster.sim.kernel.strand import Strand
 from fakecluster.sim.patching.undo import Patches
-from fakecluster.sim.runtime import open_things, unwinding
+from fakecluster.sim.runtime import finalizers, open_things, unwinding
 from fakecluster.sim.runtime.processes import Manner, Process
 from fakecluster.sim.world.world import World
 
 
-def install(kernel: Kernel, patches: Patches) -> None:
+def install(kernel: Kernel, patches: Patches, shares_modules: Callable[[], bool]) -> None:
     """Keep the threads, files and finalizers of a killed process from tidying up."""
 
     def on_unwind(strand: Strand) -> None:
@@ -20,26 +20,42 @@ def install(kernel: Kernel, patches: Patches) -> None:
             unwinding.begin()
 
     def on_strand_end(strand: Strand) -> None:
-        if unwinding.is_under_way():
-            try:
-                strand.owner.drop_users_objects()
-            finally:
+        process: Process = strand.owner
+        try:
+            if not (process.alive or kernel.strands_of(process)) and kernel.on_strand():
+                _leave_nothing_to_run(process)
+        finally:
+            if unwinding.is_under_way():
                 unwinding.end()
 
     def things_of_caller() -> open_things.OpenThings | None:
         process: Process = kernel.current.owner
-        if not kernel.on_strand() or process is kernel.main.owner:
-            return None
+        if not kernel.on_strand() or process is kernel.main.owner or shares_modules():
+            return None  # a shared module may keep its file for the others
         return process.things_opened()
 
     kernel.on_unwind, kernel.on_strand_end = on_unwind, on_strand_end
     open_things.install(patches, things_of_caller)
 
 
+def _leave_nothing_to_run(process: Process) -> None:
+    """The garbage collector would run its finalizers at any later time, in another process."""
+    for namespace in process.list_namespaces():
+        finalizers.disarm_in(namespace)
+    if process.exit_hooks or process.signal_handlers or process.functions:
+        unwinding.begin()
+        process.drop_users_objects()
+
+
 def wind_down(world: World, worker: Process, manner: Manner, then: Callable[[], object]) -> None:
     """Let the worker's Python end in its manner. `then` kills the rest, and may be called twice."""
     kernel = world.kernel
-    if manner is Manner.KILLED or not worker.is_prepared:
+    if not worker.is_prepared:  # it has never run
+        then()
+        return
+    if manner in (Manner.KILLED, Manner.INTERRUPTED) and not kernel.strands_of(worker):
+        kernel.spawn(lambda: None, "a worker's end", worker)  # for `on_strand_end`
+    if manner is Manner.KILLED:
         then()
         return
     main = next((s for s in kernel.strands_of(worker) if s.is_main_thread), None)

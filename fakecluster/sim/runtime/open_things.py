@@ -17,6 +17,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from fakecluster.sim.apart import ownership
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.patching.undo import Patches
 
@@ -89,4 +90,4 @@ def _is_for_user(frame: FrameType) -> bool:
 
 
 def _judge(module: str, path: str) -> bool | None:
-    return frames.is_simulated(module, path) and frames.is_user_code(module, path)
+    return frames.is_simulated(module, path) and ownership.is_users_code(module, path)

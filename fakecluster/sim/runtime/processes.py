@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import enum
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fakecluster.sim.apart.environment import Variables
+from fakecluster.sim.runtime import finalizers
 from fakecluster.sim.runtime.open_things import OpenThings
 
 if TYPE_CHECKING:
@@ -105,6 +106,8 @@ class Process:
     children: list[Callable[[], object]] = field(default_factory=list)  # each ends one with it
     signal_handlers: dict[int, Any] = field(default_factory=dict)
     exit_hooks: list[Callable[[], object]] = field(default_factory=list)
+    # While it runs: its own modules' globals, and the classes that it has unpickled.
+    list_namespaces: Callable[[], list[MutableMapping[str, Any]]] = list
     open_things: OpenThings | None = None
     functions: dict[bytes, Any] = field(default_factory=dict)
     owned_tasks: dict[Task, None] = field(default_factory=dict)
@@ -134,6 +137,8 @@ class Process:
             except (Exception, SystemExit):
                 traceback.print_exc()
         self.drop_users_objects()
+        for namespace in self.list_namespaces():
+            finalizers.run_in(namespace)
         if self.open_things is not None:
             self.open_things.finish()
 

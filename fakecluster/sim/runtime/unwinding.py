@@ -8,8 +8,10 @@ and a profiler raises it wherever a library would change a file or write to a so
 from __future__ import annotations
 
 import _socket
+import contextlib
 import dis
 import gc
+import inspect
 import io
 import os
 import sys
@@ -18,8 +20,10 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple
 
+from fakecluster.sim.apart import ownership
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.kernel.strand import Killed
+from fakecluster.sim.patching import locks
 
 # With these, Python passes an exception on, and calls the `__exit__` of a `with` or `async with`.
 _PASSING_ON = frozenset(
@@ -32,6 +36,7 @@ _PASSING_ON = frozenset(
     )
     if name in dis.opmap
 )
+_JUMPS = frozenset((*dis.hasjrel, *dis.hasjabs))
 _VISIBLE_FUNCTIONS = {
     os.name: {
         *("open", "write", "remove", "unlink", "rename", "replace", "link", "symlink", "mkdir"),
@@ -110,9 +115,7 @@ def _watch() -> None:
 
 
 def _tracer_for(frame: FrameType, *_: object) -> Any:
-    # Dataclasses and named tuples, of libraries too, have methods that are compiled from text.
-    is_generated = frame.f_code.co_filename == "<string>" and frames.module_of(frame) != "__main__"
-    if frames.is_users(frame) and not is_generated:
+    if ownership.is_users_code(frames.module_of(frame), frame.f_code.co_filename):
         frame.f_trace = _stop_users_code  # from Python 3.13 on, this must come first
         frame.f_trace_opcodes = True
         return _stop_users_code
@@ -124,8 +127,26 @@ def _stop_users_code(frame: FrameType, event: str, argument: object) -> None:
     if event not in ("line", "opcode"):
         _profile_again(frame, event, argument)
     elif is_under_way() and frame.f_code.co_code[frame.f_lasti] not in _PASSING_ON:
+        _release_locks_ahead(frame)
         frame.f_trace = _TraceAgain()
         raise Killed
+
+
+def _release_locks_ahead(frame: FrameType) -> None:
+    """Do each `lock.release()` that the frame was sure to reach: the lock may be a library's."""
+    names, value = {**frame.f_globals, **frame.f_locals}, None
+    for step in dis.get_instructions(frame.f_code):
+        if step.offset < frame.f_lasti:
+            continue
+        if step.opcode in _JUMPS or step.opname.startswith(("RERAISE", "RAISE", "RETURN")):
+            return
+        if step.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL")):
+            value = names.get(step.argval)
+        elif step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            if step.argval == "release" and isinstance(value, locks.KINDS):
+                with contextlib.suppress(RuntimeError):  # it was not held
+                    value.release()
+            value = inspect.getattr_static(value, step.argval, None)
 
 
 class _TraceAgain:
