@@ -81,6 +81,14 @@ def test_it_belongs_to_its_actor_while_another_one_runs(ask):
     assert get(engine.ask_its_thread.remote()) == own != others
 
 
+def test_many_new_ones_each_find_their_actor():
+    def ask_on_many():
+        threads = [NativeThread(colour) for _ in range(40)]
+        return {thread.join() for thread in threads}
+
+    assert get(actor_of("red").run.remote(ask_on_many)) == {"red"}
+
+
 def test_its_actor_can_read_the_stream_that_it_asked_for():
     def read_stream():
         letters = ray.remote(lambda: (yield from (each for each in "abc")))

@@ -75,6 +75,8 @@ class NativeThreads:
             self._join_its_worker()
 
     def _join(self, owner: Process) -> None:
+        if self._kernel.inside():  # Python makes a lock for a thread when it is first asked for it
+            return
         # Python would free the thread's state whenever it returns to compiled code, but the
         # watchdog keeps a pointer to that.
         ctypes.pythonapi.PyGILState_Ensure()
