@@ -6,7 +6,16 @@ import pytest
 
 pytest_plugins = ["fakecluster.pytest_plugin"]
 
-OPT_IN_MARKERS = ("real_ray", "prometheus", "browser", "actionlint", "helm", "shared", "trainers")
+OPT_IN_MARKERS = (
+    "real_ray",
+    "prometheus",
+    "browser",
+    "actionlint",
+    "helm",
+    "shared",
+    "trainers",
+    "daft",
+)
 
 
 def pytest_collection_modifyitems(config, items):

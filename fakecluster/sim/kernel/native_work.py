@@ -16,7 +16,7 @@ from fakecluster.sim.kernel import activity, frames
 from fakecluster.sim.kernel.strand import Strand
 
 _THREADS = "/proc/self/task"
-_SLICE_S = 0.0005
+_SLICE_S, _LONG_SLICE_S = 0.0005, 0.01
 _QUIET_LOOKS = 2  # one look may miss work that passes from thread to thread
 _LONG_JUMP_S = 1.0
 _SHORT_GRACE_S, _LONG_GRACE_S = 0.25, 2.0  # for a thread that sleeps on a timer of its own
@@ -64,7 +64,8 @@ class NativeWork:
                 self._restless |= working
             else:
                 quiet_looks, busy_s = 0, now_s
-            real.sleep(_SLICE_S if working or grace_s else 0)
+            slice_s = min(_LONG_SLICE_S, _SLICE_S + (now_s - started_s) / 10)  # leave them the CPU
+            real.sleep(slice_s if working or grace_s else 0)
         self._checked_turn = -1
 
     def _grace_s(self, patience_s: float, timeout_s: float) -> float:

@@ -8,7 +8,7 @@ import psutil
 import pytest
 import ray
 
-from fakecluster import FakeCluster, NotSimulated, Pool
+from fakecluster import Deadlock, FakeCluster, NotSimulated, Pool
 
 train = pytest.importorskip("ray.train", exc_type=ImportError)
 pytestmark = pytest.mark.trainers
@@ -73,6 +73,15 @@ def test_a_rank_waits_for_its_peer_on_the_virtual_clock(cluster, tmp_path):
 
     fit(loop, tmp_path)
     assert 240 + 90 < cluster.now < 240 + 120
+
+
+def test_a_collective_that_one_rank_leaves_out_is_a_deadlock(cluster, tmp_path):
+    def loop():
+        if train.get_context().get_world_rank() == 0:
+            torch().distributed.barrier()
+
+    with pytest.raises(Deadlock):
+        fit(loop, tmp_path)
 
 
 def test_a_group_that_never_fills_times_out_on_the_virtual_clock(cluster):
