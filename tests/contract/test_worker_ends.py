@@ -243,6 +243,15 @@ def test_a_modules_globals_are_finished_only_by_an_exit(traces, max_calls, left)
     assert traces.after_the_end() == left
 
 
+def test_a_killed_actor_keeps_a_librarys_temporary_file(traces):
+    actor = Runner.remote(lambda: tempfile.NamedTemporaryFile(dir=traces.folder))  # noqa: SIM115
+    get(actor.run.remote(traces.announce))
+    (traces.folder / "buffer").touch()
+    ray.kill(actor)
+    traces.after_the_end()
+    assert traces.has_temporary_file()
+
+
 def test_a_killed_actor_leaves_nothing_for_the_collector(traces):
     def make_cycle():
         things = [traces.make_things()]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from fakecluster.sim.kernel.strand import Killed, Strand
 from fakecluster.sim.patching.loops import VirtualLoop
-from fakecluster.sim.runtime import tasks
+from fakecluster.sim.runtime import finalizers, tasks, unwinding
 from fakecluster.sim.runtime.execution import Exited, Outcome
 from fakecluster.sim.runtime.processes import Death, Process
 from fakecluster.sim.runtime.tasks import Task
@@ -119,6 +119,8 @@ class Incarnation:
             except SystemExit:  # its worker is being ended, and it was not in a call
                 pass
             except Killed:
+                if not self._process.alive and finalizers.might_run_for(self._instance):
+                    unwinding.begin()
                 self._instance = None  # here, so that its refs are dropped by a connected process
                 if self._process.alive:  # a timeout has ended it: a restart would hold up others
                     self._runtime.actors.kill(self._actor, no_restart=True)
@@ -171,7 +173,7 @@ class Incarnation:
     def _finalize_at_exit(self, cls: Any) -> None:
         """`__del__` runs last in a graceful end, and never after a kill. The class is our copy."""
         if finalize := getattr(cls, "__del__", None):
-            cls.__del__ = lambda _: None
+            cls.__del__ = finalizers.disarmed
         self._process.exit_hooks.insert(0, lambda: self._finalize(finalize))
 
     def _finalize(self, finalize: Callable[[Any], object] | None) -> None:

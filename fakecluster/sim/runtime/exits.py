@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable
 
+from fakecluster.sim.kernel import frames
 from fakecluster.sim.kernel.kernel import Kernel
 from fakecluster.sim.kernel.strand import Strand
 from fakecluster.sim.patching.undo import Patches
@@ -16,7 +18,8 @@ def install(kernel: Kernel, patches: Patches, shares_modules: Callable[[], bool]
     """Keep the threads, files and finalizers of a killed process from tidying up."""
 
     def on_unwind(strand: Strand) -> None:
-        if not strand.owner.alive:
+        # Most wait for work, and from Python 3.12 on it takes milliseconds to start a tracer.
+        if not strand.owner.alive and not _is_waiting_for_work(strand):
             unwinding.begin()
 
     def on_strand_end(strand: Strand) -> None:
@@ -38,13 +41,22 @@ def install(kernel: Kernel, patches: Patches, shares_modules: Callable[[], bool]
     open_things.install(patches, things_of_caller)
 
 
+def _is_waiting_for_work(strand: Strand) -> bool:
+    """On the strand's thread: whether it is in none but our own code and Python's."""
+    loop = asyncio._get_running_loop()
+    if strand.thread is not None or (loop is not None and asyncio.all_tasks(loop)):
+        return False
+    stack = frames.stack(frames.caller())
+    return not any(frames.is_simulated(frames.module_of(f), f.f_code.co_filename) for f in stack)
+
+
 def _leave_nothing_to_run(process: Process) -> None:
     """The garbage collector would run its finalizers at any later time, in another process."""
     for namespace in process.list_namespaces():
         finalizers.disarm_in(namespace)
-    if process.exit_hooks or process.signal_handlers or process.functions:
+    if finalizers.might_run_for(process.exit_hooks, process.signal_handlers, process.functions):
         unwinding.begin()
-        process.drop_users_objects()
+    process.drop_users_objects()
 
 
 def wind_down(world: World, worker: Process, manner: Manner, then: Callable[[], object]) -> None:
