@@ -149,6 +149,21 @@ def test_plain_actors_form_groups_of_their_own(two_nodes):
     assert not torch.distributed.is_initialized()
 
 
+def test_actors_add_up_through_rays_own_collectives(two_nodes):
+    def add_up_ranks(own_rank):
+        import numpy
+        from ray.util import collective
+
+        collective.init_collective_group(2, own_rank, "gloo")
+        total = numpy.array([own_rank + 1])
+        collective.allreduce(total)
+        return collective.get_rank(), total[0]
+
+    actors = [Runner.remote(), Runner.remote()]
+    totals = [actor.run.remote(add_up_ranks, index) for index, actor in enumerate(actors)]
+    assert get(totals) == [(0, 3), (1, 3)]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells which sockets are gloo's")
 def test_a_collective_fails_when_its_peer_dies(two_nodes):
     survivor, peer = group_of(Runner.remote(), Runner.remote())

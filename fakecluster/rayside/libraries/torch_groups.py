@@ -16,6 +16,7 @@ from fakecluster.rayside.stand_ins import do_nothing, refusal, refusing
 from fakecluster.rayside.takeover.guard.fakecluster_imports import when_imported
 from fakecluster.sim.apart.names import constant, same
 from fakecluster.sim.kernel import frames
+from fakecluster.sim.patching.locks import VirtualLock
 from fakecluster.sim.patching.undo import Patches, require
 
 if TYPE_CHECKING:
@@ -58,7 +59,12 @@ def install(host: Host, patches: Patches) -> None:
             _meet_in_memory(host, patches)
             gloo.install(host, patches, require(c10d, "ProcessGroupGloo"))
 
+    def adopt_rays_groups(module: ModuleType) -> None:
+        host.switch.names.keep_apart(module, "_group_mgr", lambda _: module.GroupManager())
+        host.switch.names.keep_apart(module, "_group_mgr_lock", lambda _: VirtualLock())
+
     patches.callback(when_imported("torch.distributed", adopt))
+    patches.callback(when_imported("ray.util.collective.collective", adopt_rays_groups))
     for module, kind, name, what in _REFUSED:
         refuse = functools.partial(_refuse_in_workers, host, patches, kind, name, what)
         patches.callback(when_imported(f"torch.distributed.{module}", refuse))
