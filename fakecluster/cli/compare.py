@@ -13,7 +13,6 @@ import click
 
 from fakecluster.cli.options import SETTINGS, ClusterOptions, load_cluster, source_options
 from fakecluster.cli.parameters import DURATION, split_pair
-from fakecluster.cli.progress import showing_progress
 from fakecluster.cli.replay_options import (
     ReplayOptions,
     check_outputs,
@@ -21,6 +20,7 @@ from fakecluster.cli.replay_options import (
     replay_options,
 )
 from fakecluster.errors import InputError, Problem, unknown_name
+from fakecluster.report.progress import showing_progress
 from fakecluster.scheduling.queue import ORDERS
 from fakecluster.spec.pools import AUTOSCALERS
 

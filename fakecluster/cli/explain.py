@@ -7,9 +7,9 @@ import json
 import click
 
 from fakecluster.cli.options import ClusterOptions, load_cluster, run_options
-from fakecluster.cli.progress import showing_progress
 from fakecluster.cli.replay_options import print_lines
 from fakecluster.cli.work_options import EXAMPLES, work_options
+from fakecluster.report.progress import showing_progress
 from fakecluster.tools.work import Work
 
 

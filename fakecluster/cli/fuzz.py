@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fakecluster.cli.options import ClusterOptions, load_cluster
-from fakecluster.cli.progress import showing_progress
 from fakecluster.errors import InputError, Problem
+from fakecluster.report.progress import showing_progress
 from fakecluster.spec.pools import AUTOSCALERS
 
 if TYPE_CHECKING:

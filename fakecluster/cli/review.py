@@ -10,11 +10,11 @@ import click
 
 from fakecluster.cli.compare import pool_names, replay_missing, with_boot_times
 from fakecluster.cli.options import ClusterOptions, load_cluster, run_options
-from fakecluster.cli.progress import showing_progress
 from fakecluster.cli.replay_options import ReplayOptions, print_lines, replay_options
 from fakecluster.errors import InputError, Problem
 from fakecluster.formats.values import quoted
 from fakecluster.record.explanation import some_of
+from fakecluster.report.progress import showing_progress
 from fakecluster.spec.workload import Workload
 
 if TYPE_CHECKING:

@@ -13,7 +13,6 @@ import click
 
 from fakecluster.cli.options import ClusterOptions, load_cluster, run_options
 from fakecluster.cli.pool_options import pool_option, pools_source, which_pools
-from fakecluster.cli.progress import showing_progress
 from fakecluster.cli.replay_options import (
     ReplayOptions,
     check_outputs,
@@ -21,6 +20,7 @@ from fakecluster.cli.replay_options import (
     replay_options,
 )
 from fakecluster.cli.step_trace_output import StepTraceOutput, step_trace_options
+from fakecluster.report.progress import showing_progress
 from fakecluster.scheduling.queue import ORDERS
 
 if TYPE_CHECKING:
