@@ -59,8 +59,8 @@ class StepTraceOutput:
 
     def write(self, gangs: Iterable[Gang]) -> list[str]:
         """Returns notes for the user."""
+        from fakecluster.formats.step_traces.folder import trace_files
         from fakecluster.report.files import write_atomically
-        from fakecluster.steps.files.folder import trace_files
         from fakecluster.tools.replay.training_trace import step_trace
 
         notes, trainings = [], {gang.name: gang.progress for gang in gangs}
@@ -94,7 +94,7 @@ def _folders(root: Path, names: list[str]) -> dict[str, Path]:
 
 
 def _check_folder(folder: Path, inputs: Iterable[str]) -> None:
-    from fakecluster.steps.files.folder import SUBFOLDER
+    from fakecluster.formats.step_traces.folder import SUBFOLDER
 
     target = Path(os.path.realpath(folder / SUBFOLDER))
     existing = next(path for path in (target, *target.parents) if os.path.exists(path))

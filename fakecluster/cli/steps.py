@@ -32,9 +32,9 @@ def command(path: str, as_json: bool, report: str | None, threshold: float) -> N
     DIR, or the cluster_analysis_output folder in it, holds cluster_step_trace_time.csv and
     cluster_communication.json, or cluster_analysis.db. DIR may also be one of these files.
     """
+    from fakecluster.formats.step_traces.folder import read_trace
     from fakecluster.report.files import check_writable
     from fakecluster.steps import report as words
-    from fakecluster.steps.files.folder import read_trace
     from fakecluster.steps.findings import diagnose
 
     loaded = read_trace(path)

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from fakecluster.steps.trace import TRANSPORTS, Operation, StepRank, StepTrace, Transfer
+from fakecluster.record.step_trace import TRANSPORTS, Operation, StepRank, StepTrace, Transfer
 
 THRESHOLD = 0.05
 TIME_QUANTITIES = ("compute", "communication", "free")  # in the order of StepTime's fields

@@ -12,8 +12,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from fakecluster.record.step_trace import TRANSPORTS, StepRank, StepTrace
 from fakecluster.steps.diagnosis import THRESHOLD, Spread, Traffic, bandwidths, spreads, traffic
-from fakecluster.steps.trace import TRANSPORTS, StepRank, StepTrace
 
 SLOW_RANK = "slow_rank"
 SLOW_LINK = "slow_link"

@@ -10,12 +10,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fakecluster.formats.values import printable
+from fakecluster.record.step_trace import (
+    NO_STEP,
+    TRANSPORTS,
+    Operation,
+    StepRank,
+    Transfer,
+    step_label,
+)
 from fakecluster.report.figures import aligned
 from fakecluster.report.numbering import numbered
 from fakecluster.steps import diagnosis as analysis
 from fakecluster.steps.diagnosis import TIME_QUANTITIES, Spread
 from fakecluster.steps.findings import SLOW_LINK, SLOW_RANK, Diagnosis, Finding
-from fakecluster.steps.trace import NO_STEP, TRANSPORTS, Operation, StepRank, Transfer, step_label
 
 US_PER_MS = 1000
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from fakecluster.errors import InputError
 from fakecluster.formats.run_file import read_run
 from fakecluster.formats.source import Source
-from fakecluster.tools.replay.workload_files import parse_workload
+from fakecluster.formats.workloads import parse_workload
 
 SLOW_NODE = {"kind": "slow_node", "node": "gpu-2", "factor": 2}
 SLOW_LINK = {"kind": "slow_link", "node": "gpu-1", "factor": 3}

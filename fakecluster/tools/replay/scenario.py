@@ -8,9 +8,9 @@ from pathlib import Path
 
 from fakecluster.errors import InputError, Problem
 from fakecluster.formats.source import read_source
+from fakecluster.formats.workloads import read_workload
 from fakecluster.spec.pools import ClusterSpec
 from fakecluster.spec.workload import Workload
-from fakecluster.tools.replay.workload_files import read_workload
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from fakecluster.steps.trace import (
+from fakecluster.record.step_trace import (
     RDMA,
     SDMA,
     TRANSPORTS,

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from fakecluster.errors import InputError
 from fakecluster.formats.source import decode_source
-from fakecluster.tools.replay.workload_files import parse_workload, read_workload
+from fakecluster.formats.workloads import parse_workload, read_workload
 
 
 def printed(seconds):

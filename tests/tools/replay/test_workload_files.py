@@ -10,8 +10,8 @@ from fakecluster.errors import InputError
 from fakecluster.formats.faults import FAULT_KINDS
 from fakecluster.formats.prices import parse_prices
 from fakecluster.formats.source import Source, decode_source
+from fakecluster.formats.workloads import job_table, parse_workload, read_workload
 from fakecluster.spec.workload import Job, TimedFault
-from fakecluster.tools.replay.workload_files import job_table, parse_workload, read_workload
 
 TABLE = "name,submit_s,duration_s,cpus,gpus,memory\na,0,1200.5,2,0,1GB\nb,30,60,0.5,1,2000\n"
 TABLE_JOBS = (

@@ -6,8 +6,8 @@ import itertools
 import operator
 from collections.abc import Iterator
 
-from fakecluster.steps.files.fields import RANK_ROW, STAGE_ROW
-from fakecluster.steps.trace import NO_STEP, StepRank, StepTime, StepTrace
+from fakecluster.formats.step_traces.fields import RANK_ROW, STAGE_ROW
+from fakecluster.record.step_trace import NO_STEP, StepRank, StepTime, StepTrace
 
 
 class TimeRows:

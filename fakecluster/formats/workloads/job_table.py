@@ -13,6 +13,8 @@ from fakecluster.errors import InputError, Problem
 from fakecluster.formats.tables import Row, Table
 from fakecluster.formats.times import is_day_first, parse_moment_s, parse_run_time_s
 from fakecluster.formats.values import printable, quoted
+from fakecluster.formats.workloads.job_columns import MOMENTS, Column, find_columns
+from fakecluster.formats.workloads.summary_rows import SUMMARY_NAMES, job_rows
 from fakecluster.spec.units import number_or_nan, parse_bytes
 from fakecluster.spec.workload import (
     MAX_DEPENDENCIES,
@@ -24,8 +26,6 @@ from fakecluster.spec.workload import (
     gpus_problem,
     unknown_job_remedy,
 )
-from fakecluster.tools.replay.workload_files.job_columns import MOMENTS, Column, find_columns
-from fakecluster.tools.replay.workload_files.summary_rows import SUMMARY_NAMES, job_rows
 
 T = TypeVar("T")
 

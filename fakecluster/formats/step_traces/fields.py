@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from fakecluster.formats.values import quoted
+from fakecluster.record.step_trace import NO_STEP, POINT_TO_POINT
 from fakecluster.spec.units import number_or_nan
-from fakecluster.steps.trace import NO_STEP, POINT_TO_POINT
 
 RANK_ROW = "rank"
 STAGE_ROW = "stage"

@@ -17,9 +17,9 @@ from typing import Any, TypeVar
 from fakecluster.errors import InputError, Problem
 from fakecluster.formats.documents import parse_document
 from fakecluster.formats.source import Source
+from fakecluster.formats.step_traces import fields
 from fakecluster.formats.values import MAX_PROBLEMS, Value, printable, quoted
-from fakecluster.steps.files import fields
-from fakecluster.steps.trace import TRANSPORTS, Operation, StepTrace, Transfer, step_label
+from fakecluster.record.step_trace import TRANSPORTS, Operation, StepTrace, Transfer, step_label
 
 FILE_NAME = "cluster_communication.json"
 

@@ -6,9 +6,9 @@ from fakecluster.errors import InputError, Problem
 from fakecluster.formats.tables import Row, Table
 from fakecluster.formats.times import parse_run_time_s
 from fakecluster.formats.values import quoted
+from fakecluster.formats.workloads.job_table import check_size, parse_amount
+from fakecluster.formats.workloads.summary_rows import job_rows
 from fakecluster.spec.workload import Job, Workload, gpus_problem
-from fakecluster.tools.replay.workload_files.job_table import check_size, parse_amount
-from fakecluster.tools.replay.workload_files.summary_rows import job_rows
 
 _AMOUNTS = ("cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
 _TIMES = ("creation_time", "scheduled_time", "deletion_time")

@@ -13,15 +13,15 @@ from fakecluster.formats.documents import parse_document
 from fakecluster.formats.source import MAX_BYTES, Source, read_source
 from fakecluster.formats.tables import Table
 from fakecluster.formats.wfformat import is_wfformat, parse_wfformat
-from fakecluster.spec.workload import Workload
-from fakecluster.tools.replay.workload_files import (
+from fakecluster.formats.workloads import (
     alibaba,
     history,
     job_columns,
     job_table,
     plausible,
 )
-from fakecluster.tools.replay.workload_files.declared import read_declared
+from fakecluster.formats.workloads.declared import read_declared
+from fakecluster.spec.workload import Workload
 
 _COLUMNS = (*job_columns.PLAIN_HEADINGS, *alibaba.COLUMNS[1:])
 _DOCUMENT_START = re.compile(

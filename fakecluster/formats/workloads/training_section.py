@@ -9,12 +9,12 @@ from pathlib import Path
 
 from fakecluster.errors import InputError
 from fakecluster.formats.faults import read_duration_s
+from fakecluster.formats.step_traces.folder import LoadedTrace, read_trace
 from fakecluster.formats.values import Checker, Value
+from fakecluster.record.step_trace import StepTrace
 from fakecluster.spec.training import MAX_RANKS, MAX_STEPS, STRATEGIES, StepPlan, Training
 from fakecluster.spec.units import parse_bytes
 from fakecluster.spec.workload import MAX_TIME_S
-from fakecluster.steps.files.folder import LoadedTrace, read_trace
-from fakecluster.steps.trace import StepTrace
 
 _PLAN_KEYS = ("compute", "communication", "free", "exchange")
 _KEYS = (

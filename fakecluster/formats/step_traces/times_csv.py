@@ -7,10 +7,10 @@ import io
 
 from fakecluster.errors import InputError, Problem
 from fakecluster.formats.source import Source
+from fakecluster.formats.step_traces import fields
+from fakecluster.formats.step_traces.time_rows import TimeRows, rows_to_write
 from fakecluster.formats.tables import Row, Table
-from fakecluster.steps.files import fields
-from fakecluster.steps.files.time_rows import TimeRows, rows_to_write
-from fakecluster.steps.trace import NO_STEP, StepRank, StepTime, StepTrace
+from fakecluster.record.step_trace import NO_STEP, StepRank, StepTime, StepTrace
 
 FILE_NAME = "cluster_step_trace_time.csv"
 

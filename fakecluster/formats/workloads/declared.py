@@ -8,6 +8,8 @@ from typing import Any
 from fakecluster.errors import InputError
 from fakecluster.formats.faults import read_duration_s, read_fault, read_moment_s
 from fakecluster.formats.values import Checker, Value, printable, quoted
+from fakecluster.formats.workloads.traffic import read_traffic
+from fakecluster.formats.workloads.training_section import read_training
 from fakecluster.spec.units import parse_bytes
 from fakecluster.spec.workload import (
     MAX_DEPENDENCIES,
@@ -19,8 +21,6 @@ from fakecluster.spec.workload import (
     gpus_problem,
     unknown_job_remedy,
 )
-from fakecluster.steps.files.training import read_training
-from fakecluster.tools.replay.workload_files.traffic import read_traffic
 
 _KEYS = ("jobs", "name", "targets", "cpus_per_task", "deadline", "faults", "serve")
 _JOB_KEYS = (

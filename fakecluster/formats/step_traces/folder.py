@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from fakecluster.errors import InputError, Problem
 from fakecluster.formats.source import read_source
-from fakecluster.steps.files import database, operations_json, times_csv
-from fakecluster.steps.trace import Operation, StepRank, StepTrace
+from fakecluster.formats.step_traces import database, operations_json, times_csv
+from fakecluster.record.step_trace import Operation, StepRank, StepTrace
 
 SUBFOLDER = "cluster_analysis_output"
 MAX_TEXT_BYTES = 512 * 2**20

@@ -13,11 +13,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from fakecluster.errors import InputError, Problem
+from fakecluster.formats.step_traces import fields
+from fakecluster.formats.step_traces.time_rows import TimeRows, rows_to_write
 from fakecluster.formats.values import Checker, printable
-from fakecluster.scratch import scratch_folder
-from fakecluster.steps.files import fields
-from fakecluster.steps.files.time_rows import TimeRows, rows_to_write
-from fakecluster.steps.trace import (
+from fakecluster.record.step_trace import (
     POINT_TO_POINT,
     TRANSPORTS,
     Operation,
@@ -27,6 +26,7 @@ from fakecluster.steps.trace import (
     Transfer,
     step_label,
 )
+from fakecluster.scratch import scratch_folder
 
 FILE_NAME = "cluster_analysis.db"
 MAX_BYTES = 4 * 2**30
