@@ -54,7 +54,7 @@ class _Reports:
         self._stopped: list[RunRecord] = []
 
     def watch(self, world: World) -> None:
-        from fakecluster.tools.replay.recorder import LeaseLog, Recorder
+        from fakecluster.sim.recording.recorder import LeaseLog, Recorder
 
         self._started[self._test] += 1
         serial = self._started[self._test]

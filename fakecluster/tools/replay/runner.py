@@ -14,9 +14,9 @@ from fakecluster.record.run import RunRecord, StatusHistory
 from fakecluster.record.serving import ServeRecord
 from fakecluster.report.figures import format_duration
 from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.recording.recorder import LeaseLog, Recorder
 from fakecluster.sim.world.world import World
 from fakecluster.spec.workload import Workload
-from fakecluster.tools.replay.recorder import LeaseLog, Recorder
 from fakecluster.tools.replay.scenario import Scenario, Script
 from fakecluster.tools.replay.script import run_script
 from fakecluster.tools.replay.script_init import OwnCluster, as_named

@@ -6,8 +6,8 @@ import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from fakecluster.record.run import RunRecord, StatusHistory
+from fakecluster.sim.recording.recorder import LeaseLog, Recorder
 from fakecluster.spec.pools import ClusterSpec
-from fakecluster.tools.replay.recorder import LeaseLog, Recorder
 from fakecluster.tools.replay.status_log import StatusLog
 
 if TYPE_CHECKING:

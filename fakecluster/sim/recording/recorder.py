@@ -14,10 +14,10 @@ from fakecluster.record.run import (
     MachineRecord,
     RunRecord,
 )
+from fakecluster.sim.recording.usage_meter import UsageMeter
 from fakecluster.sim.world.leases import Lease
 from fakecluster.sim.world.nodes import Node
 from fakecluster.sim.world.world import World
-from fakecluster.tools.replay.usage_meter import UsageMeter
 
 _STAMPS = {
     events.NODE_ALIVE: "joined_s",
