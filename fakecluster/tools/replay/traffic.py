@@ -61,21 +61,21 @@ class TrafficRun:
         """Returns why the service did not come up. As on KubeRay, no traffic comes before."""
         import ray
 
-        from fakecluster.rayside.libraries import serve_requests, serve_service
         from fakecluster.rayside.takeover.quiet import connecting_quietly
+        from fakecluster.rayside.traffic import deployments, senders
 
         cluster, workload = self._cluster, self._workload
         self._patches.attribute(logging.getLogger("ray.serve"), "disabled", True)
         if not self._exact:
-            serve_service.slow_the_controller(self._patches, _SLOW_CONTROLLER_S)
+            deployments.slow_the_controller(self._patches, _SLOW_CONTROLLER_S)
         with connecting_quietly():
             ray.init(cluster.address, log_to_driver=False)
         startups_s = {traffic.deployment: traffic.startup_s for traffic in workload.traffic}
-        handles = serve_service.deploy(workload.service, startups_s)
-        kind = serve_requests.RealSender if self._exact else serve_requests.CountingSender
+        handles = deployments.deploy(workload.service, startups_s)
+        kind = senders.RealSender if self._exact else senders.CountingSender
         self._streams = [_Stream(cluster, t, kind, handles[t.deployment]) for t in workload.traffic]
         try:
-            while not serve_service.is_up():
+            while not deployments.is_up():
                 cluster.kernel.sleep(2, "the service to come up")
         except Deadlock:
             return f"The service never came up.\n\n{cluster.describe()}"
@@ -104,11 +104,11 @@ class TrafficRun:
         return None
 
     def take_down(self) -> tuple[ServeRecord, ...]:
-        from fakecluster.rayside.libraries import serve_service
+        from fakecluster.rayside.traffic import deployments
 
         records = tuple(stream.record() for stream in self._streams)
         with self._patches:
-            serve_service.shut_down()
+            deployments.shut_down()
         return records
 
 
