@@ -17,6 +17,7 @@ from ray.autoscaler.node_provider import NodeProvider
 from ray.exceptions import ActorHandleNotFoundError
 
 from fakecluster.errors import AutoscalerError, NotSimulated
+from fakecluster.injection.faults_in_force import CloudRefusal
 from fakecluster.rayside import settings, versions
 from fakecluster.rayside.autoscaler.short_cuts.detours import LeftOut
 from fakecluster.rayside.core import addresses, ids, pubsub, reports
@@ -37,11 +38,10 @@ from fakecluster.sim.runtime.objects import StoredObject
 from fakecluster.sim.runtime.processes import Process
 from fakecluster.sim.runtime.runtime import Runtime
 from fakecluster.sim.world import groups
-from fakecluster.sim.world.injection import SimulatedInjector
+from fakecluster.sim.world.fault_effects import SimulatedInjector
 from fakecluster.sim.world.kube_operator import host_resources
 from fakecluster.sim.world.nodes import Node
 from fakecluster.sim.world.world import World
-from fakecluster.spec.faults_in_force import CloudRefusal
 from fakecluster.spec.labels import NODE_GROUP_LABEL
 from fakecluster.spec.pools import MAX_NODES, ClusterSpec
 

@@ -17,9 +17,9 @@ from fakecluster.backends.real.host import LocalHost
 from fakecluster.backends.real.machines import LocalMachine, Machines
 from fakecluster.backends.real.timeline import Timeline
 from fakecluster.errors import AutoscalerError
+from fakecluster.injection.faults_in_force import FaultsInForce
 from fakecluster.record import events
 from fakecluster.spec import faults
-from fakecluster.spec.faults_in_force import FaultsInForce
 from fakecluster.spec.pools import ClusterSpec, Pool
 
 

@@ -20,8 +20,8 @@ from fakecluster import loopback
 from fakecluster.backends.real import nodes
 from fakecluster.backends.real.autoscaler import MonitorProcess
 from fakecluster.backends.real.cloud import LocalCloud, new_node_id
+from fakecluster.backends.real.fault_effects import RealInjector
 from fakecluster.backends.real.host import LocalHost
-from fakecluster.backends.real.injection import RealInjector
 from fakecluster.backends.real.machines import LocalMachine, Machines
 from fakecluster.backends.real.spawner import Spawner
 from fakecluster.backends.real.state_api import StateApi

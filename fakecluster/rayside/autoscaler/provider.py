@@ -9,10 +9,10 @@ from ray.autoscaler import tags
 from ray.autoscaler.node_launch_exception import NodeLaunchException
 from ray.autoscaler.node_provider import NodeProvider
 
+from fakecluster.injection.faults_in_force import CloudRefusal
 from fakecluster.rayside.autoscaler.updaters import SimulatedShell
 from fakecluster.sim.world.cloud import Machine
 from fakecluster.sim.world.world import World
-from fakecluster.spec.faults_in_force import CloudRefusal
 from fakecluster.spec.pools import ClusterSpec
 
 _ALWAYS = {

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from fakecluster.errors import NotSimulated
+from fakecluster.injection.faults_in_force import CloudRefusal
 from fakecluster.record import events
 from fakecluster.sim.kernel.clock import Timer
 from fakecluster.sim.kernel.streams import stream
 from fakecluster.sim.world.nodes import HEAD_RESOURCE, Departure, Exit, Node
 from fakecluster.spec import faults
-from fakecluster.spec.faults_in_force import CloudRefusal
 from fakecluster.spec.pools import MAX_NODES, Pool
 
 if TYPE_CHECKING:

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Mapping
 
 from fakecluster.errors import unknown_name
+from fakecluster.injection.faults_in_force import FaultsInForce
 from fakecluster.record import events
 from fakecluster.record.events import Event
 from fakecluster.sim.kernel.clock import NS_PER_S
@@ -18,7 +19,6 @@ from fakecluster.sim.world.kube_operator import Operator
 from fakecluster.sim.world.leases import Lease, Loss, LossKind, Request
 from fakecluster.sim.world.nodes import Departure, Exit, Node
 from fakecluster.sim.world.scheduler import Scheduler
-from fakecluster.spec.faults_in_force import FaultsInForce
 from fakecluster.spec.pools import ClusterSpec
 from fakecluster.spec.system import SystemSettings
 

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Sequence
 
 from fakecluster.errors import InputError, Problem, UnknownName, unknown_name
 from fakecluster.formats.values import printable, quoted
+from fakecluster.injection.injector import Heal, Injector
 from fakecluster.record import events
 from fakecluster.sim.world.world import World
 from fakecluster.spec import faults
-from fakecluster.spec.injector import Heal, Injector
 from fakecluster.spec.pools import ClusterSpec
 from fakecluster.spec.units import format_clock
 from fakecluster.spec.workload import TimedFault, Workload

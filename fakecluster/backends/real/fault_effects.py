@@ -16,9 +16,9 @@ from fakecluster.backends.real.host import LocalHost
 from fakecluster.backends.real.machines import LocalMachine, Machines
 from fakecluster.backends.real.timeline import Timeline
 from fakecluster.errors import NotOnRealRay
+from fakecluster.injection.injector import Heal, Injector
 from fakecluster.record import events
 from fakecluster.spec import faults
-from fakecluster.spec.injector import Heal, Injector
 from fakecluster.spec.pools import ClusterSpec
 
 _OF_A_LAUNCH = (faults.Stockout, faults.Quota, faults.SlowLaunch, faults.LostLaunch)

@@ -7,6 +7,7 @@ import random
 from collections.abc import Callable
 
 from fakecluster.errors import NotSimulated
+from fakecluster.injection.injector import Injector
 from fakecluster.record import events
 from fakecluster.sim.kernel.clock import Timer
 from fakecluster.sim.kernel.streams import stream
@@ -15,7 +16,6 @@ from fakecluster.sim.world.nodes import Departure, Exit, Node
 from fakecluster.sim.world.world import World
 from fakecluster.spec import faults
 from fakecluster.spec.faults import Fault
-from fakecluster.spec.injector import Injector
 from fakecluster.spec.pools import ClusterSpec
 
 _PREEMPTED = Departure(Exit.AUTOSCALER_DRAIN_PREEMPTED, "preempted by the cloud")

@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import Protocol
 
 from fakecluster.errors import unknown_name
+from fakecluster.injection.faults_in_force import FaultsInForce, edited
 from fakecluster.spec import faults
 from fakecluster.spec.faults import Fault
-from fakecluster.spec.faults_in_force import FaultsInForce, edited
 from fakecluster.spec.pools import ClusterSpec
 
 Heal = Callable[[], None]

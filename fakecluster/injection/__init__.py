@@ -1,0 +1,1 @@
+"""How both backends start, time and heal a fault."""
