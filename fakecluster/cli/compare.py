@@ -20,8 +20,8 @@ from fakecluster.cli.replay_options import (
     replay_options,
 )
 from fakecluster.errors import InputError, Problem, unknown_name
+from fakecluster.job_order.queue import ORDERS
 from fakecluster.report.progress import showing_progress
-from fakecluster.scheduling.queue import ORDERS
 from fakecluster.spec.pools import AUTOSCALERS
 
 if TYPE_CHECKING:

@@ -20,8 +20,8 @@ from fakecluster.cli.replay_options import (
     replay_options,
 )
 from fakecluster.cli.step_trace_output import StepTraceOutput, step_trace_options
+from fakecluster.job_order.queue import ORDERS
 from fakecluster.report.progress import showing_progress
-from fakecluster.scheduling.queue import ORDERS
 
 if TYPE_CHECKING:
     from fakecluster.record.run import RunRecord

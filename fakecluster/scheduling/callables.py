@@ -12,8 +12,8 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from fakecluster.errors import FakeClusterError
-from fakecluster.scheduling.graph import JobGraph
-from fakecluster.scheduling.queue import JobQueue
+from fakecluster.job_order.graph import JobGraph
+from fakecluster.job_order.queue import JobQueue
 from fakecluster.sim.kernel import frames
 from fakecluster.spec.units import is_amount, parse_bytes
 from fakecluster.spec.workload import Job, Workload, gpus_problem

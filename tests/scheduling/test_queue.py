@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fakecluster.errors import InputError
-from fakecluster.scheduling import levels, queue
-from fakecluster.scheduling.graph import JobGraph
+from fakecluster.job_order import levels, queue
+from fakecluster.job_order.graph import JobGraph
 from fakecluster.spec.workload import Job, Workload
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from fakecluster.errors import InputError, Problem
 from fakecluster.formats.values import quoted
-from fakecluster.scheduling.graph import JobGraph
+from fakecluster.job_order.graph import JobGraph
 from fakecluster.spec.units import is_amount
 from fakecluster.spec.workload import MAX_TIME_S, Job, Workload
 

@@ -7,9 +7,9 @@ import functools
 import math
 from collections.abc import Callable
 
+from fakecluster.job_order.graph import JobGraph
+from fakecluster.job_order.queue import JobQueue
 from fakecluster.record.run import JobRecord
-from fakecluster.scheduling.graph import JobGraph
-from fakecluster.scheduling.queue import JobQueue
 from fakecluster.sim.kernel.clock import NS_PER_S, Timer, to_ns
 from fakecluster.sim.world.groups import CREATED, RESCHEDULING, Group
 from fakecluster.sim.world.leases import Lease, Loss, LossKind, Request

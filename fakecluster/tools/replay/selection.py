@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from fakecluster.errors import InputError, Problem, unknown_name
 from fakecluster.formats.values import quoted
-from fakecluster.scheduling.graph import JobGraph
+from fakecluster.job_order.graph import JobGraph
 from fakecluster.spec.pools import ClusterSpec, Pool
 from fakecluster.spec.workload import EARLIEST_DATE_S, Job, Workload, unknown_job_remedy
 

@@ -17,7 +17,7 @@ import functools
 import math
 from dataclasses import dataclass, field
 
-from fakecluster.scheduling.graph import JobGraph
+from fakecluster.job_order.graph import JobGraph
 
 ROOT = -1  # the anchor that stands above all targets
 _ANCHOR_FAN_IN = 32

@@ -6,8 +6,8 @@ import heapq
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from fakecluster.errors import unknown_name
-from fakecluster.scheduling.graph import JobGraph
-from fakecluster.scheduling.levels import ROOT, Levels
+from fakecluster.job_order.graph import JobGraph
+from fakecluster.job_order.levels import ROOT, Levels
 
 ORDERS = ("fifo", "priority", "critical-path")
 

@@ -1,0 +1,1 @@
+"""Which of a workload's jobs have to run, and which starts next."""
