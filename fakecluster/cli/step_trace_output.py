@@ -15,8 +15,8 @@ from fakecluster.errors import InputError, Problem
 
 if TYPE_CHECKING:
     from fakecluster.spec.workload import Workload
+    from fakecluster.tools.replay.gang import Gang
     from fakecluster.tools.replay.scenario import Script
-    from fakecluster.tools.replay.training import Gang
 
 _MAX_FOLDER_NAME = 60
 

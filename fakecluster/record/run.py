@@ -14,9 +14,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from fakecluster.record.events import Event
-from fakecluster.record.serving import ServeRecord
 from fakecluster.record.status import Status
-from fakecluster.record.training import TrainingRecord
 
 VERSION = 2
 PARAGRAPH_BREAK = "\n\n"
@@ -37,6 +35,16 @@ class MachineRecord:
 
 
 @dataclass(frozen=True, slots=True)
+class TrainingRecord:
+    """What became of a training job."""
+
+    steps: int
+    finished_steps: int
+    lost_steps: int  # begun, and undone by the loss of a node
+    rank_nodes: tuple[str, ...]  # in the last attempt; empty if it never started
+
+
+@dataclass(frozen=True, slots=True)
 class JobRecord:
     """A declared job, or a script's task or actor. Start and node are its last attempt's."""
 
@@ -50,6 +58,20 @@ class JobRecord:
     attempts: int = 0
     deadline_s: float | None = None
     training: TrainingRecord | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServeRecord:
+    """One deployment's traffic. Each series pairs a time with the value from then on."""
+
+    deployment: str
+    requests: int
+    failed: int
+    latency_s: Mapping[str, float]  # p50, p95 and max of those that succeeded, with their queueing
+    finish_s: float  # when the last one ended
+    rps: tuple[tuple[float, float], ...]
+    replicas: tuple[tuple[float, int], ...]
+    longest_latency_s: tuple[tuple[float, float], ...]  # of the requests that arrived then
 
 
 @dataclass(frozen=True, slots=True)

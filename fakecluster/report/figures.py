@@ -18,7 +18,7 @@ from fakecluster.analysis.summary import Summary
 from fakecluster.formats.values import printable
 from fakecluster.record.events import Event
 from fakecluster.record.run import RunRecord
-from fakecluster.report.training import training_lines
+from fakecluster.report.training_lines import training_lines
 
 POOL_HEADINGS = ("Pool", "Nodes", "Node-hours", "Price an hour", "Cost", "Of it idle", "In use")
 SERVE_HEADINGS = ("Deployment", "Requests", "Failed", "Peak replicas", "Latency p50 / p95 / max")

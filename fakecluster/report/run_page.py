@@ -20,7 +20,7 @@ from fakecluster.report.figures import (
 )
 from fakecluster.report.page import Page
 from fakecluster.report.timeline import timeline_figure
-from fakecluster.report.training import training_lines
+from fakecluster.report.training_lines import training_lines
 from fakecluster.spec.units import format_clock
 
 _MAX_EVENTS = 1000

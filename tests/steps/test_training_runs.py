@@ -83,7 +83,7 @@ def test_preemption_goes_back_to_the_last_checkpoint(
 
 
 def test_a_training_that_never_reaches_a_checkpoint_gives_up(train, monkeypatch):
-    monkeypatch.setattr("fakecluster.tools.replay.training.MAX_FRUITLESS_ATTEMPTS", 3)
+    monkeypatch.setattr("fakecluster.tools.replay.gang.MAX_FRUITLESS_ATTEMPTS", 3)
     rate = {"kind": "preemption_rate", "per_node_hour": 3}
     assert "checkpoint_every" in train(faults=[rate], steps=1000, exits=1)["failure"]
     assert train(faults=[rate], steps=500, checkpoint_every=1)["restarts"] > 3

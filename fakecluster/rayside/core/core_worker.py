@@ -169,7 +169,7 @@ class CoreWorker(WorkerObjects):
             soft_target_node_id=options["soft_target_node_id"],
         )
         if self._session.libraries_used:
-            from fakecluster.rayside.libraries.training import purpose_of_group
+            from fakecluster.rayside.libraries.train_and_tune import purpose_of_group
 
             group.purpose = purpose_of_group()
         owner = GroupOwner(self._job, self._process, options["is_detached"])

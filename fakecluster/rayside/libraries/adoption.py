@@ -62,7 +62,14 @@ class Libraries:
         session.libraries_used.add(library)
 
     def _begin(self) -> Seams:
-        from fakecluster.rayside.libraries import data, gaps, pickling, repeating, serve, training
+        from fakecluster.rayside.libraries import (
+            data,
+            gaps,
+            pickling,
+            repeating,
+            serve,
+            train_and_tune,
+        )
 
         host = self._host
         gaps.install(self._patches, host.on_error)
@@ -70,7 +77,7 @@ class Libraries:
         host.on_stop.append(self._end_with_cluster)
         repeating.draw_from(host)
         self._patches.callback(repeating.draw_from, None)
-        return {**data.SEAMS, **serve.SEAMS, **training.SEAMS}
+        return {**data.SEAMS, **serve.SEAMS, **train_and_tune.SEAMS}
 
     def _adopt(self, module: ModuleType) -> None:
         from fakecluster.rayside.libraries import repeating, state

@@ -17,7 +17,7 @@ from fakecluster.sim.world.nodes import Node
 from fakecluster.sim.world.resources import to_amounts
 from fakecluster.sim.world.world import World
 from fakecluster.spec.workload import Workload
-from fakecluster.tools.replay.training import Gang
+from fakecluster.tools.replay.gang import Gang
 
 MAX_ATTEMPTS = 100
 

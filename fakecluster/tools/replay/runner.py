@@ -10,8 +10,7 @@ from fakecluster.analysis.summary import as_recorded
 from fakecluster.backends.active import on_simulated_start, open_backend
 from fakecluster.record import events
 from fakecluster.record.explanation import some_of
-from fakecluster.record.run import RunRecord, StatusHistory
-from fakecluster.record.serving import ServeRecord
+from fakecluster.record.run import RunRecord, ServeRecord, StatusHistory
 from fakecluster.report.figures import format_duration
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.sim.recording.recorder import LeaseLog, Recorder
@@ -26,9 +25,9 @@ from fakecluster.tools.simulation import running_cluster, simulated_cluster, tak
 if TYPE_CHECKING:
     from fakecluster.backends.simulated import SimulatedCluster
     from fakecluster.tools.replay.declared import DeclaredRun
+    from fakecluster.tools.replay.gang import Gang
     from fakecluster.tools.replay.player import Player
     from fakecluster.tools.replay.timed_faults import FaultSchedule
-    from fakecluster.tools.replay.training import Gang
 
 _SCALE_DOWN_PATIENCE_S = 3600  # beyond the boot time and the idle timeout
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from fakecluster.analysis.summary import percentile
 from fakecluster.errors import Deadlock, InputError, Problem, unknown_name
 from fakecluster.formats.values import printable
-from fakecluster.record.serving import ServeRecord
+from fakecluster.record.run import ServeRecord
 from fakecluster.report.figures import format_duration
 from fakecluster.sim.kernel.clock import to_ns
 from fakecluster.sim.patching.undo import Patches

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from fakecluster.record.run import JobRecord
-from fakecluster.record.training import TrainingRecord
+from fakecluster.record.run import JobRecord, TrainingRecord
 from fakecluster.sim.kernel.clock import NS_PER_S, Timer
 from fakecluster.sim.world.groups import CREATED, Group
 from fakecluster.sim.world.leases import Lease, Request

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from fakecluster.formats.values import printable
-from fakecluster.record.run import RunRecord
-from fakecluster.record.training import TrainingRecord
+from fakecluster.record.run import RunRecord, TrainingRecord
 from fakecluster.report.numbering import numbered
 
 _MAX_JOBS = 10
