@@ -17,7 +17,7 @@ from pathlib import Path
 from fakecluster.errors import InputError
 from fakecluster.scheduling.workflows import Centre, System, Vm, heft, read_wfformat
 from fakecluster.scheduling.workflows.generator import generate
-from fakecluster.sim.kernel.streams import stream
+from fakecluster.sim.kernel.random_streams import stream
 
 try:
     from saga import Network, TaskGraph

@@ -17,10 +17,10 @@ except ModuleNotFoundError as error:
         f"fakecluster.gym needs {error.name}. Install it: pip install 'fakecluster[gym]'"
     ) from None
 
+from fakecluster.scheduling.workflows.arrival_plan import TASK_ORDERS
 from fakecluster.scheduling.workflows.board import Decision, Placement
 from fakecluster.scheduling.workflows.centres import HOUR_S, System
 from fakecluster.scheduling.workflows.episode import Episode, default_reward
-from fakecluster.scheduling.workflows.plan import TASK_ORDERS
 from fakecluster.scheduling.workflows.study import Study
 
 __all__ = ["WorkflowSchedulingEnv"]

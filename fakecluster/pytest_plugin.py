@@ -16,8 +16,8 @@ from fakecluster.plugin.settings import backend_for, option
 pytest_plugins = [
     "fakecluster.plugin.fixtures",
     "fakecluster.plugin.outcomes",
-    "fakecluster.plugin.reports",
-    "fakecluster.plugin.selection",
+    "fakecluster.plugin.html_reports",
+    "fakecluster.plugin.by_version",
 ]
 
 _MARKER = (

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
-    from fakecluster.tools.diff.comparison import Verdict
+    from fakecluster.tools.diff.verdict import Verdict
 
 
 @click.command()
@@ -56,7 +56,7 @@ def command(seeds: int, first_seed: int, cache_folder: Path | None, as_json: boo
         undo.callback(environment.prepare())
         from fakecluster.backends.real.backend import RealBackend
         from fakecluster.backends.simulated import SimulatedBackend
-        from fakecluster.tools.diff.comparison import AGREES, DIFFERS, RACED, compare
+        from fakecluster.tools.diff.verdict import AGREES, DIFFERS, RACED, compare
 
         for seed in range(first_seed, first_seed + seeds):
             with contextlib.redirect_stdout(sys.stderr):  # Ray prints its warnings

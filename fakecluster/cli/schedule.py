@@ -17,7 +17,7 @@ from fakecluster.errors import InputError, Problem
 from fakecluster.scheduling.workflows.centres import Vm
 
 if TYPE_CHECKING:
-    from fakecluster.scheduling.workflows.policies import Policy
+    from fakecluster.scheduling.workflows.baselines import Policy
     from fakecluster.scheduling.workflows.study import Study
 
 MAX_SEEDS = 10_000
@@ -96,8 +96,8 @@ def command(
 
     from fakecluster.report.files import check_writable
     from fakecluster.scheduling.workflows import report as words
-    from fakecluster.scheduling.workflows.comparison import compare
-    from fakecluster.scheduling.workflows.policies import BUILT_IN
+    from fakecluster.scheduling.workflows.baselines import BUILT_IN
+    from fakecluster.scheduling.workflows.side_by_side import compare
 
     if report is not None:
         check_writable(report, filter(None, (*settings["workflows"], prices, weights)))

@@ -35,7 +35,7 @@ def command(path: str, as_json: bool, report: str | None, threshold: float) -> N
     from fakecluster.formats.step_traces.folder import read_trace
     from fakecluster.report.files import check_writable
     from fakecluster.steps import report as words
-    from fakecluster.steps.findings import diagnose
+    from fakecluster.steps.slow_ranks_and_links import diagnose
 
     loaded = read_trace(path)
     if report is not None:

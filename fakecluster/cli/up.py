@@ -68,7 +68,7 @@ def command(
         contextlib.closing(ControlPort(entry)) as control,
     ):
         entry.publish()  # first, so that a command which follows at once waits for the cluster
-        from fakecluster.tools.live.host import UpSettings, keep_running
+        from fakecluster.tools.live.server import UpSettings, keep_running
         from fakecluster.tools.replay.scenario import read_work
 
         cluster, work = load_cluster(file, options), None

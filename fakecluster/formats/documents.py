@@ -103,7 +103,7 @@ def resolve_scalar(text: str, octal: bool = True) -> Any:
     return int(digits, 10 if match["octal"] and not octal else _BASES[str(match.lastgroup)])
 
 
-class _Open:
+class _OpenCollection:
     """A mapping or list whose end is still to come."""
 
     __slots__ = ("anchor", "count_before", "height", "key", "merges", "value")
@@ -120,7 +120,7 @@ class _Builder:
         self.name, self.max_values, self._octal = name, max_values, octal
         self.check = Checker()
         self.documents: list[Value] = []
-        self._open: list[_Open] = []
+        self._open: list[_OpenCollection] = []
         self._anchors: dict[str, tuple[Value, int, int]] = {}  # value, count, height
         self._count = 0
 
@@ -164,7 +164,7 @@ class _Builder:
             self._is_text_tag(event.tag, value)
         self._limit_depth(value, 1)
         self._anchors.pop(event.anchor, None)
-        self._open.append(_Open(value, event.anchor, self._count))
+        self._open.append(_OpenCollection(value, event.anchor, self._count))
 
     def _end(self) -> None:
         closed = self._open.pop()
@@ -175,7 +175,7 @@ class _Builder:
             self._anchors[closed.anchor] = (closed.value, count, closed.height)
         self._place(closed.value, 1, closed.height)
 
-    def _merge(self, closed: _Open) -> None:
+    def _merge(self, closed: _OpenCollection) -> None:
         """A mapping's own keys win, and then the earlier of the merged ones."""
         for merged in closed.merges:
             for part in merged.data if type(merged.data) is list else [merged]:

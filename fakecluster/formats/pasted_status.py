@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from fakecluster.errors import InputError, Problem
 from fakecluster.formats.source import Source, read_source
 from fakecluster.formats.values import quoted
-from fakecluster.record.pasted import FailedLaunch, PastedNode, PastedStatus, Usage
+from fakecluster.record.pasted import FailedLaunch, PastedNode, PastedStatus, PastedUsage
 from fakecluster.record.snapshot import Ask
 from fakecluster.spec.pools import GROUP_RESOURCE, MAX_NODES
 from fakecluster.spec.units import parse_bytes
@@ -79,7 +79,7 @@ def parse_pasted_status(source: Source) -> PastedStatus:
     blocks = _blocks(source)
     whole = [b for b in blocks if any(text.endswith("Demands:") for _, text in b)]
     for block in reversed(whole or blocks):
-        status = _Reader(source.name).read(block)
+        status = _PasteReader(source.name).read(block)
         if status.alive or status.usage.total or _demand_count(status) or status.error:
             if (count := len(whole)) > 1:
                 which = f"the last, from line {block[0][0]:,}"
@@ -114,7 +114,7 @@ def _prefix(lines: Sequence[_Line]) -> re.Pattern[str]:
     return re.compile(r"\s*" + r"\s+".join(words))
 
 
-class _Reader:
+class _PasteReader:
     def __init__(self, name: str) -> None:
         self._name = name
         self._status = PastedStatus()
@@ -238,7 +238,7 @@ def _asks(bundle: str, count: int) -> list[Ask]:
     return [Ask(resources, count=count)] if count > 0 else []
 
 
-def _add_usage(usage: Usage, line: re.Match[str]) -> None:
+def _add_usage(usage: PastedUsage, line: re.Match[str]) -> None:
     # Old releases give the unit once, as in 1.00/8.000 GiB.
     unit = "".join(re.findall(r"\w?i?B$", line[2].lstrip("-0123456789.")))
 

@@ -30,7 +30,7 @@ from fakecluster.record import events
 from fakecluster.sim.apart import environment
 from fakecluster.sim.kernel.clock import NS_PER_S
 from fakecluster.sim.kernel.kernel import Kernel
-from fakecluster.sim.kernel.streams import stream
+from fakecluster.sim.kernel.random_streams import stream
 from fakecluster.sim.patching.clocks import EPOCH_S
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.sim.runtime.actors import Actor

@@ -9,7 +9,7 @@ from fakecluster.record.snapshot import Ask
 
 
 @dataclass
-class Usage:
+class PastedUsage:
     """By resource. `taken` is what work holds, and all that placement groups have reserved."""
 
     total: dict[str, float] = field(default_factory=dict)
@@ -23,7 +23,7 @@ class PastedNode:
 
     name: str
     pool: str
-    usage: Usage = field(default_factory=Usage)
+    usage: PastedUsage = field(default_factory=PastedUsage)
     idle_s: float | None = None
     has_busy_workers: bool = False
 
@@ -44,7 +44,7 @@ class PastedStatus:
     booting: Counter[str] = field(default_factory=Counter)
     launching: Counter[str] = field(default_factory=Counter)
     failed_launches: dict[str, FailedLaunch] = field(default_factory=dict)
-    usage: Usage = field(default_factory=Usage)
+    usage: PastedUsage = field(default_factory=PastedUsage)
     nodes: list[PastedNode] = field(default_factory=list)
     tasks: list[Ask] = field(default_factory=list)
     tasks_in_groups: list[Ask] = field(default_factory=list)

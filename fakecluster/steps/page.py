@@ -12,7 +12,7 @@ from fakecluster.record.step_trace import RDMA, SDMA, TRANSPORTS
 from fakecluster.report.page import Page
 from fakecluster.steps import report as words
 from fakecluster.steps.diagnosis import TIME_QUANTITIES, Values, bandwidths, times_us
-from fakecluster.steps.findings import SLOW_LINK, SLOW_RANK, Diagnosis
+from fakecluster.steps.slow_ranks_and_links import SLOW_LINK, SLOW_RANK, Diagnosis
 
 _MAX_FINDINGS = 30
 _MAX_ROWS = 2000

@@ -22,7 +22,7 @@ from fakecluster.report.figures import aligned
 from fakecluster.report.numbering import numbered
 from fakecluster.steps import diagnosis as analysis
 from fakecluster.steps.diagnosis import TIME_QUANTITIES, Spread
-from fakecluster.steps.findings import SLOW_LINK, SLOW_RANK, Diagnosis, Finding
+from fakecluster.steps.slow_ranks_and_links import SLOW_LINK, SLOW_RANK, Diagnosis, Finding
 
 US_PER_MS = 1000
 

@@ -1,6 +1,6 @@
 from fakecluster.record.step_trace import Operation, StepRank, StepTime, StepTrace, Transfer
-from fakecluster.steps.findings import diagnose
 from fakecluster.steps.report import as_json, as_text, verdicts
+from fakecluster.steps.slow_ranks_and_links import diagnose
 
 
 def timed(*steps, stages=()):

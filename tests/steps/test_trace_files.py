@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from fakecluster.errors import InputError
 from fakecluster.formats.step_traces.folder import SUBFOLDER, read_trace, trace_files
 from fakecluster.record.step_trace import Operation, StepRank, StepTime, StepTrace, Transfer
-from fakecluster.steps.findings import diagnose
 from fakecluster.steps.report import as_json, as_text
+from fakecluster.steps.slow_ranks_and_links import diagnose
 
 CSV, JSON, DB = "cluster_step_trace_time.csv", "cluster_communication.json", "cluster_analysis.db"
 HEADER = "Step,Type,Index,Computing,Communication(Not Overlapped),Free\n"

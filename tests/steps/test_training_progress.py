@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from fakecluster.sim.kernel.clock import NS_PER_S as S
 from fakecluster.spec.training import StepPlan, Training
-from fakecluster.steps.findings import diagnose
+from fakecluster.steps.slow_ranks_and_links import diagnose
 from fakecluster.tools.replay.training_progress import Conditions, TrainingProgress
 from fakecluster.tools.replay.training_trace import step_trace
 

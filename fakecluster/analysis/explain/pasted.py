@@ -13,7 +13,7 @@ from fakecluster.analysis.explain.pasted_pools import PoolNames
 from fakecluster.analysis.explain.shapes import amount_text
 from fakecluster.record import events
 from fakecluster.record.explanation import Cause
-from fakecluster.record.pasted import PastedNode, PastedStatus, Usage
+from fakecluster.record.pasted import PastedNode, PastedStatus, PastedUsage
 from fakecluster.record.snapshot import (
     ALIVE,
     BOOTING,
@@ -124,7 +124,7 @@ class PastedCluster:
         return dataclasses.replace(machine, name=name or machine.name)
 
     def _by_totals(
-        self, name: str, size: dict[str, float], usage: Usage, room: Mapping[str, float]
+        self, name: str, size: dict[str, float], usage: PastedUsage, room: Mapping[str, float]
     ) -> MachineState:
         """What is in use is taken to be spread evenly over the nodes that are not idle."""
         used = {each: n for each in size if size[each] and (n := usage.taken.get(each, 0))}
@@ -195,11 +195,11 @@ def _task(ask: Ask, alive: list[MachineState]) -> Waiting:
     return Waiting(TASK, (ask,))
 
 
-def _copy(usage: Usage) -> Usage:
+def _copy(usage: PastedUsage) -> PastedUsage:
     return dataclasses.replace(usage, taken=dict(usage.taken))
 
 
-def _contents(usage: Usage, is_busy: bool) -> Iterator[Cause]:
+def _contents(usage: PastedUsage, is_busy: bool) -> Iterator[Cause]:
     loose = {
         name: left
         for name, amount in usage.taken.items()

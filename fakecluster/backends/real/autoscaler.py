@@ -8,7 +8,7 @@ import threading
 from pathlib import Path
 
 from fakecluster.backends.real import nodes
-from fakecluster.backends.real.host import LocalHost
+from fakecluster.backends.real.local_host import LocalHost
 from fakecluster.backends.real.provider import LocalProvider
 from fakecluster.backends.real.spawner import Spawner
 from fakecluster.errors import AutoscalerError

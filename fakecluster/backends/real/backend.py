@@ -14,7 +14,7 @@ from fakecluster.sim.patching.undo import Patches
 from fakecluster.spec.pools import ClusterSpec
 
 if TYPE_CHECKING:
-    from fakecluster.backends.real.guard import Guard
+    from fakecluster.backends.real.safe_starts import Guard
 
 
 class RealBackend:
@@ -41,7 +41,7 @@ class RealBackend:
             undo.item(os.environ, "PATH", path)
             undo.item(os.environ, "RAY_TMPDIR", str(keeper.folder))
 
-            from fakecluster.backends.real.guard import Guard  # only now may Ray be imported
+            from fakecluster.backends.real.safe_starts import Guard  # only now may Ray be imported
 
             guard = Guard(keeper, metrics_port(), self._errors.append)
             guard.install(undo)

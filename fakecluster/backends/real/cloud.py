@@ -13,9 +13,9 @@ from collections.abc import Callable, Mapping
 from ray.autoscaler import tags as ray_tags
 
 from fakecluster import loopback
-from fakecluster.backends.real.host import LocalHost
+from fakecluster.backends.real.local_host import LocalHost
 from fakecluster.backends.real.machines import LocalMachine, Machines
-from fakecluster.backends.real.timeline import Timeline
+from fakecluster.backends.real.wall_clock import Timeline
 from fakecluster.errors import AutoscalerError
 from fakecluster.injection.faults_in_force import FaultsInForce
 from fakecluster.record import events

@@ -21,11 +21,11 @@ from fakecluster.backends.real import nodes
 from fakecluster.backends.real.autoscaler import MonitorProcess
 from fakecluster.backends.real.cloud import LocalCloud, new_node_id
 from fakecluster.backends.real.fault_effects import RealInjector
-from fakecluster.backends.real.host import LocalHost
+from fakecluster.backends.real.local_host import LocalHost
 from fakecluster.backends.real.machines import LocalMachine, Machines
 from fakecluster.backends.real.spawner import Spawner
 from fakecluster.backends.real.state_api import StateApi
-from fakecluster.backends.real.timeline import Timeline
+from fakecluster.backends.real.wall_clock import Timeline
 from fakecluster.errors import FakeClusterError, NotOnRealRay
 from fakecluster.rayside.autoscaler.status import forget_autoscaler_version, read_status
 from fakecluster.record.events import Event

@@ -12,9 +12,9 @@ from ray.core.generated import autoscaler_pb2
 from fakecluster.backends.real import nodes
 from fakecluster.backends.real.autoscaler import MonitorProcess
 from fakecluster.backends.real.cloud import LocalCloud
-from fakecluster.backends.real.host import LocalHost
+from fakecluster.backends.real.local_host import LocalHost
 from fakecluster.backends.real.machines import LocalMachine, Machines
-from fakecluster.backends.real.timeline import Timeline
+from fakecluster.backends.real.wall_clock import Timeline
 from fakecluster.errors import NotOnRealRay
 from fakecluster.injection.injector import Heal, Injector
 from fakecluster.record import events

@@ -11,7 +11,7 @@ from typing import Any
 from ray.core.generated import autoscaler_pb2, common_pb2
 
 from fakecluster.backends.real.spawner import Daemons
-from fakecluster.backends.real.timeline import Timeline
+from fakecluster.backends.real.wall_clock import Timeline
 from fakecluster.errors import unknown_name
 from fakecluster.record import events
 from fakecluster.record.status import NodeInfo

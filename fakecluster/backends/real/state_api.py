@@ -13,7 +13,7 @@ from typing import Any
 from ray._private import ray_constants
 
 from fakecluster import loopback
-from fakecluster.backends.real.timeline import Timeline
+from fakecluster.backends.real.wall_clock import Timeline
 
 _KEY = ray_constants.DASHBOARD_ADDRESS.encode()
 _NAMESPACE = ray_constants.KV_NAMESPACE_DASHBOARD

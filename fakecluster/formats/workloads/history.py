@@ -37,7 +37,7 @@ def read_history(source: Source, actors_path: str | None) -> Workload:
     notes = [_ARRIVALS, exports.cut_off_note("tasks", len(tasks))]
     tasks = list({(row.id, row.attempt): row for row in tasks}.values())  # exports may overlap
     actors = _actors(source, actors_path, tasks, notes)
-    builder = _Builder(tasks, actors)
+    builder = _HistoryBuilder(tasks, actors)
     jobs = builder.jobs()
     if not jobs:
         cause = "no task in this export ever ran."
@@ -76,7 +76,7 @@ def _actors(
     return actors
 
 
-class _Builder:
+class _HistoryBuilder:
     def __init__(self, tasks: Sequence[TaskRow], actors: Sequence[ActorRow]) -> None:
         self._tasks, self._actors = tasks, {actor.id: actor for actor in actors}
         self.remarks: Counter[str] = Counter()

@@ -27,10 +27,10 @@ from fakecluster.errors import FakeClusterError
 from fakecluster.sim import runtime
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.runtime.object_values import Failure, Payload, Value
 from fakecluster.sim.runtime.objects import StoredObject
 from fakecluster.sim.runtime.processes import Process
 from fakecluster.sim.runtime.tasks import Task
-from fakecluster.sim.runtime.values import Failure, Payload, Value
 
 if TYPE_CHECKING:
     from fakecluster.rayside.session import Session

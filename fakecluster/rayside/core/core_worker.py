@@ -22,10 +22,10 @@ from fakecluster.rayside.core.worker_objects import WorkerObjects
 from fakecluster.rayside.stand_ins import refusal
 from fakecluster.sim.runtime import tasks
 from fakecluster.sim.runtime.actors import Actor
+from fakecluster.sim.runtime.object_values import Failure
 from fakecluster.sim.runtime.objects import StoredObject
 from fakecluster.sim.runtime.runtime import GroupOwner
 from fakecluster.sim.runtime.tasks import Task
-from fakecluster.sim.runtime.values import Failure
 from fakecluster.sim.world import groups
 
 

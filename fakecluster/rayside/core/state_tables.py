@@ -11,8 +11,8 @@ from fakecluster.rayside.core import reports
 from fakecluster.rayside.core.codec import death_cause
 from fakecluster.rayside.core.identity import worker_id
 from fakecluster.rayside.core.reports import timestamp_ms
+from fakecluster.sim.runtime.object_values import Payload
 from fakecluster.sim.runtime.processes import Ended, Process
-from fakecluster.sim.runtime.values import Payload
 from fakecluster.sim.world.leases import Request
 from fakecluster.sim.world.nodes import Exit, Node
 from fakecluster.sim.world.resources import to_floats

@@ -21,10 +21,10 @@ from fakecluster.rayside.core.gcs import RPC_S
 from fakecluster.rayside.core.identity import Identity
 from fakecluster.rayside.stand_ins import do_nothing, refusal
 from fakecluster.sim.runtime import tasks
+from fakecluster.sim.runtime.object_values import Payload
 from fakecluster.sim.runtime.objects import StoredObject
 from fakecluster.sim.runtime.processes import Process
 from fakecluster.sim.runtime.streams import Stream
-from fakecluster.sim.runtime.values import Payload
 
 if TYPE_CHECKING:
     from fakecluster.rayside.session import Session

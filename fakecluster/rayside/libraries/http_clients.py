@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from fakecluster.rayside.libraries import sockets
-from fakecluster.rayside.libraries.network import Address, End, Network, soon_on
+from fakecluster.rayside.libraries.network import Address, ConnectionEnd, Network, soon_on
 from fakecluster.rayside.stand_ins import refusal
 from fakecluster.rayside.takeover.guard.fakecluster_imports import when_imported
 from fakecluster.sim.kernel import frames
@@ -111,8 +111,10 @@ def _select_without_descriptor(_: Network, patches: Patches, module: ModuleType)
         patches.attribute(module, "selectors", types.SimpleNamespace(**names))
 
 
-def _connect_protocol(network: Network, address: Address, new_protocol: Callable[[], Any]) -> End:
-    end = End(None, soon_on(asyncio.get_running_loop()))
+def _connect_protocol(
+    network: Network, address: Address, new_protocol: Callable[[], Any]
+) -> ConnectionEnd:
+    end = ConnectionEnd(None, soon_on(asyncio.get_running_loop()))
     network.connect(address, end)
     end.protocol = new_protocol()
     end.protocol.connection_made(end)
@@ -142,7 +144,7 @@ class _Stream:
     def __init__(self) -> None:
         self._reader = asyncio.StreamReader()
         self.data_received = self._reader.feed_data
-        self.end = End(self, soon_on(asyncio.get_running_loop()))
+        self.end = ConnectionEnd(self, soon_on(asyncio.get_running_loop()))
 
     def connection_lost(self, error: Exception | None) -> None:
         if error is None:

@@ -28,7 +28,7 @@ _URL = re.compile(r"\b(?:http|ws)://([\w.]+):(\d+)")
 frames.take_after_caller(__name__)
 
 
-class End(asyncio.Transport):
+class ConnectionEnd(asyncio.Transport):
     """One end of a connection. What is written reaches the other end's protocol, on its loop."""
 
     def __init__(self, protocol: Any, call_soon: Callable[..., object]) -> None:
@@ -81,7 +81,7 @@ class Listener(NamedTuple):
     process: Process
     loop: asyncio.AbstractEventLoop
     new_protocol: Callable[[], Any]
-    ends: list[End]
+    ends: list[ConnectionEnd]
 
     def hang_up(self) -> None:
         for end in self.ends:
@@ -154,7 +154,7 @@ class Network:
         # Without the packages of ray[default], Ray has no dashboard.
         return is_its_port and ip in _LOOPBACK and bool(importlib.util.find_spec("aiohttp_cors"))
 
-    def connect(self, address: Address, client: End) -> None:
+    def connect(self, address: Address, client: ConnectionEnd) -> None:
         node = self._host.switch.current.node or self._host.running_session().world.head
         listener = self._listeners.get(
             (node.ip if address[0] in _LOOPBACK else address[0], address[1])
@@ -163,7 +163,7 @@ class Network:
             listener = self._dashboard()
         if listener is None or not listener.process.alive:
             raise ConnectionRefusedError(errno.ECONNREFUSED, "Connection refused")
-        server = End(None, soon_on(listener.loop))
+        server = ConnectionEnd(None, soon_on(listener.loop))
         own = (listener.process.node or node).ip, address[1]
         server.addresses = {"sockname": own, "peername": _CLIENT}
         client.addresses = {"sockname": _CLIENT, "peername": own}

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from fakecluster.real_time import real
-from fakecluster.sim.patching import defaults
+from fakecluster.sim.patching import default_arguments
 from fakecluster.sim.patching.undo import Patches
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ def install(patches: Patches, module: ModuleType) -> None:
             patches.attribute(module, source.__name__, _Random())
     if "date_str" in namespace:
         patches.attribute(module, "date_str", _unique_stamp)
-    defaults.hold_virtual_clocks(module)
+    default_arguments.hold_virtual_clocks(module)
 
 
 def _unique_stamp(*_: object, **__: object) -> str:

@@ -8,7 +8,7 @@ import socket
 import weakref
 from typing import Any, NoReturn
 
-from fakecluster.rayside.libraries.network import Address, End, Network
+from fakecluster.rayside.libraries.network import Address, ConnectionEnd, Network
 from fakecluster.rayside.stand_ins import refusal
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.kernel.kernel import Kernel
@@ -25,7 +25,7 @@ class _Inbox:
         self.unread = bytearray()
         self.has_ended = False
         self.error: Exception | None = None
-        self.end = End(self, lambda function, *args: function(*args))
+        self.end = ConnectionEnd(self, lambda function, *args: function(*args))
         self._kernel = kernel
         self._reader: Strand | None = None
 

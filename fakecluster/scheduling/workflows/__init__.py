@@ -3,9 +3,9 @@
 from fakecluster.formats.wfformat import read_wfformat
 from fakecluster.scheduling.workflows.board import Decision, Placement
 from fakecluster.scheduling.workflows.centres import Centre, System, Vm
-from fakecluster.scheduling.workflows.comparison import compare
 from fakecluster.scheduling.workflows.defaults import default_system
 from fakecluster.scheduling.workflows.heft import heft
+from fakecluster.scheduling.workflows.side_by_side import compare
 from fakecluster.scheduling.workflows.study import Arrival, Study
 from fakecluster.spec.workload import Job, Workload
 

@@ -7,9 +7,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from fakecluster.scheduling.workflows.arrival_plan import ArrivalPlan
 from fakecluster.scheduling.workflows.centres import System
 from fakecluster.scheduling.workflows.graph import Edge
-from fakecluster.scheduling.workflows.plan import Plan
 
 _TOLERANCE_S = 1e-6  # for sums of the same times in another order
 
@@ -23,7 +23,7 @@ class Decision:
     """The task to place now. Each list has one entry for each VM of `system.vms`."""
 
     system: System
-    plan: Plan
+    plan: ArrivalPlan
     task_number: int
     now_s: float
     fraction_placed: float  # of this workflow's tasks

@@ -6,11 +6,11 @@ import functools
 import operator
 from collections.abc import Iterator
 
+from fakecluster.scheduling.workflows.arrival_plan import ArrivalPlan, Estimate, order_workflows
 from fakecluster.scheduling.workflows.board import Board, Decision, GapBoard, Placement, lateness_s
 from fakecluster.scheduling.workflows.centres import HOUR_S
 from fakecluster.scheduling.workflows.graph import Graph
 from fakecluster.scheduling.workflows.heft import HeftOrder
-from fakecluster.scheduling.workflows.plan import Estimate, Plan, order_workflows
 from fakecluster.scheduling.workflows.study import Draw
 from fakecluster.sim.kernel.clock import Clock, to_ns
 from fakecluster.spec.workload import Job, Workload
@@ -82,13 +82,13 @@ class Episode:
             self.decision = self._first_decision()
         return placement
 
-    def _released_plans(self) -> Iterator[Plan]:
+    def _released_plans(self) -> Iterator[ArrivalPlan]:
         slot_ns = max(1, to_ns(self.scenario.slot_s))
-        batches: dict[int, list[Plan]] = {}
+        batches: dict[int, list[ArrivalPlan]] = {}
         for plan in self.scenario.plans:
             slots = -(-to_ns(plan.arrival_s) // slot_ns)
             batches.setdefault(slots * slot_ns, []).append(plan)
-        released: list[Plan] = []
+        released: list[ArrivalPlan] = []
         for slot_end_ns, batch in batches.items():
             self._clock.at_ns(slot_end_ns, functools.partial(released.extend, batch))
         while release := self._clock.pop():
@@ -105,12 +105,12 @@ class Episode:
         else:
             self.done = True
             nothing = Estimate(Graph(_NOTHING), self.scenario.system)
-            plan = Plan(nothing, self._clock.now, 0, self.scenario.method)
+            plan = ArrivalPlan(nothing, self._clock.now, 0, self.scenario.method)
         self._order = self._heft_order(plan.graph) if self._heft_order else plan.order
         self._placed, self._workflow_late_s = {}, 0.0
         return self._decision(plan)
 
-    def _decision(self, plan: Plan) -> Decision:
+    def _decision(self, plan: ArrivalPlan) -> Decision:
         board, graph, now_s = self._board, plan.graph, self._clock.now
         task = self._order[len(self._placed)]
         starts_s, durations_s, finishes_s = board.offers(

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from fakecluster.errors import InputError, Problem
 from fakecluster.formats.wfformat import read_wfformat
 from fakecluster.scratch import scratch_folder
-from fakecluster.sim.kernel.streams import stream
+from fakecluster.sim.kernel.random_streams import stream
 from fakecluster.spec.workload import Workload
 
 RECIPES = {"montage": "MontageRecipe", "epigenomics": "EpigenomicsRecipe", "genome": "GenomeRecipe"}

@@ -11,20 +11,20 @@ from dataclasses import dataclass, field
 from fakecluster.errors import InputError, Problem
 from fakecluster.formats.wfformat import read_wfformat
 from fakecluster.scheduling.workflows import generator, recipes
-from fakecluster.scheduling.workflows.centres import HOUR_S, System
-from fakecluster.scheduling.workflows.defaults import default_system
-from fakecluster.scheduling.workflows.graph import Graph
-from fakecluster.scheduling.workflows.plan import (
+from fakecluster.scheduling.workflows.arrival_plan import (
     ALPHAS,
     BETAS,
     RHOS,
     TASK_ORDERS,
     Alphas,
+    ArrivalPlan,
     Estimate,
     Method,
-    Plan,
 )
-from fakecluster.sim.kernel.streams import stream
+from fakecluster.scheduling.workflows.centres import HOUR_S, System
+from fakecluster.scheduling.workflows.defaults import default_system
+from fakecluster.scheduling.workflows.graph import Graph
+from fakecluster.sim.kernel.random_streams import stream
 from fakecluster.spec.units import is_amount
 from fakecluster.spec.workload import MAX_JOBS, MAX_TIME_S, Workload
 
@@ -49,7 +49,7 @@ class Draw:
     system: System
     slot_s: float
     method: Method
-    plans: tuple[Plan, ...]  # in the order of arrival
+    plans: tuple[ArrivalPlan, ...]  # in the order of arrival
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,7 +101,7 @@ class Study:
         plans = []
         for estimate, at_s, own_rho in self._arrivals(seed):
             rho = next(rho for rho in (own_rho, self.rho, rhos.choice(RHOS)) if rho is not None)
-            plans.append(Plan(estimate, at_s, rho, method))
+            plans.append(ArrivalPlan(estimate, at_s, rho, method))
         return Draw(self.system, self.slot_s, method, tuple(plans))
 
     def _arrivals(self, seed: int) -> Iterator[tuple[Estimate, float, float | None]]:

@@ -14,7 +14,7 @@ from fakecluster.sim.kernel.baton import Baton, on_this_thread
 from fakecluster.sim.kernel.clock import NS_PER_S, to_ns
 from fakecluster.sim.kernel.preemption import call_in, is_armed
 from fakecluster.sim.kernel.strand import Killed, Released, Strand, closed_gate
-from fakecluster.sim.kernel.wait_causes import Cause
+from fakecluster.sim.kernel.wait_causes import WaitCause
 from fakecluster.sim.kernel.watchdog import Watchdog
 
 _FREE_POLLS = 1000  # then a polling loop starts to take time, so that it can end
@@ -84,7 +84,7 @@ class Kernel(Baton):
         return None if strand.done else self._enter(strand)
 
     def take_baton(
-        self, strand: Strand, turn: int, frame: FrameType | None, cause: Cause | None = None
+        self, strand: Strand, turn: int, frame: FrameType | None, cause: WaitCause | None = None
     ) -> None:
         """For the watchdog: the strand blocks in `frame`, or with None its thread has ended."""
         place = frame and frame.f_lasti

@@ -22,7 +22,7 @@ from fakecluster.sim.kernel.clock import NS_PER_S, Clock, to_ns
 from fakecluster.sim.kernel.native_work import NativeWork
 from fakecluster.sim.kernel.polled_children import PolledChildren
 from fakecluster.sim.kernel.strand import Killed, Strand
-from fakecluster.sim.kernel.wait_causes import Awaited, Cause
+from fakecluster.sim.kernel.wait_causes import Awaited, WaitCause
 
 DEFAULT_PATIENCE_S = 15.0
 _SHORT_S = 2.0
@@ -56,7 +56,7 @@ _LIMITS = {
 @dataclass(eq=False)
 class RealWait:
     strand: Strand
-    cause: Cause
+    cause: WaitCause
     began_s: float
     has_news: Callable[[], object] | None = None  # set if the strand is parked, and not blocked
     is_retry: bool = False  # the strand has done nothing but wait for real, for a long time
@@ -122,7 +122,7 @@ class RealWaits:
         """For a caller that knows that none of them will bring work."""
         self._older = []
 
-    def keeps_baton(self, strand: Strand, cause: Cause, quiet_s: float, busy_s: float) -> bool:
+    def keeps_baton(self, strand: Strand, cause: WaitCause, quiet_s: float, busy_s: float) -> bool:
         """Whether the others still wait for a strand that has been blocked for so long.
 
         While they do, the order of events does not depend on how long the wait takes.
@@ -135,7 +135,7 @@ class RealWaits:
         busy_limit_s = _AT_ONCE_S if is_idle else busy_limit_s
         return quiet_s <= min(limit_s, self._limit_s(cause)) and busy_s < busy_limit_s
 
-    def begin_blocked(self, strand: Strand, cause: Cause) -> None:
+    def begin_blocked(self, strand: Strand, cause: WaitCause) -> None:
         if not cause.is_background and self._has_clock_moved(strand):
             strand.quiet_s = strand.busy_s = 0
         is_retry = strand.quiet_s > min(_SHORT_S, self.patience_s)
@@ -146,7 +146,7 @@ class RealWaits:
         self, strand: Strand, has_news: Callable[[], object], awaited: Awaited
     ) -> Iterator[None]:
         """For a strand that parks while it has sockets open. It is woken when they have news."""
-        cause = Cause(awaited, "  in an event loop\n")
+        cause = WaitCause(awaited, "  in an event loop\n")
         # A loop with a connection that stays open must not stop the clock anew at each timer.
         if strand.quiet_s < min(_SHORT_S, self.patience_s) and self._has_clock_moved(strand):
             strand.quiet_s = strand.busy_s = 0
@@ -264,14 +264,14 @@ class RealWaits:
         waits = list(self.by_strand.values())
         return [wait for wait in waits if not isinstance(wait.strand.thrown, Killed)]
 
-    def _limit_s(self, cause: Cause) -> float:
+    def _limit_s(self, cause: WaitCause) -> float:
         return min(self.patience_s, _OWN_TIMEOUT_SHARE * cause.timeout_s)
 
-    def _busy_limit_s(self, cause: Cause) -> float:
+    def _busy_limit_s(self, cause: WaitCause) -> float:
         patiences = 1 if cause.is_background else _BUSY_PATIENCES
         return min(patiences * self.patience_s, _OWN_TIMEOUT_SHARE * cause.timeout_s)
 
-    def _look_for_answerer(self, strand: Strand, cause: Cause) -> None:
+    def _look_for_answerer(self, strand: Strand, cause: WaitCause) -> None:
         """Change the cause if it turns out that simulated code must end the wait."""
         if cause.awaited is Awaited.WORK and self.native_work.has_strand_of(strand.owner):
             cause.awaited = Awaited.PEERS

@@ -46,7 +46,7 @@ class Awaited(enum.Enum):
 
 
 @dataclass(eq=False)
-class Cause:
+class WaitCause:
     """Why a strand waits for real."""
 
     awaited: Awaited
@@ -58,11 +58,11 @@ class Cause:
     is_wanted: Callable[[], object] | None = None  # whether an idle strand has been given work
 
 
-def cause_of(strand: Strand, frame: FrameType) -> Cause:
+def cause_of(strand: Strand, frame: FrameType) -> WaitCause:
     stack = [each for each in frames.stack(frame) if not frames.is_ours(frames.module_of(each))]
     names = [frames.name_of(each) for each in stack]
     is_working = _DOES_WORK.intersection(names) or strand.starter.startswith("ray.")
-    cause = Cause(
+    cause = WaitCause(
         _awaited(stack[0] if stack else frame, names),
         site=(frame.f_code, frame.f_lasti),
         timeout_s=max(filter(None, map(_timeout_s, stack)), default=math.inf),

@@ -12,7 +12,7 @@ from fakecluster.real_time import real
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.kernel.activity import is_asleep
 from fakecluster.sim.kernel.strand import Killed, Strand, closed_gate
-from fakecluster.sim.kernel.wait_causes import Cause, cause_of, place_of
+from fakecluster.sim.kernel.wait_causes import WaitCause, cause_of, place_of
 
 if TYPE_CHECKING:
     from fakecluster.sim.kernel.kernel import Kernel
@@ -72,7 +72,9 @@ class Watchdog:
             cause.place = place_of(frame)
             kernel.take_baton(strand, turn, frame, cause)
 
-    def _cause_to_give_way(self, strand: Strand, frame: FrameType, passed_s: float) -> Cause | None:
+    def _cause_to_give_way(
+        self, strand: Strand, frame: FrameType, passed_s: float
+    ) -> WaitCause | None:
         """What the blocked holder waits for, if it has kept the others waiting long enough."""
         waits = self._kernel.real_waits
         stack = list(frames.stack(frame))

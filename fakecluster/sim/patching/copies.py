@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from fakecluster.sim.kernel import frames
-from fakecluster.sim.patching import defaults, locks
+from fakecluster.sim.patching import default_arguments, locks
 
 _RealRLock = type(_thread.RLock())
 _LOCK_TYPES = (_thread.LockType, _RealRLock, locks.VirtualLock, locks.VirtualRLock)
@@ -107,7 +107,7 @@ def _unwrapped_lock(value: object) -> object | None:
 def _rebind_for_users(replacement_for: Callable[[object], object | None]) -> None:
     for module in _user_modules():
         if namespace := namespace_of(module):
-            defaults.hold_virtual_clocks(module)
+            default_arguments.hold_virtual_clocks(module)
         namespace.update(_replacements(namespace, replacement_for))
         for value in list(namespace.values()):
             if issubclass(type(value), type) and value.__module__ == namespace.get("__name__"):

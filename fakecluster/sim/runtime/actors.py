@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from fakecluster.sim.runtime.actor_threads import Incarnation
+from fakecluster.sim.runtime.object_values import Failure, Payload
 from fakecluster.sim.runtime.objects import StoredObject
 from fakecluster.sim.runtime.processes import (
     INTENDED_BY_RAY,
@@ -18,7 +19,6 @@ from fakecluster.sim.runtime.processes import (
     Process,
 )
 from fakecluster.sim.runtime.tasks import CALL_LATENCY_S, Task
-from fakecluster.sim.runtime.values import Failure, Payload
 from fakecluster.sim.world.leases import Lease, Loss, LossKind
 from fakecluster.sim.world.nodes import Exit
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from fakecluster.sim.runtime.actors import ALIVE, RESTARTING, Actor
 from fakecluster.sim.runtime.execution import Raised
+from fakecluster.sim.runtime.object_values import CANCELLED, Failure, Payload, Value
 from fakecluster.sim.runtime.processes import Process
 from fakecluster.sim.runtime.tasks import CALL_LATENCY_S, Task
-from fakecluster.sim.runtime.values import CANCELLED, Failure, Payload, Value
 
 if TYPE_CHECKING:
     from fakecluster.sim.runtime.runtime import Runtime

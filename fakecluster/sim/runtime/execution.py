@@ -12,11 +12,11 @@ from typing import Any
 
 from fakecluster.sim.kernel.strand import Killed
 from fakecluster.sim.runtime import tasks
+from fakecluster.sim.runtime.object_values import Codec, Payload, Value
 from fakecluster.sim.runtime.objects import ObjectStore, StoredObject
 from fakecluster.sim.runtime.processes import INTENDED_BY_USER, Death, Manner, Process
 from fakecluster.sim.runtime.streams import Stream
 from fakecluster.sim.runtime.tasks import Task
-from fakecluster.sim.runtime.values import Codec, Payload, Value
 from fakecluster.sim.world.world import World
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from fakecluster.sim.kernel.strand import Killed
 from fakecluster.sim.runtime.execution import Exited, Raised
+from fakecluster.sim.runtime.object_values import CANCELLED, Failure, Payload
 from fakecluster.sim.runtime.processes import (
     INTENDED_BY_RAY,
     INTENDED_BY_USER,
@@ -16,7 +17,6 @@ from fakecluster.sim.runtime.processes import (
     Process,
 )
 from fakecluster.sim.runtime.tasks import CALL_LATENCY_S, Task
-from fakecluster.sim.runtime.values import CANCELLED, Failure, Payload
 from fakecluster.sim.world.leases import Lease, Loss, LossKind
 from fakecluster.sim.world.nodes import Node
 

@@ -6,10 +6,10 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from fakecluster.sim.runtime.notices import Notices
+from fakecluster.sim.runtime.object_values import CANCELLED, Failure, Payload, Value
 from fakecluster.sim.runtime.objects import ObjectStore, StoredObject
 from fakecluster.sim.runtime.processes import Process
 from fakecluster.sim.runtime.tasks import ACTOR_CREATION_TASK, Attempt, Task
-from fakecluster.sim.runtime.values import CANCELLED, Failure, Payload, Value
 from fakecluster.sim.world.world import World
 
 _NOT_YIELDED_AGAIN = Failure(

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from fakecluster.sim.runtime.object_values import Failure, Payload, Value
 from fakecluster.sim.runtime.processes import Process
-from fakecluster.sim.runtime.values import Failure, Payload, Value
 from fakecluster.sim.world.nodes import Node
 from fakecluster.sim.world.world import World
 

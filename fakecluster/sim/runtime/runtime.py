@@ -9,13 +9,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from fakecluster.sim.apart import environment
-from fakecluster.sim.kernel.streams import stream
+from fakecluster.sim.kernel.random_streams import stream
 from fakecluster.sim.runtime.actors import Actors
 from fakecluster.sim.runtime.calls import Calls
 from fakecluster.sim.runtime.execution import Executor
 from fakecluster.sim.runtime.functions import Functions
 from fakecluster.sim.runtime.ledger import Ledger
 from fakecluster.sim.runtime.notices import Notices
+from fakecluster.sim.runtime.object_values import Codec, Failure
 from fakecluster.sim.runtime.objects import ObjectStore
 from fakecluster.sim.runtime.processes import (
     INTENDED_BY_USER,
@@ -25,7 +26,6 @@ from fakecluster.sim.runtime.processes import (
     RuntimeEnv,
 )
 from fakecluster.sim.runtime.tasks import NORMAL_TASK, Task
-from fakecluster.sim.runtime.values import Codec, Failure
 from fakecluster.sim.runtime.workers import Workers
 from fakecluster.sim.world.groups import Group
 from fakecluster.sim.world.world import World

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from fakecluster.sim.runtime.object_values import Failure, Payload, Value
 from fakecluster.sim.runtime.objects import ObjectStore, StoredObject
 from fakecluster.sim.runtime.tasks import Task
-from fakecluster.sim.runtime.values import Failure, Payload, Value
 from fakecluster.sim.world.nodes import Node
 
 _END = Failure("END_OF_STREAMING_GENERATOR")

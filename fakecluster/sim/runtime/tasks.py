@@ -7,9 +7,9 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from fakecluster.sim.runtime.object_values import Payload
 from fakecluster.sim.runtime.objects import StoredObject
 from fakecluster.sim.runtime.processes import NO_RUNTIME_ENV, DriverJob, Process, RuntimeEnv
-from fakecluster.sim.runtime.values import Payload
 from fakecluster.sim.world.leases import Lease, Request
 from fakecluster.sim.world.nodes import Node
 

@@ -14,6 +14,7 @@ from fakecluster.sim.apart import environment
 from fakecluster.sim.apart.environment import working_folder
 from fakecluster.sim.runtime import devices, exits, task_variables
 from fakecluster.sim.runtime.idle_workers import IdleWorkers
+from fakecluster.sim.runtime.object_values import Failure
 from fakecluster.sim.runtime.processes import (
     FIRST_WORKER_PID,
     INTENDED_BY_RAY,
@@ -27,7 +28,6 @@ from fakecluster.sim.runtime.processes import (
     RuntimeEnv,
 )
 from fakecluster.sim.runtime.tasks import Task
-from fakecluster.sim.runtime.values import Failure
 from fakecluster.sim.world.leases import Lease
 from fakecluster.sim.world.nodes import Node
 from fakecluster.sim.world.resources import UNIT

@@ -11,7 +11,7 @@ from fakecluster.errors import NotSimulated
 from fakecluster.injection.faults_in_force import CloudRefusal
 from fakecluster.record import events
 from fakecluster.sim.kernel.clock import Timer
-from fakecluster.sim.kernel.streams import stream
+from fakecluster.sim.kernel.random_streams import stream
 from fakecluster.sim.world.nodes import HEAD_RESOURCE, Departure, Exit, Node
 from fakecluster.spec import faults
 from fakecluster.spec.pools import MAX_NODES, Pool

@@ -10,7 +10,7 @@ from fakecluster.errors import NotSimulated
 from fakecluster.injection.injector import Injector
 from fakecluster.record import events
 from fakecluster.sim.kernel.clock import Timer
-from fakecluster.sim.kernel.streams import stream
+from fakecluster.sim.kernel.random_streams import stream
 from fakecluster.sim.world.cloud import CRASHED, TERMINATED
 from fakecluster.sim.world.nodes import Departure, Exit, Node
 from fakecluster.sim.world.world import World

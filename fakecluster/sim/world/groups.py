@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from fakecluster.sim.kernel.streams import stream
+from fakecluster.sim.kernel.random_streams import stream
 from fakecluster.sim.world import packing
 from fakecluster.sim.world.leases import Loss, LossKind
 from fakecluster.sim.world.nodes import Node, by_rank

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from fakecluster.sim.kernel.streams import stream
+from fakecluster.sim.kernel.random_streams import stream
 from fakecluster.sim.world.groups import REMOVED, Bundle
 from fakecluster.sim.world.leases import Lease, Loss, LossKind, Obstacle, Request, obeys
 from fakecluster.sim.world.lines import Line

@@ -12,7 +12,7 @@ from fakecluster.record import events
 from fakecluster.record.events import Event
 from fakecluster.sim.kernel.clock import NS_PER_S
 from fakecluster.sim.kernel.kernel import Kernel
-from fakecluster.sim.kernel.streams import stream
+from fakecluster.sim.kernel.random_streams import stream
 from fakecluster.sim.world.cloud import Cloud
 from fakecluster.sim.world.groups import Groups
 from fakecluster.sim.world.kube_operator import Operator

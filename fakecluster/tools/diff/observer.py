@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from fakecluster.backends.protocol import RunningCluster
 from fakecluster.record.status import Demand, NodeInfo, Status
 from fakecluster.tools.diff.observations import Look, NodeView, Observation, shared_by
-from fakecluster.tools.diff.work import CallBatch, GroupBatch, Objects, Sighting
+from fakecluster.tools.diff.ray_work import CallBatch, GroupBatch, Objects, Sighting
 
 _POLL_S = 0.5
 # Demand reaches the autoscaler through three timers of a second each.

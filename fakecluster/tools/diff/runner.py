@@ -19,7 +19,8 @@ from fakecluster.spec import faults
 from fakecluster.tools.diff import scenarios
 from fakecluster.tools.diff.observations import Observation
 from fakecluster.tools.diff.observer import QUIET_S, Observer
-from fakecluster.tools.diff.steps import (
+from fakecluster.tools.diff.ray_work import CallBatch, GroupBatch, Objects, set_worker_start
+from fakecluster.tools.diff.scenario_steps import (
     BatchSpec,
     End,
     FinishOne,
@@ -30,7 +31,6 @@ from fakecluster.tools.diff.steps import (
     Submit,
 )
 from fakecluster.tools.diff.timing import Timing
-from fakecluster.tools.diff.work import CallBatch, GroupBatch, Objects, set_worker_start
 
 NextStep = Callable[[Sequence[Step], Observation], Step | None]
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Sequence
 
-from fakecluster.sim.kernel.streams import stream
+from fakecluster.sim.kernel.random_streams import stream
 from fakecluster.spec.pools import AUTOSCALERS, ClusterSpec, Pool
 from fakecluster.tools.diff.observations import READY, RUNNING, Observation
-from fakecluster.tools.diff.steps import (
+from fakecluster.tools.diff.scenario_steps import (
     BatchSpec,
     End,
     FinishOne,

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from fakecluster.backends.protocol import RunningCluster
-from fakecluster.sim.kernel.streams import stream
+from fakecluster.sim.kernel.random_streams import stream
 from fakecluster.spec import faults
 
 T = TypeVar("T")

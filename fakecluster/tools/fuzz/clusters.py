@@ -10,7 +10,7 @@ from typing import Any, Protocol, TypeVar
 import yaml
 
 from fakecluster.spec.pools import ClusterSpec, Pool
-from fakecluster.tools.fuzz.scenario import pool_source
+from fakecluster.tools.fuzz.written_test import pool_source
 
 T = TypeVar("T")
 _SETTLE_S = 1200

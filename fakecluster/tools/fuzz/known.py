@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fakecluster.rayside.versions import release
 from fakecluster.record.violations import RAY
 from fakecluster.tools.fuzz.runner import FuzzFailure
-from fakecluster.tools.fuzz.scenario import FuzzCase
+from fakecluster.tools.fuzz.written_test import FuzzCase
 
 
 class _Known(NamedTuple):

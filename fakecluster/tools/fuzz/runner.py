@@ -11,7 +11,7 @@ from typing import Any
 from fakecluster.errors import AutoscalerError, InvariantViolation
 from fakecluster.record.events import Event
 from fakecluster.record.violations import RAY, SIMULATOR
-from fakecluster.tools.fuzz.scenario import FuzzCase
+from fakecluster.tools.fuzz.written_test import FuzzCase
 
 SKIPPING = "skipping_is_exact"
 _FRAME = re.compile(r'^  File "(.*)", line \d+, in (\S+)', re.MULTILINE)

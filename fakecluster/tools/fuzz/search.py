@@ -17,8 +17,8 @@ from fakecluster.sim.patching.undo import Patches
 from fakecluster.tools.fuzz.clusters import PLAIN_POOLS, Subject
 from fakecluster.tools.fuzz.known import known_as
 from fakecluster.tools.fuzz.runner import FuzzFailure, as_test, run_scenario
-from fakecluster.tools.fuzz.scenario import FuzzCase
 from fakecluster.tools.fuzz.strategies import scenarios
+from fakecluster.tools.fuzz.written_test import FuzzCase
 
 _SHRINK_RUNS = 300
 _MOST_DRAWS_PER_CASE = 50

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from fakecluster.spec import faults
 from fakecluster.tools.fuzz.clusters import PLAIN_POOLS, DrawnCluster, Subject, draw_cluster
-from fakecluster.tools.fuzz.scenario import FuzzCase, call, fault_source
+from fakecluster.tools.fuzz.written_test import FuzzCase, call, fault_source
 
 T = TypeVar("T")
 _MAX_STEPS = 10

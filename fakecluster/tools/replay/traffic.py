@@ -54,7 +54,7 @@ class TrafficRun:
     def __init__(self, cluster: SimulatedCluster, workload: Workload, exact: bool) -> None:
         self._cluster, self._workload, self._exact = cluster, workload, exact
         self._patches = Patches()
-        self._streams: list[_Stream] = []
+        self._streams: list[_Requests] = []
         self.notes = [] if exact else [_APPROXIMATE]
 
     def bring_up(self) -> str | None:
@@ -73,7 +73,9 @@ class TrafficRun:
         startups_s = {traffic.deployment: traffic.startup_s for traffic in workload.traffic}
         handles = deployments.deploy(workload.service, startups_s)
         kind = senders.RealSender if self._exact else senders.CountingSender
-        self._streams = [_Stream(cluster, t, kind, handles[t.deployment]) for t in workload.traffic]
+        self._streams = [
+            _Requests(cluster, t, kind, handles[t.deployment]) for t in workload.traffic
+        ]
         try:
             while not deployments.is_up():
                 cluster.kernel.sleep(2, "the service to come up")
@@ -112,7 +114,7 @@ class TrafficRun:
         return records
 
 
-class _Stream:
+class _Requests:
     """The requests to one deployment."""
 
     def __init__(self, cluster: SimulatedCluster, traffic: Traffic, kind: Any, handle: Any) -> None:

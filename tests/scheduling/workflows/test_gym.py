@@ -16,8 +16,8 @@ from fakecluster.scheduling.workflows import (
     Workload,
     compare,
 )
+from fakecluster.scheduling.workflows.baselines import cheapest_on_time
 from fakecluster.scheduling.workflows.learned import read_policy
-from fakecluster.scheduling.workflows.policies import cheapest_on_time
 
 gymnasium = pytest.importorskip("gymnasium")
 

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from fakecluster.scheduling.workflows import Arrival, Centre, Job, Study, System, Vm, Workload
+from fakecluster.scheduling.workflows.arrival_plan import TASK_ORDERS, order_scores
+from fakecluster.scheduling.workflows.baselines import cheapest_on_time, earliest_finish
 from fakecluster.scheduling.workflows.episode import Episode, default_reward
-from fakecluster.scheduling.workflows.plan import TASK_ORDERS, order_scores
-from fakecluster.scheduling.workflows.policies import cheapest_on_time, earliest_finish
 
 SYSTEM = System(
     [Centre("slow", [Vm(1, 0.2)], [0.07, 0.14]), Centre("fast", [Vm(2, 0.6)], [0.15, 0.10])],

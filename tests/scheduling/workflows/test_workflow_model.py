@@ -25,12 +25,12 @@ from fakecluster.scheduling.workflows import (
     read_wfformat,
     recipes,
 )
+from fakecluster.scheduling.workflows.arrival_plan import ALPHAS
+from fakecluster.scheduling.workflows.baselines import random_policy
 from fakecluster.scheduling.workflows.episode import Episode, default_reward
 from fakecluster.scheduling.workflows.generator import generate
 from fakecluster.scheduling.workflows.graph import Graph
-from fakecluster.scheduling.workflows.plan import ALPHAS
-from fakecluster.scheduling.workflows.policies import random_policy
-from fakecluster.sim.kernel.streams import stream
+from fakecluster.sim.kernel.random_streams import stream
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=60)
 

@@ -18,10 +18,9 @@ from fakecluster.cli.main import main
 from fakecluster.sim.runtime.tasks import Task
 from fakecluster.sim.world.nodes import Node
 from fakecluster.spec.pools import ClusterSpec
-from fakecluster.tools.diff import runner, scenarios, search
+from fakecluster.tools.diff import matching_run, runner, scenarios
 from fakecluster.tools.diff.cache import Cache
-from fakecluster.tools.diff.comparison import AGREES, DIFFERS, RACED, compare, record
-from fakecluster.tools.diff.steps import (
+from fakecluster.tools.diff.scenario_steps import (
     BatchSpec,
     End,
     FinishOne,
@@ -30,6 +29,7 @@ from fakecluster.tools.diff.steps import (
     RequestResources,
     Submit,
 )
+from fakecluster.tools.diff.verdict import AGREES, DIFFERS, RACED, compare, record
 
 POOLS = (
     Pool("cpu", cpus=2, labels={"pool": "cpu"}, max_workers=2),
@@ -56,7 +56,7 @@ def script(monkeypatch):
 
 @pytest.fixture
 def short_search(monkeypatch):
-    monkeypatch.setattr(search, "TRIES_PER_STEP", 3)
+    monkeypatch.setattr(matching_run, "TRIES_PER_STEP", 3)
 
 
 def submit(name, cpus, count=1, gpus=0, **options):

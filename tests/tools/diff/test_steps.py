@@ -12,7 +12,7 @@ from fakecluster.tools.diff import scenarios
 from fakecluster.tools.diff.cache import Cache
 from fakecluster.tools.diff.observations import Look, NodeView, Observation, shared_by
 from fakecluster.tools.diff.runner import Transcript
-from fakecluster.tools.diff.steps import (
+from fakecluster.tools.diff.scenario_steps import (
     End,
     FinishOne,
     Lose,

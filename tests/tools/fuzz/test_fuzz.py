@@ -13,8 +13,8 @@ from fakecluster.sim.world.resources import Capacity
 from fakecluster.tools.fuzz import known, search
 from fakecluster.tools.fuzz.known import known_as
 from fakecluster.tools.fuzz.runner import as_test, run_scenario
-from fakecluster.tools.fuzz.scenario import FuzzCase
 from fakecluster.tools.fuzz.strategies import scenarios
+from fakecluster.tools.fuzz.written_test import FuzzCase
 
 LOST_LAUNCH = FuzzCase(
     ("[Pool('a')]", "autoscaler='v2'", "update_interval_s=20"),

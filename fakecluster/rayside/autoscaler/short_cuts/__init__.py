@@ -12,11 +12,11 @@ from fakecluster.rayside.autoscaler.short_cuts.detours import Detours
 def install(detours: Detours) -> None:
     """They import v2, which a cluster on v1 need not pay for."""
     from fakecluster.rayside.autoscaler.short_cuts import (
-        copies,
         equal_nodes,
         instances,
         long_queues,
+        quick_copies,
     )
 
-    for module in (copies, equal_nodes, instances, long_queues):
+    for module in (quick_copies, equal_nodes, instances, long_queues):
         module.install(detours)

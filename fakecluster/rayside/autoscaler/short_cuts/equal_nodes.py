@@ -13,8 +13,8 @@ from typing import Any
 from ray.autoscaler.v2 import scheduler
 from ray.core.generated.instance_manager_pb2 import Instance
 
-from fakecluster.rayside.autoscaler.short_cuts.copies import copy_node
 from fakecluster.rayside.autoscaler.short_cuts.detours import Detours
+from fakecluster.rayside.autoscaler.short_cuts.quick_copies import copy_node
 
 _FEW_NODES = 4
 _Taken = tuple[tuple[int, int], ...]  # the id of each request that a node takes, and how often

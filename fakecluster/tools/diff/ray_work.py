@@ -21,7 +21,7 @@ from ray.util.placement_group import placement_group, placement_group_table, rem
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from fakecluster.tools.diff.observations import READY, RUNNING, WAITING
-from fakecluster.tools.diff.steps import BatchSpec
+from fakecluster.tools.diff.scenario_steps import BatchSpec
 from fakecluster.tools.diff.timing import Timing
 
 _POLL_S = 0.2

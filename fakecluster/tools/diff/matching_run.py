@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from fakecluster.backends.protocol import Backend
-from fakecluster.sim.kernel.streams import stream
+from fakecluster.sim.kernel.random_streams import stream
 from fakecluster.tools.diff import runner
 from fakecluster.tools.diff.observations import Observation
 from fakecluster.tools.diff.runner import Transcript
-from fakecluster.tools.diff.steps import Step
+from fakecluster.tools.diff.scenario_steps import Step
 from fakecluster.tools.diff.timing import DrawnTiming, Timing
 
 TRIES_PER_STEP = 60

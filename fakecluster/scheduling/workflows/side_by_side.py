@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from fakecluster.errors import InputError, Problem, unknown_name
-from fakecluster.scheduling.workflows.episode import Episode, default_reward
-from fakecluster.scheduling.workflows.learned import LearnedPolicy, read_policy
-from fakecluster.scheduling.workflows.policies import (
+from fakecluster.scheduling.workflows.baselines import (
     BUILT_IN,
     Policy,
     cheapest_on_time,
     earliest_finish,
     random_policy,
 )
+from fakecluster.scheduling.workflows.episode import Episode, default_reward
+from fakecluster.scheduling.workflows.learned import LearnedPolicy, read_policy
 from fakecluster.scheduling.workflows.study import Draw, Study
 
 _AVERAGED = ("cost_usd", "missed_deadlines", "late_s", "reward")

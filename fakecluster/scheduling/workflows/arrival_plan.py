@@ -72,7 +72,7 @@ class Estimate:
         return self.graph.upward_ranks_s(padded, self.bytes_per_s)
 
 
-class Plan:
+class ArrivalPlan:
     """One arrival of a workflow, with its deadline shared out among its tasks."""
 
     def __init__(self, estimate: Estimate, arrival_s: float, rho: float, method: Method) -> None:
@@ -95,7 +95,7 @@ class Plan:
         self.order = self.graph.order(keys[TASK_ORDERS.index(method.task_order)])
 
 
-def order_scores(batch: Sequence[Plan], alphas: Alphas) -> list[float]:
+def order_scores(batch: Sequence[ArrivalPlan], alphas: Alphas) -> list[float]:
     """Weighted slack, work and contention, each as a share of the batch's largest."""
     rows = [(plan.slack_s, plan.estimate.work_s, plan.estimate.contention) for plan in batch]
     maxima = [max(column) or 1 for column in zip(*rows, strict=True)]
@@ -105,7 +105,7 @@ def order_scores(batch: Sequence[Plan], alphas: Alphas) -> list[float]:
     ]
 
 
-def order_workflows(batch: Sequence[Plan], alphas: Alphas) -> list[Plan]:
+def order_workflows(batch: Sequence[ArrivalPlan], alphas: Alphas) -> list[ArrivalPlan]:
     """The lowest score first, and ties in the order of arrival."""
     scores = order_scores(batch, alphas)
     return [batch[index] for index in sorted(range(len(batch)), key=scores.__getitem__)]

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from fakecluster.backends.protocol import Backend
 from fakecluster.tools.diff import runner, scenarios
 from fakecluster.tools.diff.cache import Cache
+from fakecluster.tools.diff.matching_run import closest_run
 from fakecluster.tools.diff.observations import Observation
 from fakecluster.tools.diff.observer import QUIET_S
 from fakecluster.tools.diff.runner import Transcript
-from fakecluster.tools.diff.search import closest_run
 
 AGREES = "agrees"
 DIFFERS = "differs"

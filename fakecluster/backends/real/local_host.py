@@ -15,7 +15,7 @@ import ray
 from fakecluster.backends.real import nodes
 from fakecluster.backends.real.machines import GCS_TIMEOUT_S, LocalMachine, Machines
 from fakecluster.backends.real.spawner import Spawner
-from fakecluster.backends.real.timeline import Stopped, Timeline
+from fakecluster.backends.real.wall_clock import Stopped, Timeline
 from fakecluster.errors import NotOnRealRay
 from fakecluster.record import events
 from fakecluster.record.status import NodeInfo

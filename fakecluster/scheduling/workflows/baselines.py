@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from fakecluster.scheduling.workflows.board import Decision, lateness_s
-from fakecluster.sim.kernel.streams import stream
+from fakecluster.sim.kernel.random_streams import stream
 
 Policy = Callable[[Decision], int]
 
