@@ -1,1 +1,1 @@
-"""Policies that decide which job runs next, and where."""
+"""Two side products: Python calls run in job order, and policies that place workflows on VMs."""

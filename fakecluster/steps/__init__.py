@@ -1,1 +1,1 @@
-"""Step traces of a training job: their files, what is slow in them, and the report."""
+"""A side product: what is slow in the step trace of a training job, and the report of it."""
