@@ -10,7 +10,7 @@ import click
 
 from fakecluster.errors import InputError, Problem
 from fakecluster.formats.values import printable
-from fakecluster.spec.units import is_amount, parse_bytes
+from fakecluster.spec.units import parse_resources
 
 if TYPE_CHECKING:
     from fakecluster.formats.source import Source
@@ -57,7 +57,9 @@ def _pools(given: tuple[str, ...]) -> Pools:
         try:
             if name in pools:
                 raise ValueError("it is given twice")
-            pools[name] = dict(map(_setting, settings.split(",")))
+            pools[name] = parse_resources(settings)
+            if any(pools[name].get(limit, 0) % 1 for limit in ("min", "max")):
+                raise ValueError("min and max are whole numbers")
             if pools[name].get("min", 0) > pools[name].get("max", float("inf")):
                 raise ValueError("min is above max")
         except ValueError as error:
@@ -65,22 +67,6 @@ def _pools(given: tuple[str, ...]) -> Pools:
             remedy = "Write NAME:RESOURCE=AMOUNT,..., such as gpu:CPU=8,GPU=1,min=0,max=4."
             raise InputError(Problem("--pool", cause, remedy)) from None
     return pools
-
-
-def _setting(text: str) -> tuple[str, float]:
-    key, equals, value = (part.strip() for part in text.rpartition("="))
-    if not (key and equals):
-        raise ValueError(f"{text!r} is not RESOURCE=AMOUNT")
-    key = key.upper() if key.lower() in ("cpu", "gpu") else key
-    if key.endswith("memory"):
-        return key, parse_bytes(value)
-    try:
-        amount = float(value)
-    except ValueError:
-        raise ValueError(f"{key} must be a number, not {value!r}") from None
-    if not is_amount(amount) or (key in ("min", "max") and amount % 1):
-        raise ValueError(f"{key} cannot be {value}")
-    return key, amount if amount % 1 else int(amount)
 
 
 pool_option = click.option(

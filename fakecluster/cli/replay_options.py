@@ -126,7 +126,6 @@ def _task_cpus(
 _OPTIONS: list[Option] = [
     click.option(
         "--price",
-        "--prices",
         "prices",
         multiple=True,
         metavar="POOL=USD|FILE",

@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import json
 import os
-import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -91,10 +90,8 @@ def command(
     Each WORKFLOW is a WfFormat file. With none, and no --recipe, workflows are generated.
     --rho, --alphas, --beta and --task-order are drawn from the seed unless they are given.
     """
-    from rich.console import Console
-    from rich.progress import Progress
-
     from fakecluster.report.files import check_writable
+    from fakecluster.report.progress import showing_progress
     from fakecluster.scheduling.workflows import report as words
     from fakecluster.scheduling.workflows.baselines import BUILT_IN
     from fakecluster.scheduling.workflows.side_by_side import compare
@@ -102,19 +99,16 @@ def command(
     if report is not None:
         check_writable(report, filter(None, (*settings["workflows"], prices, weights)))
     names = [name.strip().lower() for given in policies for name in given.split(",")]
-    progress = Progress(
-        console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
-    )
+    done: list[None] = []
     try:
         study, own = _read_inputs(prices, vms, weights, settings)
-        with progress:
-            bar = progress.add_task("Seeds", total=seeds)
+        with showing_progress(lambda: f"{len(done):,} of {seeds:,} seeds are done"):
             comparison = compare(
                 study,
                 names or BUILT_IN,
                 range(seed, seed + seeds),
                 own=own,
-                on_seed=lambda: progress.advance(bar),
+                on_seed=lambda: done.append(None),
             )
     except InputError as error:
         raise InputError(*map(_at_option, error.problems)) from None

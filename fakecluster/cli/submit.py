@@ -21,7 +21,6 @@ _DEFAULT_DURATION_S = 600
 @work_options
 @click.option(
     "--for",
-    "--duration",
     "duration_s",
     type=Parsed(parse_run_time_s),
     metavar="TIME",

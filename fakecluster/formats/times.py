@@ -9,7 +9,6 @@ from datetime import datetime, timezone
 from fakecluster.spec.units import number_or_nan, parse_duration_s
 from fakecluster.spec.workload import EARLIEST_DATE_S, MAX_TIME_S
 
-_CLOCK = re.compile(r"(?:(\d{1,6})(?:-| ?d(?:ays?)?,? ?))?(\d{1,6}:[0-5]\d:[0-5]\d(?:\.\d{1,9})?)")
 _YEAR_FIRST = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d([.,]\d+)?)?(Z|[-+][\d:]+)?)?")
 _YEAR_LAST = re.compile(r"(\d{1,2})([-./])(\d{1,2})\2\d{2,4}\b")
 _DATE = re.compile(rf"{_YEAR_LAST.pattern}|\d{{4}}[-./]\d\d?[-./]\d|.*[A-Za-z]{{3}}.*\b\d{{4}}\b")
@@ -18,18 +17,7 @@ _LATEST_DATE_S = 10**10
 
 def parse_run_time_s(value: object) -> float:
     """A duration that a run can reach: seconds, units such as `1h30m`, or `01:30:00`."""
-    text = str(value).strip()
-    if ":" not in text:
-        seconds = parse_duration_s(value)
-    elif clock := _CLOCK.fullmatch(text):
-        import pytimeparse2
-
-        seconds = float(pytimeparse2.parse(f"{clock[1] or 0}d {clock[2]}"))
-    elif re.fullmatch(r"\d+:\d\d", text):
-        raise ValueError(f"{text!r} could be {text}:00 or 0:{text}")
-    else:
-        raise ValueError(f"{text!r} is not a duration such as 90, 1h30m or 01:30:00")
-    if seconds > MAX_TIME_S:
+    if (seconds := parse_duration_s(value)) > MAX_TIME_S:
         raise ValueError(f"{value!r} is past the limit of 100 years")
     return seconds
 

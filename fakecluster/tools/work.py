@@ -8,14 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from fakecluster.formats.values import printable, quoted
-from fakecluster.spec.units import number_or_nan, parse_bytes
+from fakecluster.spec.units import parse_bytes, parse_resources
 from fakecluster.spec.workload import Job, Workload, gpus_problem
 
 MAX_TASKS = 10_000  # Ray's autoscaler packs each waiting one on every tick
 MAX_BUNDLES = 1000
-_SMALLEST_AMOUNT = 0.0001  # Ray's fixed point
-_LARGEST_AMOUNT = 2**63
-_RAY_NAMES = {"cpu": "CPU", "cpus": "CPU", "gpu": "GPU", "gpus": "GPU", "memory": "memory"}
 _RESERVED_NAMES = ("object_store_memory", "bundle")
 
 Resources = Mapping[str, float]
@@ -63,11 +60,11 @@ class Work:
 
 def parse_task(text: str) -> dict[str, float]:
     """As in Ray, a task takes one CPU unless it says otherwise."""
-    return _without_zeros({"CPU": 1, **_parse_resources(text)})
+    return _without_zeros({"CPU": 1, **_parse_request(text)})
 
 
 def parse_bundle(text: str) -> dict[str, float]:
-    if bundle := _without_zeros(_parse_resources(text)):
+    if bundle := _without_zeros(_parse_request(text)):
         return bundle
     raise ValueError(f"{quoted(text)} asks for nothing, and Ray refuses an empty bundle")
 
@@ -81,32 +78,13 @@ def format_resources(resources: Resources) -> str:
     return printable(",".join(pairs), 300) or "CPU=0"
 
 
-def _parse_resources(text: str) -> dict[str, float]:
-    resources = {}
-    for pair in text.split(","):
-        name, _, amount = (part.strip() for part in pair.rpartition("="))
-        if not name:
-            raise ValueError(f"{quoted(pair)} is not NAME=AMOUNT, as in CPU=4,GPU=1,memory=8GiB")
-        name = _RAY_NAMES.get(name.lower(), name)
-        if name in resources:
-            raise ValueError(f"{quoted(name)} is given twice")
-        if name in _RESERVED_NAMES or printable(name, len(name)) != name:
-            raise ValueError(f"Ray lets no work ask for {quoted(name)}")
-        resources[name] = _parse_amount(name, amount)
-    return resources
-
-
-def _parse_amount(name: str, text: str) -> float:
-    try:
-        amount = parse_bytes(text) if name == "memory" else number_or_nan(text)
-    except ValueError:
-        amount = math.nan
-    if amount != 0 and not _SMALLEST_AMOUNT <= amount < _LARGEST_AMOUNT:
-        wanted = "a size such as 8GiB" if name == "memory" else "0, or a number from 0.0001 up"
-        raise ValueError(f"{printable(name)} is {quoted(text)}; write {wanted}")
-    if name == "GPU" and (problem := gpus_problem(amount)):
+def _parse_request(text: str) -> dict[str, float]:
+    resources = parse_resources(text)
+    if reserved := resources.keys() & _RESERVED_NAMES:
+        raise ValueError(f"Ray lets no work ask for {quoted(min(reserved))}")
+    if problem := gpus_problem(resources.get("GPU", 0)):
         raise ValueError(problem)
-    return int(amount) if amount % 1 == 0 else amount
+    return resources
 
 
 def _without_zeros(resources: Resources) -> dict[str, float]:

@@ -5,7 +5,15 @@ from fakecluster.spec.units import parse_bytes, parse_duration_s
 
 
 @pytest.mark.parametrize(
-    ("text", "seconds"), [(90, 90), ("90s", 90), ("8m", 480), ("1h30m", 5400), ("1.5 Hours", 5400)]
+    ("text", "seconds"),
+    [
+        (90, 90),
+        ("90s", 90),
+        ("8m", 480),
+        ("1h30m", 5400),
+        ("1.5 Hours", 5400),
+        ("1-01:00:30.5", 90030.5),
+    ],
 )
 def test_durations(text, seconds):
     assert parse_duration_s(text) == seconds

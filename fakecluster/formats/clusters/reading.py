@@ -14,12 +14,12 @@ from fakecluster.formats.clusters.placeholders import find_placeholder
 from fakecluster.formats.clusters.trees import is_given
 from fakecluster.formats.values import MAX_PROBLEMS, Checker, Default, Value, printable, quoted
 from fakecluster.spec.pools import Detected, Pool
+from fakecluster.spec.units import RAY_NAMES
 
 MAX_POOLS = 1000
 _MAX_NAME_LENGTH = 400
 _MAX_AMOUNT = 2**63  # Ray's C++ holds no more
 _LIKENESS_OF_A_MISSPELLING = 0.8
-_RAY_RESOURCES = {"cpu": "CPU", "cpus": "CPU", "gpu": "GPU", "gpus": "GPU", "memory": "memory"}
 Number = TypeVar("Number", int, float)
 
 
@@ -139,7 +139,7 @@ class Reading(Checker):
     def check_resource_name(self, entry: Value) -> None:
         """Warn of a name such as `cpu`, which Ray takes for a custom resource."""
         name = str(entry.key)
-        meant = _RAY_RESOURCES.get(name.lower(), name)
+        meant = RAY_NAMES.get(name.lower(), name)
         if meant != name:
             cause = f"{quoted(name)} is a custom resource to Ray."
             self.warn(entry.key_problem(cause, f'Did you mean "{meant}"?'))

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import shutil
 import sys
+import textwrap
 import time
 from collections.abc import Callable, Iterator
 
@@ -13,6 +16,7 @@ from fakecluster.tools.live.control import Message, ask
 from fakecluster.tools.live.directory import Entry
 
 _INTERVAL_S = 1
+_OPEN_SCREEN, _CLEAR, _CLOSE_SCREEN = "\x1b[?1049h", "\x1b[H\x1b[J", "\x1b[?1049l"
 
 
 def page(answer: Message) -> str:
@@ -34,16 +38,20 @@ def answers(entry: Entry, verbose: bool) -> Iterator[Message]:
 @contextlib.contextmanager
 def screen() -> Iterator[Callable[[str], None]]:
     """Shows each page in place of the last on a terminal, and after it anywhere else."""
-    from rich.console import Console
-    from rich.live import Live
-    from rich.text import Text
 
-    def safe(text: str) -> str:
-        return "\n".join(printable(line.expandtabs(), 10_000) for line in text.split("\n"))
+    def lines_of(text: str) -> list[str]:
+        return [printable(line.expandtabs(), 10_000) for line in text.split("\n")]
 
-    console = Console(file=sys.stdout)
-    if not sys.stdout.isatty() or console.is_dumb_terminal:
-        yield lambda text: print(safe(text), end="\n\n", flush=True)
+    def redraw(text: str) -> None:
+        columns, rows = shutil.get_terminal_size()
+        lines = [part for line in lines_of(text) for part in textwrap.wrap(line, columns) or [""]]
+        print(_CLEAR + "\n".join(lines[:rows]), end="", flush=True)
+
+    if not sys.stdout.isatty() or os.environ.get("TERM") == "dumb":
+        yield lambda text: print(*lines_of(text), sep="\n", end="\n\n", flush=True)
         return
-    with Live(console=console, screen=True, auto_refresh=False) as live:
-        yield lambda text: live.update(Text(safe(text)), refresh=True)
+    print(_OPEN_SCREEN, end="")
+    try:
+        yield redraw
+    finally:
+        print(_CLOSE_SCREEN, end="", flush=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from fakecluster.record.run import JobRecord, TrainingRecord
-from fakecluster.sim.kernel.clock import NS_PER_S, Timer
+from fakecluster.sim.kernel.clock import NS_PER_S, Timer, to_ns
 from fakecluster.sim.world.groups import CREATED, Group
 from fakecluster.sim.world.leases import Lease, Request
 from fakecluster.sim.world.nodes import Node
@@ -130,7 +130,8 @@ class Gang:
             self._leases.append(lease)
             self._world.scheduler.request(lease)
             self._world.scheduler.try_place(lease)
-        self.progress.start(self._clock.now_ns, self._conditions())
+        workers_up_ns = self._clock.now_ns + to_ns(self._world.spec.worker_start_s or 0)
+        self.progress.start(workers_up_ns, self._conditions())
         self._set_timer()
 
     def _follow_faults(self) -> None:

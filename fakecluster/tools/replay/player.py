@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
+from collections import Counter
 from collections.abc import Callable
 
 from fakecluster.job_order.graph import JobGraph
@@ -61,6 +62,7 @@ class Player:
         self._timers: dict[int, Timer] = {}  # of the jobs that run or have yet to arrive
         self._dispatch: Timer | None = None
         self._workload = workload
+        self._idle_workers: Counter[str | None] = Counter()  # by node, left by finished tasks
         self.gangs: dict[int, Gang] = {}  # of the training jobs that have arrived
         self._open_gangs: dict[int, Gang] = {}  # those that wait or run
 
@@ -188,11 +190,19 @@ class Player:
         progress = self._progress[job]
         progress.start_ns, progress.attempts = self._clock.now_ns, progress.attempts + 1
         progress.pool, progress.node = nodes[0].pool, nodes[0].name
-        if (duration_s := self.graph.jobs[job].duration_s) < math.inf:
+        start_s = self._take_worker_s(job)
+        if (duration_s := start_s + self.graph.jobs[job].duration_s) < math.inf:
             self._timers[job] = self._clock.after(duration_s, functools.partial(self._finish, job))
         if (history := self.graph.jobs[job].history) and history.blocked_s:
-            self._lend_cpu(self._leases[job], *history.blocked_s)
+            self._lend_cpu(self._leases[job], *(start_s + at_s for at_s in history.blocked_s))
         self.on_start(job, nodes)
+
+    def _take_worker_s(self, job: int) -> float:
+        """How long a job waits for its worker. Only one of Ray's tasks can reuse an idle one."""
+        if self._idle_workers[node := self._progress[job].node]:
+            self._idle_workers[node] -= 1
+            return 0
+        return self._world.spec.worker_start_s or 0
 
     def _lend_cpu(self, lease: Lease, from_s: float, until_s: float) -> None:
         """As a task does in ray.get. Neither call does anything once the lease has ended."""
@@ -220,6 +230,8 @@ class Player:
         del self._timers[job]
         self._release(job)
         self._progress[job].finish_ns = self._clock.now_ns
+        if self._workload.as_tasks or self.graph.jobs[job].history:
+            self._idle_workers[self._progress[job].node] += 1
         self._count_as_finished(job)
 
     def _count_as_finished(self, job: int) -> None:

@@ -97,7 +97,7 @@ def test_help_imports_neither_ray_nor_the_readers():
     program = (
         "import sys; from fakecluster.cli.main import main;"
         "main(['inspect', '--help'], standalone_mode=False);"
-        "print(sorted({'ray', 'yaml', 'rich'} & set(sys.modules)))"
+        "print(sorted({'ray', 'yaml'} & set(sys.modules)))"
     )
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert result.stdout.endswith("[]\n")

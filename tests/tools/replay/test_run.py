@@ -245,12 +245,13 @@ def test_pools_may_come_from_flags(cli, tmp_path):
 @pytest.mark.parametrize(
     ("pool", "cause"),
     [
-        ("gpu", "'' is not RESOURCE=AMOUNT"),
-        ("gpu:GPU=many", "GPU must be a number, not 'many'"),
-        ("gpu:GPU=-1", "GPU cannot be -1"),
+        ("gpu", '"" is not NAME=AMOUNT'),
+        ("gpu:GPU=many", 'GPU is "many"; write 0, or a number'),
+        ("gpu:GPU=-1", 'GPU is "-1"; write 0, or a number'),
+        ("gpu:max=1.5", "min and max are whole numbers"),
         ("gpu:min=3,max=1", "min is above max"),
     ],
 )
 def test_a_bad_pool_is_named(cli, tmp_path, pool, cause):
     (script := tmp_path / "train.py").write_text(GPU_SCRIPT)
-    assert f"--pool: pool 'gpu': {cause}." in cli("run", script, "--pool", pool, exits=2).stderr
+    assert f"--pool: pool 'gpu': {cause}" in cli("run", script, "--pool", pool, exits=2).stderr
