@@ -11,6 +11,12 @@ from typing import ClassVar
 class FakeClusterError(Exception):
     """The base of all our exceptions."""
 
+    release_note: ClassVar[str] = ""  # ends each refusal, if the installed Ray is an untested one
+
+
+class UntestedRayWarning(UserWarning):
+    """The installed Ray is newer than those that we test, or its autoscaler has been edited."""
+
 
 class NotSimulated(FakeClusterError, NotImplementedError):
     """The program used a part of Ray that the simulation refuses to imitate.
@@ -25,6 +31,9 @@ class NotSimulated(FakeClusterError, NotImplementedError):
         super().__init__(*args)
         for observer in self.observers:
             observer(self)
+
+    def __str__(self) -> str:
+        return super().__str__().removesuffix(self.release_note) + self.release_note
 
 
 class NotOnRealRay(FakeClusterError):

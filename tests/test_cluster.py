@@ -16,7 +16,6 @@ from fakecluster import (
     WaitTimeout,
     faults,
 )
-from fakecluster.rayside import versions
 
 both = pytest.mark.fakecluster([Pool("gpu", gpus=1, max_workers=2)], autoscaler=["v1", "v2"])
 
@@ -178,15 +177,6 @@ def test_a_seed_gives_the_same_events_whatever_the_hash_seed_and_time_zone(autos
     ]
     assert outputs[0] == outputs[1]
     assert "preempted" in outputs[0]
-
-
-def test_an_older_ray_is_refused_and_a_newer_one_warned_of(monkeypatch):
-    monkeypatch.setattr(ray, "__version__", "2.54.1")
-    with pytest.raises(FakeClusterError, match=r"supports Ray 2.55 to 2.61, but Ray 2.54.1"):
-        versions.check_supported()
-    monkeypatch.setattr(ray, "__version__", "3.0.0.dev0")
-    with pytest.warns(UserWarning, match="tested on Ray 2.55 to 2.61"):
-        versions.check_supported()
 
 
 @pytest.mark.parametrize("backend", ["simulated", pytest.param("real", marks=pytest.mark.real_ray)])

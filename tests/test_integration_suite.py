@@ -69,6 +69,31 @@ def test_a_failure_names_the_behaviour_both_values_the_status_and_its_replay(edi
     assert report.count("Ray's autoscaler has been changed: its files in") == 1
 
 
+DAY = """
+from fakecluster import FakeCluster, Pool
+for version in ("v1", "v2", "v2"):
+    with FakeCluster([Pool("cpu")], autoscaler=version) as cluster:
+        cluster.advance(200)
+        print(cluster._cluster.session.autoscaler.ticks < 10)
+"""
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new", "skips"),
+    [
+        ("_private/aws/node_provider.py", "import copy", "import copy, abc", "True True True"),
+        ("_private/util.py", "import copy", "# A remark\nimport copy", "True True True"),
+        ("v2/scheduler.py", "        Args:", "        Arguments:", "True True True"),
+        ("v2/scheduler.py", "cur_count < min_count", "min_count > cur_count", "True False False"),
+        ("_private/util.py", "import copy", "import copy, abc", "False False False"),
+    ],
+)
+def test_only_changed_code_that_takes_part_ends_short_cuts(edited_ray, path, old, new, skips):
+    result = run("-W", "always", "-c", DAY, PYTHONPATH=edited_ray(path, old, new))
+    assert result.stdout.split() == skips.split()
+    assert result.stderr.count("Warning: Ray's autoscaler has been changed") == ("False" in skips)
+
+
 def test_a_private_name_that_only_tick_skipping_reads_may_be_renamed(edited_ray):
     path = edited_ray("v2/autoscaler.py", "_ray_stop_errors_queue", "_stop_errors")
     report = run_pytest(SUITE / "test_idle_nodes.py", "-k", "first_tick and v2", PYTHONPATH=path)

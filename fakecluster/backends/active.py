@@ -13,6 +13,7 @@ from typing import Any
 from fakecluster.backends.protocol import Backend
 from fakecluster.errors import FakeClusterError, unknown_name
 from fakecluster.garbage import collector_paused
+from fakecluster.rayside import versions
 from fakecluster.sim.patching.undo import Patches
 
 BACKENDS = ("simulated", "real")
@@ -36,6 +37,7 @@ def using_backend(name: str | None = None, **simulation_options: Any) -> Iterato
         with _switched(_open, simulation_options):
             yield _open
         return
+    versions.check_supported()  # before our imports, which may fail on another Ray
     with contextlib.ExitStack() as stack:
         with collector_paused():  # while Ray is imported
             backend = _create(name, stack, simulation_options)

@@ -13,6 +13,7 @@ import click
 
 from fakecluster.cli.signals import Interrupt, interruptible
 from fakecluster.errors import FakeClusterError, InputError, UnknownName
+from fakecluster.rayside import versions
 
 BAD_INPUT = 2
 
@@ -58,6 +59,7 @@ class _LazyGroup(click.Group):
         if sys.stdout is None:  # it was closed, as by >&-
             sys.stdout = open(os.devnull, "w")  # noqa: SIM115
         with _ending_with_exit_code(ctx), interruptible():
+            versions.check_supported(lambda text: click.echo(f"warning: {text}", err=True))
             result = super().invoke(ctx)
             sys.stdout.flush()  # a full disk or a closed pipe must show here, not at exit
             return result

@@ -12,7 +12,7 @@ import pytest
 
 from fakecluster.backends.active import open_backend
 from fakecluster.backends.protocol import Backend, RunningCluster
-from fakecluster.errors import NotOnRealRay
+from fakecluster.errors import NotOnRealRay, UntestedRayWarning
 from fakecluster.plugin.settings import option
 from fakecluster.record.events import last_events
 from fakecluster.record.explanation import NODES_HEADING, PENDING_HEADING
@@ -84,6 +84,14 @@ def pytest_runtest_makereport(
         else:
             report.sections.append(("fakecluster", text))
     return report
+
+
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    """Keep one warning about the installed Ray. Each of xdist's workers has sent its own."""
+    if reporter := session.config.pluginmanager.get_plugin("terminalreporter"):
+        said = reporter.stats.get("warnings", [])
+        for repeat in [each for each in said if UntestedRayWarning.__name__ in each.message][1:]:
+            said.remove(repeat)
 
 
 def _story(cluster: RunningCluster, shown: str) -> list[str]:

@@ -13,7 +13,6 @@ import ray
 from ray._private import worker
 
 from fakecluster.errors import FakeClusterError
-from fakecluster.rayside import versions
 from fakecluster.rayside.autoscaler.status import forget_autoscaler_version
 from fakecluster.rayside.core import codec, serializers
 from fakecluster.rayside.libraries.adoption import Libraries
@@ -63,7 +62,6 @@ class Host:
         on_error: Callable[[Exception], None],
         settings: Settings,
     ) -> None:
-        versions.check_supported()
         if ray.is_initialized():
             raise FakeClusterError("This process is connected to Ray. Call ray.shutdown() first.")
         self.on_error = on_error

@@ -1,48 +1,74 @@
-"""The Ray releases that we support, and all that differs between them."""
+"""The Ray releases that we support, and what we do differently by release. It imports no Ray."""
 
 from __future__ import annotations
 
+import functools
+import importlib.util
+import os
 import re
+import sys
 import warnings
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-import ray
-
-from fakecluster.errors import FakeClusterError
+from fakecluster.errors import FakeClusterError, UntestedRayWarning
 from fakecluster.sim.patching.undo import require
 
 OLDEST = (2, 55)
 NEWEST = (2, 61)
-# By `known_code.digest`: the autoscalers whose timers `autoscaler/monitors.py` knows.
+# The autoscalers whose timers we know: what `known_code.digests` gives for v1 and for v2.
 AUTOSCALER_DIGESTS = {
-    "daecb3dee017b4f7",  # 2.55.0 and 2.55.1
-    "e29a63bdab76d5a4",  # 2.56.0 and 2.56.1
-    "da38303e6bb2943b",  # 2.57.0 to 2.58.2
-    "f9a105abd415ac55",  # 2.59.0
-    "000e7e4446df4089",  # 2.60.0 and 2.60.1
-    "78f8c0c6898f6639",  # 2.61.0
+    "2.55.0 to 2.55.1": "54031d75b9c0 2823aee8181a fd60032cfd7e 2cbd0afb0edc",
+    "2.56.0 to 2.56.1": "fbcdb00b7405 312b45f246f1 3b22d88ad708 a7284ac68935",
+    "2.57.0 to 2.58.2": "8cba0d25fac3 ac0286b3f7f3 f3f31cab4a8a 230fa297fdf4",
+    "2.59.0": "c8218829fcaa f75d56fd3785 04129a33f2ae 9b9e108c1d62",
+    "2.60.0 to 2.60.1": "972004bbe14a 184f9f07ec6e e90a9270006f 7266d967fdda",
+    "2.61.0": "b6b0c6a784b6 4593874a6d35 ca8d9d0d0c18 1532096ad33c",
 }
+_WARNED_OF = "FAKECLUSTER_WARNED_OF_RAY"  # child processes inherit it, and so stay quiet
+
+
+def installed() -> str:
+    """Ray's version. Importing Ray for it would be slow, and too early for our settings."""
+    return str(sys.modules["ray"].__version__) if "ray" in sys.modules else _version_on_disk()
+
+
+@functools.cache
+def _version_on_disk() -> str:
+    spec = importlib.util.find_spec("ray")
+    if spec is None or spec.origin is None:
+        raise FakeClusterError("fakecluster needs Ray.\n  Run: pip install ray")
+    own_file = Path(spec.origin).with_name("_version.py")  # very old releases have none
+    source = (own_file if own_file.exists() else Path(spec.origin)).read_text("utf-8")
+    return str(re.findall(r"""(?m)^_*version_* = ["'](.+)["']""", source)[0])
 
 
 def release(version: str | None = None) -> tuple[int, int]:
     """Major and minor number of a version, by default the installed Ray's."""
-    major, minor = re.findall(r"\d+", version or ray.__version__)[:2]
+    major, minor = re.findall(r"\d+", version or installed())[:2]
     return int(major), int(minor)
 
 
-def check_supported() -> None:
-    """Refuse an older Ray, and warn about a newer one."""
-    supported = "{}.{} to {}.{}".format(*OLDEST, *NEWEST)
+def check_supported(warn: Callable[[Warning], object] = warnings.warn) -> None:
+    """Refuse an older Ray. Warn of a newer one once, and have every later refusal name it."""
+    supported = "Ray {}.{} to {}.{}".format(*OLDEST, *NEWEST)
     if release() < OLDEST:
         raise FakeClusterError(
-            f"fakecluster supports Ray {supported}, but Ray {ray.__version__} is installed.\n"
+            f"fakecluster supports {supported}, but Ray {installed()} is installed.\n"
             "  Run: pip install 'ray>={}.{}'".format(*OLDEST)
         )
+    untested = f"fakecluster is tested on {supported}; Ray {installed()} may differ."
+    FakeClusterError.release_note = f"\n  {untested}" if release() > NEWEST else ""
     if release() > NEWEST:
-        warnings.warn(
-            f"fakecluster is tested on Ray {supported}; Ray {ray.__version__} may differ.",
-            stacklevel=2,
-        )
+        warn_once(f"{untested} If its autoscaler has changed, runs are slower.", warn)
+
+
+def warn_once(text: str, warn: Callable[[Warning], object] = warnings.warn) -> None:
+    """Warn about the installed Ray, unless this process or its parent has already done so."""
+    if os.environ.get(_WARNED_OF) != installed():
+        os.environ[_WARNED_OF] = installed()
+        warn(UntestedRayWarning(text))
 
 
 def unneeded_pending_nodes(scheduler: Any) -> dict[str, list[float]]:
@@ -58,26 +84,29 @@ def pending_idle_timeout_s(config: Any) -> float | None:
 
 
 def availability_recovery_s(constants: Any) -> float:
-    """How long a pool's score keeps rising after an allocation timeout. Once, it never did."""
+    """How long a pool's score keeps rising after an allocation timeout: 0 in older releases."""
     return float(getattr(constants, "RAY_AUTOSCALER_AVAILABILITY_RECOVERY_S", 0))
 
 
 def deletes_ended_instances(reconciler: Any) -> bool:
-    """Whether v2 forgets an instance a day after its end. Once, it never did."""
+    """Whether v2 forgets an instance a day after its end. Older releases keep it for good."""
     return hasattr(reconciler, "_gc_terminated_instances")
 
 
 def thread_counts() -> list[str]:
     """The variables that Ray sets to a task's CPUs. Older releases set only OpenMP's."""
-    read = getattr(ray._private.ray_constants, "get_num_threads_env_vars", None)
+    from ray._private import ray_constants
+
+    read = getattr(ray_constants, "get_num_threads_env_vars", None)
     return read() if read else ["OMP_NUM_THREADS"]
 
 
 def auth_hooks() -> list[tuple[Any, str]]:
     """What would create or demand an authentication token, in the releases that have it."""
     from ray import cluster_utils
+    from ray._private import worker
 
-    hooks = [(ray._private.worker, "ensure_token_if_auth_enabled")]
+    hooks = [(worker, "ensure_token_if_auth_enabled")]
     if release() >= (2, 61):
         hooks.append((cluster_utils, "ensure_token_if_auth_enabled"))
         hooks.append((require(cluster_utils, "_TestClusterAuthMode"), "apply"))
@@ -85,7 +114,7 @@ def auth_hooks() -> list[tuple[Any, str]]:
 
 
 def set_pending_groups(state: Any, rows: list[Any]) -> None:
-    """v1 finds pending groups in ClusterResourceState from Ray 2.61, in a second call before."""
+    """Put pending groups in a ClusterResourceState. Before Ray 2.61, v1 asks for them apart."""
     if hasattr(state, "placement_group_load"):
         state.ClearField("placement_group_load")
         state.placement_group_load.placement_group_data.extend(rows)

@@ -27,7 +27,6 @@ from fakecluster.backends.real.keeper import Keeper
 from fakecluster.backends.real.machines import LocalMachine
 from fakecluster.backends.real.spawner import Daemons, Spawner
 from fakecluster.errors import NotOnRealRay
-from fakecluster.rayside import versions
 from fakecluster.rayside.autoscaler.config import spec_of_autoscaling_cluster
 from fakecluster.rayside.stand_ins import do_nothing
 from fakecluster.rayside.takeover import auth
@@ -52,7 +51,6 @@ class Guard:
         self._adopted = weakref.WeakKeyDictionary()
 
     def install(self, undo: Patches) -> None:
-        versions.check_supported()
         patch = undo.attribute
         patch(autoscaler_constants, "AUTOSCALER_METRIC_PORT", self._site.metrics_port)
         patch(services, "ConsolePopen", self._site.spawner.popen)

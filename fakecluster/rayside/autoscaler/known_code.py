@@ -5,6 +5,7 @@ It may differ on disk, have been changed as it was imported, or be monkeypatched
 
 from __future__ import annotations
 
+import ast
 import functools
 import hashlib
 import inspect
@@ -12,7 +13,8 @@ import operator
 import os
 import re
 import sys
-from collections.abc import Mapping, Set
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Set
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -27,27 +29,54 @@ from fakecluster.sim.kernel import frames
 
 # Protobuf's classes live in `src`. Mocks and partials are Python's, but always somebody's patch.
 _TRUSTED = {*sys.stdlib_module_names, "ray", "src", frames.OUR_PACKAGE} - {"unittest", "functools"}
-# The command line and the clouds, which tests often mock.
-_TAKES_NO_PART = re.compile(
-    r"ray\.autoscaler\.(sdk|_private\.(cli_logger|command|cluster_dump|aws|gcp|_azure|fake_multi))"
-)
+# The clouds' providers are in other folders, and never run here.
+_FOLDERS = (".", "_private", "_private/kuberay", "_private/readonly", "v2/**")
+_NEVER_TICKS = r"launch_and|v2/tests|_private/(cli_|command|cluster_dump|kuberay/run_)"
+_TAKES_NO_PART = {
+    "v1": rf"{_NEVER_TICKS}|v2/(autoscaler|event_|instance_|monitor|metrics|scheduler)",
+    "v2": rf"{_NEVER_TICKS}|_private/(autoscaler|load_metrics|node_launcher|node_tracker)\.py",
+}
+_INSTALLED = Path(ray.autoscaler.__file__).parent
 _code_of = operator.attrgetter("__code__")
 # Hashing code is slow, so this is by id. `_compiled` keeps every key alive.
 _definitions_by_id: dict[int, dict[str, list[CodeType]]] = {}
 
 
-def digest(folder: Path) -> str:
-    """Of the Python files in a copy of `ray/autoscaler`."""
-    paths = sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*.py"))
-    sources = (path.encode() + (folder / path).read_bytes() for path in paths)
-    return hashlib.sha256(b"".join(sources)).hexdigest()[:16]
+@functools.cache
+def _files(folder: Path, version: str) -> list[Path]:
+    """The files in a copy of `ray/autoscaler` whose code takes part in the ticks of v1 or v2."""
+    paths = (path for each in _FOLDERS for path in folder.glob(f"{each}/*.py"))
+    names = sorted(path.relative_to(folder).as_posix() for path in paths)
+    return [folder / name for name in names if not re.match(_TAKES_NO_PART[version], name)]
+
+
+def _without_prose(node: object) -> object:
+    """A syntax tree as lists, without docstrings and the empty parts that differ by Python."""
+    match node:
+        case ast.Expr(ast.Constant()):
+            return []
+        case ast.JoinedStr([*parts, ast.Constant("")]):  # early Python 3.12 adds it
+            return _without_prose(ast.JoinedStr(parts))
+        case ast.AST():
+            fields = ((name, _without_prose(value)) for name, value in ast.iter_fields(node))
+            return [type(node).__name__, *(each for each in fields if each[1] not in (None, []))]
+        case list():
+            return [each for each in map(_without_prose, node) if each != []]
+    return node
+
+
+def digests(folder: Path, version: str) -> Iterator[str]:
+    """Yield a digest of the files' bytes, which is quick, and then one of their code alone."""
+    sources = [path.read_bytes() for path in _files(folder, version)]
+    yield hashlib.sha256(b"".join(sources)).hexdigest()[:12]
+    trees = [_without_prose(ast.parse(source)) for source in sources]
+    yield hashlib.sha256(ascii(trees).encode()).hexdigest()[:12]
 
 
 @functools.cache
-def _difference_on_disk() -> str:
-    folder = Path(ray.autoscaler.__file__).parent
-    is_known = digest(folder) in versions.AUTOSCALER_DIGESTS
-    return "" if is_known else f"its files in {folder} are not those of a release that we know"
+def _is_known_on_disk(version: str) -> bool:
+    known = " ".join(versions.AUTOSCALER_DIGESTS.values())
+    return any(digest in known for digest in digests(_INSTALLED, version))
 
 
 class _Bindings:
@@ -71,20 +100,35 @@ _verified: dict[object, _Bindings] = {}  # modules and classes, as they were whe
 
 
 class CodeWatch:
-    def __init__(self) -> None:
+    """Watches the code of v1 or v2. Unless `is_quiet`, it warns when it finds a change."""
+
+    def __init__(self, version: str, is_quiet: bool) -> None:
+        self._version, self._is_quiet = version, is_quiet
         self._modules: list[ModuleType] = []
         self._seen = _Bindings([], [])
 
-    def difference(self) -> str:
-        """How the autoscaler differs from a known release; empty if it does not."""
-        if on_disk := _difference_on_disk():
-            return on_disk
+    def is_as_released(self) -> bool:
+        if not _is_known_on_disk(self._version):
+            warn: Callable[[str], object] = versions.warn_once
+            change = f"its files in {_INSTALLED} are not those of a release that we know"
+        else:
+            warn, change = warnings.warn, self._change_in_memory()
+        if change and not self._is_quiet:
+            warn(
+                f"Ray's autoscaler has been changed: {change}. "
+                "fakecluster runs every tick of it, as with exact=True."
+            )
+        return not change
+
+    def _change_in_memory(self) -> str:
+        """What has been patched or configured away; empty if nothing has."""
         if os.environ.get(constants.AUTOSCALER_UTILIZATION_SCORER_KEY):
             return f"{constants.AUTOSCALER_UTILIZATION_SCORER_KEY} names a scorer of your own"
+        files = set(map(str, _files(_INSTALLED, self._version)))
         bodies = {
             module: _compiled(module.__name__, module.__file__)
             for module in autoscaler_modules()
-            if module.__file__ and not _TAKES_NO_PART.match(module.__name__)
+            if module.__file__ in files
         }
         importable = set[str]().union(*map(_definitions, bodies.values()))
         for module, body in bodies.items():
@@ -152,7 +196,7 @@ def _unwrapped(value: Any) -> Any:
 
 
 def _is_foreign(value: Any) -> bool:
-    """By its globals, since `functools.wraps` gives a wrapper the module of what it wraps."""
+    """Whether it is a callable from outside Ray. Its globals tell, since `wraps` copies names."""
     if not callable(value := _unwrapped(value)):
         return False
     home = getattr(value, "__globals__", None)

@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 from fakecluster.rayside import versions
-from fakecluster.rayside.autoscaler.platform import Platform
+from fakecluster.rayside.autoscaler.platform import Platform, V2Reader
 from fakecluster.sim.patching.undo import require
 
 IdleNodes = Sequence[tuple[str, float]]  # pool, and since when
@@ -57,7 +57,7 @@ class V1:
     def __init__(
         self, address: str, platform: Platform | None, now: Callable[[], float], may_exit: bool
     ) -> None:
-        config = platform.v1_config_reader() if platform else None
+        config = platform.read_config if platform else None
         self.ray = import_monitor("v1").Monitor(
             address, config, log_dir="unused", retry_on_failure=not may_exit
         )
@@ -106,7 +106,7 @@ def _read_only_reader(address: str) -> Any:
 
 class V2:
     def __init__(self, address: str, platform: Platform | None) -> None:
-        reader = platform.v2_config_reader() if platform else _read_only_reader(address)
+        reader = V2Reader(platform.config_text) if platform else _read_only_reader(address)
         self.ray = import_monitor("v2").AutoscalerMonitor(address, reader, log_dir="unused")
         self.registry = self.ray.metric_reporter._prom_metrics.registry
         self._autoscaler = self.ray.autoscaler

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
+import abc
 import json
-from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any
 
 from ray.autoscaler._private import util
 
@@ -20,67 +20,64 @@ from fakecluster.sim.world.world import World
 from fakecluster.spec.pools import ClusterSpec
 
 
-class Platform(Protocol):
-    """What the autoscaler gets its nodes from. It outlives the autoscaler's restarts."""
+class Platform(abc.ABC):
+    """What the autoscaler gets its configuration and its nodes from. It outlives restarts."""
 
+    _cached: tuple[object, str] | None = None
+
+    @abc.abstractmethod
     def fakes(self) -> Fakes: ...
 
-    def v1_config_reader(self) -> Callable[[], dict[str, Any]]: ...
+    @abc.abstractmethod
+    def _source(self) -> Any:
+        """What the configuration is made from. It is the same object until somebody edits it."""
 
-    def v2_config_reader(self) -> Any: ...
-
-    def after_tick(self) -> None:
-        """Act on what the autoscaler has asked for."""
+    @abc.abstractmethod
+    def _make_config(self, source: Any) -> Any: ...
 
     def fingerprint(self) -> object:
         """Its own state, so that a tick that changes only this still counts as activity."""
+        return None
+
+    def config_text(self) -> str:
+        source = self._source()
+        if self._cached is None or self._cached[0] is not source:
+            with Patches() as patches:  # Ray warns of legacy fields that its own defaults add
+                patches.attribute(util.logger, "disabled", True)
+                self._cached = source, json.dumps(self._make_config(source))
+        return self._cached[1]
+
+    def read_config(self) -> Any:
+        """A new copy each time, since v1 writes into its configuration."""
+        return json.loads(self.config_text())
+
+    def _check_config(self) -> None:
+        """Raise an InputError if Ray refuses the configuration."""
+        try:
+            validate_config(self.read_config())
+        except Exception as error:
+            reason = getattr(error, "message", error)  # jsonschema's full text is pages long
+            where = ".".join(map(str, getattr(error, "absolute_path", ()))) or "the cluster"
+            raise InputError(Problem(where, f"Ray's autoscaler refuses this: {reason}")) from None
 
 
-@contextlib.contextmanager
-def refusal_as_input_error() -> Iterator[None]:
-    """For Ray's first look at a configuration."""
-    try:
-        yield
-    except Exception as error:
-        reason = getattr(error, "message", error)  # jsonschema's full text is pages long
-        where = ".".join(map(str, getattr(error, "absolute_path", ()))) or "the cluster"
-        raise InputError(Problem(where, f"Ray's autoscaler refuses this: {reason}")) from None
-
-
-class Launcher:
+class Launcher(Platform):
     """The cluster launcher's way: a configuration file and a NodeProvider."""
 
     def __init__(self, world: World, on_error: Callable[[Exception], None]) -> None:
         self._world = world
         self._provider = SimulatedProvider(world, on_error)
-        self._cached: tuple[ClusterSpec, str] | None = None
-        with refusal_as_input_error():
-            validate_config(json.loads(self._config_text()))
+        self._check_config()
 
     def fakes(self) -> Fakes:
         return {GET_PROVIDER: lambda *_, **__: self._provider}
 
-    def v1_config_reader(self) -> Callable[[], dict[str, Any]]:
-        return lambda: json.loads(self._config_text())  # afresh: v1 writes into its configuration
+    def _source(self) -> ClusterSpec:
+        return self._world.spec
 
-    def v2_config_reader(self) -> Any:
-        return V2Reader(self._config_text)
-
-    def after_tick(self) -> None:
-        """The provider has acted already."""
-
-    def fingerprint(self) -> object:
-        return None
-
-    def _config_text(self) -> str:
-        spec = self._world.spec
-        if self._cached is None or self._cached[0] is not spec:
-            with Patches() as patches:  # Ray warns of legacy fields that its own defaults add
-                patches.attribute(util.logger, "disabled", True)
-                config = autoscaling_config(spec, provider_section(spec))
-                config = util.prepare_config(config | (COMMANDS if spec.has_updaters else {}))
-            self._cached = spec, json.dumps(config)
-        return self._cached[1]
+    def _make_config(self, spec: ClusterSpec) -> Any:
+        config = autoscaling_config(spec, provider_section(spec))
+        return util.prepare_config(config | (COMMANDS if spec.has_updaters else {}))
 
 
 class V2Reader:

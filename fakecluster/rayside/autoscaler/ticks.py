@@ -11,7 +11,6 @@ import functools
 import io
 import math
 import traceback
-import warnings
 from collections.abc import Callable
 from time import process_time
 from typing import TYPE_CHECKING
@@ -65,7 +64,7 @@ class Autoscaler:
         self._tick_clock = seams.TickClock(lambda: self._clock.now_ns)
         self._pool = threads.DeferredPool(self._on_error)
         self._threads = threads.Threads(world.kernel, self._process, self._on_error)
-        self._code = CodeWatch()
+        self._code = CodeWatch(session.monitor_version, is_quiet=exact)
         self.is_known = True  # whether Ray's code is as released, so that we know its timers
         self._watched_turn = -1
         self._stall = StallDetector(world, has_own_provider=session.own_config is not None)
@@ -95,7 +94,7 @@ class Autoscaler:
         if session.is_monitored:
             self._code.remember()
             world.on_settled.append(self._on_settled)
-            patches.attribute(world.kernel, "before_timer", self._watch_for_patches)
+            patches.attribute(world.kernel, "before_timer", self._before_timer)
         self._start_monitor()
 
     def _fakes(self) -> seams.Fakes:
@@ -119,40 +118,30 @@ class Autoscaler:
             patches.attribute(threaded_ray_installer, "ThreadPoolExecutor", pool)
 
     def _compare_code(self) -> None:
-        if difference := self._code.difference():
-            if not self.exact:
-                warnings.warn(
-                    f"Ray's autoscaler has been changed: {difference}. "
-                    "fakecluster runs every tick of it, as with exact=True.",
-                    stacklevel=1,
-                )
+        if not self._code.is_as_released():
             self.is_known, self.exact = False, True
             self._stall.expect_unknown_timers()
 
-    def _watch_for_patches(self) -> None:
-        """Before a tick is left out, look whether a strand has patched Ray since the last look."""
-        kernel = self._world.kernel
-        turn = kernel.foreground_turns
-        if turn == self._watched_turn or self.monitor is None or not self.is_known:
-            return
-        next_ns, due_ns = self._grid_after(self._clock.reached_ns), self._clock.next_due_ns()
-        is_armed = self._timer is not None and self._timer.due_ns <= next_ns
-        if (is_armed and not kernel.deadlocks.spare_timer) or (due_ns or next_ns) < next_ns:
-            return
-        self._watched_turn = turn
-        if self._code.has_moved():
-            self._arm(next_ns)
-            kernel.soon(self._compare_code)  # as a callback, since a warning may be an error
-            kernel.soon(self._code.remember)
-
     def _look_for_patches(self) -> None:
-        """Before a tick takes short cuts."""
-        turn = self._world.kernel.foreground_turns
-        if turn != self._watched_turn and not self.exact:
-            self._watched_turn = turn
-            if self._code.has_moved():
+        """If a strand has rebound a name of Ray's, compare the code anew and run the next tick."""
+        kernel = self._world.kernel
+        if self.is_known and self._watched_turn != kernel.foreground_turns:
+            self._watched_turn = kernel.foreground_turns
+            if self._session.is_monitored and self._code.has_moved():
+                self._arm(self._grid_after(self._clock.reached_ns))
                 self._compare_code()
                 self._code.remember()
+
+    def _before_timer(self) -> None:
+        """Have patches looked for, if the clock is about to pass a tick that is left out."""
+        kernel = self._world.kernel
+        if kernel.foreground_turns == self._watched_turn or not (self.monitor and self.is_known):
+            return
+        next_ns = self._grid_after(self._clock.reached_ns)
+        is_armed = self._timer is not None and self._timer.due_ns <= next_ns
+        is_left_out = not is_armed or kernel.deadlocks.spare_timer
+        if is_left_out and (self._clock.next_due_ns() or next_ns) >= next_ns:
+            kernel.soon(self._look_for_patches)  # as a callback, since a warning may be an error
 
     def _platform(self, patches: Patches) -> Platform | None:
         if self._world.spec.autoscaler is None:
@@ -275,8 +264,6 @@ class Autoscaler:
             with self._session.switch.acting_as(self._process):
                 self._run_loop(monitor)
                 self._pool.run_jobs()
-                if self.platform:
-                    self.platform.after_tick()
         finally:
             self._tick_clock.ticking = False
             self.ticks += 1

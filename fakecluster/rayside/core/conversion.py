@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from fakecluster.rayside import versions
+
 PROVIDERS_WITH_DEFAULTS = ("aws", "azure", "gcp", "vsphere")
 
 
@@ -21,6 +23,7 @@ def launcher_defaults_path(provider: str) -> Path:
 
 def kuberay_node_type(group_spec: Mapping[str, Any], *, is_head: bool) -> dict[str, Any]:
     """The autoscaler's node type for one group of a RayCluster. A refusal is a ValueError."""
+    versions.check_supported()  # a file may be read before any backend is open
     from ray.autoscaler._private.kuberay import autoscaling_config
 
     # Ray's remarks name no file or line, so the reader makes its own.

@@ -24,6 +24,7 @@ def missing_target(name: str) -> FakeClusterError:
     return FakeClusterError(
         f"fakecluster must replace {name} to simulate Ray, but there is no such name.\n"
         "  If it was renamed or removed, make the same change in fakecluster."
+        + FakeClusterError.release_note
     )
 
 

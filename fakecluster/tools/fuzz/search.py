@@ -7,13 +7,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import hypothesis
-import jsonschema
 from hypothesis import HealthCheck, Phase, Verbosity
 from hypothesis.configuration import set_hypothesis_home_dir
 
 from fakecluster.backends.active import using_backend
 from fakecluster.scratch import scratch_folder
-from fakecluster.sim.patching.undo import Patches
 from fakecluster.tools.fuzz.clusters import PLAIN_POOLS, Subject
 from fakecluster.tools.fuzz.known import known_as
 from fakecluster.tools.fuzz.runner import FuzzFailure, as_test, run_scenario
@@ -65,7 +63,7 @@ class Search:
 
     def run(self) -> list[Counterexample]:
         """What is known of Ray is counted, but not shrunk."""
-        with _scratch_folder_for_hypothesis(), _trusting_schemas(), using_backend("simulated"):
+        with _scratch_folder_for_hypothesis(), using_backend("simulated"):
             self._each_scenario(self._explore, [Phase.generate])
             self.is_shrinking = True
             for finding in self.findings:
@@ -147,15 +145,3 @@ def _scratch_folder_for_hypothesis() -> Iterator[None]:
             yield
         finally:
             set_hypothesis_home_dir(None)
-
-
-@contextlib.contextmanager
-def _trusting_schemas() -> Iterator[None]:
-    """Ray checks its own schema along with each configuration: a quarter of a case's time."""
-
-    def validate(instance: object, schema: object) -> None:
-        jsonschema.validators.validator_for(schema)(schema).validate(instance)
-
-    with Patches() as patches:
-        patches.attribute(jsonschema, "validate", validate)
-        yield
