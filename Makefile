@@ -1,7 +1,7 @@
 # Each target sets up the virtual environment that it needs. Neither starts real Ray.
 PYTHON ?= python3
 VENV ?= .venv
-EXTRAS ?= test
+EXTRAS ?= test,libraries
 
 .PHONY: demo test
 

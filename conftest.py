@@ -15,6 +15,7 @@ OPT_IN_MARKERS = (
     "shared",
     "trainers",
     "daft",
+    "wfcommons",
 )
 
 

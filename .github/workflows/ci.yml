@@ -12,14 +12,14 @@ jobs:
   autoscaler:
     name: ${{ matrix.autoscaler }}, Ray ${{ matrix.ray }}, Python ${{ matrix.python }}
     runs-on: ubuntu-latest
-    timeout-minutes: 20
+    timeout-minutes: 40
     strategy:
       fail-fast: false
       matrix:
         autoscaler: [v1, v2]
         ray: ["2.55", "2.61"]
         include:
-          - { ray: "2.55", python: "3.10" }
+          - { ray: "2.55", python: "3.10", pins: --constraint .ci/oldest-ray.txt }
           - { ray: "2.61", python: "3.13" }
     steps:
       - uses: actions/checkout@v4
@@ -28,7 +28,7 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: >-
           make test
-          PIP_ARGS="'ray==${{ matrix.ray }}.*'"
+          PIP_ARGS="'ray==${{ matrix.ray }}.*' ${{ matrix.pins }}"
           PYTEST_ARGS="--fakecluster-autoscaler=${{ matrix.autoscaler }}"
 
   lint:

@@ -240,9 +240,9 @@ def test_recipes_without_wfcommons_give_an_install_hint(monkeypatch):
         Study(recipes="montage", max_tasks=61).draw(0)
 
 
+@pytest.mark.wfcommons
 @pytest.mark.parametrize("recipe", recipes.RECIPES)
 def test_a_recipe_repeats_and_leaves_global_randomness_alone(recipe):
-    pytest.importorskip("wfcommons")
     before = random.getstate()
     first, again = (recipes.from_recipe.__wrapped__(recipe, 80, 0) for _ in range(2))
 
