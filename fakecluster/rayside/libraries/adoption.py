@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from fakecluster.errors import FakeClusterError
 from fakecluster.rayside import versions
-from fakecluster.rayside.libraries import catalog, daft, imports, torch_groups
+from fakecluster.rayside.libraries import catalog, daft, imports, leftovers, torch_groups
 from fakecluster.rayside.stand_ins import refusal
 from fakecluster.sim.kernel.strand import Killed
 from fakecluster.sim.patching.undo import Patches
@@ -67,6 +67,7 @@ class Libraries:
             gaps,
             pickling,
             repeating,
+            samplers,
             serve,
             train_and_tune,
         )
@@ -77,7 +78,7 @@ class Libraries:
         host.on_stop.append(self._end_with_cluster)
         repeating.draw_from(host)
         self._patches.callback(repeating.draw_from, None)
-        return {**data.SEAMS, **serve.SEAMS, **train_and_tune.SEAMS}
+        return {**data.SEAMS, **samplers.SEAMS, **serve.SEAMS, **train_and_tune.SEAMS}
 
     def _adopt(self, module: ModuleType) -> None:
         from fakecluster.rayside.libraries import repeating, state
@@ -102,9 +103,11 @@ class Libraries:
     def _end_with_cluster(self) -> None:
         """The driver outlives its cluster. A library's thread would poll on, or start a new one."""
         kernel = self._host.kernel
-        kernel.deadlocks.find_stall = None
+        was_used, kernel.deadlocks.find_stall = kernel.deadlocks.find_stall is not None, None
         for strand in list(kernel.strands):
             if catalog.library_of(strand.starter) and strand is not kernel.current:
                 kernel.throw(strand, Killed())
         for slot in self._serves_slots:
             setattr(slot.owner, slot.name, slot.fresh())
+        if was_used:
+            leftovers.collect_garbage(self._host)

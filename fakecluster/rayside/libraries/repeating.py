@@ -25,6 +25,7 @@ _SEEDED = (
     "ray.data._internal.execution",
     "ray.serve",
     "ray.tune.experiment",
+    "ray.tune.schedulers",
     "ray.tune.search.basic_variant",
 )
 _run_serials = itertools.count(1)

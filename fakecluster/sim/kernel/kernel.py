@@ -17,6 +17,7 @@ from fakecluster.sim.kernel.strand import Killed, Released, Strand, closed_gate
 from fakecluster.sim.kernel.wait_causes import WaitCause
 from fakecluster.sim.kernel.watchdog import Watchdog
 
+_NEVER_NS = 2**63
 _FREE_POLLS = 1000  # then a polling loop starts to take time, so that it can end
 
 
@@ -171,14 +172,17 @@ class Kernel(Baton):
         while self.clock.now_ns < deadline_ns:
             self._park(why, deadline_ns)
 
-    def give_way(self, why: str, computed_s: float) -> None:
-        """Let the others run in the middle of a loop that has computed for `computed_s` more."""
+    def give_way(self, why: str, computed_s: float | None) -> None:
+        """Let the others run in the middle of a loop that has computed for `computed_s` more.
+
+        With None, the loop is known to wait for another strand, so the clock does not wait for it.
+        """
         __tracebackhide__ = True
-        strand = self.current
-        start_ns = max(strand.computed_until_ns, self.clock.now_ns)
-        strand.computed_until_ns = start_ns + to_ns(computed_s)
-        reads_clock = self._polls and strand.resumed_turn == self.turns
-        if reads_clock and not self.clock.follows_real_time:  # it may be waiting for a deadline
+        strand, now_ns = self.current, self.clock.now_ns
+        is_resumed = strand.resumed_turn == self.turns and computed_s is not None
+        start_ns = max(strand.computed_until_ns, now_ns) if is_resumed else now_ns
+        strand.computed_until_ns = _NEVER_NS if computed_s is None else start_ns + to_ns(computed_s)
+        if is_resumed and self._polls and not self.clock.follows_real_time:  # it reads the clock
             ahead_ns = strand.computed_until_ns - self.clock.now_ns
             self.wait_interruptibly(lambda: False, why, ahead_ns / NS_PER_S)
         else:

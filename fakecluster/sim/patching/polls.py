@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import multiprocessing.pool
 import queue
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -32,5 +33,15 @@ def install(kernel: Kernel, patches: Patches) -> None:
 
         return ask
 
+    pool: Any = multiprocessing.pool.Pool
+    real_wait_for_updates = pool._wait_for_updates
+
+    def wait_for_updates(*args: Any, **kwargs: Any) -> None:
+        """A pool's supervising thread spins for as long as a result lies unread in its pipe."""
+        real_wait_for_updates(*args, **kwargs)
+        if kernel.on_strand():
+            kernel.give_way("a process pool's results", computed_s=None)
+
+    patches.attribute(pool, "_wait_for_updates", staticmethod(wait_for_updates))
     patches.attribute(Future, "done", polling(Future.done, not_yet=False))
     patches.attribute(queue.Queue, "empty", polling(queue.Queue.empty, not_yet=True))

@@ -10,11 +10,7 @@ from __future__ import annotations
 import functools
 import itertools
 import logging
-import random
-import sys
-from collections.abc import Callable
 from types import FrameType
-from typing import Any
 
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.kernel.kernel import Kernel
@@ -58,24 +54,21 @@ class Spins:
         stack = list(frames.stack(frames.of_thread(strand.thread_id)))
         if any(map(frames.is_import, stack)):  # its lock would stop the others for real
             return
-        stack = _users_part(stack)
-        if not (own := list(filter(frames.is_users, stack))):
+        if (
+            loop := _least_finite_loop(_users_part(stack)) or _librarys_loop(strand, stack)
+        ) is None:
             return
-        frame, shape = _least_finite_loop(own, stack)
+        frame, shape = loop
         if strand.is_driver and not self._may_stop_driver(shape):
             return
-        is_known = frame.f_code in kernel.waiting_loops and (is_resumed or shape in _NEEDS_OTHERS)
+        known = [each for each in stack if each.f_code in kernel.waiting_loops]
+        is_known = bool(known) if is_resumed else frame in known and shape in _NEEDS_OTHERS
         if shape is not Shape.EMPTY and not is_known:
             if not self._is_overdue(strand, shape, cpu_s):
                 return
             self._announce(strand, frame, cpu_s)
         computed_s = None if shape is Shape.EMPTY else cpu_s if is_known else 0
-        # The next line of an outer loop may be far off.
-        call_in(
-            strand,
-            own[0] if shape is Shape.COUNTING else frame,
-            functools.partial(self._give_way, turn, computed_s),
-        )
+        call_in(strand, frame, functools.partial(self._give_way, turn, computed_s))
 
     def _may_stop_driver(self, shape: Shape) -> bool:
         kernel = self._kernel
@@ -115,21 +108,7 @@ class Spins:
         if computed_s is None:
             kernel.wait_interruptibly(lambda: False, _WHY)
             return
-        # It did not ask to wait, so its seeded numbers must go on where they were.
-        generators = _global_generators()
-        states = [get_state() for get_state, _ in generators]
         kernel.give_way(_WHY, computed_s)
-        for (_, set_state), state in zip(generators, states, strict=True):
-            set_state(state)
-
-
-def _global_generators() -> list[tuple[Callable[[], Any], Callable[[Any], object]]]:
-    found: list[Any] = [(random.getstate, random.setstate)]
-    if numpy := sys.modules.get("numpy.random"):
-        found.append((numpy.get_state, numpy.set_state))
-    if torch := sys.modules.get("torch.random"):
-        found.append((torch.get_rng_state, torch.set_rng_state))
-    return found
 
 
 def _users_part(stack: list[FrameType]) -> list[FrameType]:
@@ -142,8 +121,10 @@ def _users_part(stack: list[FrameType]) -> list[FrameType]:
     )
 
 
-def _least_finite_loop(own: list[FrameType], stack: list[FrameType]) -> tuple[FrameType, Shape]:
+def _least_finite_loop(stack: list[FrameType]) -> tuple[FrameType, Shape] | None:
     """Of the loops under way in the user's frames, the one that is least likely to end."""
+    if not (own := list(filter(frames.is_users, stack))):
+        return None
     loops = [(f, shape) for f in own for shape in shapes_around(f.f_code, f.f_lasti)]
     if loops and loops[0][0] is own[0] and loops[0][1] in (Shape.EMPTY, Shape.WAITING):
         return (own[0], Shape.UNCLEAR) if _is_called_back(stack) else loops[0]
@@ -153,7 +134,16 @@ def _least_finite_loop(own: list[FrameType], stack: list[FrameType]) -> tuple[Fr
     unclear = (frame for frame, shape in loops if shape in (Shape.WAITING, Shape.UNCLEAR))
     if frame := next(unclear, None):
         return frame, Shape.UNCLEAR
-    return loops[-1][0] if loops else own[0], Shape.COUNTING
+    return loops[0][0] if loops else own[0], Shape.COUNTING
+
+
+def _librarys_loop(strand: Strand, stack: list[FrameType]) -> tuple[FrameType, Shape] | None:
+    """The main loop of a thread that runs none of the user's code, nor Ray's, nor ours."""
+    inner = list(itertools.takewhile(lambda f: not frames.is_ours(frames.module_of(f)), stack))
+    if strand.thread is None or any(frames.module_of(f).startswith("ray.") for f in stack):
+        return None
+    loops = [f for f in inner if set(shapes_around(f.f_code, f.f_lasti)) - {Shape.FOR}]
+    return (loops[-1], Shape.UNCLEAR) if loops else None
 
 
 def _is_called_back(stack: list[FrameType]) -> bool:

@@ -1,0 +1,60 @@
+"""Finalizes what a library leaves behind, at the moment when its cluster ends.
+
+Otherwise the garbage collector would do it in the middle of a later test. The finalizers would then
+start actors in that test's cluster, or real Ray if there is none.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import weakref
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING, Any
+
+from ray._private import auto_init_hook
+
+from fakecluster.sim.patching.undo import Patches
+
+if TYPE_CHECKING:
+    from fakecluster.rayside.host import Host
+
+
+class OpenIterators:
+    """The generators behind Ray Data's iterators. One that is left unfinished has work to do."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._open: weakref.WeakKeyDictionary[Generator[Any], None] = weakref.WeakKeyDictionary()
+        self._closed: weakref.WeakSet[Generator[Any]] = weakref.WeakSet()
+
+    def watch(self, generator: Generator[Any]) -> Iterator[Any]:
+        """The same items, and an error in place of those that the cluster's end has cut off."""
+        self._open[generator] = None
+        yield from generator
+        self._open.pop(generator, None)
+        if generator in self._closed:
+            raise ConnectionError("The cluster that this iterator reads from has been stopped.")
+
+    def close_all(self) -> None:
+        if not self._host.kernel.on_strand():  # closing waits for the iterator's threads
+            return
+        with _no_new_cluster():
+            for generator in list(self._open):
+                self._closed.add(generator)
+                with contextlib.suppress(Exception):  # it reports to an actor that is gone
+                    generator.close()
+        self._open.clear()
+
+
+def collect_garbage(host: Host) -> None:
+    if host.kernel.on_strand():
+        with _no_new_cluster():
+            gc.collect()
+
+
+@contextlib.contextmanager
+def _no_new_cluster() -> Iterator[None]:
+    with Patches() as patches:
+        patches.attribute(auto_init_hook, "enable_auto_connect", False)
+        yield
