@@ -19,7 +19,6 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import ray
 from tabulate import tabulate
 
 from fakecluster import FakeCluster, Pool

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from fakecluster.rayside.libraries.seams import Seams
-from fakecluster.sim.kernel.streams import stream
+from fakecluster.sim.kernel.random_streams import stream
 from fakecluster.sim.patching.undo import Patches, require
 
 if TYPE_CHECKING:

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 _REAL_CLOCK = {"logging", "logging.handlers", "ray._private.log", "subprocess", "socketserver"}
 _REAL_CLOCK |= {f"multiprocessing.{name}" for name in ("connection", "queues", "managers")}
 
+_REAL_CLOCK.add("ray.util.debug")  # `log_once` reads it in only the first test of a process
+
 # Set while a simulation is open. Copies of our fakes outlive it, and then fall back to the real.
 active: Kernel | None = None
 this_thread = threading.local()  # `is_simulated`: a simulation started it, this one or an earlier

@@ -8,6 +8,8 @@ import ctypes
 import datetime
 import functools
 import gc
+import importlib
+import itertools
 import math
 import sys
 import time
@@ -26,6 +28,7 @@ from fakecluster.sim.patching.undo import Patches
 EPOCH_S = 1_767_225_600  # 2026-01-01 00:00 UTC: fixed, so that runs repeat
 UPTIME_S = 1000
 _READ_COST_NS = 1000
+_imports_under_way = vars(importlib)["_bootstrap"]._module_locks
 
 frames.take_after_caller(__name__)
 # Where the driver is, if time-machine has taken it somewhere. Workers stay in the present.
@@ -40,9 +43,17 @@ def _read_ns(kernel: Kernel) -> int:
     if kernel.on_strand() and kernel.current.owner is not kernel.background_owner:
         if kernel.clock.follows_real_time and not _is_rays_reading():
             kernel.clock.catch_up()
-        kernel.clock.now_ns += _READ_COST_NS  # no two readings are equal
+        if not (_imports_under_way and _is_library_loading()):
+            kernel.clock.now_ns += _READ_COST_NS  # no two readings are equal
         kernel.poll()
     return kernel.clock.now_ns
+
+
+def _is_library_loading() -> bool:
+    """A library is imported in only the first test that needs it, so that must take no time."""
+    stack = list(frames.stack(frames.caller(1)))
+    inner = list(itertools.takewhile(lambda frame: not frames.is_import(frame), stack))
+    return len(inner) < len(stack) and not any(map(frames.is_users, inner))
 
 
 def _is_rays_reading() -> bool:

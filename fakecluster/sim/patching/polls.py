@@ -14,6 +14,7 @@ from fakecluster.sim.kernel.kernel import Kernel
 from fakecluster.sim.patching.undo import Patches
 
 _ASKS_PER_POLL = 50  # the loop may do real work between its questions, so each counts for little
+frames.take_after_caller(__name__)
 
 
 def install(kernel: Kernel, patches: Patches) -> None:

@@ -15,6 +15,7 @@ from fakecluster.sim.patching import (
     interrupts,
     locks,
     loops,
+    ordered_waits,
     polls,
     spins,
     threads,
@@ -29,7 +30,7 @@ def install(kernel: Kernel, patches: Patches, fakes: Sequence[tuple[Any, str, An
     pairs += [(getattr(real, name), fake) for name, fake in clocks.FAKES.items()]
     for module, name, fake in fakes:
         patches.attribute(module, name, fake)
-    for part in (clocks, locks, threads, interrupts):
+    for part in (clocks, locks, threads, interrupts, ordered_waits):
         part.install(patches)
     loops.install(kernel, patches)
     polls.install(kernel, patches)

@@ -7,6 +7,7 @@ import ctypes
 import http.server
 import io
 import logging
+import multiprocessing
 import os
 import queue
 import subprocess
@@ -17,6 +18,7 @@ import types
 
 import pytest
 import ray
+import ray.util.multiprocessing
 
 from fakecluster.sim.kernel.real_waits import RealWaits
 
@@ -116,3 +118,25 @@ def test_a_test_may_replace_os_environ(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(os, "environ", dict(os.environ))
         assert ray.get(ray.remote(lambda: 1).remote()) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_process_pool_calls_back_beside_rays_pool():
+    answers, rays = queue.Queue(), ray.util.multiprocessing.Pool(2)
+    with multiprocessing.Pool(2) as pythons:
+        for pool in (rays, pythons, rays, pythons):
+            pool.map_async(abs, range(-5, 0), chunksize=2, callback=answers.put)
+            assert answers.get(timeout=1) == [5, 4, 3, 2, 1]
+            pool.apply_async(int, ["x"], error_callback=answers.put)
+            assert isinstance(answers.get(timeout=1), Exception)
+    rays.terminate()
+
+
+def test_asyncio_wait_keeps_the_order_of_its_argument():
+    async def numbers():
+        tasks = [asyncio.create_task(asyncio.sleep(n % 2, n)) for n in range(40)]
+        even, odd = await asyncio.wait(tasks, timeout=0.5)
+        odd, _ = await asyncio.wait(odd)
+        return [task.result() for task in (*even, odd.pop(), *odd)]
+
+    assert asyncio.run(numbers()) == [*range(0, 40, 2), *range(1, 40, 2)]
