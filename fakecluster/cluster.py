@@ -20,7 +20,7 @@ from fakecluster.errors import (
     WaitTimeout,
     unknown_name,
 )
-from fakecluster.rayside.takeover.quiet import connecting_quietly
+from fakecluster.rayside.quiet import connecting_quietly
 from fakecluster.record import events
 from fakecluster.record.events import Event
 from fakecluster.record.explanation import Explanation

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from fakecluster.analysis import liveness
 from fakecluster.errors import FakeClusterError
 from fakecluster.rayside.autoscaler.agreement import Agreement, misreport
-from fakecluster.rayside.session import Session
+from fakecluster.rayside.core.session import Session
 from fakecluster.record.events import last_events
 from fakecluster.record.violations import RAY, SIMULATOR, violation
 from fakecluster.sim.world.audit import Audit

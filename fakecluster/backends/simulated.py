@@ -14,8 +14,8 @@ from fakecluster.backends.swallowed import SwallowedErrors
 from fakecluster.errors import NotSimulated
 from fakecluster.rayside.autoscaler.inspection import autoscaler_state
 from fakecluster.rayside.autoscaler.status import read_status
+from fakecluster.rayside.core.session import Session
 from fakecluster.rayside.host import Host
-from fakecluster.rayside.session import Session
 from fakecluster.record.events import Event, last_events
 from fakecluster.record.explanation import Explanation
 from fakecluster.record.snapshot import Snapshot

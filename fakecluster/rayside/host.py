@@ -15,8 +15,9 @@ from ray._private import worker
 from fakecluster.errors import FakeClusterError
 from fakecluster.rayside.autoscaler.status import forget_autoscaler_version
 from fakecluster.rayside.core import codec, serializers
+from fakecluster.rayside.core.session import Origin, Session
+from fakecluster.rayside.guard.fakecluster_imports import when_imported
 from fakecluster.rayside.libraries.adoption import Libraries
-from fakecluster.rayside.session import Origin, Session
 from fakecluster.rayside.settings import with_environment
 from fakecluster.rayside.stand_ins import refusal
 from fakecluster.rayside.takeover import (
@@ -28,7 +29,6 @@ from fakecluster.rayside.takeover import (
     servers,
     shell,
 )
-from fakecluster.rayside.takeover.guard.fakecluster_imports import when_imported
 from fakecluster.rayside.takeover.process_globals import ProcessSwitch
 from fakecluster.scratch import socket_folder
 from fakecluster.sim.apart import environment

@@ -19,7 +19,7 @@ from fakecluster.sim.world.world import World
 
 if TYPE_CHECKING:
     from fakecluster.rayside.autoscaler.ticks import Autoscaler
-    from fakecluster.rayside.session import Session
+    from fakecluster.rayside.core.session import Session
 
 _DEAD = autoscaler_pb2.NodeStatus.DEAD
 _CHECK_SHARE = 10  # check when this fraction of all ticks so far is new

@@ -10,7 +10,7 @@ from fakecluster.record.snapshot import AutoscalerState
 from fakecluster.sim.kernel.clock import NS_PER_S
 
 if TYPE_CHECKING:
-    from fakecluster.rayside.session import Session
+    from fakecluster.rayside.core.session import Session
 
 
 def autoscaler_state(session: Session) -> AutoscalerState:

@@ -35,7 +35,7 @@ from fakecluster.sim.patching.undo import Patches
 from fakecluster.sim.runtime.processes import Process
 
 if TYPE_CHECKING:
-    from fakecluster.rayside.session import Session
+    from fakecluster.rayside.core.session import Session
 
 _ERROR_KEY = (b"", ray_constants.DEBUG_AUTOSCALING_ERROR.encode())
 

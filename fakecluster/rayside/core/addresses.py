@@ -8,7 +8,7 @@ from fakecluster.sim.world.cloud import HEAD_IP
 from fakecluster.sim.world.nodes import Node
 
 if TYPE_CHECKING:
-    from fakecluster.rayside.session import Session
+    from fakecluster.rayside.core.session import Session
 
 GCS_ADDRESS = f"{HEAD_IP}:1"
 DASHBOARD_PORT = 2

@@ -33,7 +33,7 @@ from fakecluster.sim.runtime.processes import Process
 from fakecluster.sim.runtime.tasks import Task
 
 if TYPE_CHECKING:
-    from fakecluster.rayside.session import Session
+    from fakecluster.rayside.core.session import Session
 
 _HEADER_BYTES = 9  # Ray's format: the msgpack part's length, that part, then the pickle5 part
 _ALIGNMENT = 64  # of every buffer that Ray writes an object to (kMajorBufferAlign)

@@ -23,7 +23,7 @@ from fakecluster.sim.world.resources import to_amounts, to_floats
 from fakecluster.sim.world.world import World
 
 if TYPE_CHECKING:
-    from fakecluster.rayside.session import Session
+    from fakecluster.rayside.core.session import Session
 
 RPC_S = 0.001  # a query takes time, so that a loop that polls lets others run
 _V1_STATUS = ray_constants.DEBUG_AUTOSCALING_STATUS.encode()

@@ -21,7 +21,7 @@ from fakecluster.sim.world.nodes import Node
 from fakecluster.sim.world.resources import to_floats
 
 if TYPE_CHECKING:
-    from fakecluster.rayside.session import Session
+    from fakecluster.rayside.core.session import Session
 
 
 class GlobalStateAccessor(StandIn):

@@ -14,7 +14,7 @@ from fakecluster.sim.runtime.tasks import Task
 from fakecluster.sim.world.resources import UNIT
 
 if TYPE_CHECKING:
-    from fakecluster.rayside.session import Session
+    from fakecluster.rayside.core.session import Session
 
 
 def worker_id(pid: int) -> bytes:

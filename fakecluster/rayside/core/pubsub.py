@@ -16,7 +16,7 @@ from fakecluster.sim.runtime.notices import Notice
 from fakecluster.sim.runtime.processes import Process
 
 if TYPE_CHECKING:
-    from fakecluster.rayside.session import Session
+    from fakecluster.rayside.core.session import Session
 
 Batch = dict[str, Any]
 _NO_BATCH: Batch = {

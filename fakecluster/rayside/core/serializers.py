@@ -10,7 +10,7 @@ import ray
 from ray._private import arrow_serialization, serialization
 from ray.cloudpickle import CloudPickler, cloudpickle
 
-from fakecluster.rayside.takeover.guard.fakecluster_imports import when_imported
+from fakecluster.rayside.guard.fakecluster_imports import when_imported
 from fakecluster.sim.patching import locks
 from fakecluster.sim.patching.undo import Patches, require
 

@@ -14,7 +14,7 @@ from fakecluster.rayside.stand_ins import refusal
 from fakecluster.sim.patching.undo import Patches
 
 if TYPE_CHECKING:
-    from fakecluster.rayside.session import Session
+    from fakecluster.rayside.core.session import Session
 
 
 def install(api: ModuleType, patches: Patches, session: Callable[[], Session]) -> None:

@@ -19,7 +19,7 @@ from fakecluster.sim.world.resources import to_floats
 from fakecluster.spec import labels
 
 if TYPE_CHECKING:
-    from fakecluster.rayside.session import Session
+    from fakecluster.rayside.core.session import Session
 
 Row = dict[str, Any]
 _DEATH_PREFIXES = {

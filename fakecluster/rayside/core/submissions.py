@@ -17,8 +17,8 @@ from ray.util.scheduling_strategies import (
     PlacementGroupSchedulingStrategy,
 )
 
+from fakecluster.rayside.catalog import library_of
 from fakecluster.rayside.core import runtime_envs
-from fakecluster.rayside.libraries.catalog import library_of
 from fakecluster.rayside.stand_ins import refusal
 from fakecluster.sim.runtime import tasks
 from fakecluster.sim.runtime.actors import Actor
@@ -30,7 +30,7 @@ from fakecluster.sim.world.resources import to_amounts
 from fakecluster.spec.labels import parse_selector
 
 if TYPE_CHECKING:
-    from fakecluster.rayside.session import Session
+    from fakecluster.rayside.core.session import Session
 
 Options = dict[str, Any]
 _TASK_ID_BYTES, _ACTOR_ID_BYTES = 24, 16

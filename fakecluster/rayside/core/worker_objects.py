@@ -27,7 +27,7 @@ from fakecluster.sim.runtime.processes import Process
 from fakecluster.sim.runtime.streams import Stream
 
 if TYPE_CHECKING:
-    from fakecluster.rayside.session import Session
+    from fakecluster.rayside.core.session import Session
 
 _FOREVER_MS = 10**9  # how ray.wait spells timeout=None
 # A large put takes time, or a loop of them would copy terabytes for each virtual second.

@@ -29,7 +29,7 @@ from fakecluster.sim.runtime.processes import Death, Process
 from fakecluster.sim.world.nodes import Node
 
 if TYPE_CHECKING:
-    from fakecluster.rayside.session import Session
+    from fakecluster.rayside.core.session import Session
 
 _DEFAULT_TIMEOUT_S = 600
 _AGENTS_LOG = logging.Logger("runtime_env agent", logging.CRITICAL)

@@ -8,8 +8,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from fakecluster.errors import FakeClusterError
-from fakecluster.rayside import versions
-from fakecluster.rayside.libraries import catalog, daft, imports, leftovers, torch_groups
+from fakecluster.rayside import catalog, versions
+from fakecluster.rayside.libraries import daft, imports, leftovers, torch_groups
 from fakecluster.rayside.stand_ins import refusal
 from fakecluster.sim.kernel.strand import Killed
 from fakecluster.sim.patching.undo import Patches

@@ -8,7 +8,7 @@ import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from fakecluster.rayside.takeover.guard.fakecluster_imports import when_imported
+from fakecluster.rayside.guard.fakecluster_imports import when_imported
 from fakecluster.sim.apart.names import constant
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.patching import callers

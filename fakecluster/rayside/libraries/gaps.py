@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fakecluster.errors import FakeClusterError, NotSimulated
-from fakecluster.rayside.libraries.catalog import library_of
+from fakecluster.rayside.catalog import library_of
 from fakecluster.rayside.stand_ins import USE_REAL_RAY, StandIn
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.patching.undo import Patches

@@ -11,10 +11,10 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from fakecluster.rayside.guard.fakecluster_imports import when_imported
 from fakecluster.rayside.libraries import sockets
 from fakecluster.rayside.libraries.network import Address, ConnectionEnd, Network, soon_on
 from fakecluster.rayside.stand_ins import refusal
-from fakecluster.rayside.takeover.guard.fakecluster_imports import when_imported
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.patching.undo import Patches
 

@@ -8,8 +8,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
-from fakecluster.rayside.libraries.catalog import PACKAGES, library_of
-from fakecluster.rayside.takeover.guard.fakecluster_imports import call_back_once_run
+from fakecluster.rayside.catalog import PACKAGES, library_of
+from fakecluster.rayside.guard.fakecluster_imports import call_back_once_run
 from fakecluster.sim.patching.undo import Patches
 
 

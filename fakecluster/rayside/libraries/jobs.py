@@ -20,11 +20,11 @@ import ray
 from fakecluster.errors import NotSimulated
 from fakecluster.rayside.core.gcs import RPC_S
 from fakecluster.rayside.core.reports import SESSION_NAME
+from fakecluster.rayside.guard.fakecluster_imports import when_imported
 from fakecluster.rayside.libraries import http_clients
 from fakecluster.rayside.libraries.network import Network, listener_in
+from fakecluster.rayside.quiet import connecting_quietly
 from fakecluster.rayside.stand_ins import refusal
-from fakecluster.rayside.takeover.guard.fakecluster_imports import when_imported
-from fakecluster.rayside.takeover.quiet import connecting_quietly
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.patching.loops import VirtualLoop
 from fakecluster.sim.patching.undo import Patches

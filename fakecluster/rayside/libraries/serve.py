@@ -15,8 +15,8 @@ from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from fakecluster.rayside.catalog import SERVE, library_of
 from fakecluster.rayside.libraries import http_clients, serve_http
-from fakecluster.rayside.libraries.catalog import SERVE, library_of
 from fakecluster.rayside.libraries.repeating import OrderedSet, stable_hash
 from fakecluster.rayside.libraries.seams import Seams
 from fakecluster.rayside.stand_ins import do_nothing, refusal, refusing

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from fakecluster.rayside.libraries.catalog import SERVE, library_of
+from fakecluster.rayside.catalog import SERVE, library_of
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.kernel.clock import NS_PER_S
 from fakecluster.sim.kernel.strand import Strand
@@ -19,7 +19,7 @@ from fakecluster.sim.world.resources import Amounts, to_floats
 from fakecluster.spec.pools import is_implicit
 
 if TYPE_CHECKING:
-    from fakecluster.rayside.session import Session
+    from fakecluster.rayside.core.session import Session
 
 _PATIENCE_S = 120
 _SERVE_PATIENCE_S = 1200  # twice the default wait before it scales down, which may make room

@@ -10,10 +10,10 @@ from datetime import timedelta
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from fakecluster.rayside.guard.fakecluster_imports import when_imported
 from fakecluster.rayside.libraries import gloo
 from fakecluster.rayside.libraries.gatherings import Gatherings
 from fakecluster.rayside.stand_ins import do_nothing, refusal, refusing
-from fakecluster.rayside.takeover.guard.fakecluster_imports import when_imported
 from fakecluster.sim.apart.names import constant, same
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.patching.locks import VirtualLock

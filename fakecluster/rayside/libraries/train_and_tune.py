@@ -12,12 +12,12 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from fakecluster.errors import NotSimulated
-from fakecluster.rayside.libraries.catalog import TUNE, library_of
+from fakecluster.rayside.catalog import TUNE, library_of
+from fakecluster.rayside.guard.fakecluster_imports import when_imported
 from fakecluster.rayside.libraries.gatherings import Gatherings
 from fakecluster.rayside.libraries.repeating import stable_hash
 from fakecluster.rayside.libraries.seams import Seams
 from fakecluster.rayside.stand_ins import refusal, refusing
-from fakecluster.rayside.takeover.guard.fakecluster_imports import when_imported
 from fakecluster.sim.apart.names import same
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.patching.undo import Patches, require

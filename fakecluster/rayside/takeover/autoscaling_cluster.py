@@ -14,7 +14,7 @@ from fakecluster.rayside.autoscaler.config import (
     spec_of_autoscaling_cluster,
 )
 from fakecluster.rayside.core.addresses import DEFAULT_GCS_PORT
-from fakecluster.rayside.session import Origin
+from fakecluster.rayside.core.session import Origin
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.spec import system
 from fakecluster.spec.pools import HEAD_POOL, ClusterSpec

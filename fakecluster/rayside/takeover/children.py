@@ -26,7 +26,7 @@ from fakecluster.sim.patching.undo import Patches
 if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
 
-_GUARD = str(pathlib.Path(__file__).with_name("guard"))
+_GUARD = str(pathlib.Path(__file__).parents[1] / "guard")
 _DRIVER_HELPERS = ("ray._private.test_utils", "ray._common.test_utils")
 _JOB_SUPERVISOR = "ray.dashboard.modules.job.job_supervisor"
 _POPEN_OPTIONS = list(inspect.signature(subprocess.Popen).parameters)[1:]

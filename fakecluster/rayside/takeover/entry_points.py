@@ -21,7 +21,9 @@ from fakecluster.rayside import settings
 from fakecluster.rayside.core import addresses, runtime_envs, state_api
 from fakecluster.rayside.core.core_worker import CoreWorker
 from fakecluster.rayside.core.gcs import GcsClient
+from fakecluster.rayside.guard.fakecluster_imports import when_imported
 from fakecluster.rayside.libraries import jobs
+from fakecluster.rayside.quiet import is_connecting_quietly
 from fakecluster.rayside.stand_ins import do_nothing, refusal, refusing
 from fakecluster.rayside.takeover import (
     auth,
@@ -32,9 +34,7 @@ from fakecluster.rayside.takeover import (
     process_table,
     raylets,
 )
-from fakecluster.rayside.takeover.guard.fakecluster_imports import when_imported
 from fakecluster.rayside.takeover.node import Node, start_node
-from fakecluster.rayside.takeover.quiet import is_connecting_quietly
 from fakecluster.sim.patching.undo import Patches, require
 from fakecluster.sim.runtime.processes import NO_RUNTIME_ENV, Process
 

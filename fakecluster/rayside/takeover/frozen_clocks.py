@@ -10,7 +10,7 @@ import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from fakecluster.rayside.takeover.guard.fakecluster_imports import when_imported
+from fakecluster.rayside.guard.fakecluster_imports import when_imported
 from fakecluster.real_time import real
 from fakecluster.sim.apart import names
 from fakecluster.sim.patching import clocks

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from fakecluster.rayside.core import addresses, grpc_services
+from fakecluster.rayside.core import addresses
 from fakecluster.rayside.core.gcs import RPC_S
 from fakecluster.rayside.stand_ins import StandIn, do_nothing, refusal
+from fakecluster.rayside.takeover import grpc_services
 from fakecluster.sim.patching.undo import Patches
 
 if TYPE_CHECKING:

@@ -19,8 +19,8 @@ from fakecluster.rayside.autoscaler.config import spec_of_autoscaling_cluster
 from fakecluster.rayside.core import addresses
 from fakecluster.rayside.core.gcs import GcsClient
 from fakecluster.rayside.core.reports import SESSION_NAME
+from fakecluster.rayside.core.session import Origin, Session
 from fakecluster.rayside.libraries.network import Network
-from fakecluster.rayside.session import Origin, Session
 from fakecluster.rayside.stand_ins import StandIn
 from fakecluster.rayside.takeover import autoscaling_cluster, raylets
 from fakecluster.sim.runtime import devices

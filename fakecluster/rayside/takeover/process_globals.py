@@ -25,7 +25,7 @@ from ray.cloudpickle import cloudpickle
 from ray.experimental import internal_kv
 
 from fakecluster.rayside.core import pubsub
-from fakecluster.rayside.takeover.guard.fakecluster_imports import when_imported
+from fakecluster.rayside.guard.fakecluster_imports import when_imported
 from fakecluster.sim.apart import (
     loggers,
     mocks,

@@ -13,7 +13,7 @@ from ray import serve
 from ray.serve.schema import DeploymentSchema
 
 from fakecluster.errors import InputError, nearest
-from fakecluster.rayside.libraries.catalog import SERVE, library_of
+from fakecluster.rayside.catalog import SERVE, library_of
 from fakecluster.rayside.traffic.stand_in_replica import StandInReplica
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.spec.serving import Deployment, Service

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from fakecluster.backends.active import open_backend
 from fakecluster.errors import FakeClusterError
-from fakecluster.rayside.takeover.quiet import connecting_quietly
+from fakecluster.rayside.quiet import connecting_quietly
 from fakecluster.sim.kernel.kernel import Kernel
 from fakecluster.spec.pools import ClusterSpec, Pool
 from fakecluster.tools.simulation import running_cluster

@@ -61,7 +61,7 @@ class TrafficRun:
         """Returns why the service did not come up. As on KubeRay, no traffic comes before."""
         import ray
 
-        from fakecluster.rayside.takeover.quiet import connecting_quietly
+        from fakecluster.rayside.quiet import connecting_quietly
         from fakecluster.rayside.traffic import deployments, senders
 
         cluster, workload = self._cluster, self._workload
