@@ -16,6 +16,7 @@ from fakecluster.rayside.autoscaler.inspection import autoscaler_state
 from fakecluster.rayside.autoscaler.status import read_status
 from fakecluster.rayside.core.session import Session
 from fakecluster.rayside.host import Host
+from fakecluster.rayside.opening import open_simulation
 from fakecluster.record.events import Event, last_events
 from fakecluster.record.explanation import Explanation
 from fakecluster.record.snapshot import Snapshot
@@ -148,7 +149,7 @@ class SimulatedBackend:
         patches = self._patches
         try:
             self._errors.watch_refusals(patches)
-            host = Host(patches, metrics_port(), self._errors.add, self)
+            host = open_simulation(patches, metrics_port(), self._errors.add, self)
             host.kernel.real_waits.patience_s = self._real_block_timeout_s
             host.kernel.deadlocks.describe_world = self._describe
             host.on_start = lambda session: self._on_start(host, session)

@@ -1,46 +1,23 @@
-"""A simulation: this process with Ray patched, able to run one cluster at a time."""
+"""A simulation, which runs one cluster at a time. `opening.py` turns Ray towards it."""
 
 from __future__ import annotations
 
-import gc
 import itertools
 import os
 from collections.abc import Callable, Mapping
-from types import ModuleType
 from typing import Any, Protocol
 
-import ray
-from ray._private import worker
-
-from fakecluster.errors import FakeClusterError
 from fakecluster.rayside.autoscaler.status import forget_autoscaler_version
-from fakecluster.rayside.core import codec, serializers
 from fakecluster.rayside.core.session import Origin, Session
-from fakecluster.rayside.guard.fakecluster_imports import when_imported
-from fakecluster.rayside.libraries.adoption import Libraries
+from fakecluster.rayside.process_switch import ProcessSwitch
 from fakecluster.rayside.settings import with_environment
-from fakecluster.rayside.stand_ins import refusal
-from fakecluster.rayside.takeover import (
-    children,
-    entry_points,
-    frozen_clocks,
-    os_calls,
-    process_globals,
-    servers,
-    shell,
-)
-from fakecluster.rayside.takeover.process_globals import ProcessSwitch
-from fakecluster.scratch import socket_folder
+from fakecluster.rayside.stand_ins import do_nothing, refusal
 from fakecluster.sim.apart import environment
 from fakecluster.sim.kernel.clock import NS_PER_S
 from fakecluster.sim.kernel.kernel import Kernel
-from fakecluster.sim.patching import copies, virtual
 from fakecluster.sim.patching.undo import Patches
-from fakecluster.sim.runtime import exits
 from fakecluster.sim.runtime.processes import FIRST_PID, Death, Process
 from fakecluster.spec.pools import ClusterSpec
-
-_ALLOCATIONS_PER_COLLECTION = 20_000
 
 
 class Settings(Protocol):
@@ -53,50 +30,24 @@ class Settings(Protocol):
 
 
 class Host:
-    """Everything that it patches is undone by closing `patches`."""
+    """The kernel, its processes and the one cluster that may run on it."""
 
     def __init__(
-        self,
-        patches: Patches,
-        metrics_port: int,
-        on_error: Callable[[Exception], None],
-        settings: Settings,
+        self, settings: Settings, on_error: Callable[[Exception], None], folder: str
     ) -> None:
-        if ray.is_initialized():
-            raise FakeClusterError("This process is connected to Ray. Call ray.shutdown() first.")
-        self.on_error = on_error
         self.settings = settings
+        self.on_error = on_error
+        self.folder = folder  # for sockets and scratch files
         self.session: Session | None = None
-        self.on_start: Callable[[Session], object] = lambda session: None
+        self.on_start: Callable[[Session], object] = do_nothing
         self.on_stop: list[Callable[[], object]] = []  # after each cluster
-        self.libraries = Libraries(self, patches)
+        # Called with a library that is about to use the cluster, and its actor's variables.
+        self.admit: Callable[[str, Mapping[str, str] | None], object] = do_nothing
         self.drivers: dict[int, Process] = {}  # besides the main one
         self.inherited_python_path: list[str] = []
         self.kernel = Kernel()
-        patches.callback(self.kernel.close)  # if what follows fails
         self.main = self.kernel.main.owner = Process(environment.current())
         self.switch = ProcessSwitch(self.main)
-        process_globals.install(self, patches)
-        self.kernel.on_switch = self._on_switch
-
-        self.folder = str(patches.enter_context(socket_folder()))
-        listening = [
-            patches.enter_context(shell.server(self)),
-            patches.enter_context(servers.metrics_server(metrics_port, self.metrics)),
-        ]
-        patches.enter_context(servers.serving(listening))
-        _point_at_port(metrics_port, patches)
-        _collect_garbage_less_often(patches)
-        codec.install(patches)
-        serializers.install(self, patches)
-        exits.install(self.kernel, patches, lambda: settings.share_modules)
-        children.install(self, patches)
-        entry_points.install(self, patches)
-        frozen_clocks.install(self, patches)
-        virtual.install(self.kernel, patches, os_calls.fakes(self))
-        self.libraries.install()
-        patches.callback(self.kernel.close)
-        patches.callback(self._stop_everything)
 
     def start(self, spec: ClusterSpec, seed: int, origin: Origin | None = None) -> Session:
         self.kernel.check_caller()
@@ -113,7 +64,7 @@ class Host:
             session = Session(
                 self.kernel, self.switch, spec, seed, self.on_error, origin, self.folder
             )
-        self.session, session.admit = session, self.libraries.admit
+        self.session, session.admit = session, self.admit
         forget_autoscaler_version()
         try:
             self.on_start(session)
@@ -177,33 +128,3 @@ class Host:
                 self.session.runtime.end_job(process.job)
             if process.on_death is not None:
                 process.on_death(death)
-
-    def _on_switch(self, process: Process) -> None:
-        is_new_worker = not process.parts and process.is_worker
-        self.switch.to(process)
-        if is_new_worker and process.alive:
-            entry_points.attach(self, process, worker.WORKER_MODE)
-
-    def _stop_everything(self) -> None:
-        ray.shutdown()
-        self.stop(self.session)
-
-
-def _collect_garbage_less_often(patches: Patches) -> None:
-    """One heap holds every task of the cluster. Walking it took a third of a large run's time."""
-    young, *older = gc.get_threshold()
-    patches.callback(gc.set_threshold, young, *older)
-    gc.set_threshold(young and max(young, _ALLOCATIONS_PER_COLLECTION), *older)
-
-
-def _point_at_port(port: int, patches: Patches) -> None:
-    """Ray may have read the port already, and a test module may have copied it."""
-    name = "AUTOSCALER_METRIC_PORT"
-
-    def overwrite(constants: ModuleType) -> None:
-        patches.attribute(constants, name, port)
-
-    patches.callback(when_imported("ray.autoscaler._private.constants", overwrite))
-    for namespace in copies.user_namespaces():
-        if name in namespace:
-            patches.item(namespace, name, port)

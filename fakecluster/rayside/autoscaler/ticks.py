@@ -23,9 +23,10 @@ from fakecluster.rayside.autoscaler.kuberay import KubeRay
 from fakecluster.rayside.autoscaler.own_provider import OwnProvider
 from fakecluster.rayside.autoscaler.platform import Launcher, Platform
 from fakecluster.rayside.autoscaler.remarks import Remarks
-from fakecluster.rayside.autoscaler.short_cuts.detours import Detours, LeftOut
+from fakecluster.rayside.autoscaler.short_cuts.detours import Detours
 from fakecluster.rayside.autoscaler.stall import StallDetector
 from fakecluster.rayside.autoscaler.updaters import InstallerPool
+from fakecluster.rayside.core.left_out import LeftOut
 from fakecluster.record import events
 from fakecluster.sim.apart import environment
 from fakecluster.sim.kernel import frames

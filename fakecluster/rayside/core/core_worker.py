@@ -15,6 +15,7 @@ from ray.exceptions import (
     RaySystemError,
 )
 
+from fakecluster.rayside.catalog import purpose_of_group
 from fakecluster.rayside.core import ids, submissions
 from fakecluster.rayside.core.codec import ref_to
 from fakecluster.rayside.core.gcs import RPC_S
@@ -169,8 +170,6 @@ class CoreWorker(WorkerObjects):
             soft_target_node_id=options["soft_target_node_id"],
         )
         if self._session.libraries_used:
-            from fakecluster.rayside.libraries.train_and_tune import purpose_of_group
-
             group.purpose = purpose_of_group()
         owner = GroupOwner(self._job, self._process, options["is_detached"])
         self._runtime.group_owners[group] = owner

@@ -12,8 +12,8 @@ from ray._private import ray_constants
 from ray.core.generated import autoscaler_pb2
 from ray.exceptions import RaySystemError
 
-from fakecluster.rayside.autoscaler.short_cuts.detours import LeftOut
 from fakecluster.rayside.core import reports, usage
+from fakecluster.rayside.core.left_out import LeftOut
 from fakecluster.rayside.stand_ins import StandIn
 from fakecluster.record import events
 from fakecluster.sim.world.cloud import TERMINATED

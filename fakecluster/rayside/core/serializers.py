@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ray
 from ray._private import arrow_serialization, serialization
 from ray.cloudpickle import CloudPickler, cloudpickle
 
 from fakecluster.rayside.guard.fakecluster_imports import when_imported
+from fakecluster.rayside.process_switch import ProcessSwitch
 from fakecluster.sim.patching import locks
 from fakecluster.sim.patching.undo import Patches, require
-
-if TYPE_CHECKING:
-    from fakecluster.rayside.host import Host
 
 _Reducers = dict[type, Any]
 _tables: list[_Reducers] = CloudPickler.dispatch.maps  # Ray writes to the first
@@ -36,7 +34,7 @@ class _OwnReducers:
         pass
 
 
-def install(host: Host, patches: Patches) -> None:
+def install(switch: ProcessSwitch, patches: Patches) -> None:
     name = "_register_cloudpickle_serializer"
     standalone = ray.util.serialization.StandaloneSerializationContext
     for kind in (serialization.SerializationContext, standalone):
@@ -44,7 +42,7 @@ def install(host: Host, patches: Patches) -> None:
 
     common: _Reducers = {}
     builtin = {k: v for k, v in _tables[0].items() if v.__module__ == cloudpickle.__name__}
-    running = host.switch.add(
+    running = switch.add(
         _OwnReducers(common, _tables[0]), lambda _: _OwnReducers(common, dict(builtin))
     )
 

@@ -19,13 +19,13 @@ from ray.exceptions import ActorHandleNotFoundError
 from fakecluster.errors import AutoscalerError, NotSimulated
 from fakecluster.injection.faults_in_force import CloudRefusal
 from fakecluster.rayside import settings, versions
-from fakecluster.rayside.autoscaler.short_cuts.detours import LeftOut
 from fakecluster.rayside.core import addresses, ids, pubsub, reports
 from fakecluster.rayside.core.codec import RayCodec
+from fakecluster.rayside.core.left_out import LeftOut
 from fakecluster.rayside.core.staleness import LaggingReports
 from fakecluster.rayside.core.worker_setup import WorkerSetup
+from fakecluster.rayside.process_switch import ProcessSwitch
 from fakecluster.rayside.stand_ins import do_nothing
-from fakecluster.rayside.takeover.process_globals import ProcessSwitch
 from fakecluster.record import events
 from fakecluster.sim.apart import environment
 from fakecluster.sim.kernel.clock import NS_PER_S

@@ -35,17 +35,6 @@ _CAUSES = ("cause", "controller_failure", "_base_exc", "__cause__")  # where Ray
 frames.take_after_caller(__name__)
 
 
-def purpose_of_group() -> str:
-    """What the calling library makes a placement group for. It gives it no name."""
-    for frame in frames.stack(frames.caller(1)):
-        if library_of(frames.module_of(frame)):
-            if frame.f_code.co_name == "_schedule_trial_actor":
-                return f"trial {frame.f_locals['trial']}"
-            if run := getattr(frame.f_locals.get("self"), "_train_run_context", None):
-                return f"workers of the training run {run.run_config.name}"
-    return ""
-
-
 def _unshare_defaults(_: Host, patches: Patches, module: ModuleType) -> None:
     """Two of a dataclass's defaults are made at import, and so would serve every worker."""
     context = require(module, "TrainContext")
@@ -186,7 +175,7 @@ def _note_tuning(host: Host, patches: Patches, module: ModuleType) -> None:
 
     @functools.wraps(step)
     def admit_and_step(self: Any) -> None:
-        host.libraries.admit(TUNE)
+        host.admit(TUNE, None)
         step(self)
 
     patches.attribute(controller, "step", admit_and_step)

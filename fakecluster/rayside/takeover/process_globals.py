@@ -15,7 +15,7 @@ import sys
 import tempfile
 import weakref
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +26,7 @@ from ray.experimental import internal_kv
 
 from fakecluster.rayside.core import pubsub
 from fakecluster.rayside.guard.fakecluster_imports import when_imported
+from fakecluster.rayside.process_switch import ProcessSwitch
 from fakecluster.sim.apart import (
     loggers,
     mocks,
@@ -37,9 +38,9 @@ from fakecluster.sim.apart import (
 from fakecluster.sim.apart.environment import OwnEnvironment
 from fakecluster.sim.apart.imports import OwnModules, ShippedModules
 from fakecluster.sim.apart.names import Names, OwnValues, constant, same
-from fakecluster.sim.apart.output import DriversOutput, OwnOutput, Streams
+from fakecluster.sim.apart.output import OwnOutput, Streams
 from fakecluster.sim.apart.paths import OwnPath
-from fakecluster.sim.apart.switch import Part, Setting, Switch, Unchanged
+from fakecluster.sim.apart.switch import Part, Setting, Unchanged
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.sim.runtime.processes import Process
 
@@ -47,25 +48,6 @@ if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
 
 _DEFAULT_RECURSION_LIMIT = 1000
-
-
-class ProcessSwitch(Switch[Process]):
-    """Swaps the globals whenever the baton passes to a strand of another process."""
-
-    def __init__(self, main: Process) -> None:
-        super().__init__(main)
-        self.names = Names()
-        self.drivers_output = DriversOutput()
-        self.own_modules: Callable[[], OwnModules]
-
-    def import_first_from(self, folders: Iterable[str]) -> None:
-        """For the running process, which is not the driver."""
-        self.own_modules().put_first(folders)
-
-    def streams_given_to(self, driver: Process) -> Streams:
-        if driver is self.current:
-            return sys.stdout, sys.stderr
-        return driver.streams or self.drivers_output.streams
 
 
 def install(host: Host, patches: Patches) -> None:
