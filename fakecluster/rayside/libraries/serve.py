@@ -162,6 +162,19 @@ def _order_replicas(_: Host, patches: Patches, module: ModuleType) -> None:
     patches.attribute(replica_id, "__hash__", lambda replica: stable_hash(replica.unique_id))
 
 
+def _order_probes(_: Host, patches: Patches, module: ModuleType) -> None:
+    """Make a router read its replicas' queue lengths in the order in which it asked for them."""
+    router = require(module, "RequestRouter")
+    probe = require(router, "_probe_queue_lens")
+
+    async def probe_in_order(self: Any, replicas: list[Any], *args: Any, **kwargs: Any) -> Any:
+        # Serve takes them from a set of asyncio tasks, whose order follows their addresses.
+        answers = await probe(self, replicas, *args, **kwargs)
+        return sorted(answers, key=lambda answer: replicas.index(answer[0]))
+
+    patches.attribute(router, "_probe_queue_lens", probe_in_order)
+
+
 def _order_long_polls(_: Host, patches: Patches, module: ModuleType) -> None:
     polls = require(module, "LongPollHost")
     construct = polls.__init__
@@ -199,5 +212,6 @@ SEAMS: Seams = {
     f"{_PRIVATE}.long_poll": _order_long_polls,
     f"{_PRIVATE}.proxy": _proxy,
     f"{_PRIVATE}.replica": _replica,
+    f"{_PRIVATE}.request_router.request_router": _order_probes,
     f"{_PRIVATE}.router": _router,
 }
