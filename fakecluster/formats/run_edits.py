@@ -21,6 +21,7 @@ _Item = TypeVar("_Item")
 
 
 def edited_fields(record: RunRecord) -> dict[str, Any]:
+    """The record's `statuses` and `events`, with each long list as an edit."""
     history, changes, before = record.statuses, [], list[Any]()
     for change in history.changes:
         demands = edit = list[Any](change.data.pending_demands)
@@ -38,6 +39,7 @@ def edited_fields(record: RunRecord) -> dict[str, Any]:
 
 
 def _replaced(record: Any, **fields: Any) -> Any:
+    """`dataclasses.replace`, for edits, which do not have the types of the fields."""
     return dataclasses.replace(record, **fields)
 
 

@@ -25,7 +25,7 @@ class CloudRefusal(Exception):
 
 class FaultsInForce(list[faults.Fault]):
     def of(self, kind: type[F], pool: str | None = None) -> list[F]:
-        """Those of one kind, for this pool or for all."""
+        """The faults of one kind that name this pool, or no pool."""
         found = [fault for fault in self.copy() if isinstance(fault, kind)]
         return [fault for fault in found if getattr(fault, "pool", None) in (None, pool)]
 
@@ -35,7 +35,7 @@ class FaultsInForce(list[faults.Fault]):
         return None
 
     def over_quota(self, pool: str, workers: Iterable[str], count: int = 1) -> CloudRefusal | None:
-        """`workers` has the pool of each worker that runs, and `count` more are wanted."""
+        """The refusal if `count` more workers pass a quota. `workers` has each one's pool."""
         quotas = self.of(faults.Quota, pool)
         running = list(workers) if quotas else []
         for quota in quotas:
@@ -44,7 +44,7 @@ class FaultsInForce(list[faults.Fault]):
         return None
 
     def boot_s(self, pool: Pool, jitter: random.Random) -> float | None:
-        """From a launch until Ray joins. None if it never does."""
+        """The time from a launch until Ray joins, or None if it never does."""
         if self.of(faults.NeverJoins, pool.name):
             return None
         slow_s = sum(fault.extra_s for fault in self.of(faults.SlowLaunch, pool.name))
@@ -53,7 +53,7 @@ class FaultsInForce(list[faults.Fault]):
 
 
 def edited(spec: ClusterSpec, edits: Iterable[faults.ConfigChange]) -> ClusterSpec:
-    """An edit of a pool lapses while it cannot apply, as after healing the edit that added it."""
+    """Apply the edits in order, but for those that cannot apply, as to a pool that has gone."""
     for edit in edits:
         spec = dataclasses.replace(edit, pools={}).applied_to(spec)
         for name, change in edit.pools.items():

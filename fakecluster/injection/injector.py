@@ -30,7 +30,7 @@ class Injector(abc.ABC):
 
     @property
     def spec(self) -> ClusterSpec:
-        """With the edits that are in force."""
+        """The cluster's spec, with the edits that are in force."""
         return edited(self._first_spec, self._in_force.of(faults.ConfigChange))
 
     def inject(self, fault: Fault, after_s: float) -> Heal:
@@ -82,7 +82,7 @@ class Injector(abc.ABC):
 
     @abc.abstractmethod
     def after(self, delay_s: float, action: Callable[[], object]) -> Cancellable:
-        """A timer that ends with the cluster."""
+        """Call `action` after a delay, unless the cluster has ended by then."""
 
     @abc.abstractmethod
     def _now_s(self) -> float: ...
@@ -92,11 +92,11 @@ class Injector(abc.ABC):
 
     @abc.abstractmethod
     def _refuse_if_unable(self, fault: Fault, spec: ClusterSpec) -> None:
-        """`spec` is the cluster as it will be once the fault has begun."""
+        """Raise if the backend cannot give this fault. `spec` is the cluster once it has begun."""
 
     @abc.abstractmethod
     def _announce(self, fault: Fault) -> None:
-        """Record its event. Raises UnknownName if it names a node that there is not."""
+        """Record the fault's event. Raises UnknownName if it names a node that does not exist."""
 
     @abc.abstractmethod
     def _begin(self, fault: Fault) -> None: ...

@@ -46,7 +46,7 @@ class JobQueue:
         return [job for job, needs in enumerate(self._graph.needs) if not needs]
 
     def add(self, job: int) -> None:
-        """The job is ready. One that was interrupted gets its old place back."""
+        """Queue a job that is ready. One that was interrupted gets its old place back."""
         shape = self._shapes[job]
         if shape not in self._lines:
             self._lines[shape] = _Line(self._offsets)
@@ -89,7 +89,7 @@ class JobQueue:
                 return
 
     def remove(self, job: int) -> None:
-        """The job waits no longer."""
+        """Take a job out of the queue."""
         line = self._lines[self._shapes[job]]
         line.jobs.remove(job)
         if not line.jobs:

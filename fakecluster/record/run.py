@@ -76,7 +76,7 @@ class ServeRecord:
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """Of one resource of one pool, as amounts times seconds."""
+    """How much of one resource a pool used and was billed for, as amounts times seconds."""
 
     pool: str
     resource: str
@@ -123,7 +123,7 @@ class StatusHistory:
 
 
 def _stamped_later(text: str, seconds: float) -> str:
-    """A quiet tick would have printed the same status under a later time."""
+    """Move a status's time stamp on by `seconds`, as a skipped tick would have printed it."""
 
     def later(stamp: re.Match[str]) -> str:
         try:

@@ -71,7 +71,7 @@ _OPERATION_KEY: Parsers = {
 
 
 def read_database(path: Path) -> StepTrace:
-    """The trace. The file is never changed."""
+    """The trace in a SQLite file, which is opened read-only."""
     try:
         _check_header(path)
         # Without a log beside it, `immutable` spares the folder SQLite's own side files.

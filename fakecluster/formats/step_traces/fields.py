@@ -18,7 +18,7 @@ _RANK_LIST = re.compile(r"[(\[]?\s*\d{1,15}(?:(?:\s*[,;]\s*|\s+)\d{1,15})*\s*(?:
 
 
 def amount(value: object) -> float:
-    """A time or a size."""
+    """Parse a time or a size."""
     number = number_or_nan(value)
     if not -_ROUNDING_NOISE < number < _MAX_AMOUNT:
         raise ValueError(f"{_shown(value)} is not a number from 0 to {_MAX_AMOUNT:g}")
@@ -57,7 +57,7 @@ def ranks(value: object) -> tuple[int, ...]:
 
 
 def group(value: object) -> str:
-    """One spelling for `(0,1)` and `(0, 1)`."""
+    """A group's ranks in one spelling, so that `(0,1)` and `(0, 1)` are the same group."""
     return POINT_TO_POINT if str(value).strip().lower() == POINT_TO_POINT else str(ranks(value))
 
 

@@ -72,7 +72,7 @@ def _choose_files(path: Path) -> tuple[list[Path], list[str]]:
 
 
 def _gaps(trace: StepTrace) -> list[str]:
-    """A file that is cut at the end of a row is well formed, but the rest may give it away."""
+    """Notes on what the trace lacks. Only these show a file that was cut at the end of a row."""
     if not trace.times:
         return ["The trace has no step times, so no slow rank can be found."]
     notes = []

@@ -29,7 +29,7 @@ class TimeRows:
 
 
 def rows_to_write(trace: StepTrace) -> Iterator[tuple[object, ...]]:
-    """Step, type, index and the nine time columns, with no overlap, bubble or preparation."""
+    """Yields rows of step, type, index and nine times, with no overlap, bubble or preparation."""
     for step, keys in itertools.groupby(sorted(trace.times), key=lambda key: key.step):
         label = "" if step == NO_STEP else str(step)
         columns = {key.rank: _columns(trace.times[key]) for key in keys}

@@ -42,7 +42,7 @@ def read_workload(path: str | os.PathLike[str], beside: Sequence[str] = ()) -> W
 
 
 def _size_limit(beginning: bytes) -> int:
-    """An export spends some 2 KB on each task."""
+    """The most bytes to read. An export of tasks gets more, since each takes some 2 KB."""
     text = beginning.decode("ascii", "ignore").replace("\0", "")
     return state_exports.MAX_BYTES if state_exports.export_kind(text) else MAX_BYTES
 

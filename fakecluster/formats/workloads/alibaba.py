@@ -20,7 +20,7 @@ def is_pod_list(table: Table) -> bool:
 
 
 def read_pod_list(table: Table, name: str) -> Workload:
-    """A pod arrives when it was created, and runs for as long as it stayed scheduled."""
+    """A job for each pod, which arrives at its creation and lasts as long as it was scheduled."""
     table.require(*COLUMNS)
     check_size(table, "scheduled_time", "name")
     jobs: dict[str, Job] = {}

@@ -30,7 +30,7 @@ _JOB_KEYS = (
 
 
 def read_declared(root: Value, name: str) -> Workload:
-    """A job with a `count` becomes NAME-1, NAME-2, ..., and its name stands for them all."""
+    """The workload that a document declares. A job with a `count` becomes NAME-1, NAME-2, ..."""
     check = Checker()
     check.mapping(root, known=_KEYS)
     traffic = read_traffic(root["serve"], check)
@@ -125,7 +125,7 @@ def _copies(declared: list[tuple[Value, Job]], check: Checker) -> list[list[str]
 def _groups(
     declared: list[tuple[Value, Job]], copies: list[list[str]], check: Checker
 ) -> dict[str, list[str]]:
-    """The jobs that each name stands for."""
+    """The jobs that each name stands for. A job with a `count` stands for all its copies."""
     groups: dict[str, list[str]] = {}
     for (entry, job), names in zip(declared, copies, strict=True):
         own = {name: [name] for name in names} | {job.name: names}

@@ -32,7 +32,7 @@ _DEAD = "Actors that end with their last call, since no export has the time of a
 
 
 def read_history(source: Source, actors_path: str | None) -> Workload:
-    """Without a path, the actors' export is looked for beside the tasks': actors.json."""
+    """The workload in an export of tasks. `actors_path` defaults to actors.json beside it."""
     tasks = exports.read_tasks(source)
     notes = [_ARRIVALS, exports.cut_off_note("tasks", len(tasks))]
     tasks = list({(row.id, row.attempt): row for row in tasks}.values())  # exports may overlap
@@ -96,7 +96,7 @@ class _HistoryBuilder:
         return tuple(self._job(*run) for run in runs)
 
     def _task_runs(self) -> Iterator[tuple[float, float, TaskRow | ActorRow, History]]:
-        """When each arrives, and for how long it runs."""
+        """Yields the arrival, duration, row and history of each plain task that ran."""
         for row in self._tasks:
             if row.kind in (CREATION, CALL, "DRIVER_TASK"):
                 continue
@@ -112,7 +112,7 @@ class _HistoryBuilder:
     def _blocked_s(
         self, row: TaskRow, start_s: float, duration_s: float
     ) -> tuple[float, float] | None:
-        """From its first task's submission to its last one's end, of those that it outlived."""
+        """When a task waited for the children that it outlived: first submission to last end."""
         spans = [
             (child.created_s - start_s, child.end_s - start_s)
             for child in self._children.get(row.id, ())
@@ -169,14 +169,14 @@ class _HistoryBuilder:
 
 
 def _span_s(from_s: float, to_s: float) -> float:
-    """The clocks of two machines may differ a little."""
+    """The time between two moments, or 0 if two machines' clocks put them the wrong way round."""
     return max(0.0, round(to_s - from_s, 3))
 
 
 def _request(
     resources: Mapping[str, float], selector: Mapping[str, str]
 ) -> tuple[dict[str, Any], list[str]]:
-    """Job's arguments for what was asked, without what only the old cluster had."""
+    """Job's arguments for a request, and remarks on what is left out as the old cluster's own."""
     amounts, remarks = {}, set()
     for name, amount in resources.items():
         if grouped := GROUP_RESOURCE.fullmatch(name):

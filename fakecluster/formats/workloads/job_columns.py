@@ -68,7 +68,7 @@ class Column:
 
 
 def meaning_of(heading: str) -> tuple[str, int, str] | None:
-    """The column that it names, how usual that spelling is, and its unit: `Runtime (min)`."""
+    """Reads a heading like `Runtime (min)`: its column, how usual that spelling is, its unit."""
     if len(heading) > 100:
         return None
     if (key := column_key(heading)) in _RANKED:
@@ -94,7 +94,7 @@ def _size_of(unit: str, parse: Callable[[str], float]) -> float:
 
 
 def find_columns(table: Table) -> tuple[dict[str, Column], list[str]]:
-    """By our name, and notes on the rest. Raises if one is missing, or may be among the rest."""
+    """The columns by our names, and notes on the other headings. Raises if one is missing."""
     known = sorted((meaning, h) for h in table.headings if (meaning := meaning_of(h)))
     columns: dict[str, Column] = {}
     for (column, _, unit), heading in known:

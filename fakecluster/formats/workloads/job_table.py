@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 
 def read_job_table(table: Table, name: str) -> Workload:
-    """Only the name and the duration are required."""
+    """A job for each row of the table. Only the name and the duration are required."""
     columns, notes = find_columns(table)
     reader = _RowReader(table, columns)
     length = columns.get("duration_s") or columns["end"]
@@ -142,7 +142,7 @@ class _RowReader:
 
 
 def _numbered(jobs: list[Job], counts: Counter[str]) -> Iterator[Job]:
-    """As the copies that `count` makes, so that their name still stands for their kind."""
+    """Number the jobs that share a name, as `count` does, and keep that name as their task's."""
     serials = {name: itertools.count(1) for name, count in counts.items() if count > 1}
     for job in jobs:
         if job.name in serials:

@@ -14,7 +14,7 @@ _SHEET_DAYS = range(40_000, 55_000)  # how a spreadsheet numbers the days of 200
 
 
 def from_first_arrival(workload: Workload) -> Workload:
-    """Dates become times since the first of them, so that no head is billed from 1970."""
+    """Turn dates into times since the first of them, so that no head is billed from 1970."""
     dates_s = [job.at_s for job in workload.jobs if job.at_s >= EARLIEST_DATE_S]
     if not dates_s:
         return workload

@@ -25,7 +25,7 @@ SUMMARY_NAMES = frozenset(f"{_SUMS} {_MIDDLES} {_OTHERS}".split())
 def job_rows(
     table: Table, name: str, number: str, parse: Callable[[str], float], notes: list[str]
 ) -> Iterator[Row]:
-    """A job may be named `total`, so a summary must also agree with the column `number`."""
+    """Yields all rows but summaries. A row named `total` is a job unless its `number` adds up."""
     earlier: list[Row] = []
     tally, left_out = _Tally(), []
     for row in table.rows():
@@ -67,7 +67,7 @@ class _Tally:
         self._least, self._most = min(self._least, number), max(self._most, number)
 
     def is_summed_up_by(self, key: str, number: float | None) -> bool:
-        """Shown numbers may be rounded."""
+        """Whether a row with this name and number sums up the rows so far, within rounding."""
         if self.count < 2 or number is None:
             return bool(key and self.count) and number is None
         if key in _MIDDLES.split():

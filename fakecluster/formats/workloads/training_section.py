@@ -105,7 +105,7 @@ def _given_plan(section: Value, check: Checker) -> StepPlan:
 
 
 def _trace(value: Value, check: Checker) -> LoadedTrace | None:
-    """A relative path starts at the workload's folder."""
+    """Read the step trace that `value` names. A relative path starts at the workload's folder."""
     path = check.text(value, None)
     if path is None:
         return None

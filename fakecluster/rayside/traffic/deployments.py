@@ -23,19 +23,20 @@ _INTERVAL = "CONTROL_LOOP_INTERVAL_S"
 
 
 def slow_the_controller(patches: Patches, interval_s: float) -> None:
-    """As RAY_SERVE_CONTROL_LOOP_INTERVAL_S would."""
+    """Set the interval of Serve's control loop, as RAY_SERVE_CONTROL_LOOP_INTERVAL_S would."""
     for name, module in list(sys.modules.items()):
         if library_of(name) == SERVE and _INTERVAL in vars(module):
             patches.attribute(module, _INTERVAL, interval_s)
 
 
 def deploy(service: Service, startups_s: Mapping[str, float]) -> dict[str, Any]:
-    """Returns each deployment's handle at once. An application's first holds its others."""
+    """Start a stand-in for each deployment, and return their handles without waiting for them."""
     by_application: dict[str, list[Deployment]] = {}
     for deployment in service.deployments:
         by_application.setdefault(deployment.application, []).append(deployment)
     targets = []
     for name, (first, *rest) in by_application.items():
+        # An application has one root, so its first deployment is given the others as arguments.
         others = (_stand_in(each).bind(startups_s.get(each.key, 0)) for each in rest)
         bound = _stand_in(first).bind(startups_s.get(first.key, 0), *others)
         targets.append(serve.RunTarget(bound, name, route_prefix=None))
@@ -48,7 +49,7 @@ def deploy(service: Service, startups_s: Mapping[str, float]) -> dict[str, Any]:
 
 
 def is_up() -> bool:
-    """Raises RuntimeError if Serve has given up."""
+    """Whether every application is running. Raises RuntimeError if Serve has given up on one."""
     applications = serve.status().applications.values()
     if failed := [each.message for each in applications if each.status == "DEPLOY_FAILED"]:
         raise RuntimeError(failed[0])

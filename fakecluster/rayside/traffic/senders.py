@@ -25,7 +25,7 @@ frames.take_after_caller(__name__)
 
 
 class Sender(abc.ABC):
-    """`replicas` has the number that take requests, from each time on."""
+    """Sends requests to one deployment. `replicas` notes each change in how many take them."""
 
     def __init__(self, world: World, handle: Any, latency_s: float, done: Done) -> None:
         self._world, self._handle, self._latency_s, self._done = world, handle, latency_s, done
@@ -45,17 +45,17 @@ class Sender(abc.ABC):
 
     @abc.abstractmethod
     def send(self) -> None:
-        """In a callback of the kernel."""
+        """Send one request now. It is called from a timer of the kernel, so it must not wait."""
 
     def _on_replicas(self, running: Sequence[Any]) -> None:  # noqa: B027
-        """For a sender that routes by itself."""
+        """Note a change of the running replicas. Only a sender that routes by itself needs to."""
 
     def _on_routers_loop(self, function: Callable[[], object]) -> None:
         self._router._event_loop.call_soon_threadsafe(function, context=contextvars.Context())
 
 
 class RealSender(Sender):
-    """Each request goes through the handle to a replica. That costs 4 ms of CPU or more."""
+    """Sends each request through the handle to a replica. That costs 4 ms of CPU or more."""
 
     def __init__(self, world: World, handle: Any, latency_s: float, done: Done) -> None:
         super().__init__(world, handle, latency_s, done)
@@ -85,7 +85,7 @@ class _Replica:
 
 
 class CountingSender(Sender):
-    """A request is a timer that moves the router's counters. That is quick, and approximate."""
+    """Plays a request as a timer that moves the router's counters: quick, and approximate."""
 
     def __init__(self, world: World, handle: Any, latency_s: float, done: Done) -> None:
         self._queue: collections.deque[float] = collections.deque()
@@ -112,7 +112,7 @@ class CountingSender(Sender):
         self._metrics.push_autoscaling_metrics_to_controller()
 
     def _place(self) -> None:
-        """On the less busy of two replicas with room, as Serve's default router does."""
+        """Start queued requests, each on the less busy of two replicas, as Serve's router does."""
         while self._queue:
             replicas = self._serving.values()
             roomy = [r for r in replicas if len(r.requests) < r.info.max_ongoing_requests]

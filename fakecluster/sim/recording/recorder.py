@@ -27,7 +27,7 @@ _STAMPS = {
 
 
 class Recorder:
-    """Make it before any work starts. It only reads, so it never changes a run."""
+    """Notes what a world does, and changes nothing in it. Make it before any work starts."""
 
     def __init__(self, world: World) -> None:
         self._world = world

@@ -18,7 +18,7 @@ TRIES_PER_STEP = 60
 
 
 @dataclass(frozen=True)
-class _Luck:
+class _Seeds:
     """The simulator's seed, and a seed for each step's timing (0: as the step is written)."""
 
     seed: int
@@ -37,10 +37,10 @@ class Closest:
 
 
 def closest_run(simulated: Callable[[], Backend], scenario: int, real: Transcript) -> Closest:
-    """Keep the luck of the steps that matched, and draw again for the first that did not."""
+    """Search for a run that matches `real`, drawing anew from the first step that differs."""
     dice = stream(scenario, "differential search")
-    luck = _Luck(0, (0,) * len(real.steps))
-    best = _replay(simulated(), scenario, real, luck)
+    seeds = _Seeds(0, (0,) * len(real.steps))
+    best = _replay(simulated(), scenario, real, seeds)
     runs, tries = 1, 0
     while best != real and tries < TRIES_PER_STEP:
         runs, tries = runs + 1, tries + 1
@@ -49,16 +49,16 @@ def closest_run(simulated: Callable[[], Backend], scenario: int, real: Transcrip
         redraw_from = stuck if dice.random() < 0.75 else dice.randint(0, max(stuck, 0))
         timings = [
             dice.getrandbits(32) if index >= redraw_from else kept
-            for index, kept in enumerate(luck.timings)
+            for index, kept in enumerate(seeds.timings)
         ]
-        other = dataclasses.replace(luck, timings=tuple(timings))
+        other = dataclasses.replace(seeds, timings=tuple(timings))
         if dice.random() < 0.6:
             other = dataclasses.replace(other, seed=runs)
         run = _replay(simulated(), scenario, real, other)
         if _matched(run, real) > _matched(best, real):
-            best, luck, tries = run, other, 0
+            best, seeds, tries = run, other, 0
         elif _matched(run, real) == _matched(best, real):
-            luck = other
+            seeds = other
     return Closest(best, runs)
 
 
@@ -67,9 +67,9 @@ def _matched(run: Transcript, real: Transcript) -> int:
     return len(run.seen) - (run.seen[-1] != real.seen[len(run.seen) - 1])
 
 
-def _replay(backend: Backend, scenario: int, real: Transcript, luck: _Luck) -> Transcript:
+def _replay(backend: Backend, scenario: int, real: Transcript, seeds: _Seeds) -> Transcript:
     def next_step(done: Sequence[Step], seen: Observation) -> Step | None:
         on_course = len(done) < len(real.steps) and seen == real.seen[len(done)]
         return real.steps[len(done)] if on_course else None
 
-    return runner.play(backend, scenario, next_step, seed=luck.seed, timing_of=luck.timing_of)
+    return runner.play(backend, scenario, next_step, seed=seeds.seed, timing_of=seeds.timing_of)

@@ -16,7 +16,7 @@ READY = "ready"  # an object that can be read
 
 @dataclass(frozen=True)
 class NodeView:
-    """Node ids differ from run to run, so a node is known by its pool and by what it holds."""
+    """A node as its pool and what it holds. It has no id, since ids differ from run to run."""
 
     pool: str
     work: list[str]  # a name for each task, actor or bundle
@@ -36,7 +36,7 @@ class NodeView:
 
 @dataclass(frozen=True)
 class Observation:
-    """All of it is compared."""
+    """The state of a cluster after a step. Every field is compared between the backends."""
 
     nodes: list[NodeView] = field(default_factory=list)
     outcomes: dict[str, list[str]] = field(default_factory=dict)  # by name, one for each unit

@@ -92,7 +92,7 @@ class Observer:
         return text
 
     def _stillness_needed_s(self, seen: Observation) -> float:
-        """Longer if a real process may be starting, or an idle timeout running, unseen."""
+        """How long nothing must change: longer if a process may start or a node time out."""
         spec = self._cluster.spec
         if (
             self.doomed & set(self._views)

@@ -88,7 +88,7 @@ class _Holder:
 
 
 def _named(name: str, body: Callable[..., object]) -> Callable[..., object]:
-    """Ray queues each function by itself, and tells functions apart by name."""
+    """`body` as a function of this name. Ray keeps a queue for each function's name."""
 
     def function(*arguments: object) -> object:
         return body(*arguments)

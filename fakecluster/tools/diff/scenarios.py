@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from fakecluster.sim.kernel.random_streams import stream
 from fakecluster.spec.pools import AUTOSCALERS, ClusterSpec, Pool
+from fakecluster.spec.training import STRATEGIES
 from fakecluster.tools.diff.observations import READY, RUNNING, Observation
 from fakecluster.tools.diff.scenario_steps import (
     BatchSpec,
@@ -23,7 +24,6 @@ from fakecluster.tools.diff.scenario_steps import (
 
 STEPS = 7  # and one more to read the objects that are left
 _IDLE_TIMEOUT_S = 3  # long enough for work to reach a node that was launched for it
-_STRATEGIES = ("PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD")
 _ENDINGS = {
     "task": ("finish", "fail", "cancel"),
     "actor": ("finish", "kill"),
@@ -212,7 +212,7 @@ class _Moves:
         pool = dice.choice(self._spec.pools)
         work = BatchSpec(f"{kind}{self._number}", kind, self._shape(pool))
         if kind == "group":
-            strategy, count = dice.choice(_STRATEGIES), dice.choice([1, 2, 2, 3])
+            strategy, count = dice.choice(STRATEGIES), dice.choice([1, 2, 2, 3])
             if dice.random() < 0.8:  # in a group that never fits, nothing ever runs
                 count = max(1, min(count, _most_bundles(pool, work.shape, strategy)))
             return dataclasses.replace(work, count=count, strategy=strategy)
@@ -226,7 +226,7 @@ class _Moves:
         )
 
     def _shape(self, pool: Pool) -> Shape:
-        """Mostly what that pool can hold; sometimes what perhaps none can."""
+        """Draw a request that the pool can usually hold, and that sometimes fits no pool."""
         dice = self._dice
         if self._theme == "GPU fractions":
             return {

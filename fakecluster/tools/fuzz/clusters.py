@@ -135,7 +135,7 @@ def _node(resources: Mapping[str, float]) -> dict[str, Any]:
 
 
 def _from_file(pick: Pick, autoscaler: str, path: str, spec: ClusterSpec) -> DrawnCluster:
-    """Its own settings stand, but for v2's long timeouts and the time between ticks."""
+    """Draw settings for a user's file. Only v2's long timeouts and the tick interval change."""
     unset = {n: s for n, s in _V2_TIMEOUTS.items() if n not in spec.autoscaler_env}
     settings = _arguments(
         config=path,

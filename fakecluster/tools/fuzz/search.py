@@ -46,7 +46,7 @@ class _Reproduced(Exception):
 
 
 class Search:
-    """The same seed gives the same cases, with the same Hypothesis."""
+    """Runs random cases. The same seed gives the same cases, with the same Hypothesis."""
 
     def __init__(
         self, autoscaler: str, cases: int, seed: int, subject: Subject = PLAIN_POOLS
@@ -62,7 +62,7 @@ class Search:
         self._results: dict[FuzzCase, FuzzFailure | None] = {}
 
     def run(self) -> list[Counterexample]:
-        """What is known of Ray is counted, but not shrunk."""
+        """Run the cases and shrink each new failure. Ray's known behaviour is only counted."""
         with _scratch_folder_for_hypothesis(), using_backend("simulated"):
             self._each_scenario(self._explore, [Phase.generate])
             self.is_shrinking = True
@@ -93,7 +93,7 @@ class Search:
             raise _Stop
 
     def _shrink(self, finding: Counterexample) -> None:
-        """The same draws lead back to the failure, and need not be run again."""
+        """Look for a smaller case with this failure. Cases that have run are not run again."""
         most_runs = len(self._results) + _SHRINK_RUNS
         first, is_found = finding.scenario, False
 
@@ -138,7 +138,7 @@ class Search:
 
 @contextlib.contextmanager
 def _scratch_folder_for_hypothesis() -> Iterator[None]:
-    """It would leave caches in the working directory."""
+    """Keep Hypothesis's caches out of the working directory."""
     with scratch_folder() as folder:
         set_hypothesis_home_dir(folder)
         try:

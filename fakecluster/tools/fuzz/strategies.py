@@ -9,22 +9,22 @@ from typing import Any, TypeVar
 from hypothesis import strategies as st
 
 from fakecluster.spec import faults
+from fakecluster.spec.training import STRATEGIES
 from fakecluster.tools.fuzz.clusters import PLAIN_POOLS, DrawnCluster, Subject, draw_cluster
 from fakecluster.tools.fuzz.written_test import FuzzCase, call, fault_source
 
 T = TypeVar("T")
 _MAX_STEPS = 10
 _NOT_ASKED_FOR = ("memory", "object_store_memory")
-_STRATEGIES = ("PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD")
 
 
 @st.composite
 def scenarios(draw: st.DrawFn, autoscaler: str, subject: Subject = PLAIN_POOLS) -> FuzzCase:
-    """Every fault that could stop progress is healed before the closing liveness check."""
+    """Draw a case. Each fault that could stop progress is healed before the liveness check."""
     cluster = draw_cluster(functools.partial(_pick, draw), autoscaler, subject)
-    author = _Author(draw, autoscaler, cluster)
+    writer = _StepWriter(draw, autoscaler, cluster)
     # Drawn as a list, so that shrinking can drop any one step.
-    steps = draw(st.lists(_steps(author), min_size=1, max_size=_MAX_STEPS))
+    steps = draw(st.lists(_steps(writer), min_size=1, max_size=_MAX_STEPS))
     is_multi_host = max(cluster.hosts.values(), default=1) > 1
     in_order = _numbered(steps, cluster.settle_s)
     return FuzzCase(cluster.settings, in_order, cluster.file_text, is_multi_host)
@@ -35,16 +35,16 @@ def _pick(draw: st.DrawFn, choices: Sequence[T]) -> T:
 
 
 @st.composite
-def _steps(draw: st.DrawFn, author: _Author) -> tuple[str, str, int]:
+def _steps(draw: st.DrawFn, writer: _StepWriter) -> tuple[str, str, int]:
     """A statement, the one that undoes it, and how many steps later that comes."""
-    statement, undo = author.pick(author.kinds_of_step())()
-    if wait_s := author.pick([0, 7, 20, 45, 130]):
+    statement, undo = writer.pick(writer.kinds_of_step())()
+    if wait_s := writer.pick([0, 7, 20, 45, 130]):
         statement += f"\ncluster.advance({wait_s})"
     return statement, undo, draw(st.integers(0, 3)) if undo else 0
 
 
 def _numbered(steps: Sequence[tuple[str, str, int]], settle_s: float) -> tuple[str, ...]:
-    """`$` stands for a step's own variable."""
+    """Order the statements and their undoing, and turn each `$` into its step's own variable."""
     timed: list[tuple[float, str]] = []
     for number, (statement, undo, later) in enumerate(steps, start=1):
         timed.append((number, statement.replace("$", f"step{number}")))
@@ -54,7 +54,7 @@ def _numbered(steps: Sequence[tuple[str, str, int]], settle_s: float) -> tuple[s
     return (*in_order, f"cluster.check_liveness(within_s={settle_s:g})")
 
 
-class _Author:
+class _StepWriter:
     def __init__(self, draw: st.DrawFn, autoscaler: str, cluster: DrawnCluster) -> None:
         self._draw = draw
         self._autoscaler = autoscaler
@@ -66,11 +66,11 @@ class _Author:
 
     def kinds_of_step(self) -> list[Callable[[], tuple[str, str]]]:
         work = [self._tasks, self._tasks, self._actor, self._group, self._request]
-        trouble = [self._lasting_fault, self._lasting_fault, self._blow, self._edit]
+        trouble = [self._lasting_fault, self._lasting_fault, self._one_off_fault, self._edit]
         return [*work, *trouble, *[self._replica, self._by_hand] * self._cluster.is_kuberay]
 
     def _shape(self) -> dict[str, float]:
-        """Mostly what some pool can hold."""
+        """Draw a request that some pool can usually hold."""
         has = self.pick(self._pools).ray_resources
         shape = {"CPU": self.pick([1, 0.5, has["CPU"] or 1, has["CPU"] or 1, 3])}
         for name in (each for each in has if each not in ("CPU", *_NOT_ASKED_FOR)):
@@ -101,7 +101,7 @@ class _Author:
 
     def _group(self) -> tuple[str, str]:
         bundles = [self._shape() for _ in range(self.pick([1, 2, 3]))]
-        lines = [f"$ = {call('placement_group', bundles, self.pick(_STRATEGIES))}"]
+        lines = [f"$ = {call('placement_group', bundles, self.pick(STRATEGIES))}"]
         if self.pick([False, True]):
             lines.append("work.options(num_cpus=0.5, scheduling_strategy=InGroup($)).remote(30)")
         return "\n".join(lines), self.pick(["", "remove_placement_group($)"])
@@ -130,7 +130,7 @@ class _Author:
         )
         return f"$ = cluster.inject({fault_source(fault)})", "$.heal()"
 
-    def _blow(self) -> tuple[str, str]:
+    def _one_off_fault(self) -> tuple[str, str]:
         fault = self.pick(
             [
                 "Crash(node.id)",
@@ -160,7 +160,7 @@ class _Author:
         return f"$ = cluster.inject({fault_source(self.pick(edits))})", self.pick(["", "$.heal()"])
 
     def _replica(self) -> tuple[str, str]:
-        """A bundle on each host, as work for a multi-host group has."""
+        """Draw a placement group with a bundle on each host of a replica."""
         pool = self.pick(self._pools)
         bundles = [{"CPU": pool.cpus or 1}] * self._cluster.hosts[pool.name]
         return f"$ = {call('placement_group', bundles, 'STRICT_SPREAD')}", self.pick(

@@ -14,7 +14,7 @@ _SOURCE = "fakecluster inject"
 
 
 def parse_fault(words: Sequence[str]) -> TimedFault:
-    """The first word is the kind. A pool's setting is `POOL.max_workers=2`, as in --set."""
+    """The fault that a kind and its KEY=VALUE words give. A pool's key is `POOL.max_workers`."""
     check = Checker()
     settings: dict[str, object] = {"kind": words[0]}
     pools: dict[str, dict[str, str]] = {}

@@ -11,7 +11,7 @@ _LONGEST_SPELL_S = 0.2  # of real time, between two chances to answer a request
 
 
 class Pace:
-    """If the machine cannot keep up, the cluster runs slower: it never hurries to catch up."""
+    """Runs a cluster at a multiple of real time, or slower: it never hurries to catch up."""
 
     def __init__(self, kernel: Kernel, speed: float) -> None:
         self._kernel, self._speed = kernel, speed

@@ -97,7 +97,7 @@ def _reserve(port: int) -> None:
 
 
 def _metrics_refresher(cluster: SimulatedCluster) -> Callable[[], None]:
-    """A fixed cluster's monitor looks only when it is asked, and a scrape cannot ask."""
+    """A function that updates a fixed cluster's metrics, which a scrape cannot ask for itself."""
     seen_revision, due_s = -1, 0.0
 
     def refresh() -> None:

@@ -64,7 +64,7 @@ class Gang:
         self._follow_group()
 
     def stop(self) -> None:
-        """Give everything back."""
+        """Release the job's leases and its placement group."""
         if self._group is None:
             return
         if self._timer is None:
@@ -74,7 +74,7 @@ class Gang:
         self._leave()
 
     def record(self) -> JobRecord:
-        """A training resumes rather than starts again, so its start is its first attempt's."""
+        """The job's record. Its start is its first attempt's, since later ones resume that."""
         progress, first = self.progress, self._nodes[0] if self._nodes else None
         return JobRecord(
             self.name,

@@ -25,7 +25,7 @@ MAX_ATTEMPTS = 100
 
 @dataclasses.dataclass(slots=True)
 class _Progress:
-    """One job's way so far, on the kernel's clock."""
+    """One job's times and attempts so far, on the kernel's clock."""
 
     ready_ns: int
     queued_ns: int | None = None  # while it waits
@@ -205,7 +205,7 @@ class Player:
         return self._world.spec.worker_start_s or 0
 
     def _lend_cpu(self, lease: Lease, from_s: float, until_s: float) -> None:
-        """As a task does in ray.get. Neither call does anything once the lease has ended."""
+        """Lend a lease's CPU between two times, as in ray.get, unless it has ended by then."""
         scheduler = self._world.scheduler
         self._clock.after(from_s, lambda: scheduler.lend_cpu(lease), background=True)
         self._clock.after(until_s, lambda: scheduler.reclaim_cpu(lease), background=True)

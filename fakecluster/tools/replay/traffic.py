@@ -31,7 +31,7 @@ _APPROXIMATE = (
 
 
 def with_service(workload: Workload, service: Service, file: str) -> Workload:
-    """Raises an InputError unless the service has every deployment that gets traffic."""
+    """The workload with its service. Raises an InputError if traffic has no deployment there."""
     if not workload.traffic:
         return workload
     if service.problems:
@@ -58,7 +58,7 @@ class TrafficRun:
         self.notes = [] if exact else [_APPROXIMATE]
 
     def bring_up(self) -> str | None:
-        """Returns why the service did not come up. As on KubeRay, no traffic comes before."""
+        """Deploy the service, and then start the traffic. Returns why, if it never came up."""
         import ray
 
         from fakecluster.rayside.quiet import connecting_quietly

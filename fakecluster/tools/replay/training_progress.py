@@ -25,11 +25,11 @@ class Conditions:
 
     @property
     def exchange_slowdowns(self) -> tuple[float, ...]:
-        """A gang on one node does not use its link."""
+        """Each rank's slowdown in the exchange. Ranks that all share one node use no link."""
         return self.link_slowdowns if self.spans_nodes else (1,) * len(self.nodes)
 
     def step_durations_ns(self, cycle: tuple[StepPlan, ...]) -> list[int]:
-        """The exchange starts when the slowest rank has computed, and ends on the slowest link."""
+        """How long each step takes: the slowest compute, and then the slowest exchange."""
         compute, link = max(self.compute_slowdowns), max(self.exchange_slowdowns)
         return [
             to_ns(plan.free_s + plan.compute_s * compute + plan.communication_s * link)
@@ -84,13 +84,13 @@ class TrainingProgress:
         return self._current[-1].start_of_ns(self.training.steps)
 
     def start(self, now_ns: int, conditions: Conditions) -> None:
-        """Begin, or go on from the last checkpoint."""
+        """Begin an attempt, from the last checkpoint if there is one."""
         start_ns = now_ns + (to_ns(self.training.restart_s) if self.attempts else 0)
         self.attempts += 1
         self._current = [Stretch(self.training, conditions, self.kept_steps, start_ns)]
 
     def change(self, now_ns: int, conditions: Conditions) -> None:
-        """A step runs at the speeds that it starts with, so this counts from the next one."""
+        """Apply new conditions from the next step on. A step keeps the speeds it began with."""
         last = self._current[-1]
         if conditions != last.conditions:
             step = last.steps_begun_before(now_ns)

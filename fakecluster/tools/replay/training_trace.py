@@ -20,7 +20,7 @@ MAX_RECORDS = 20_000  # of one rank in one step
 
 
 def step_trace(progress: TrainingProgress, max_records: int = MAX_RECORDS) -> StepTrace:
-    """The steps that counted, numbered from 1. Of a long training, a sample."""
+    """The trace of the steps that counted, numbered from 1. A long training gives a sample."""
     training = progress.training
     ranks = tuple(range(training.ranks))
     group = str(ranks)
