@@ -101,8 +101,10 @@ class Host:
         from prometheus_client import generate_latest
 
         autoscaler = self.session.autoscaler if self.session else None
-        monitor = autoscaler.monitor if autoscaler else None
-        return generate_latest(monitor.registry) if monitor else b""
+        if autoscaler is None or (monitor := autoscaler.monitor) is None:
+            return b""
+        autoscaler.catch_up()
+        return generate_latest(monitor.registry)
 
     def add_driver(self, process: Process) -> None:
         """Give a second driver its pid, which does not depend on earlier clusters."""

@@ -16,6 +16,8 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
+from prometheus_client import Counter, Histogram
+
 from fakecluster.rayside import versions
 from fakecluster.rayside.autoscaler.platform import Platform, V2Reader
 from fakecluster.sim.patching.undo import require
@@ -34,13 +36,23 @@ def _overwrite(owner: Any, name: str, value: object) -> None:
 
 
 def _module_of(owner: Any) -> Any:
-    """Its constants are read there, since a test may have patched that module's copy."""
+    """The module of an object's class. Constants are read there, since tests patch its copies."""
     return sys.modules[type(owner).__module__]
+
+
+def _counters(metrics: Any) -> Iterator[Any]:
+    """The values of v1's counters and buckets. A tick takes no time, so it adds to no sum."""
+    for metric in vars(metrics).values():
+        if isinstance(metric, Histogram):
+            yield from getattr(metric, "_buckets", ())
+        elif isinstance(metric, Counter) and hasattr(metric, "_value"):
+            yield metric._value
 
 
 class Monitor(Protocol):
     registry: Any  # Prometheus
     ray: Any  # Ray's own Monitor or AutoscalerMonitor
+    counters: list[Any]  # the values in it that a quiet tick may add to
 
     def fingerprint(self) -> object: ...
 
@@ -63,6 +75,7 @@ class V1:
         )
         self.ray._initialize_autoscaler()
         self.registry = self.ray.prom_metrics.registry
+        self.counters = list(_counters(self.ray.prom_metrics))
         self._autoscaler = self.ray.autoscaler
         # Default arguments, bound at import. We call once in each interval already.
         _overwrite(self._autoscaler, "update_interval_s", 0)
@@ -109,6 +122,7 @@ class V2:
         reader = V2Reader(platform.config_text) if platform else _read_only_reader(address)
         self.ray = import_monitor("v2").AutoscalerMonitor(address, reader, log_dir="unused")
         self.registry = self.ray.metric_reporter._prom_metrics.registry
+        self.counters: list[Any] = []  # its quiet ticks only set gauges
         self._autoscaler = self.ray.autoscaler
         self._unsettled: tuple[object, list[tuple[bool, str, float]]] = (None, [])
 

@@ -9,11 +9,12 @@ from __future__ import annotations
 import contextvars
 import functools
 import io
+import json
 import math
 import traceback
 from collections.abc import Callable
 from time import process_time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ray._private import ray_constants
 
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from fakecluster.rayside.core.session import Session
 
 _ERROR_KEY = (b"", ray_constants.DEBUG_AUTOSCALING_ERROR.encode())
+_STATUS_KEY = (b"", ray_constants.DEBUG_AUTOSCALING_STATUS.encode())  # v1 only
 
 
 def _wall_s(clock_ns: int) -> float:
@@ -75,6 +77,8 @@ class Autoscaler:
         self.monitor: monitors.Monitor | None = None  # None while it is down
         self.has_exited = False  # down by its own error
         self.last_tick_ns = world.started_ns
+        self._counted_ns = world.started_ns - self._interval_ns  # the last tick in the counters
+        self._counts: list[tuple[Any, float]] = []  # what the last tick added to each counter
         self.ticks = 0
         self.cpu_s = 0.0  # spent in ticks
         self.on_tick: list[Callable[[], object]] = []
@@ -153,12 +157,24 @@ class Autoscaler:
             return KubeRay(self._world, patches)
         return Launcher(self._world, self._on_error)
 
-    @property
-    def latest_grid_ns(self) -> int:
-        """When the autoscaler last looked at the cluster, had no tick been left out."""
-        if self.monitor is None or self.platform is None:
-            return self.last_tick_ns
-        return self._grid_at_or_before(self._clock.reached_ns)
+    def catch_up(self) -> None:
+        """Leave in metrics and status what the ticks left out so far would have. For any thread."""
+        with self._world.kernel.visit():
+            until_ns = self._grid_at_or_before(self._clock.reached_ns)
+            if self._timer is not None:  # it may be just about to fire
+                until_ns = min(until_ns, self._timer.due_ns - self._interval_ns)
+            if self.monitor is None or self._tick_clock.ticking or until_ns == self._counted_ns:
+                return
+            self._count_skipped_ticks(until_ns)
+            if self.platform and (text := self._session.kv.get(_STATUS_KEY)):
+                report = {**json.loads(text), "time": _wall_s(until_ns)}
+                self._session.kv[_STATUS_KEY] = json.dumps(report).encode()
+
+    def _count_skipped_ticks(self, until_ns: int) -> None:
+        """Add to each counter what the last tick did. A tick out of turn is taken off again."""
+        for counter, amount in self._counts:
+            counter.inc(amount * ((until_ns - self._counted_ns) // self._interval_ns))
+        self._counted_ns = until_ns
 
     def tick_now(self) -> None:
         self._tick(self._clock.now_ns)
@@ -189,7 +205,7 @@ class Autoscaler:
                 self.monitor = monitors.V1(address, self.platform, self._tick_clock.time, may_exit)
         if self.has_exited:  # as Monitor.run does first
             self._session.kv.pop(_ERROR_KEY, None)
-        self.has_exited, self._world.cloud.starts_ray = False, True
+        self.has_exited, self._world.cloud.starts_ray, self._counts = False, True, []
         return self.monitor
 
     def _grid_at_or_before(self, clock_ns: int) -> int:
@@ -218,6 +234,8 @@ class Autoscaler:
         monitor = self.monitor or self._start_monitor()
         if now_ns - self.last_tick_ns > self._interval_ns and self.platform and self.is_known:
             monitor.catch_up(_wall_s(self.last_tick_ns), _wall_s(now_ns - self._interval_ns))
+        if self.platform:
+            self._count_skipped_ticks(now_ns - self._interval_ns)
         self.last_tick_ns, self._seen_revision, self._failed = now_ns, world.revision, False
         before, first_event = self._fingerprint(monitor), len(world.events)
         # A callback runs on whichever strand parked last: hide that task's context from Ray.
@@ -260,6 +278,7 @@ class Autoscaler:
     @frames.interruptible
     def _run_once(self, monitor: monitors.Monitor, now_ns: int) -> None:
         started_s = process_time()
+        counted = [(counter, counter.get()) for counter in monitor.counters]
         self._tick_clock.begin_tick(now_ns)
         try:
             with self._session.switch.acting_as(self._process):
@@ -267,6 +286,8 @@ class Autoscaler:
                 self._pool.run_jobs()
         finally:
             self._tick_clock.ticking = False
+            self._counts = [(each, each.get() - old) for each, old in counted if each.get() != old]
+            self._counted_ns += self._interval_ns
             self.ticks += 1
             self.cpu_s += process_time() - started_s
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
 import re
 import shutil
 import tempfile
@@ -28,7 +27,6 @@ from fakecluster.rayside.process_switch import ProcessSwitch
 from fakecluster.rayside.stand_ins import do_nothing
 from fakecluster.record import events
 from fakecluster.sim.apart import environment
-from fakecluster.sim.kernel.clock import NS_PER_S
 from fakecluster.sim.kernel.kernel import Kernel
 from fakecluster.sim.kernel.random_streams import stream
 from fakecluster.sim.patching.clocks import EPOCH_S
@@ -47,8 +45,6 @@ from fakecluster.spec.pools import MAX_NODES, ClusterSpec
 
 if TYPE_CHECKING:
     from fakecluster.rayside.autoscaler.ticks import Autoscaler
-
-_V1_STATUS = (b"", ray_constants.DEBUG_AUTOSCALING_STATUS.encode())
 
 
 class Origin(NamedTuple):
@@ -124,7 +120,6 @@ class Session:
         self.autoscaler: Autoscaler | None = None
         self._on_error = on_error
         self._errors_seen: set[str] = set()
-        self._status_moved_to_ns = 0
         self._patches = Patches()
         self._patches.callback(self.worker_setup.close)
         settings.apply_to_python(self._patches)
@@ -174,17 +169,12 @@ class Session:
             raise ConnectionError("The simulated cluster has been stopped.")
 
     def refresh_status(self) -> None:
-        """Bring v1's report up to what a tick would have made of it by now."""
+        """Bring v1's report and metrics up to what its ticks would have made of them by now."""
         if self.world.spec.autoscaler is None:
             with self.world.kernel.visit():
                 (self.autoscaler or self._create_autoscaler(exact=False)).tick_now()
-        elif self.autoscaler is not None and _V1_STATUS in self.kv:
-            grid_ns = self.autoscaler.latest_grid_ns
-            if grid_ns > max(self.autoscaler.last_tick_ns, self._status_moved_to_ns):
-                report = json.loads(self.kv[_V1_STATUS])
-                report["time"] = EPOCH_S + grid_ns / NS_PER_S
-                self.kv[_V1_STATUS] = json.dumps(report).encode()
-                self._status_moved_to_ns = grid_ns
+        if self.autoscaler is not None:
+            self.autoscaler.catch_up()
 
     def could_own(self, ref: Any) -> bool:
         """False for an ObjectRef that is left from an earlier cluster."""

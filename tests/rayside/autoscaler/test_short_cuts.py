@@ -74,7 +74,12 @@ def history(seed, exact):
                 if dice.random() < 0.6:
                     request_resources(dice.choice([0, 9, 25]), [{"CPU": 3}] * dice.randint(0, 3))
                 cluster.advance(dice.uniform(60, 200))
-                verdicts.append(verdict(cluster))
+                metrics = [
+                    line
+                    for line in cluster._cluster.metrics_text().split("\n")
+                    if "_created" not in line
+                ]
+                verdicts.append((verdict(cluster), cluster.status(verbose=True), metrics))
         cluster.advance(150)
         return [str(event) for event in cluster.events()], verdicts
 
