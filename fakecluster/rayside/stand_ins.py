@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from fakecluster.errors import NotSimulated
+from fakecluster.sim.patching.table import PatchTable
 
 USE_REAL_RAY = "Run this test with --fakecluster-backend=real."
 
@@ -23,6 +24,16 @@ def refusing(what: str) -> Callable[..., NoReturn]:
 
 def do_nothing(*_: object, **__: object) -> None:
     """Stands in for a function whose effect is not wanted."""
+
+
+class RayPatchTable(PatchTable):
+    """A table that can also silence or refuse a function."""
+
+    def silence(self, target: str, reason: str, **limits: Any) -> None:
+        self.value(target, do_nothing, reason, **limits)
+
+    def refuse(self, target: str, what: str, **limits: Any) -> None:
+        self.value(target, refusing(what), f"{what} is not simulated.", **limits)
 
 
 class StandIn:

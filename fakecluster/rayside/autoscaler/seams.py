@@ -17,7 +17,7 @@ from fakecluster.real_time import real
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.kernel.clock import NS_PER_S
 from fakecluster.sim.patching.clocks import EPOCH_S, FAKES
-from fakecluster.sim.patching.undo import Patches, missing_target, require
+from fakecluster.sim.patching.undo import MissingTargets, Patches, require
 
 Fakes = dict[str, Any]  # by the "module:name" that each replaces in all of Ray's autoscaler
 GET_PROVIDER = "ray.autoscaler._private.providers:_get_node_provider"
@@ -94,7 +94,7 @@ def _target(path: str) -> Any:
     try:
         return require(importlib.import_module(module), name)
     except ModuleNotFoundError:
-        raise missing_target(f"{module}.{name}") from None
+        raise MissingTargets(f"{module}.{name}") from None
 
 
 def install(

@@ -12,7 +12,7 @@ from ray.autoscaler._private import constants
 
 from fakecluster.errors import unknown_name
 from fakecluster.rayside.autoscaler.seams import replace_constant
-from fakecluster.sim.patching.undo import Patches, missing_target, require
+from fakecluster.sim.patching.undo import MissingTargets, Patches, require
 
 _RECONCILE_PREFIX = "RAY_AUTOSCALER_RECONCILE_"
 # Constants that Ray binds as default arguments: (module, class, parameter).
@@ -64,7 +64,7 @@ def set_default(function: Any, parameter: str, value: object, patches: Patches) 
     parameters = inspect.signature(function).parameters.values()
     defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
     if parameter not in defaults:
-        raise missing_target(f"the default of {function.__qualname__}({parameter}=)")
+        raise MissingTargets(f"{function.__module__}:{function.__qualname__}({parameter}=)")
     patches.callback(setattr, function, "__defaults__", function.__defaults__)
     function.__defaults__ = tuple({**defaults, parameter: value}.values())
 

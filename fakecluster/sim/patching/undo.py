@@ -3,13 +3,43 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import MutableMapping
+import re
+import sys
+from collections.abc import Iterator, MutableMapping
 from types import ModuleType
 from typing import Any
 
 from fakecluster.errors import FakeClusterError
+from fakecluster.sim.patching.import_hooks import ImportHooks
 
 _ABSENT = object()
+
+
+class MissingTargets(FakeClusterError):
+    """The installed packages lack what we patch. Its arguments are "module:name" targets."""
+
+    def __str__(self) -> str:
+        packages = dict.fromkeys(map(_package_and_version, self.args))
+        installed = " and ".join(" ".join(each) for each in packages)
+        names = ", ".join(target.replace(":", ".") for target in self.args)
+        return (
+            f"fakecluster must replace {names} to simulate Ray, but {installed} has no such name.\n"
+            "  If it was renamed or removed, make the same change in fakecluster."
+            + self.release_note
+        )
+
+
+def _package_and_version(target: str) -> tuple[str, str]:
+    package = re.split("[.:]", target)[0]
+    if package in sys.stdlib_module_names:
+        return "Python", sys.version.split()[0]
+    version = getattr(sys.modules.get(package), "__version__", "as installed")
+    return "Ray" if package == "ray" else package, str(version)
+
+
+def release_of(target: str) -> tuple[int, ...]:
+    """Major and minor number of the imported package, or the Python, that a target belongs to."""
+    return tuple(map(int, re.findall(r"\d+", _package_and_version(target)[1])[:2]))
 
 
 def require(owner: Any, name: str) -> Any:
@@ -17,15 +47,7 @@ def require(owner: Any, name: str) -> Any:
     try:
         return getattr(owner, name)
     except AttributeError:
-        raise missing_target(f"{_name_of(owner)}.{name}") from None
-
-
-def missing_target(name: str) -> FakeClusterError:
-    return FakeClusterError(
-        f"fakecluster must replace {name} to simulate Ray, but there is no such name.\n"
-        "  If it was renamed or removed, make the same change in fakecluster."
-        + FakeClusterError.release_note
-    )
+        raise MissingTargets(f"{_name_of(owner)}.{name}") from None
 
 
 def _name_of(owner: Any) -> str:
@@ -37,6 +59,36 @@ def _name_of(owner: Any) -> str:
 
 class Patches(contextlib.ExitStack):
     """Closing it undoes all its patches, newest first, even if one of them fails."""
+
+    _missing: list[str] | None = None  # while they are gathered
+    _imports: ImportHooks | None = None
+
+    @property
+    def imports(self) -> ImportHooks:
+        """Hooks that last as long as these patches."""
+        if self._imports is None:
+            self._imports = ImportHooks()
+            sys.meta_path.insert(0, self._imports)
+            self.callback(sys.meta_path.remove, self._imports)
+            self.callback(delattr, self, "_imports")
+        return self._imports
+
+    def report_missing(self, error: MissingTargets) -> None:
+        if self._missing is None:
+            raise error
+        self._missing += error.args
+
+    @contextlib.contextmanager
+    def gathering_missing(self) -> Iterator[None]:
+        """Raise one error at the end, for all the targets that are found missing meanwhile."""
+        missing: list[str] = []
+        self._missing = missing
+        try:
+            yield
+        finally:
+            self._missing = None
+            if missing:
+                raise MissingTargets(*missing)
 
     def attribute(self, owner: Any, name: str, value: object) -> None:
         require(owner, name)
