@@ -1,3 +1,4 @@
+import asyncio
 import subprocess
 
 import pytest
@@ -101,3 +102,14 @@ def test_the_gcs_client_lists_nodes():
     [(node_id, row)] = gcs.get_all_node_info().items()
     assert (node_id.hex(), row.is_head_node, row.resources_total["disk"]) == (here(), True, 4)
     assert gcs.check_alive([node_id, ray.NodeID.from_random()]) == [True, False]
+
+
+def test_the_gcs_client_counts_the_nodes_that_a_filter_leaves_out():
+    gcs = ray._raylet.GcsClient(address=ray.get_runtime_context().gcs_address)
+
+    async def count(state):
+        rows, left_out = await gcs.async_get_all_node_info(state_filter=state, limit=5)
+        return len(rows), left_out
+
+    alive, dead = 0, 1
+    assert [asyncio.run(count(state)) for state in (alive, dead)] == [(1, 0), (0, 1)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -39,22 +40,34 @@ def _key(key: str | bytes) -> bytes:
     return encoded
 
 
-class GcsClient(StandIn):
+class GcsConnection(StandIn):
+    """The base of the stand-ins that query the GCS."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
         self._world = session.world
-        self.address = session.address
-        self.cluster_id = session.cluster_id
 
-    def _call(self) -> None:
+    def _round_trip(self) -> None:
         self._session.check_running()
         self._world.kernel.round_trip(RPC_S)
+
+    def get_draining_nodes(self, timeout: Any = None) -> dict[str, int]:
+        self._round_trip()
+        return {n.id: n.drain.deadline_ms for n in self._world.nodes.values() if n.drain}
+
+
+class GcsClient(GcsConnection):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.address = session.address
+        self.cluster_id = session.cluster_id
 
     def __getattr__(self, name: str) -> Any:
         if not name.startswith("async_"):
             return super().__getattr__(name)
         method = getattr(self, name.removeprefix("async_"))
 
+        @functools.wraps(method)
         async def call(*args: Any, **kwargs: Any) -> Any:
             return method(*args, **kwargs)
 
@@ -65,6 +78,8 @@ class GcsClient(StandIn):
 
     def is_gcs_leader(self) -> bool:
         return True
+
+    is_gcs_leader_local = is_gcs_leader
 
     def internal_kv_get(self, key: bytes, namespace: Any = None, timeout: Any = None) -> Any:
         self._world.kernel.poll()
@@ -117,7 +132,7 @@ class GcsClient(StandIn):
         count_array: Sequence[int],
         timeout_s: Any = None,
     ) -> None:
-        self._call()
+        self._round_trip()
         self.set_requested(zip(map(Request.of, bundles, label_selectors), count_array, strict=True))
 
     def set_requested(self, wishes: Iterable[tuple[Request, int]]) -> None:
@@ -126,19 +141,19 @@ class GcsClient(StandIn):
             self._world.changed()
 
     def get_cluster_resource_state(self, timeout_s: Any = None) -> bytes:
-        self._call()
+        self._round_trip()
         state = self._session.lagging.report().state
         reply = autoscaler_pb2.GetClusterResourceStateReply(cluster_resource_state=state)
         return bytes(reply.SerializeToString())
 
     def get_all_resource_usage(self, timeout: Any = None) -> Any:
-        self._call()
+        self._round_trip()
         if self._world.kernel.on_strand():
             return usage.in_full(self._world)
         return usage.for_autoscaler(self._session.lagging.report())
 
     def get_cluster_status(self, timeout_s: Any = None) -> bytes:
-        self._call()
+        self._round_trip()
         reply = autoscaler_pb2.GetClusterStatusReply(
             cluster_resource_state=self._session.lagging.report().state,
             autoscaling_state=self._session.autoscaling_state,
@@ -186,7 +201,7 @@ class GcsClient(StandIn):
         deadline_timestamp_ms: int,
         timeout: Any = None,
     ) -> tuple[bool, str]:
-        self._call()
+        self._round_trip()
         if deadline_timestamp_ms < 0:
             raise RaySystemError(f"Draining deadline must be non-negative: {deadline_timestamp_ms}")
         node = self._world.nodes.get(_bytes(node_id).decode())
@@ -198,8 +213,8 @@ class GcsClient(StandIn):
         return False, "The node to be idle terminated is no longer idle."
 
     def drain_nodes(self, node_ids: Iterable[bytes], timeout: Any = None) -> list[bytes]:
-        """Despite its name, this stops the nodes at once."""
-        self._call()
+        """Stop the nodes at once, as the GCS does despite the name."""
+        self._round_trip()
         asked = sorted(node_ids)  # v1 passes a set
         for node_id in asked:
             if node := self._world.nodes.get(node_id.hex()):
@@ -207,9 +222,9 @@ class GcsClient(StandIn):
         return asked
 
     def get_all_node_info(
-        self, timeout: Any = None, state_filter: int | None = None, node_selectors: Any = None
+        self, timeout: Any = None, node_selectors: Any = None, state_filter: int | None = None
     ) -> dict[Any, Any]:
-        self._call()
+        self._round_trip()
         rows = map(reports.node_info, (*self._world.nodes.values(), *self._world.dead_nodes))
         return {
             ray.NodeID(row.node_id): row
@@ -218,8 +233,20 @@ class GcsClient(StandIn):
             and (not node_selectors or any(_selects(each, row) for each in node_selectors))
         }
 
+    async def async_get_all_node_info(
+        self,
+        timeout: Any = None,
+        node_selectors: Any = None,
+        state_filter: int | None = None,
+        limit: int | None = None,
+    ) -> tuple[dict[Any, Any], int]:
+        """Return the first `limit` nodes that match, and how many nodes do not match."""
+        rows = self.get_all_node_info(timeout, node_selectors, state_filter)
+        unmatched = len(self._world.nodes) + len(self._world.dead_nodes) - len(rows)
+        return dict(list(rows.items())[:limit]), unmatched
+
     def get_all_job_info(self, *, job_or_submission_id: str | None = None, **_: object) -> Any:
-        self._call()
+        self._round_trip()
         jobs = (
             job
             for job in self._session.runtime.jobs
@@ -228,12 +255,8 @@ class GcsClient(StandIn):
         return {ray.JobID.from_hex(job.id): reports.job_row(job) for job in jobs}
 
     def check_alive(self, node_ids: Iterable[Any], timeout: Any = None) -> list[bool]:
-        self._call()
+        self._round_trip()
         return [node_id.hex() in self._world.nodes for node_id in node_ids]
-
-    def get_draining_nodes(self, timeout: Any = None) -> dict[str, int]:
-        self._call()
-        return {n.id: n.drain.deadline_ms for n in self._world.nodes.values() if n.drain}
 
 
 def _selects(selector: Any, row: Any) -> bool:
@@ -245,13 +268,13 @@ def _selects(selector: Any, row: Any) -> bool:
 
 
 def _cancel_infeasible(world: World, reported: Sequence[Any]) -> None:
-    """The autoscaler names the shapes; cancelling them is the GCS's and the raylets' part."""
+    """Fail the waiting work whose shape the autoscaler has reported as infeasible."""
     named = {
         (to_amounts(entry.resources_bundle), repr(list(entry.label_selectors)))
         for entry in reported
     }
 
-    def is_doomed(request: Request) -> bool:
+    def is_infeasible(request: Request) -> bool:
         message = reports.resource_request(request.need, request.selectors)
         # v2 also names work that only waits behind max_workers: spare what a live node could hold.
         return (
@@ -260,16 +283,18 @@ def _cancel_infeasible(world: World, reported: Sequence[Any]) -> None:
             and not world.scheduler.could_hold(request)
         )
 
-    doomed = [request for request, _ in world.scheduler.waiting() if named and is_doomed(request)]
-    if not doomed:
+    hopeless = [
+        request for request, _ in world.scheduler.waiting() if named and is_infeasible(request)
+    ]
+    if not hopeless:
         return
-    shapes = ", ".join(dict.fromkeys(_shape_text(request) for request in doomed))
+    shapes = ", ".join(dict.fromkeys(_shape_text(request) for request in hopeless))
     loss = Loss(
         LossKind.UNSCHEDULABLE,
         f"Tasks or actors with resource shapes [{shapes}] failed to schedule because there are "
         "not enough resources for the tasks or actors on the whole cluster.",
     )
-    failed = world.scheduler.fail_waiting(lambda request: loss if request in doomed else None)
+    failed = world.scheduler.fail_waiting(lambda request: loss if request in hopeless else None)
     world.record(events.WORK_CANCELLED, detail=f"{len(failed)} infeasible: {shapes}")
 
 

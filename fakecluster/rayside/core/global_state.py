@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import json
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ray.core.generated import common_pb2, gcs_pb2
 
 from fakecluster.rayside.core import addresses, reports, usage
 from fakecluster.rayside.core.codec import death_cause
-from fakecluster.rayside.core.gcs import RPC_S, GcsClient
-from fakecluster.rayside.core.identity import pid_of, worker_id
+from fakecluster.rayside.core.gcs import GcsConnection
+from fakecluster.rayside.core.identity import worker_id
 from fakecluster.rayside.core.reports import timestamp_ms
-from fakecluster.rayside.stand_ins import StandIn
 from fakecluster.sim.runtime.actors import Actor
 from fakecluster.sim.runtime.processes import Process
 from fakecluster.sim.runtime.tasks import Attempt
@@ -20,24 +19,13 @@ from fakecluster.sim.world.groups import Group
 from fakecluster.sim.world.nodes import Node
 from fakecluster.sim.world.resources import to_floats
 
-if TYPE_CHECKING:
-    from fakecluster.rayside.core.session import Session
 
-
-class GlobalStateAccessor(StandIn):
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._world = session.world
-
-    def _call(self) -> None:
-        self._session.check_running()
-        self._world.kernel.round_trip(RPC_S)
-
+class GlobalStateAccessor(GcsConnection):
     def connect(self) -> bool:
         return True
 
     def add_worker_info(self, row: bytes) -> bool:
-        """Ray's excepthook files a driver's traceback, which nothing here reads."""
+        """Accept and drop a driver's traceback, which Ray's excepthook sends."""
         return True
 
     def get_system_config(self) -> str:
@@ -46,16 +34,13 @@ class GlobalStateAccessor(StandIn):
     def get_internal_kv(self, namespace: bytes, key: bytes) -> bytes | None:
         return self._session.kv.get((namespace, key))
 
-    def get_draining_nodes(self) -> dict[str, int]:
-        return GcsClient(self._session).get_draining_nodes()
-
     def get_node_table(self) -> list[dict[str, Any]]:
-        self._call()
+        self._round_trip()
         nodes = [*self._world.nodes.values(), *self._world.dead_nodes]
         return [_node_entry(node) for node in sorted(nodes, key=lambda node: node.serial)]
 
     def get_all_total_resources(self) -> list[bytes]:
-        self._call()
+        self._round_trip()
         return [
             gcs_pb2.TotalResources(
                 node_id=bytes.fromhex(node.id), resources_total=node.total_resources()
@@ -64,7 +49,7 @@ class GlobalStateAccessor(StandIn):
         ]
 
     def get_all_available_resources(self) -> list[bytes]:
-        self._call()
+        self._round_trip()
         return [
             gcs_pb2.AvailableResources(
                 node_id=bytes.fromhex(node.id), resources_available=node.available_resources()
@@ -73,16 +58,16 @@ class GlobalStateAccessor(StandIn):
         ]
 
     def get_placement_group_table(self) -> list[bytes]:
-        self._call()
+        self._round_trip()
         return [self._group_row(group) for group in self._world.groups.all.values()]
 
     def get_placement_group_info(self, group_id: Any) -> bytes | None:
-        self._call()
+        self._round_trip()
         group = self._session.find_group(group_id)
         return self._group_row(group) if group else None
 
     def get_placement_group_by_name(self, name: str, namespace: str) -> bytes | None:
-        self._call()
+        self._round_trip()
         group = self._session.named_group(name, namespace)
         return self._group_row(group) if group else None
 
@@ -90,7 +75,7 @@ class GlobalStateAccessor(StandIn):
         return bytes(reports.group_row(self._world, group).SerializeToString())
 
     def get_actor_table(self, job_id: Any = None, state: str | None = None) -> list[bytes]:
-        self._call()
+        self._round_trip()
         return [
             _actor_row(actor)
             for actor in self._session.runtime.actors.by_id.values()
@@ -99,13 +84,13 @@ class GlobalStateAccessor(StandIn):
         ]
 
     def get_actor_info(self, actor_id: Any) -> bytes | None:
-        self._call()
+        self._round_trip()
         actor = self._session.find_actor(actor_id)
         return _actor_row(actor) if actor else None
 
     def get_task_events(self) -> list[bytes]:
-        """Only the spans that `ray.timeline` draws: one for each attempt that has run."""
-        self._call()
+        """Return the spans that `ray.timeline` draws: one for each attempt that has run."""
+        self._round_trip()
         return [
             _span(attempt)
             for attempt in self._session.runtime.ledger.attempts
@@ -113,25 +98,20 @@ class GlobalStateAccessor(StandIn):
         ]
 
     def get_job_table(self, **_: object) -> list[bytes]:
-        self._call()
+        self._round_trip()
         return [reports.job_row(job).SerializeToString() for job in self._session.runtime.jobs]
 
     def get_next_job_id(self) -> int:
-        self._call()
+        self._round_trip()
         return next(self._session.runtime.job_numbers)
 
     def get_all_resource_usage(self) -> bytes:
-        self._call()
+        self._round_trip()
         return bytes(usage.in_full(self._world).resource_usage_data.SerializeToString())
 
     def get_worker_table(self) -> list[bytes]:
-        self._call()
+        self._round_trip()
         return [_worker_row(worker) for worker in self._session.runtime.workers.by_pid.values()]
-
-    def get_worker_info(self, worker_id: Any) -> bytes | None:
-        self._call()
-        worker = self._session.runtime.workers.by_pid.get(pid_of(worker_id.binary()))
-        return _worker_row(worker) if worker else None
 
 
 def _worker_row(worker: Process) -> bytes:

@@ -21,10 +21,6 @@ def worker_id(pid: int) -> bytes:
     return pid.to_bytes(28, "little")
 
 
-def pid_of(worker_id: bytes) -> int:
-    return int.from_bytes(worker_id, "little")
-
-
 class Identity(StandIn):
     def __init__(self, session: Session, process: Process) -> None:
         assert process.job is not None and process.node is not None
@@ -72,9 +68,6 @@ class Identity(StandIn):
             name = f"{descriptor.class_name}.{descriptor.function_name}"
         return f"{descriptor.module_name}.{name}"
 
-    def get_current_task_attempt_number(self) -> int:
-        return self._task.attempt.number if self._task else 0
-
     def get_task_depth(self) -> int:
         return self._task.depth if self._task else 0
 
@@ -94,9 +87,6 @@ class Identity(StandIn):
 
     def current_actor_is_asyncio(self) -> bool:
         return self._process.actor is not None and self._process.actor.is_async
-
-    def current_actor_max_concurrency(self) -> int:
-        return self._process.actor.max_concurrency if self._process.actor else 1
 
     def set_current_actor_should_exit(self) -> None:
         actor, task = self._process.actor, tasks.running.get()

@@ -95,7 +95,7 @@ class GcsLogSubscriber(Subscriber):
 
 
 def print_on_drivers(session: Session, notice: Notice) -> None:
-    """As the thread that Ray's `connect` starts in each driver."""
+    """Print a notice in each driver that it concerns, as a thread of Ray's `connect` does."""
     for job in session.runtime.jobs:
         if job.ended_ns is None and job.shows_notices and notice.job_id in (None, job.id):
             stdout, _ = session.switch.streams_given_to(job.driver)
@@ -103,7 +103,7 @@ def print_on_drivers(session: Session, notice: Notice) -> None:
 
 
 def worker_streams(session: Session, worker: Process, streams: tuple[Any, Any]) -> tuple[Any, Any]:
-    """The driver's own streams, unless it does not want the output or someone else does too."""
+    """Choose a worker's stdout and stderr: the driver's, or ones that also feed subscribers."""
     assert worker.job is not None
     if worker.job.shows_output and not session.log_listeners:
         return streams

@@ -64,7 +64,7 @@ class WorkerObjects(Identity):
             self._store.release(held[1:])
 
     def get_all_reference_counts(self) -> dict[bytes, dict[str, int]]:
-        """What this process owns or borrows, but for actors' handles."""
+        """Count the refs to what this process owns or borrows, actors' handles left out."""
         self._enter()
         self._kernel.round_trip(RPC_S)
         holders = list(self._session.ref_holders.values())
@@ -94,13 +94,13 @@ class WorkerObjects(Identity):
         return ref, ref.owner_address(), b""
 
     def deserialize_and_register_object_ref(self, *_: Any) -> None:
-        """Its constructor has counted it, and one count serves all processes."""
+        """Do nothing: the ref's constructor has counted it, and all processes share one count."""
 
     def has_consume_once_objects(self) -> bool:
         return False
 
     def log_plasma_usage(self) -> None:
-        """There is no log file to write it to."""
+        """Do nothing: there is no log file to write to."""
 
     def global_gc(self) -> None:
         gc.collect()
@@ -161,7 +161,7 @@ class WorkerObjects(Identity):
         return ready, rest
 
     def _awaited(self, ref: Any) -> StoredObject:
-        """A ref that plain pickle has carried keeps nothing alive. Ray waits for it for ever."""
+        """Find a ref's object. For a freed one, give one that never gets ready, as Ray does."""
         if (stored := self._session.find_object(ref)) is not None:
             return stored
         if self._session.could_own(ref):
@@ -186,7 +186,7 @@ class WorkerObjects(Identity):
 
     @contextlib.contextmanager
     def _cpu_lent(self) -> Iterator[None]:
-        """Only a task's main thread lends its CPU; actors never do."""
+        """Free the task's CPU while its main thread blocks. An actor keeps its own."""
         __tracebackhide__ = True
         task, scheduler = self._process.task, self._session.world.scheduler
         lease = task.lease if task is not None and task is tasks.running.get() else None
@@ -217,7 +217,7 @@ class WorkerObjects(Identity):
         self._waits.pop(handle, None)
 
     def add_object_out_of_scope_callback(self, ref: Any, callback: Callable[[bytes], None]) -> bool:
-        """Ray Data counts an operator's memory with these."""
+        """Call back when the object is freed. Ray Data counts an operator's memory this way."""
         stored = self._session.stored(ref)
         earlier, key = stored.on_free or do_nothing, stored.key
 

@@ -218,7 +218,9 @@ class Node(StandIn):
     def destroy_external_storage(self) -> None:
         """Nothing is ever spilled."""
 
-    def kill_all_processes(self, allow_graceful: bool = False, **_: object) -> None:
+    def kill_all_processes(
+        self, check_alive: bool = True, allow_graceful: bool = False, wait: bool = False
+    ) -> None:
         if self.is_head():
             self._host.stop(self._session)
         else:
