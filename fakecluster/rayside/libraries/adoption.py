@@ -67,9 +67,9 @@ class Libraries:
             gaps,
             pickling,
             repeating,
-            samplers,
             serve,
-            train_and_tune,
+            train,
+            tune,
         )
 
         host = self._host
@@ -78,7 +78,7 @@ class Libraries:
         host.on_stop.append(self._end_with_cluster)
         repeating.draw_from(host)
         self._patches.callback(repeating.draw_from, None)
-        return {**data.SEAMS, **samplers.SEAMS, **serve.SEAMS, **train_and_tune.SEAMS}
+        return {**data.SEAMS, **tune.SEAMS, **serve.SEAMS, **train.SEAMS}
 
     def _adopt(self, module: ModuleType) -> None:
         from fakecluster.rayside.libraries import repeating, state
