@@ -85,16 +85,16 @@ def cut_off_note(what: str, count: int) -> str | None:
 
 
 def read_tasks(source: Source) -> list[TaskRow]:
-    reader = _RowReader(source, "tasks")
+    reader = _ExportReader(source, "tasks")
     return [reader.task() for _ in reader]
 
 
 def read_actors(source: Source) -> list[ActorRow]:
-    reader = _RowReader(source, "actors")
+    reader = _ExportReader(source, "actors")
     return [reader.actor() for _ in reader]
 
 
-class _RowReader:
+class _ExportReader:
     """Decodes a row at a time: most of a row is not needed, and a problem gets its place."""
 
     def __init__(self, source: Source, what: str) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable
 
-from fakecluster.sim.apart.imports import OwnModules
 from fakecluster.sim.apart.names import Names
 from fakecluster.sim.apart.output import DriversOutput, Streams
+from fakecluster.sim.apart.own_modules import OwnModules
 from fakecluster.sim.apart.switch import Switch
 from fakecluster.sim.runtime.processes import Process
 

@@ -36,9 +36,9 @@ from fakecluster.sim.apart import (
     warning_filters,
 )
 from fakecluster.sim.apart.environment import OwnEnvironment
-from fakecluster.sim.apart.imports import OwnModules, ShippedModules
 from fakecluster.sim.apart.names import Names, OwnValues, constant, same
 from fakecluster.sim.apart.output import OwnOutput, Streams
+from fakecluster.sim.apart.own_modules import OwnModules, ShippedModules
 from fakecluster.sim.apart.paths import OwnPath
 from fakecluster.sim.apart.switch import Part, Setting, Unchanged
 from fakecluster.sim.patching.undo import Patches

@@ -13,7 +13,7 @@ from types import CodeType, ModuleType
 
 from fakecluster.errors import NotSimulated
 from fakecluster.sim.apart import ownership
-from fakecluster.sim.apart.imports import OwnModules
+from fakecluster.sim.apart.own_modules import OwnModules
 from fakecluster.sim.apart.ownership import package_of
 from fakecluster.sim.kernel import frames
 
