@@ -176,7 +176,7 @@ class _Builder:
         self._place(closed.value, 1, closed.height)
 
     def _merge(self, closed: _OpenCollection) -> None:
-        """A mapping's own keys win, and then the earlier of the merged ones."""
+        """Apply a mapping's `<<` keys. Its own keys win, and then the earlier merged ones."""
         for merged in closed.merges:
             for part in merged.data if type(merged.data) is list else [merged]:
                 if type(part.data) is dict:

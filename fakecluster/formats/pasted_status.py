@@ -75,7 +75,7 @@ def read_pasted_status(path: str | os.PathLike[str]) -> PastedStatus:
 
 
 def parse_pasted_status(source: Source) -> PastedStatus:
-    """Of several, as in the autoscaler's log, the last whole one."""
+    """The status in a paste. Of several, as in the autoscaler's log, the last whole one."""
     blocks = _blocks(source)
     whole = [b for b in blocks if any(text.endswith("Demands:") for _, text in b)]
     for block in reversed(whole or blocks):
@@ -104,7 +104,7 @@ def _blocks(source: Source) -> list[list[_Line]]:
 
 
 def _prefix(lines: Sequence[_Line]) -> re.Pattern[str]:
-    """What a log or a quotation puts before the headings, it puts before every line."""
+    """A pattern for what a log or a quotation puts before each line, found from the headings."""
     found = (_HEADING.search(text[:_MAX_PREFIX_LENGTH]) for _, text in lines)
     shapes = Counter(
         re.sub(r"\d+", "0", " ".join(each.string[: each.start()].split())) for each in found if each
@@ -173,7 +173,7 @@ class _PasteReader:
         return True
 
     def _take_demand(self, text: str) -> bool:
-        """These tell themselves from all else, so they need no heading."""
+        """Add the demand on this line, and say if it had one. Such lines need no heading."""
         status = self._status
         if tasks := _TASKS.search(text):
             in_groups = int(tasks[3] or 0)

@@ -177,7 +177,7 @@ class _ExportReader:
         return shared
 
     def _time_s(self, value: object) -> float | None:
-        """The command prints dates. Ray's older releases and its Python API have milliseconds."""
+        """Seconds from a date, or from the milliseconds of older releases and the Python API."""
         if not value:
             return None
         try:

@@ -57,12 +57,12 @@ class Traffic:
     place: Problem = field(repr=False)
 
     def spans(self) -> Iterator[tuple[float, float, float]]:
-        """Start, end and rate."""
+        """The start, end and rate of each step."""
         ends_s = [*(at_s for at_s, _ in self.steps[1:]), self.until_s]
         return ((at_s, end_s, rps) for (at_s, rps), end_s in zip(self.steps, ends_s, strict=True))
 
     def arrivals_s(self) -> Iterator[float]:
-        """Evenly spaced."""
+        """Yields when each request arrives. Within a step they are evenly spaced."""
         for start_s, end_s, rps in self.spans():
             count = math.ceil(round((end_s - start_s) * rps, 6))
             yield from (start_s + number / rps for number in range(count))

@@ -188,7 +188,7 @@ def _confine(ray_params: Any) -> None:
 
 
 def _finder(clusters: list[RealCluster]) -> Callable[[], set[str]]:
-    """Ray's own finder reads the command line of every process on the machine."""
+    """A finder of our own clusters. Ray's reads the command line of every process there is."""
 
     def find_gcs_addresses() -> set[str]:
         return {cluster.address for cluster in clusters}

@@ -26,7 +26,7 @@ class Timeline:
         self._timers: list[threading.Timer] = []
 
     def start_clock(self) -> None:
-        """What happened while the head was starting happened at 0."""
+        """Count time from now. Events from while the head was starting keep the time 0."""
         self._started_at = time.monotonic()
 
     @property

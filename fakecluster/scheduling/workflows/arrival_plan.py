@@ -106,13 +106,13 @@ def order_scores(batch: Sequence[ArrivalPlan], alphas: Alphas) -> list[float]:
 
 
 def order_workflows(batch: Sequence[ArrivalPlan], alphas: Alphas) -> list[ArrivalPlan]:
-    """The lowest score first, and ties in the order of arrival."""
+    """Sort a batch by its scores, the lowest first. Ties stay in the order of arrival."""
     scores = order_scores(batch, alphas)
     return [batch[index] for index in sorted(range(len(batch)), key=scores.__getitem__)]
 
 
 def _capped_power(base: float, exponent: float, cap: float) -> float:
-    """Real layers differ a hundredfold in width, and the power alone would overflow."""
+    """`min(base ** exponent, cap)`, without the overflow that a very wide layer would cause."""
     if cap <= 0 or exponent * math.log(base) >= math.log(cap):
         return cap
     return math.pow(base, exponent)

@@ -40,7 +40,7 @@ class Checked:
 def check_cluster(
     file: ClusterFile, versions: Sequence[str], ignored: Collection[str], seed: int
 ) -> Checked:
-    """What goes wrong only under an autoscaler that the file does not use is a note."""
+    """Check settings and scaling. A fault under an autoscaler that is not in use is a note."""
     spec = file.spec
     checked = Checked(file.name, autoscaler=spec.autoscaler)
     checked.verdicts = {pool.name: {} for pool in spec.pools}
@@ -94,7 +94,7 @@ def _try(
 def _trouble(
     spec: ClusterSpec, pool: Pool, result: PoolResult, should_grow: bool
 ) -> tuple[str, str, str] | None:
-    """A code, a cause and a remedy."""
+    """The code, cause and remedy of what the pool did wrong in the trial, if anything."""
     # v2 counts the head towards the minimum of its own node type, and v1 does not.
     if result.at_start + (pool.name == spec.head.name) < result.minimum:
         remedy = "Watch it start with `fakecluster up`."

@@ -32,7 +32,7 @@ def as_json(results: Sequence[Checked]) -> dict[str, Any]:
 
 
 def as_text(checked: Checked) -> str:
-    """Of a cluster that was read. Remarks start at the margin, where editors look for places."""
+    """The report on one cluster. Remarks start at the margin, where editors look for places."""
     findings = checked.of_level(FINDING)
     which = "" if checked.cluster is None else f", cluster {quoted(checked.cluster)}"
     verdict = f"{len(findings)} finding{'s' * (len(findings) > 1)}" if findings else "ok"

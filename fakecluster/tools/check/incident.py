@@ -52,7 +52,7 @@ class Incident:
 
 
 def explain_incident(file: ClusterFile, status: PastedStatus, is_version_given: bool) -> Incident:
-    """Unless the user has named the autoscaler, the paste knows best which one runs."""
+    """Explain a pasted status, for the autoscaler that printed it unless the user named one."""
     notes = list(status.notes)
     shown, stated = status.autoscaler, file.spec.autoscaler
     if shown and stated and shown != stated:
@@ -104,7 +104,7 @@ def _remedies(file: ClusterFile, snapshot: Snapshot, found: Explanation) -> Iter
 def _higher_maxima(
     file: ClusterFile, snapshot: Snapshot, demands: list[PendingDemand]
 ) -> Iterator[Problem]:
-    """Enough for the work to run at once, on the pool where it takes the fewest nodes."""
+    """Suggest maxima that let all the work run at once, each kind on the fewest nodes."""
     spec, more = file.spec, dict[str, float]()
     for demand in demands:
         ask = Ask(demand.resources, count=demand.count)

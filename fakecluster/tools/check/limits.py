@@ -36,7 +36,7 @@ def why_fixed(file: ClusterFile, pool: Pool) -> str | None:
 
 
 def check_settings(file: ClusterFile) -> Iterator[Remark]:
-    """For a cluster with an autoscaler."""
+    """Yields the findings and notes on the settings of a cluster that has an autoscaler."""
     spec = file.spec
     yield from _cluster_maximum(file)
     for pool in spec.pools:
@@ -57,7 +57,7 @@ def check_settings(file: ClusterFile) -> Iterator[Remark]:
 
 
 def _never_chosen(file: ClusterFile, pool: Pool) -> Problem | None:
-    """Having a twin is no such case: the autoscaler does not keep to one of two equals."""
+    """Why the pool is never launched, if so. Of two equal pools, both can be chosen."""
     opening = f"{quoted(pool.name)} can never be chosen"
     place, machine = file.places[pool.name], file.nodes[pool.name].machine
     is_on_gcp = file.format == "launcher" and machine is not None and machine.cloud == "gce"
@@ -106,7 +106,7 @@ def _cluster_maximum(file: ClusterFile) -> Iterator[Remark]:
 
 
 def _v2_only(file: ClusterFile) -> Iterator[Remark]:
-    """It bites only a cluster that runs v1. Of any other, it is worth no more than a note."""
+    """Yields the settings that v1 ignores: as findings if the cluster runs v1, else as notes."""
     spec = file.spec
     level = FINDING if spec.autoscaler == "v1" else NOTE
     alike: dict[object, list[Pool]] = {}

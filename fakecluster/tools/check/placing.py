@@ -61,7 +61,7 @@ class Outcome:
 
     @property
     def placed_after_s(self) -> float | None:
-        """None unless all the work was placed."""
+        """How long it took to place all the work, or None if some of it still waits."""
         if any(each.pools.total() < each.wanted for each in self.placements):
             return None
         return max(placement.last_s or 0 for placement in self.placements)
@@ -75,7 +75,7 @@ class PlacingTrial:
         self._world: World | None = None
 
     def describe_progress(self) -> str:
-        """Safe in any thread."""
+        """A few words for the progress line. Any thread may call it."""
         return f"{len(self._world.cloud.machines) - 1:,} workers so far" if self._world else ""
 
     def run(self) -> Outcome:

@@ -54,7 +54,7 @@ def group_of(spec: ClusterSpec, pool: Pool) -> Mapping[str, Any]:
 
 
 def try_scaling(spec: ClusterSpec, to_grow: Collection[str], seed: int) -> ScalingResult:
-    """Raises an InputError if Ray refuses the configuration."""
+    """Grow the named pools and let them shrink. Raises an InputError if Ray refuses the spec."""
     pools = tuple(_small_pool(spec, pool, pool.name in to_grow) for pool in spec.pools)
     idle_timeout_s = min(spec.idle_timeout_s, _LONGEST_IDLE_TIMEOUT_S)
     small = dataclasses.replace(spec, pools=pools, max_workers=None, idle_timeout_s=idle_timeout_s)
@@ -92,7 +92,7 @@ def _small_pool(spec: ClusterSpec, pool: Pool, may_grow: bool) -> Pool:
 
 
 class _Pressure:
-    """For each pool, a task the size of its node waits until the pool has grown.
+    """Makes each pool grow, with a task the size of its node that waits until it has.
 
     Every node is filled as it joins. So if the autoscaler prefers another pool for that task, it
     launches from there until that pool is full, and then has to turn to this one.
