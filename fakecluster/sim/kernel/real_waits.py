@@ -99,7 +99,7 @@ class RealWaits:
         self.native_work = NativeWork(strands, lambda: self.watchdog_id)
         self._descendants: list[psutil.Process] = []
         self._surveyed_s = 0.0
-        self._turn = self._checked_turn = -1
+        self._turn = self._checked_turn = self._woken_turn = -1
         self._quiet_looks = 0
         self._quiet_s = 0.0  # since the last turn
         me = threading.current_thread()
@@ -138,6 +138,8 @@ class RealWaits:
     def begin_blocked(self, strand: Strand, cause: WaitCause) -> None:
         if not cause.is_background and self._has_clock_moved(strand):
             strand.quiet_s = strand.busy_s = 0
+        # Such a thread wakes when a real timeout runs out, and so at no fixed virtual time.
+        strand.reads_for_free |= cause.awaited is Awaited.NOTHING and cause.is_wanted is None
         is_retry = strand.quiet_s > min(_SHORT_S, self.patience_s)
         self._begin(RealWait(strand, cause, real.monotonic(), is_retry=is_retry))
 
@@ -168,6 +170,9 @@ class RealWaits:
 
         Waits that end together, as in a collective operation, go on in the order of their start.
         """
+        if turn != self._woken_turn:
+            self._woken_turn = turn
+            self._let_blocked_strands_wake()
         if not self.has_ended_wait():
             return None
         self._note_turn(turn)
@@ -350,6 +355,16 @@ class RealWaits:
         if real.monotonic() - self._surveyed_s > _SURVEY_S:
             self._descendants, self._surveyed_s = activity.descendants(), real.monotonic()
         return self._descendants
+
+    def _let_blocked_strands_wake(self) -> None:
+        """The last turn may have ended a real wait. Its thread must say so before anything else."""
+        waits = [w for w in self._alive() if w.has_news is None and w.awaited is Awaited.NOTHING]
+
+        def is_waking() -> bool:
+            return not all(w.has_ended or activity.is_asleep(w.strand.native_id) for w in waits)
+
+        if waits:
+            self._wait_while(is_waking, _LAST_CHANCE_S)
 
     def _let_threads_wake(self, is_ready: Callable[[], object]) -> None:
         """The last turn may have given an idle thread work, which it has not yet noticed."""

@@ -49,6 +49,7 @@ class Strand:
     # How long its latest real waits have held the clock while nothing worked, and while work did.
     quiet_s: float = 0
     busy_s: float = 0
+    reads_for_free: bool = False  # its looks at the clock do not move it
     real_wait_ended_ns: int = 0
     timeout_s: float = 0  # of its latest wait in Ray
     resumed_turn: int = -1  # when it last went on with a loop that was made to give way

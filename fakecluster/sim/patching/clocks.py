@@ -43,7 +43,7 @@ def _read_ns(kernel: Kernel) -> int:
     if kernel.on_strand() and kernel.current.owner is not kernel.background_owner:
         if kernel.clock.follows_real_time and not _is_rays_reading():
             kernel.clock.catch_up()
-        if not (_imports_under_way and _is_library_loading()):
+        if not (kernel.current.reads_for_free or (_imports_under_way and _is_library_loading())):
             kernel.clock.now_ns += _READ_COST_NS  # no two readings are equal
         kernel.poll()
     return kernel.clock.now_ns

@@ -1,6 +1,7 @@
 """With Ray's libraries too, a seed gives one run, and a finished cluster stays finished."""
 
 import gc
+import time
 
 import pytest
 import ray
@@ -52,6 +53,24 @@ def test_the_seed_reaches_optuna(draws):
 
     first, again, other = (draws(seed, searcher=OptunaSearch) for seed in (1, 1, 2))
     assert first == again != other
+
+
+def test_tune_ends_at_the_same_time_though_its_loggers_use_real_queues(tmp_path):
+    def objective(_):
+        for step in range(3):
+            time.sleep(1)
+            tune.report({"step": step})
+
+    def ended_s():
+        with cluster() as running:
+            tune.Tuner(
+                objective,
+                tune_config=tune.TuneConfig(num_samples=3),
+                run_config=tune.RunConfig(storage_path=str(tmp_path), verbose=0),
+            ).fit()
+            return running.now
+
+    assert len({ended_s() for _ in range(3)}) == 1
 
 
 def unfinished_iterator():
