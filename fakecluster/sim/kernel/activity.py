@@ -56,6 +56,11 @@ def does_work(process: psutil.Process) -> bool:
         return False
 
 
+def slowdown() -> float:
+    """How many times as long a computation takes, because other work shares the cores."""
+    return max(1.0, os.getloadavg()[0] / (os.cpu_count() or 1))
+
+
 def descendants() -> list[psutil.Process]:
     """The live processes below this one, without the helper that multiprocessing keeps for good."""
     found = []

@@ -129,6 +129,7 @@ class RealWaits:
         """
         self._look_for_answerer(strand, cause)
         is_known = cause.site in self._answered_sites or self._clock.follows_real_time
+        is_known = is_known or (self._is_retry(strand) and not self._has_clock_moved(strand))
         limit_s = 0 if is_known else _LIMITS[cause.awaited].others_s
         is_idle = cause.awaited is Awaited.NOTHING
         busy_limit_s = self._busy_limit_s(cause) if limit_s >= _SHORT_S else _LAST_CHANCE_S
@@ -140,8 +141,8 @@ class RealWaits:
             strand.quiet_s = strand.busy_s = 0
         # Such a thread wakes when a real timeout runs out, and so at no fixed virtual time.
         strand.reads_for_free |= cause.awaited is Awaited.NOTHING and cause.is_wanted is None
-        is_retry = strand.quiet_s > min(_SHORT_S, self.patience_s)
-        self._begin(RealWait(strand, cause, real.monotonic(), is_retry=is_retry))
+        self._begin(RealWait(strand, cause, real.monotonic(), is_retry=self._is_retry(strand)))
+        strand.quiet_s += cause.quiet_s
 
     @contextlib.contextmanager
     def watching(
@@ -258,6 +259,9 @@ class RealWaits:
         if not self.first and wait.awaited is not Awaited.NOTHING:
             self.first = _describe(wait)
 
+    def _is_retry(self, strand: Strand) -> bool:
+        return strand.quiet_s > min(_SHORT_S, self.patience_s)
+
     def _has_clock_moved(self, strand: Strand) -> bool:
         return self._clock.now_ns - strand.real_wait_ended_ns > _SAME_INSTANT_NS
 
@@ -273,7 +277,7 @@ class RealWaits:
         return min(self.patience_s, _OWN_TIMEOUT_SHARE * cause.timeout_s)
 
     def _busy_limit_s(self, cause: WaitCause) -> float:
-        patiences = 1 if cause.is_background else _BUSY_PATIENCES
+        patiences = 1 if cause.is_background else _BUSY_PATIENCES * activity.slowdown()
         return min(patiences * self.patience_s, _OWN_TIMEOUT_SHARE * cause.timeout_s)
 
     def _look_for_answerer(self, strand: Strand, cause: WaitCause) -> None:

@@ -53,6 +53,7 @@ class WaitCause:
     place: str = ""  # as it is shown to the user
     site: object = None  # equal for all waits at the same instruction
     timeout_s: float = math.inf  # of the wait itself, which runs in real time
+    quiet_s: float = 0  # for which the strand kept the baton while nothing worked
     is_users: bool = True  # whether the user's code led to it
     is_background: bool = False  # a daemon thread, which may never end
     is_wanted: Callable[[], object] | None = None  # whether an idle strand has been given work

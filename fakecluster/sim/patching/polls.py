@@ -37,11 +37,12 @@ def install(kernel: Kernel, patches: Patches) -> None:
     pool: Any = multiprocessing.pool.Pool
     real_wait_for_updates = pool._wait_for_updates
 
-    def wait_for_updates(*args: Any, **kwargs: Any) -> None:
+    def wait_for_updates(sentinels: list[Any], notifier: Any, timeout: float | None = None) -> None:
         """A pool's supervising thread spins for as long as a result lies unread in its pipe."""
-        real_wait_for_updates(*args, **kwargs)
-        if kernel.on_strand():
+        pipes = (s for s in sentinels if hasattr(s, "poll") and s is not notifier._reader)
+        if kernel.on_strand() and any(pipe.poll() for pipe in pipes):
             kernel.give_way("a process pool's results", computed_s=None)
+        real_wait_for_updates(sentinels, notifier, timeout)
 
     patches.attribute(pool, "_wait_for_updates", staticmethod(wait_for_updates))
     patches.attribute(Future, "done", polling(Future.done, not_yet=False))
