@@ -367,7 +367,7 @@ class RealWaits:
         def is_waking() -> bool:
             return not all(w.has_ended or activity.is_asleep(w.strand.native_id) for w in waits)
 
-        if waits:
+        if is_waking():
             self._wait_while(is_waking, _LAST_CHANCE_S)
 
     def _let_threads_wake(self, is_ready: Callable[[], object]) -> None:
