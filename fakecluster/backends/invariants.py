@@ -13,12 +13,12 @@ from fakecluster.record.events import last_events
 from fakecluster.record.violations import RAY, SIMULATOR, violation
 from fakecluster.sim.world.audit import Audit
 from fakecluster.sim.world.maxima import Maxima
+from fakecluster.sim.world.rest import run_until_rest
 from fakecluster.spec import faults
 
 if TYPE_CHECKING:
     from fakecluster.backends.simulated import SimulatedCluster
 
-_LOOKS_PER_DOUBLING = 8
 # These slow a cluster down, but do not stop it.
 _HARMLESS = (
     faults.BootJitter,
@@ -64,13 +64,9 @@ def check_liveness(cluster: SimulatedCluster, within_s: float) -> None:
     world = cluster.world
     if unhealed := [fault for fault in world.faults if not isinstance(fault, _HARMLESS)]:
         raise FakeClusterError(f"Heal {unhealed[0]!r} first: no progress is promised under it.")
-    started_s = world.now
-    while not liveness.is_at_rest(explanation := cluster.explain()):
-        waited_s = world.now - started_s
-        if waited_s >= within_s - 1e-6:
-            break
-        step_s = max(world.spec.update_interval_s, waited_s // _LOOKS_PER_DOUBLING)
-        cluster.advance(min(step_s, within_s - waited_s))
+    cluster.session.check_running()
+    run_until_rest(world, lambda: liveness.is_at_rest(cluster.explain()), within_s)
+    explanation = cluster.explain()
     rules = {
         "demand_met": liveness.unmet_demands(explanation),
         "idle_nodes_leave": liveness.surplus_nodes(explanation),

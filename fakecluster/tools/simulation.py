@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from fakecluster.backends.active import open_backend, using_backend
-from fakecluster.errors import AutoscalerError, Deadlock, InvariantViolation
+from fakecluster.errors import AutoscalerError, InvariantViolation
 from fakecluster.record.violations import RAY
 from fakecluster.spec.pools import ClusterSpec
 
@@ -59,20 +59,3 @@ def _raise_or_warn(errors: list[Exception]) -> None:
             logging.getLogger("fakecluster").warning("note: broken invariant %s", what)
         elif not isinstance(error, AutoscalerError):
             raise error
-
-
-def run_until_rest(cluster: SimulatedCluster, unless: Callable[[], bool] = lambda: False) -> None:
-    """Until nothing more will happen, or the autoscaler is plainly going round in circles.
-
-    `unless` is asked whenever a node has died, and ends the wait early.
-    """
-    kernel, observers = cluster.kernel, cluster.world.on_node_death
-
-    def wake(_: object) -> None:
-        if unless():  # every turn of a strand would pass for progress
-            kernel.wake(kernel.main)
-
-    observers.append(wake)
-    with contextlib.suppress(Deadlock):
-        kernel.wait(unless, "the cluster to come to rest")
-    observers.remove(wake)

@@ -12,7 +12,7 @@ import io
 import json
 import math
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from time import process_time
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +25,6 @@ from fakecluster.rayside.autoscaler.own_provider import OwnProvider
 from fakecluster.rayside.autoscaler.platform import Launcher, Platform
 from fakecluster.rayside.autoscaler.remarks import Remarks
 from fakecluster.rayside.autoscaler.short_cuts.detours import Detours
-from fakecluster.rayside.autoscaler.stall import StallDetector
 from fakecluster.rayside.autoscaler.updaters import InstallerPool
 from fakecluster.rayside.core.left_out import LeftOut
 from fakecluster.record import events
@@ -35,6 +34,7 @@ from fakecluster.sim.kernel.clock import NS_PER_S, Timer, to_ns
 from fakecluster.sim.patching.clocks import EPOCH_S
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.sim.runtime.processes import Process
+from fakecluster.sim.world.rest import ALLOCATION_TIMEOUT_S
 
 if TYPE_CHECKING:
     from fakecluster.rayside.core.session import Session
@@ -70,7 +70,7 @@ class Autoscaler:
         self._code = CodeWatch(session.monitor_version, is_quiet=exact)
         self.is_known = True  # whether Ray's code is as released, so that we know its timers
         self._watched_turn = -1
-        self._stall = StallDetector(world, has_own_provider=session.own_config is not None)
+        world.kernel.deadlocks.waits.append(self._hidden_waits)
         self._timer: Timer | None = None
         self._seen_revision = -1
         self._failed = False
@@ -125,7 +125,11 @@ class Autoscaler:
     def _compare_code(self) -> None:
         if not self._code.is_as_released():
             self.is_known, self.exact = False, True
-            self._stall.expect_unknown_timers()
+
+    def _hidden_waits(self) -> Iterator[tuple[str, float]]:
+        """Changed code, or a user's provider, gets as long as the longest timer of Ray's own."""
+        if not self.is_known or self._session.own_config is not None:
+            yield "a timer that we cannot see", ALLOCATION_TIMEOUT_S
 
     def _look_for_patches(self) -> None:
         """If a strand has rebound a name of Ray's, compare the code anew and run the next tick."""
@@ -253,13 +257,9 @@ class Autoscaler:
         acted = any(event.kind != events.AUTOSCALER_SAID for event in world.events[first_event:])
         if acted or self._failed or before != self._fingerprint(monitor):
             self._arm(now_ns + self._interval_ns)
-            self._give_up_if_stalled()
+            world.kernel.end_wait_if_stuck()
         else:
             self._arm_for_deadline(monitor, now_ns)
-
-    def _give_up_if_stalled(self) -> None:
-        if self._stall.is_stalled():
-            self._world.kernel.declare_deadlock("the autoscaler keeps trying, and gets nowhere")
 
     def _await_container_restart(self) -> None:
         assert isinstance(self.platform, KubeRay)
@@ -267,7 +267,7 @@ class Autoscaler:
         self.stop()
         if (down_s := self.platform.restart_delay_s()) is not None:
             self.restart(down_s)
-            self._give_up_if_stalled()
+            self._world.kernel.end_wait_if_stuck()
 
     def _fingerprint(self, monitor: monitors.Monitor) -> object:
         if not self.is_known:

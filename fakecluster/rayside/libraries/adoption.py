@@ -38,6 +38,7 @@ class Libraries:
         self._serves_slots: list[Slot] = []
         self._missing: dict[str, str] = {}  # by library: the seam that this Ray lacks
         self._warned: set[str] = set()
+        self._was_used = False  # on the cluster that is running
 
     def install(self) -> None:
         imports.for_each_module(self._patches, self._adopt)
@@ -56,9 +57,10 @@ class Libraries:
             serve.check_settings(variables, self._warned)
         session = self._host.running_session()
         if not session.libraries_used:
-            from fakecluster.rayside.libraries.stalls import Stalls
+            from fakecluster.rayside.libraries.stalls import LibraryProgress
 
-            self._host.kernel.deadlocks.find_stall = Stalls(session).look
+            self._host.kernel.deadlocks.progress = LibraryProgress(session)
+            self._was_used = True
         session.libraries_used.add(library)
 
     def _begin(self) -> Seams:
@@ -103,7 +105,7 @@ class Libraries:
     def _end_with_cluster(self) -> None:
         """The driver outlives its cluster. A library's thread would poll on, or start a new one."""
         kernel = self._host.kernel
-        was_used, kernel.deadlocks.find_stall = kernel.deadlocks.find_stall is not None, None
+        was_used, self._was_used = self._was_used, False
         for strand in list(kernel.strands):
             if catalog.library_of(strand.starter) and strand is not kernel.current:
                 kernel.throw(strand, Killed())

@@ -1,13 +1,13 @@
-"""Notices that only the libraries' controllers still run. They would poll for ever.
+"""Tells the program's progress from the polls of the libraries' controllers, which never end.
 
-It looks at every stack now and then. There is hope while the user's code has moved since the last
-look, or waits for a timer of its own; and while a machine boots or a fault is still to come.
+It looks at every stack. The program is at work if the user's code has moved since the last look, or
+waits for a timer of its own, or if a fault is still to come.
 """
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from fakecluster.sim.kernel import frames
 from fakecluster.sim.kernel.clock import NS_PER_S
 from fakecluster.sim.kernel.strand import Strand
 from fakecluster.sim.world.resources import Amounts, to_floats
+from fakecluster.sim.world.rest import ALLOCATION_TIMEOUT_S, BOOT, ClusterProgress
 from fakecluster.spec.pools import is_implicit
 
 if TYPE_CHECKING:
@@ -23,42 +24,22 @@ if TYPE_CHECKING:
 
 _PATIENCE_S = 120
 _SERVE_PATIENCE_S = 1200  # twice the default wait before it scales down, which may make room
-_FAULT_PATIENCE_S = 7200  # twice the wait before v2 tries another pool
 _LOOP_STEP = "asyncio.base_events._run_once"
 _LONGEST_POLL_NS = 30 * NS_PER_S
 
 
-class Stalls:
+class LibraryProgress(ClusterProgress):
     def __init__(self, session: Session) -> None:
-        self._session = session
-        self._world = session.world
-        self._kernel = session.world.kernel
-        self._hoped_s = 0.0
+        super().__init__(session.world)
+        self.pollers = session.libraries_used
         self._grants = 0
 
-    def look(self) -> str | None:
-        """Why the driver's wait can never end, if it cannot."""
-        world, used = self._world, self._session.libraries_used
-        moved, self._grants = self._grants != world.grants, world.grants
-        # Train starts actors each time that it tries again for its group.
-        if (moved and not world.groups.waiting) or self._has_hope():
-            self._hoped_s = world.now
-        quiet_s = world.now - self._hoped_s
-        if quiet_s < _PATIENCE_S or quiet_s < self._patience_s():
-            return None
-        self._hoped_s = world.now
-        return f"{' and '.join(sorted(used))} only polled for {quiet_s:.0f} s, and nothing else ran"
-
-    def _patience_s(self) -> float:
-        world = self._world
+    def patience_s(self, waits: Mapping[str, float]) -> float:
         if not all(map(self._could_ever_fit, self._waiting_needs())):
-            return _PATIENCE_S
-        if world.faults:
-            return _FAULT_PATIENCE_S
-        has_idle = any(not (node.is_head or node.busy) for node in world.nodes.values())
-        timeouts = [world.spec.idle_timeout_s, *(p.idle_timeout_s or 0 for p in world.spec.pools)]
-        own_s = _SERVE_PATIENCE_S if SERVE in self._session.libraries_used else _PATIENCE_S
-        return own_s + (max(timeouts) if has_idle and world.spec.autoscaler else 0)
+            return _PATIENCE_S + 2 * waits.get(BOOT, 0)  # for the work that does fit
+        own_s = _SERVE_PATIENCE_S if SERVE in self.pollers else _PATIENCE_S
+        under_fault_s = 2 * ALLOCATION_TIMEOUT_S if self._world.faults else 0
+        return max(own_s + super().patience_s(waits), under_fault_s)
 
     def _waiting_needs(self) -> Iterator[Amounts]:
         yield from (request.need for request, _ in self._world.scheduler.waiting())
@@ -73,34 +54,36 @@ class Stalls:
         ]
         return any(all(size.get(name, 0) >= amount for name, amount in asked) for size in sizes)
 
-    def _has_hope(self) -> bool:
-        kernel = self._kernel
-        strands = (kernel.main, *kernel.strands)
-        if any(machine.boot is not None for machine in self._world.cloud.machines.values()):
+    def _has_worked(self) -> bool:
+        world, kernel = self._world, self._world.kernel
+        has_placed, self._grants = self._grants != world.grants, world.grants
+        # Train starts actors each time that it tries again for its group.
+        if has_placed and not world.groups.waiting:
             return True
-        if any(map(self._gives_hope, strands)):
+        strands = (kernel.main, *kernel.strands)
+        if any(map(self._is_at_work, strands)):
             return True
         alarms = {strand.alarm for strand in strands}
         return any(timer not in alarms for timer in kernel.clock.foreground_after(NS_PER_S))
 
-    def _gives_hope(self, strand: Strand) -> bool:
+    def _is_at_work(self, strand: Strand) -> bool:
         stack = list(frames.stack(frames.of_thread(strand.thread_id)))
         if strand.is_daemon and not any(map(frames.is_users, stack)):
             return False
         running = next((f for f in stack if frames.name_of(f) == _LOOP_STEP), None)
         if running is not None:
             chains = map(_chain, asyncio.all_tasks(running.f_locals["self"]))
-            if any(_is_hopeful(chain, _is_timed(chain)) for chain in chains):
+            if any(_moves_or_sleeps(chain, _is_timed(chain)) for chain in chains):
                 return True
             # The loop's own wait is timed by any of its coroutines. One of them may also block.
-            return _is_hopeful(stack[: stack.index(running)], strand.alarm is not None)
-        left_ns = strand.alarm.due_ns - self._kernel.clock.now_ns if strand.alarm else 0
+            return _moves_or_sleeps(stack[: stack.index(running)], strand.alarm is not None)
+        left_ns = strand.alarm.due_ns - self._world.kernel.clock.now_ns if strand.alarm else 0
         is_patient = strand.is_driver and left_ns > _LONGEST_POLL_NS
-        return is_patient or _is_hopeful(stack, strand.alarm is not None)
+        return is_patient or _moves_or_sleeps(stack, strand.alarm is not None)
 
 
-def _is_hopeful(stack: list[FrameType], is_timed: bool) -> bool:
-    """`stack` has its innermost frame first."""
+def _moves_or_sleeps(stack: list[FrameType], is_timed: bool) -> bool:
+    """Whether user code in a stack, innermost first, is in a new call, or a timed wait."""
     depth = next((index for index, frame in enumerate(stack) if _is_callers(frame)), 0)
     if not depth:
         return False

@@ -254,8 +254,8 @@ class Baton:
         if self.deadlocks.is_spinning(self.turns) and self.main.waiting_for != "sleep":
             self.note_progress()
             return lambda: self.declare_deadlock("no task has finished for a virtual week")
-        if self.deadlocks.find_stall and self.deadlocks.is_time_to_look():
-            return self._look_for_stall
+        if self.deadlocks.is_time_to_look():
+            return self.end_wait_if_stuck
         return self.clock.pop()
 
     def _waits_for_native_work(self, is_out_of_timers: bool) -> bool:
@@ -281,8 +281,8 @@ class Baton:
             self.wake(strand)
         return strand is not None
 
-    def _look_for_stall(self) -> None:
-        if self.deadlocks.find_stall and (reason := self.deadlocks.find_stall()):
+    def end_wait_if_stuck(self) -> None:
+        if reason := self.deadlocks.look():
             self.declare_deadlock(reason)
 
     def _has_news(self) -> bool:

@@ -18,6 +18,7 @@ from fakecluster.sim.world.groups import Groups
 from fakecluster.sim.world.kube_operator import Operator
 from fakecluster.sim.world.leases import Lease, Loss, LossKind, Request
 from fakecluster.sim.world.nodes import Departure, Exit, Node
+from fakecluster.sim.world.rest import ClusterProgress, cluster_waits
 from fakecluster.sim.world.scheduler import Scheduler
 from fakecluster.spec.pools import ClusterSpec
 from fakecluster.spec.system import SystemSettings
@@ -73,6 +74,8 @@ class World:
         self.operator: Operator | None = None  # KubeRay's, while a RayCluster autoscales
         head = spec.as_running(spec.head)
         self.head = self.cloud.start_head(head.name, head.ray_resources, head.labels).node
+        kernel.deadlocks.progress = ClusterProgress(self)
+        kernel.deadlocks.waits = [lambda: cluster_waits(self)]
 
     @property
     def now(self) -> float:
@@ -174,6 +177,7 @@ class World:
     def stop(self) -> None:
         """Leave no timer behind. The record stays readable."""
         self.stopped = True
+        self.kernel.deadlocks.progress, self.kernel.deadlocks.waits = None, []
         for machine in self.cloud.machines.values():
             if machine.boot is not None:
                 machine.boot.cancel()

@@ -10,10 +10,11 @@ from dataclasses import dataclass, field
 from fakecluster.record import events
 from fakecluster.record.explanation import Explanation
 from fakecluster.sim.world.nodes import Node
+from fakecluster.sim.world.rest import run_until_rest
 from fakecluster.sim.world.world import World
 from fakecluster.spec.pools import ClusterSpec
 from fakecluster.tools.replay.player import Player
-from fakecluster.tools.simulation import run_until_rest, simulated_cluster
+from fakecluster.tools.simulation import simulated_cluster
 from fakecluster.tools.work import Work
 
 _LOSS_NOTE = (
@@ -81,7 +82,7 @@ class PlacingTrial:
     def run(self) -> Outcome:
         with simulated_cluster(self._spec, self._seed) as cluster:
             world = self._world = cluster.world
-            run_until_rest(cluster)
+            run_until_rest(world)
             before = world.cloud.workers_by_pool()
             began_s, first_event = world.now, len(world.events)
             player, tallies = Player(world, self._work.as_workload()), _tallies(self._work)
@@ -90,7 +91,7 @@ class PlacingTrial:
             )
             player.start()
             # Work that is placed, lost and placed again would never let the cluster rest.
-            run_until_rest(cluster, unless=lambda: player.has_lost_a_node)
+            run_until_rest(world, lambda: player.has_lost_a_node, wake_on=world.on_node_death)
             why = cluster.explain()
             notes = (_LOSS_NOTE, *why.notes) if player.has_lost_a_node else why.notes
             return Outcome(

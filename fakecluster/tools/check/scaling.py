@@ -19,8 +19,9 @@ from fakecluster.record import events
 from fakecluster.sim.world.kube_operator import SLICE_HEAD
 from fakecluster.sim.world.leases import Lease, Request
 from fakecluster.sim.world.nodes import OBJECT_STORE, Node
+from fakecluster.sim.world.rest import run_until_rest
 from fakecluster.spec.pools import ClusterSpec, Pool
-from fakecluster.tools.simulation import run_until_rest, simulated_cluster
+from fakecluster.tools.simulation import simulated_cluster
 
 if TYPE_CHECKING:
     from fakecluster.backends.simulated import SimulatedCluster
@@ -59,12 +60,12 @@ def try_scaling(spec: ClusterSpec, to_grow: Collection[str], seed: int) -> Scali
     idle_timeout_s = min(spec.idle_timeout_s, _LONGEST_IDLE_TIMEOUT_S)
     small = dataclasses.replace(spec, pools=pools, max_workers=None, idle_timeout_s=idle_timeout_s)
     with simulated_cluster(small, seed) as cluster:
-        run_until_rest(cluster)
+        run_until_rest(cluster.world)
         at_start = cluster.world.cloud.workers_by_pool()
         results = {pool.name: PoolResult(pool.min_workers, at_start[pool.name]) for pool in pools}
         _Pressure(cluster, results).apply()
         first_event = len(cluster.events())
-        run_until_rest(cluster)
+        run_until_rest(cluster.world)
         at_end = cluster.world.cloud.workers_by_pool()
         held_by = {n.pool: "; ".join(map(str, n.causes)) for n in cluster.explain().nodes}
         later = cluster.events()[first_event:]

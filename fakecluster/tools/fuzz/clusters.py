@@ -146,7 +146,7 @@ def _from_file(pick: Pick, autoscaler: str, path: str, spec: ClusterSpec) -> Dra
     )
     hosts = {pool.name: spec.hosts_per_replica(pool.name) for pool in spec.pools}
     waits_s = (
-        max(spec.idle_timeout_s, *(pool.idle_timeout_s or 0 for pool in spec.pools)),
+        spec.longest_idle_timeout_s,
         max(0, *(float(s) for n, s in spec.autoscaler_env.items() if n.endswith("_S")), 0),
         _UPDATERS_PATIENCE_S * spec.has_updaters,
     )

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 from fakecluster.analysis.summary import as_recorded
 from fakecluster.backends.active import on_simulated_start, open_backend
-from fakecluster.record import events
 from fakecluster.record.explanation import some_of
 from fakecluster.record.run import RunRecord, ServeRecord, StatusHistory
 from fakecluster.report.figures import format_duration
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.sim.recording.recorder import LeaseLog, Recorder
+from fakecluster.sim.world.rest import Ending, run_until_rest
 from fakecluster.sim.world.world import World
 from fakecluster.spec.workload import Workload
 from fakecluster.tools.replay.scenario import Scenario, Script
@@ -160,9 +160,19 @@ class Replay:
             self.decision_cpu_s += autoscaler.cpu_s
 
     def _wind_down(self, cluster: SimulatedCluster) -> None:
-        first_event = len(cluster.events())
-        if not self._scale_down(cluster.world):
-            self._notes.append(_why_still_up(cluster, first_event))
+        """Wait until every pool is at its minimum, and leave a note if that does not happen."""
+        world, spec = cluster.world, cluster.spec
+        boot_s = max((pool.boot_s for pool in spec.pools), default=0)
+        within_s = _SCALE_DOWN_PATIENCE_S + boot_s + spec.longest_idle_timeout_s
+        world.kernel.settle()
+        ending, may_yet_heal = Ending.STUCK, True
+        while may_yet_heal and ending is not Ending.REST:
+            may_yet_heal = bool(self._faults and self._faults.changes_to_come)
+            ending = run_until_rest(world, lambda: _is_at_minimum(world), within_s, world.on_event)
+        if ending is Ending.REST:
+            world.kernel.settle()
+        else:
+            self._notes.append(_why_still_up(cluster, ending))
 
     def _serve(self, cluster: SimulatedCluster, work: Workload, jobs: DeclaredRun) -> str | None:
         traffic = TrafficRun(cluster, work, self._scenario.exact)
@@ -175,26 +185,6 @@ class Replay:
         self._notes += traffic.notes
         return "\n\n".join(filter(None, failures)) or None
 
-    def _scale_down(self, world: World) -> bool:
-        """Wait until every pool is at its minimum. False if that does not happen."""
-        kernel, spec = world.kernel, world.spec
-        strand = kernel.current
-        world.on_event.append(lambda _: kernel.wake(strand))
-        patience_s = _SCALE_DOWN_PATIENCE_S + max(
-            (
-                pool.boot_s + max(pool.idle_timeout_s or 0, spec.idle_timeout_s)
-                for pool in spec.pools
-            ),
-            default=0,
-        )
-        while True:
-            may_yet_heal = self._faults is not None and self._faults.changes_to_come
-            if kernel.wait(lambda: _is_at_minimum(world), "the scale-down", patience_s):
-                kernel.settle()
-                return True
-            if not may_yet_heal:
-                return False
-
 
 def _has_work_left(cluster: SimulatedCluster) -> bool:
     """Whether detached actors, such as Serve's, live on. A script's own cluster ends with it."""
@@ -202,10 +192,8 @@ def _has_work_left(cluster: SimulatedCluster) -> bool:
     return any(node.busy for node in cluster.world.nodes.values())
 
 
-def _why_still_up(cluster: SimulatedCluster, first_event: int) -> str:
-    """`first_event` is the first after the work had ended."""
-    later = Counter(event.kind for event in cluster.events()[first_event:])
-    if later[events.LAUNCH_REQUESTED] > cluster.spec.worker_limit:
+def _why_still_up(cluster: SimulatedCluster, ending: Ending) -> str:
+    if ending is Ending.CHURN:
         why = "idle nodes are removed and replaced, again and again"
     else:
         causes = (cause.text for node in cluster.explain().nodes for cause in node.causes)

@@ -64,7 +64,7 @@ class TrafficRun:
         from fakecluster.rayside.quiet import connecting_quietly
         from fakecluster.rayside.traffic import deployments, senders
 
-        cluster, workload = self._cluster, self._workload
+        cluster, kernel, workload = self._cluster, self._cluster.kernel, self._workload
         self._patches.attribute(logging.getLogger("ray.serve"), "disabled", True)
         if not self._exact:
             deployments.slow_the_controller(self._patches, _SLOW_CONTROLLER_S)
@@ -76,9 +76,16 @@ class TrafficRun:
         self._streams = [
             _Requests(cluster, t, kind, handles[t.deployment]) for t in workload.traffic
         ]
+
+        def is_up() -> bool:
+            if deployments.is_up():
+                return True
+            # A sleep between the looks would count as the program's progress, and so never end.
+            kernel.clock.after(2, lambda: kernel.wake(kernel.main), background=True)
+            return False
+
         try:
-            while not deployments.is_up():
-                cluster.kernel.sleep(2, "the service to come up")
+            kernel.wait(is_up, "the service to come up")
         except Deadlock:
             return f"The service never came up.\n\n{cluster.describe()}"
         except RuntimeError as error:

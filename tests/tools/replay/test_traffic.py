@@ -92,6 +92,13 @@ def test_a_replica_that_fits_no_pod_is_found_by_check_and_by_run(cli):
     assert "The service never came up" in stderr and "ServeReplica:search:Ranker" in stderr
 
 
+def test_a_service_that_its_pool_can_never_hold_ends_the_run(cli):
+    edit("min_replicas: 1", "min_replicas: 6")
+    edit("maxReplicas: 5", "maxReplicas: 1")
+    stderr = cli("run", "service.yaml", "spike.yaml", *QUICK, exits=1).stderr
+    assert "The service never came up" in stderr and "ServeReplica:search:Ranker" in stderr
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
