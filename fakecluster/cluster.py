@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import inspect
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from types import TracebackType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from fakecluster.backends.active import using_backend
 from fakecluster.backends.protocol import Backend, RunningCluster
@@ -26,11 +25,14 @@ from fakecluster.record.events import Event
 from fakecluster.record.explanation import Explanation
 from fakecluster.record.status import NodeInfo, Status
 from fakecluster.spec.faults import Fault
-from fakecluster.spec.pools import HEAD_POOL, ClusterSpec, Pool
+from fakecluster.spec.pools import ClusterSpec, Pool
+from fakecluster.spec.settings import ClusterSettings, FileSettings, applied, as_keyword
 from fakecluster.spec.units import is_amount
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
 T = TypeVar("T")
-_DEFAULT: Any = object()
 
 
 class Injection:
@@ -53,7 +55,7 @@ class Injection:
 class FakeCluster:
     """An autoscaling cluster with Ray connected to it, for the length of a `with` block.
 
-    Give `pools`, or a cluster file as `config`; other settings then override the file's.
+    Give `pools`, or a cluster file as `config`; `settings` then override the file's.
     `autoscaler` is "v1", "v2" (the default, without a file) or None for a fixed cluster.
     With `share_modules`, tasks have the driver's modules and mocks, as on no real cluster.
     """
@@ -63,46 +65,25 @@ class FakeCluster:
         pools: Iterable[Pool] | None = None,
         *,
         config: str | os.PathLike[str] | None = None,
-        autoscaler: str | None = _DEFAULT,
-        head_resources: Mapping[str, float] | None = None,
-        max_workers: int | None = None,
-        idle_timeout_s: float | None = None,
-        upscaling_speed: float | None = None,
-        update_interval_s: float | None = None,
-        system_config: Mapping[str, Any] | None = None,
-        autoscaler_env: Mapping[str, str | float] | None = None,
-        worker_start_s: float | None = None,
-        install_s: float | None = None,
-        seed: int | None = None,
         backend: str | None = None,
         exact: bool = False,
         invariants: bool = True,
         share_modules: bool | None = None,
+        **settings: Unpack[ClusterSettings],
     ) -> None:
-        if config is None:
-            spec = ClusterSpec(pools=tuple(pools or ()))
-        elif pools is None:
-            spec = _read(config, idle_timeout_s, autoscaler)
-        else:
+        if strangers := settings.keys() - ClusterSettings.__annotations__.keys():
+            known = [*ClusterSettings.__annotations__, *inspect.signature(FakeCluster).parameters]
+            raise TypeError(unknown_name("argument", min(strangers), {*known} - {"settings"}))
+        given: Any = {n: v for n, v in settings.items() if v is not None or n == "autoscaler"}
+        if config is not None and pools is not None:
             raise ValueError("Give either pools or config, not both.")
-        settings: dict[str, Any] = {
-            "max_workers": max_workers,
-            "idle_timeout_s": idle_timeout_s,
-            "upscaling_speed": upscaling_speed,
-            "update_interval_s": update_interval_s,
-            "system_config": {**spec.system_config, **(system_config or {})},
-            "autoscaler_env": {**spec.autoscaler_env, **(autoscaler_env or {})},
-            "worker_start_s": worker_start_s,
-            "install_s": install_s,
-        }
-        changes = {name: value for name, value in settings.items() if value is not None}
-        if autoscaler is not _DEFAULT:
-            changes["autoscaler"] = autoscaler
-        if head_resources is not None:
-            name = spec.head.name if config else HEAD_POOL
-            changes["head"] = Pool.from_ray(name, head_resources, max_workers=0)
-        self._spec = dataclasses.replace(spec, **changes)
-        self._seed = seed
+        if config is not None:
+            self._spec = _read(config, given)
+        elif for_a_file := given.keys() & FileSettings.__annotations__.keys():
+            raise ValueError(f"{min(for_a_file)} is for a cluster file. Give one as config.")
+        else:
+            self._spec = applied(ClusterSpec(pools=tuple(pools or ())), given, as_keyword)
+        self._seed = settings.get("seed")
         self._switches = {"exact": exact, "invariants": invariants, "share_modules": share_modules}
         self._backend_name = backend
         self._cleanup = contextlib.ExitStack()
@@ -254,17 +235,13 @@ class FakeCluster:
         self._cluster.expect_autoscaler_error(match)
 
 
-def _read(
-    config: str | os.PathLike[str], idle_timeout_s: float | None, autoscaler: str | None
-) -> ClusterSpec:
-    from fakecluster.formats.clusters import read_cluster
+def _read(config: str | os.PathLike[str], settings: ClusterSettings) -> ClusterSpec:
+    from fakecluster.formats.clusters import cluster_source, read_with_settings
 
-    # Through the reader, so that a KubeRay manifest gets the setting too.
-    overrides = {} if idle_timeout_s is None else {"idle_timeout_minutes": str(idle_timeout_s / 60)}
-    file = read_cluster(os.fspath(config), overrides=overrides)
+    file = read_with_settings(cluster_source(config), settings, as_keyword)
     for warning in file.warnings:
         warnings.warn(str(warning), stacklevel=3)
-    return (file if autoscaler in (_DEFAULT, None) else file.with_autoscaler(autoscaler)).spec
+    return file.unless_capped(as_keyword).spec
 
 
 def _duration(name: str, seconds: float) -> float:

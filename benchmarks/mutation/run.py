@@ -20,7 +20,7 @@ from pathlib import Path
 
 from mutants import MODULES, Mutant, mutants_of
 
-from fakecluster.tools.replay.workers import usable_cores
+from fakecluster.tools.replay.many import usable_cores
 
 HERE = Path(__file__).resolve().parent
 SUITE = HERE.parents[1] / "tests" / "autoscaler"

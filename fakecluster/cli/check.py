@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 import click
 
 from fakecluster.cli.main import BAD_INPUT
-from fakecluster.cli.options import ClusterOptions, load_cluster, run_options
+from fakecluster.cli.options import setting_options
 from fakecluster.cli.replay_options import print_lines
 from fakecluster.errors import InputError
 from fakecluster.spec.pools import AUTOSCALERS
+from fakecluster.spec.settings import ClusterSettings
 from fakecluster.tools.check.findings import CODES, FINDING
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 @click.command("check")
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
-@run_options
+@setting_options(ClusterSettings)
 @click.option(
     "--ignore",
     "ignored",
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, also for bad input.")
 def command(
-    files: tuple[str, ...], options: ClusterOptions, ignored: tuple[str, ...], as_json: bool
+    files: tuple[str, ...], settings: ClusterSettings, ignored: tuple[str, ...], as_json: bool
 ) -> None:
     """Check that every pool scales up and back down.
 
@@ -44,7 +45,7 @@ def command(
 
     results = []
     for path in dict.fromkeys(files):
-        for checked in _results(path, options, ignored):
+        for checked in _results(path, settings, ignored):
             results.append(checked)
             if not (as_json or checked.problems):
                 print_lines(report.as_text(checked) + "\n" * (len(files) > 1))
@@ -57,23 +58,23 @@ def command(
     click.get_current_context().exit(BAD_INPUT if problems else int(has_findings))
 
 
-def _results(path: str, options: ClusterOptions, ignored: tuple[str, ...]) -> Iterator[Checked]:
+def _results(path: str, settings: ClusterSettings, ignored: tuple[str, ...]) -> Iterator[Checked]:
     """Of the cluster that --cluster names, or else of each one in the file."""
-    from fakecluster.formats.clusters import cluster_names, cluster_source
+    from fakecluster.formats.clusters import cluster_names, cluster_source, read_with_settings
     from fakecluster.tools.check.checking import Checked, check_cluster
 
-    versions = [options.autoscaler] if options.autoscaler else AUTOSCALERS
+    versions = [version] if (version := settings.get("autoscaler")) else AUTOSCALERS
     try:
         source = cluster_source(path)
     except InputError as error:
         yield Checked(path, problems=error.problems)
         return
-    names = [] if options.cluster else cluster_names(source, options.variables)
-    for name in names if len(names) > 1 else [options.cluster]:
+    names = [] if "cluster" in settings else cluster_names(source, settings.get("variables", {}))
+    for name in names if len(names) > 1 else [settings.get("cluster")]:
         try:
-            file = load_cluster(source, dataclasses.replace(options, cluster=name), quiet=True)
+            file = read_with_settings(source, {**settings, "cluster": name} if name else settings)
         except InputError as error:
             yield Checked(source.name, name, problems=error.problems)
         else:
-            checked = check_cluster(file, versions, ignored, options.seed)
+            checked = check_cluster(file, versions, ignored, settings.get("seed", 0))
             yield dataclasses.replace(checked, cluster=name)

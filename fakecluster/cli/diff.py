@@ -48,7 +48,7 @@ def command(seeds: int, first_seed: int, cache_folder: Path | None, as_json: boo
     that real Ray did. Exits with 1 if a scenario differs, or if none agrees.
     """
     from fakecluster.backends.real import environment
-    from fakecluster.tools.diff.cache import Cache
+    from fakecluster.tools.cache import Cache
 
     cache = Cache.create(cache_folder) if cache_folder else None
     verdicts = []

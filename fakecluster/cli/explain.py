@@ -6,23 +6,24 @@ import json
 
 import click
 
-from fakecluster.cli.options import ClusterOptions, load_cluster, run_options
+from fakecluster.cli.options import load_cluster, setting_options
 from fakecluster.cli.replay_options import print_lines
 from fakecluster.cli.work_options import EXAMPLES, work_options
 from fakecluster.report.progress import showing_progress
+from fakecluster.spec.settings import ClusterSettings
 from fakecluster.tools.work import Work
 
 
 @click.command("explain")
 @click.argument("file")
 @work_options
-@run_options
+@setting_options(ClusterSettings)
 @click.option(
     "--status", metavar="FILE", help="Explain this pasted `ray status` instead; - is stdin."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every launch.")
 def command(
-    file: str, work: Work | None, status: str | None, options: ClusterOptions, as_json: bool
+    file: str, work: Work | None, status: str | None, settings: ClusterSettings, as_json: bool
 ) -> None:
     """Say what a cluster launches for some work, or why it never will.
 
@@ -41,11 +42,11 @@ def command(
     if status is not None:
         if work is not None:
             raise click.UsageError("--status has its own demands. Leave out --task and --bundle.")
-        _explain_paste(file, status, options, as_json)
+        _explain_paste(file, status, settings, as_json)
         return
     if work is None:
         raise click.UsageError(f"{EXAMPLES} Or give --status FILE for a pasted `ray status`.")
-    trial = PlacingTrial(load_cluster(file, options).spec, work, options.seed)
+    trial = PlacingTrial(load_cluster(file, settings).spec, work, settings.get("seed", 0))
     with showing_progress(trial.describe_progress):
         outcome = trial.run()
     if as_json:
@@ -56,14 +57,14 @@ def command(
         click.get_current_context().exit(1)
 
 
-def _explain_paste(file: str, status: str, options: ClusterOptions, as_json: bool) -> None:
+def _explain_paste(file: str, status: str, settings: ClusterSettings, as_json: bool) -> None:
     from fakecluster.formats.pasted_status import read_pasted_status
     from fakecluster.tools.check.incident import explain_incident
 
     if file == status == "-":
         raise click.UsageError("Only one of the cluster and the status can be standard input.")
-    cluster, pasted = load_cluster(file, options), read_pasted_status(status)
-    incident = explain_incident(cluster, pasted, is_version_given=bool(options.autoscaler))
+    cluster, pasted = load_cluster(file, settings), read_pasted_status(status)
+    incident = explain_incident(cluster, pasted, is_version_given="autoscaler" in settings)
     if as_json:
         click.echo(json.dumps(incident.as_dict(), indent=2))
     else:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fakecluster.cli.options import ClusterOptions, load_cluster
+from fakecluster.cli.options import load_cluster
 from fakecluster.errors import InputError, Problem
 from fakecluster.report.progress import showing_progress
 from fakecluster.spec.pools import AUTOSCALERS
@@ -82,7 +82,7 @@ def _subject(path: str | None, is_kuberay: bool) -> Subject:
         return Subject(is_kuberay)
     if is_kuberay or path == "-":
         raise click.UsageError("Give a file that the printed tests can open, or --kuberay.")
-    file = load_cluster(path, ClusterOptions())
+    file = load_cluster(path, {})
     if not file.spec.pools:
         raise InputError(Problem(file.name, "the cluster has no worker pool to scale."))
     return Subject(path=path, spec=file.spec)

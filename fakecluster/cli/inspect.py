@@ -7,19 +7,20 @@ import json
 import click
 
 from fakecluster.analysis.sizing import CLOUDS
-from fakecluster.cli.options import ClusterOptions, file_options, load_cluster, print_warning
+from fakecluster.cli.options import load_cluster, print_warnings, setting_options
+from fakecluster.spec.settings import ClusterSettings, FileSettings
 
 
 @click.command("inspect")
 @click.argument("file")
-@file_options
+@setting_options(FileSettings)
 @click.option(
     "--cloud",
     type=click.Choice(CLOUDS),
     help="Whose concurrency groups to use.  [default: gce for GCP machines, else aws]",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
-def command(file: str, options: ClusterOptions, cloud: str | None, as_json: bool) -> None:
+def command(file: str, settings: ClusterSettings, cloud: str | None, as_json: bool) -> None:
     """Show a cluster file's pools and size.
 
     FILE is a KubeRay manifest, values for the ray-cluster Helm chart, a launcher file or an
@@ -28,10 +29,9 @@ def command(file: str, options: ClusterOptions, cloud: str | None, as_json: bool
     """
     from fakecluster.report import cluster_file as report
 
-    cluster = load_cluster(file, options)
+    cluster = load_cluster(file, settings)
     sizing = cluster.sizing(cloud)
-    for warning in report.sizing_warnings(cluster, sizing):
-        print_warning(warning)
+    print_warnings(report.sizing_warnings(cluster, sizing))
     if as_json:
         click.echo(json.dumps(report.as_json(cluster, sizing), indent=2))
     else:

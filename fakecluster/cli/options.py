@@ -1,167 +1,109 @@
-"""Options for every command that takes a cluster file.
-
-@click.command()
-@click.argument("file")
-@run_options
-def command(file: str, options: ClusterOptions) -> None:
-    spec = load_cluster(file, options).spec
-"""
+"""The flags of the table of settings, and reading a cluster file as they say."""
 
 from __future__ import annotations
 
-import dataclasses
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
-from fakecluster.cli.parameters import DURATION, Command, Option, bundled, parse_pairs
-from fakecluster.errors import InputError, Problem, UnknownName
+from fakecluster.cli.parameters import Option, Parsed, bundled, split_pair
+from fakecluster.errors import Problem
 from fakecluster.formats.values import printable
 from fakecluster.spec import system
-from fakecluster.spec.pools import AUTOSCALERS, ClusterSpec
+from fakecluster.spec.pools import ClusterSpec
+from fakecluster.spec.settings import TABLE, ClusterSettings, RunSettings
 
 if TYPE_CHECKING:
     from fakecluster.formats.clusters import ClusterFile
     from fakecluster.formats.source import Source
 
-SETTINGS = (
-    "max_workers, idle_timeout_minutes, upscaling_speed, POOL.min_workers, POOL.max_workers, "
-    "or one of the file's own keys by its dotted path"
-)
+Axis = tuple[str, str | None]  # a setting, and its key if it is a mapping
 
 
-@dataclass(frozen=True)
-class ClusterOptions:
-    """What the options said. `boot_s` is by pool, with None for all pools."""
+def setting_options(kind: type, *, as_axes: bool = False) -> Option:
+    """Add a flag for each key of one of the table's dictionaries, given as `settings`.
 
-    variables: Mapping[str, str] = field(default_factory=dict)
-    overrides: Mapping[str, str] = field(default_factory=dict)
-    cluster: str | None = None
-    autoscaler: str | None = None
-    boot_s: Mapping[str | None, float] = field(default_factory=dict)
-    seed: int = 0
-    worker_start_s: float | None = None
-    install_s: float | None = None
+    With `as_axes` a flag takes several values, and `settings` has a list of them for each Axis.
+    """
 
+    def gather(**by_name: list[tuple[str | None, Any]]) -> object:
+        axes: dict[Axis, list[Any]] = {}
+        for name, pairs in by_name.items():
+            for key, value in pairs:
+                earlier = axes.get((name, key), []) if as_axes and TABLE[name].is_axis else []
+                axes[name, key] = earlier if value in earlier else [*earlier, value]
+        return axes if as_axes else settings_at({axis: last for axis, [last] in axes.items()})
 
-def _boot_times(
-    _: click.Context, option: click.Parameter, given: tuple[str, ...]
-) -> dict[str | None, float]:
-    parts = (text.rpartition("=") for text in given)
-    return {pool or None: DURATION(time, option) for pool, _, time in parts}
+    options = [_option(name, as_axes) for name in kind.__annotations__]
+    return lambda command: bundled(command, options, "settings", gather, kind.__annotations__)
 
 
-_SOURCE_OPTIONS: list[Option] = [
-    click.option(
-        "--var",
-        "variables",
-        multiple=True,
-        metavar="NAME=VALUE",
-        callback=parse_pairs,
-        help="Fill a placeholder, such as $NAME or {{ NAME }}. Repeatable.",
-    ),
-    click.option("--cluster", metavar="NAME", help="Which cluster, if the file has several."),
-]
-_FILE_OPTIONS: list[Option] = [
-    *_SOURCE_OPTIONS,
-    click.option(
-        "--set",
-        "overrides",
-        multiple=True,
-        metavar="KEY=VALUE",
-        callback=parse_pairs,
-        help=f"Override {SETTINGS}. Repeatable.",
-    ),
-]
-_RUN_OPTIONS: list[Option] = [
-    *_FILE_OPTIONS,
-    click.option(
-        "--autoscaler",
-        type=click.Choice(AUTOSCALERS),
-        help="Run this autoscaler, even if the file has autoscaling off.  [default: the file's]",
-    ),
-    click.option(
-        "--boot",
-        "boot_s",
-        multiple=True,
-        metavar="[POOL=]TIME",
-        callback=_boot_times,
-        help="How long nodes take to start, such as 90s or gpu=8m. Repeatable.  [default: 60s]",
-    ),
-    click.option(
-        "--worker-start",
-        "worker_start_s",
-        metavar="TIME",
-        type=DURATION,
-        help="How long a worker process takes to start. Real ones take about 1s.  [default: 0]",
-    ),
-    click.option(
-        "--install",
-        "install_s",
-        metavar="TIME",
-        type=DURATION,
-        help="How long a node takes to install a runtime_env's packages.  [default: 10s]",
-    ),
-    click.option(
-        "--seed",
-        type=click.IntRange(min=0),
-        metavar="N",
-        default=0,
-        help="The same seed gives the same run.  [default: 0]",
-    ),
-]
+def settings_at(point: Mapping[Axis, Any]) -> RunSettings:
+    """The settings that one value on each axis makes."""
+    settings: dict[str, Any] = {}
+    for (name, key), value in point.items():
+        is_mapping = "=" in TABLE[name].usage
+        settings[name] = {**settings.get(name, {}), key: value} if is_mapping else value
+    return cast(RunSettings, settings)
 
 
-def source_options(command: Command) -> Command:
-    """Add --var and --cluster, which reach the command as `options`."""
-    return bundled(command, _SOURCE_OPTIONS, "options", ClusterOptions, ("variables", "cluster"))
+def _option(name: str, as_axes: bool) -> Option:
+    """A flag whose value is a list of pairs: a key or None, and a value."""
+    setting = TABLE[name]
+    flag, _, metavar = setting.usage.partition(" ")
+    takes_several = as_axes and setting.is_axis
+
+    def pairs(_: click.Context, option: click.Parameter, given: Any) -> list[tuple[Any, Any]]:
+        if not metavar or metavar.endswith("..."):
+            return [] if given in (None, ()) else [(None, given)]
+        parse, found = Parsed(setting.parse), list[tuple[Any, Any]]()
+        for text in given:
+            key = None
+            if metavar.startswith("["):  # the key is optional, and its value has no =
+                key, _equals, text = text.rpartition("=")
+            elif "=" in metavar:
+                key, text = split_pair(text, option)
+            values = _listed(text) if takes_several else [text]
+            found += [(key or None, parse(value, option)) for value in values]
+        return found
+
+    if not metavar:
+        return click.option(
+            flag, name, is_flag=True, default=None, callback=pairs, help=setting.help
+        )
+    text = setting.help + " Repeatable." * ("=" in metavar or "..." in metavar)
+    shown = metavar + ",..." * takes_several
+    return click.option(flag, name, multiple=True, metavar=shown, callback=pairs, help=text)
 
 
-def file_options(command: Command) -> Command:
-    """Add those and --set, likewise."""
-    names = ("variables", "cluster", "overrides")
-    return bundled(command, _FILE_OPTIONS, "options", ClusterOptions, names)
+def _listed(text: str) -> list[str]:
+    """The values between commas. A list or a mapping in brackets is one, and `\\,` is a comma."""
+    parts = [text] if text.startswith(("{", "[")) else re.split(r"(?<!\\),", text)
+    return [part.replace("\\,", ",").strip() for part in parts]
 
 
-def run_options(command: Command) -> Command:
-    """Add the file options and those of a run, likewise."""
-    names = (each.name for each in dataclasses.fields(ClusterOptions))
-    return bundled(command, _RUN_OPTIONS, "options", ClusterOptions, names)
+def load_cluster(path: str | Source, settings: ClusterSettings) -> ClusterFile:
+    """Read a cluster file as the settings say, and print its notes and warnings to stderr."""
+    from fakecluster.formats.clusters import cluster_source, read_with_settings
 
-
-def load_cluster(
-    path: str | Source, options: ClusterOptions, *, quiet: bool = False
-) -> ClusterFile:
-    """Read a cluster file as the options say, and print its notes and warnings to stderr."""
-    from fakecluster.formats.clusters import read_cluster
-
-    file = read_cluster(path, options.variables, options.overrides, cluster=options.cluster)
-    if options.autoscaler:
-        file = file.with_autoscaler(options.autoscaler)
-    spec = dataclasses.replace(
-        file.spec, worker_start_s=options.worker_start_s, install_s=options.install_s
-    )
-    file = dataclasses.replace(file, spec=spec)
-    # A pool's own time wins, in whatever order they were given.
-    for pool in sorted(options.boot_s, key=lambda pool: pool is not None):
-        try:
-            file = file.with_boot(options.boot_s[pool], pool)
-        except UnknownName as error:
-            raise InputError(Problem("--boot", printable(str(error), 1000))) from None
-    if not quiet:
-        for note in file.notes:
-            click.echo(f"note: {file.name}: {note}", err=True)
-        for warning in file.warnings:
-            print_warning(warning)
-        _announce_shell(file.spec)
+    file = read_with_settings(cluster_source(path) if isinstance(path, str) else path, settings)
+    announce([file])
     return file
 
 
+def announce(files: Sequence[ClusterFile]) -> None:
+    """Print the notes and warnings of these files to stderr, each once."""
+    for note in dict.fromkeys(f"{file.name}: {note}" for file in files for note in file.notes):
+        click.echo(f"note: {note}", err=True)
+    print_warnings(warning for file in files for warning in file.warnings)
+    _announce_shell(files[0].spec)
+
+
 def _announce_shell(spec: ClusterSpec) -> None:
-    """Ray's processes would inherit these, and so does the simulation."""
+    """Name the shell's variables that steer the run. Ray's processes would inherit them too."""
     from fakecluster.formats.clusters.environment import autoscaler_settings
 
     names = [name for name in autoscaler_settings(os.environ) if name not in spec.autoscaler_env]
@@ -172,6 +114,7 @@ def _announce_shell(spec: ClusterSpec) -> None:
         click.echo(f"note: taken from your environment: {given}", err=True)
 
 
-def print_warning(problem: Problem) -> None:
-    """Print to stderr something that does not stop the command."""
-    click.echo(f"warning: {problem}", err=True)
+def print_warnings(problems: Iterable[Problem]) -> None:
+    """Print to stderr what does not stop the command."""
+    for problem in dict.fromkeys(problems):
+        click.echo(f"warning: {problem}", err=True)

@@ -40,7 +40,7 @@ def pools_source(given: tuple[str, ...]) -> Source:
         "provider": {"type": "aws"},
         "head_node_type": _HEAD,
         "available_node_types": types,
-        "max_workers": sum(each["max_workers"] for each in types.values()),
+        "max_workers": None,  # no limit beyond the pools' own
     }
     return Source("--pool" if given else "the default cluster", json.dumps(config))
 

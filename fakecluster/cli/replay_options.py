@@ -1,26 +1,55 @@
-"""The options that `run` and `compare` share, and the scenario that they describe."""
+"""What `run`, `compare` and `review` share: prices, expectations, and making scenarios."""
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import click
 
-from fakecluster.cli.parameters import DURATION, Command, Option, bundled
+from fakecluster.cli.parameters import Command, Option, bundled
 from fakecluster.errors import InputError, Problem, unknown_name
 from fakecluster.formats.values import printable, quoted
-from fakecluster.spec.units import is_amount
+from fakecluster.spec.settings import RunSettings
+from fakecluster.spec.workload import Workload
 
 if TYPE_CHECKING:
     from fakecluster.analysis.expectations import Expectation
     from fakecluster.formats.clusters import ClusterFile
-    from fakecluster.spec.pools import ClusterSpec
-    from fakecluster.spec.workload import Workload
+    from fakecluster.formats.source import Source
     from fakecluster.tools.replay.scenario import Scenario, Script
+
+_NO_BOOTS = RunSettings(boot_s={})
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A cluster file under some settings, and what was read."""
+
+    source: Source
+    settings: RunSettings
+    file: ClusterFile
+
+
+def read_variants(wanted: Sequence[tuple[Source, RunSettings]]) -> list[Variant]:
+    """Read clusters that are to be compared. A pool's boot time applies to those that have it."""
+    from fakecluster.formats.clusters import read_with_settings
+
+    unbooted = [read_with_settings(source, given | _NO_BOOTS) for source, given in wanted]
+    pools = {name for file in unbooted for name in file.spec.pool_names}
+    variants = []
+    for (source, settings), file in zip(wanted, unbooted, strict=True):
+        if isinstance(boots := settings.get("boot_s"), dict):
+            elsewhere = pools.difference(file.spec.pool_names)
+            settings = {
+                **settings,
+                "boot_s": {p: s for p, s in boots.items() if p not in elsewhere},
+            }
+            file = read_with_settings(source, settings)
+        variants.append(Variant(source, settings, file))
+    return variants
 
 
 @dataclass(frozen=True)
@@ -29,14 +58,6 @@ class ReplayOptions:
 
     prices: tuple[str, ...] = ()
     expectations: tuple[str, ...] = ()
-    strict: bool = False
-    targets: tuple[str, ...] = ()
-    cpus_per_task: dict[str, float] = field(default_factory=dict)
-    from_s: float = 0
-    until_s: float | None = None
-    ignore_memory: bool | None = None
-    skip_oversized: bool | None = None
-    exact: bool = False
 
     @property
     def price_files(self) -> list[str]:
@@ -66,61 +87,31 @@ class ReplayOptions:
             raise InputError(*problems)
         return prices
 
-    def parsed_expectations(
-        self, pools: Collection[str], work: Workload | Script
-    ) -> list[Expectation]:
+    def scenarios(
+        self, variants: Sequence[Variant], work: Workload | Script, is_default: bool = False
+    ) -> tuple[list[Scenario], list[Expectation]]:
+        """The work on each variant, and what is expected of it. Bad input is refused here."""
         from fakecluster.analysis.expectations import parse_expectation
-
-        deployments = [traffic.deployment for traffic in getattr(work, "traffic", ())]
-        return [parse_expectation(text, pools, deployments) for text in self.expectations]
-
-    def scenario(
-        self,
-        cluster: ClusterFile,
-        work: Workload | Script,
-        prices: dict[str, float],
-        others: Sequence[ClusterSpec] = (),
-        **rest: Any,
-    ) -> Scenario:
-        """Raises an InputError if the work does not suit the cluster or the options.
-
-        `others` are the clusters that this one is compared with.
-        """
-        from fakecluster.tools.replay.scenario import Scenario, Script
-        from fakecluster.tools.replay.selection import Selection
+        from fakecluster.tools.replay.scenario import Scenario
         from fakecluster.tools.replay.timed_faults import faults_for
-        from fakecluster.tools.replay.traffic import with_service
 
-        spec = cluster.spec.with_prices(prices)
-        choices = {each.name: getattr(self, each.name) for each in dataclasses.fields(Selection)}
-        selection = Selection(**choices)
-        if not isinstance(work, Script):
-            if work.traffic and selection != Selection():
-                cause = "traffic is replayed whole."
-                raise InputError(
-                    Problem(work.name, cause, "Leave out the options that choose jobs.")
-                )
-            work = with_service(selection.applied_to(work, spec), cluster.service, cluster.name)
-            work = faults_for(work, spec, others)
-        elif selection != Selection() or self.strict or rest.get("order", "fifo") != "fifo":
-            cause = "a script decides for itself what runs, and in which order."
-            raise InputError(Problem(work.name, cause, "Leave out the options for declared jobs."))
-        name = os.path.basename(cluster.name)
-        return Scenario(
-            cluster_name=name, spec=spec, work=work, strict=self.strict, exact=self.exact, **rest
-        )
-
-
-def _task_cpus(
-    _: click.Context, option: click.Parameter, given: tuple[str, ...]
-) -> dict[str, float]:
-    cpus = {}
-    for text in given:
-        task, _equals, number = text.rpartition("=")
-        cpus[task] = click.FLOAT(number, option)
-        if not (task and is_amount(cpus[task])):
-            raise click.BadParameter(f"write TASK=CPUS, not {text!r}.")
-    return cpus
+        specs = [each.file.spec for each in variants]
+        pools = {name for spec in specs for name in spec.pool_names}
+        prices, scenarios = self.usd_per_hour(pools), []
+        for each in variants:
+            scenario = Scenario(
+                cluster=each.source,
+                workload=faults_for(work, each.file.spec, specs)
+                if isinstance(work, Workload)
+                else work,
+                settings=each.settings,
+                prices=prices,
+                is_default=is_default,
+            )
+            scenario.check()
+            scenarios.append(scenario)
+        served = [traffic.deployment for traffic in getattr(work, "traffic", ())]
+        return scenarios, [parse_expectation(text, pools, served) for text in self.expectations]
 
 
 _OPTIONS: list[Option] = [
@@ -139,57 +130,12 @@ _OPTIONS: list[Option] = [
         help="Exit with 1 unless it holds, such as 'makespan<45m', 'cost<12' or 'wait.p95<2m'. "
         "Repeatable.",
     ),
-    click.option("--strict", is_flag=True, help="Let no job overtake one that does not fit."),
-    click.option(
-        "--target",
-        "targets",
-        multiple=True,
-        metavar="JOB",
-        help="Run only this job and what it needs. Repeatable.",
-    ),
-    click.option(
-        "--task-cpus",
-        "cpus_per_task",
-        multiple=True,
-        metavar="TASK=CPUS",
-        callback=_task_cpus,
-        help="The CPUs of every job of one kind. Repeatable.",
-    ),
-    click.option(
-        "--from",
-        "from_s",
-        default="0",
-        metavar="TIME",
-        type=DURATION,
-        help="Leave out the jobs that arrive earlier, and start the clock here.",
-    ),
-    click.option(
-        "--until",
-        "until_s",
-        metavar="TIME",
-        type=DURATION,
-        help="Leave out the jobs that arrive from then on.",
-    ),
-    click.option(
-        "--ignore-memory/--keep-memory",
-        default=None,
-        help="Drop the jobs' memory requests.  [default: for a trace, if no pool states memory]",
-    ),
-    click.option(
-        "--skip-oversized/--keep-oversized",
-        default=None,
-        help="Leave out jobs that fit no pool, instead of failing.  [default: for a trace]",
-    ),
-    click.option(
-        "--exact", is_flag=True, help="Take no short cut: run quiet ticks, and send each request."
-    ),
 ]
 
 
 def replay_options(command: Command) -> Command:
     """Add the options, which reach the command as `replay`."""
-    names = (each.name for each in dataclasses.fields(ReplayOptions))
-    return bundled(command, _OPTIONS, "replay", ReplayOptions, names)
+    return bundled(command, _OPTIONS, "replay", ReplayOptions, ("prices", "expectations"))
 
 
 def check_outputs(outputs: list[str | None], inputs: list[str]) -> None:

@@ -11,17 +11,18 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fakecluster.cli.options import ClusterOptions, load_cluster, run_options
+from fakecluster.cli.options import announce, setting_options
 from fakecluster.cli.pool_options import pool_option, pools_source, which_pools
 from fakecluster.cli.replay_options import (
     ReplayOptions,
     check_outputs,
     print_lines,
+    read_variants,
     replay_options,
 )
 from fakecluster.cli.step_trace_output import StepTraceOutput, step_trace_options
-from fakecluster.job_order.queue import ORDERS
 from fakecluster.report.progress import showing_progress
+from fakecluster.spec.settings import RunSettings
 
 if TYPE_CHECKING:
     from fakecluster.record.run import RunRecord
@@ -30,14 +31,7 @@ if TYPE_CHECKING:
 @click.command("run")
 @click.argument("words", nargs=-1, metavar="[CLUSTER] WORKLOAD [-- SCRIPT_ARGUMENTS...]")
 @pool_option
-@run_options
-@click.option(
-    "--order",
-    type=click.Choice(ORDERS),
-    default="fifo",
-    show_default=True,
-    help="Which ready job starts first.",
-)
+@setting_options(RunSettings)
 @replay_options
 @click.option("--save", metavar="FILE", help="Save the run, for `fakecluster status FILE --at`.")
 @click.option("--report", metavar="FILE", help="Write the run as one HTML page.")
@@ -46,8 +40,7 @@ if TYPE_CHECKING:
 def command(
     words: tuple[str, ...],
     pool_flags: tuple[str, ...],
-    options: ClusterOptions,
-    order: str,
+    settings: RunSettings,
     replay: ReplayOptions,
     save: str | None,
     report: str | None,
@@ -67,25 +60,19 @@ def command(
     """
     from fakecluster.analysis.cost import unpriced_workers
     from fakecluster.analysis.summary import job_rows, summarize
+    from fakecluster.formats.clusters import cluster_source
     from fakecluster.report.figures import run_notes, run_text
     from fakecluster.tools.replay.runner import Replay
     from fakecluster.tools.replay.scenario import read_work
 
     cluster_file, workload, arguments = _split(words, bool(pool_flags))
     check_outputs([save, report], [cluster_file or workload, workload, *replay.price_files])
-    cluster = load_cluster(cluster_file or pools_source(pool_flags), options)
-    pools = [pool.name for pool in (cluster.spec.head, *cluster.spec.pools)]
-    work, prices = read_work(workload, arguments), replay.usd_per_hour(pools)
-    expectations = replay.parsed_expectations(pools, work)
-    scenario = replay.scenario(
-        cluster,
-        work,
-        prices,
-        order=order,
-        seed=options.seed,
-        is_default=cluster_file is None and not pool_flags,
-        keeps_pools=bool(options.overrides or options.autoscaler or options.boot_s),
-    )
+    source = cluster_source(cluster_file) if cluster_file else pools_source(pool_flags)
+    [variant] = read_variants([(source, settings)])
+    announce([variant.file])
+    is_default = cluster_file is None and not pool_flags
+    work = read_work(workload, arguments)
+    [scenario], expectations = replay.scenarios([variant], work, is_default)
     step_traces = StepTraceOutput(step_trace, step_trace_format, scenario.work)
 
     run = Replay(scenario, keep_statuses=save is not None)
@@ -103,7 +90,7 @@ def command(
         else:
             click.echo(run_text(summary, record))
     finally:  # a closed pipe must not lose the files, nor a full disk the figures
-        _write_files(record, save, report)
+        write_files(record, save, report)
         notes += step_traces.write(run.gangs.values())
     if cluster_file is None and run.used_given_cluster:
         click.echo(f"note: {which_pools(pool_flags)}", err=True)
@@ -126,7 +113,7 @@ def _split(words: tuple[str, ...], has_pools: bool) -> tuple[str | None, str, tu
     return words[0], words[1], words[2:]
 
 
-def _write_files(record: RunRecord, save: str | None, report: str | None) -> None:
+def write_files(record: RunRecord, save: str | None, report: str | None) -> None:
     from fakecluster.formats.run_file import run_file_text
     from fakecluster.report.files import write_atomically
 

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import click
 
-from fakecluster.cli.options import ClusterOptions, load_cluster, run_options
+from fakecluster.cli.options import load_cluster, setting_options
 from fakecluster.cli.parameters import Parsed
-from fakecluster.cli.replay_options import ReplayOptions, print_lines
+from fakecluster.cli.replay_options import print_lines
 from fakecluster.cli.signals import until_signalled
+from fakecluster.spec.settings import ClusterSettings, RunSettings
 from fakecluster.spec.units import number_or_nan
 
 _MAX_SPEED = 100_000
@@ -44,7 +45,7 @@ def _parse_speed(text: str) -> float:
     help="The port of /metrics, on 127.0.0.1.  [default: a free one]",
 )
 @click.option("--name", metavar="NAME", help="What other commands call it.  [default: the file's]")
-@run_options
+@setting_options(ClusterSettings)
 def command(
     file: str,
     workload: str | None,
@@ -52,7 +53,7 @@ def command(
     speed: float,
     port: int,
     name: str | None,
-    options: ClusterOptions,
+    settings: RunSettings,
 ) -> None:
     """Keep a simulated cluster running, to look at.
 
@@ -68,12 +69,15 @@ def command(
         contextlib.closing(ControlPort(entry)) as control,
     ):
         entry.publish()  # first, so that a command which follows at once waits for the cluster
+        from fakecluster.formats.clusters import cluster_source
         from fakecluster.tools.live.server import UpSettings, keep_running
-        from fakecluster.tools.replay.scenario import read_work
+        from fakecluster.tools.replay.scenario import Scenario, read_work
 
-        cluster, work = load_cluster(file, options), None
+        source = cluster_source(file)
+        cluster, work = load_cluster(source, settings).unless_capped(), None
         if workload is not None:
-            work = ReplayOptions().scenario(cluster, read_work(workload, arguments), {}).work
+            given = read_work(workload, arguments)
+            work = Scenario(cluster=source, workload=given, settings=settings).work
         for note in getattr(work, "notes", ()):
             print_lines(f"note: {note}", err=True)
 
@@ -90,5 +94,7 @@ def command(
                 "Ctrl-C stops it.\n"
             )
 
-        launch = UpSettings(spec=cluster.spec, work=work, speed=speed, port=port, seed=options.seed)
+        launch = UpSettings(
+            spec=cluster.spec, work=work, speed=speed, port=port, seed=settings.get("seed", 0)
+        )
         keep_running(entry, control, launch, greet, print_lines, is_stopping)

@@ -8,8 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from fakecluster.errors import unknown_name
 from fakecluster.job_order.graph import JobGraph
 from fakecluster.job_order.levels import ROOT, Levels
-
-ORDERS = ("fifo", "priority", "critical-path")
+from fakecluster.spec.settings import ORDERS
 
 _Head = tuple[float, int, int, int]  # distance, tie-break, job, anchor
 

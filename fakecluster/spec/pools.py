@@ -176,6 +176,10 @@ class ClusterSpec:
     def longest_idle_timeout_s(self) -> float:
         return max([self.idle_timeout_s, *(pool.idle_timeout_s or 0 for pool in self.pools)])
 
+    @property
+    def pool_names(self) -> list[str]:
+        return [pool.name for pool in (self.head, *self.pools)]
+
     def pool(self, name: str) -> Pool:
         """The worker pool, or else the head's, with this name."""
         by_name = {pool.name: pool for pool in (self.head, *self.pools)}

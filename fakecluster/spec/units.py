@@ -45,6 +45,18 @@ def number_or_nan(value: object) -> float:
     return number if math.isfinite(number) else math.nan
 
 
+def parse_amount(text: str) -> float:
+    if not is_amount(amount := number_or_nan(text)):
+        raise ValueError(f"{text!r} is not a number of 0 or more")
+    return amount
+
+
+def parse_count(text: str) -> int:
+    if not text.strip().isdecimal():
+        raise ValueError(f"{text!r} is not a whole number of 0 or more")
+    return int(text)
+
+
 def parse_duration_s(value: object) -> float:
     """Seconds from a number or from text such as `90`, `1h30m` or `01:30:00`."""
     text = str(value).strip().lower()

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from fakecluster.analysis.sizing import MachineCount, Sizing, size_cluster
-from fakecluster.errors import Problem
+from fakecluster.errors import InputError, Problem
 from fakecluster.formats.clusters.instance_types import InstanceType
 from fakecluster.formats.clusters.trees import is_given
 from fakecluster.formats.values import Value, printable
 from fakecluster.spec.pools import ClusterSpec
 from fakecluster.spec.serving import Service
+from fakecluster.spec.settings import Spelling, as_flag
 
 DEFAULT_BOOT_S = 60
 
@@ -85,9 +87,19 @@ class ClusterFile:
         spec = dataclasses.replace(self.spec, autoscaler=version, kuberay=kuberay)
         return dataclasses.replace(self, spec=spec)
 
-    def with_boot(self, boot_s: float, pool: str | None = None) -> ClusterFile:
-        """A copy in which one pool's nodes, or every pool's, take this long to start."""
-        spec = self.spec
-        for name in [each.name for each in spec.pools] if pool is None else [pool]:
-            spec = spec.with_pool(name, boot_s=boot_s)
-        return dataclasses.replace(self, spec=spec)
+    def unless_capped(self, spell: Spelling = as_flag) -> ClusterFile:
+        """Itself, or an InputError if the file's max_workers would defeat an override of a pool."""
+        limit = self.spec.max_workers
+        if self.spec.autoscaler and limit is not None and not self._is_override("max_workers"):
+            for pool, setting in itertools.product(self.spec.pools, ("min_workers", "max_workers")):
+                key, count = f"{pool.name}.{setting}", getattr(pool, setting)
+                if count > limit and self._is_override(key):
+                    cause = f"the file's max_workers caps all pools together at {limit}."
+                    remedy = (
+                        f"Raise that too, with {spell('overrides', 'max_workers', str(count))}."
+                    )
+                    raise InputError(self.problem(key, cause, remedy))
+        return self
+
+    def _is_override(self, setting: str) -> bool:
+        return setting in self.places and self.places[setting].source != self.name

@@ -10,6 +10,7 @@ from fakecluster.formats.clusters.trees import from_plain, put
 from fakecluster.formats.documents import MAX_DEPTH, parse_document, resolve_scalar
 from fakecluster.formats.source import Source
 from fakecluster.formats.values import Value, printable, quoted
+from fakecluster.spec.settings import Spelling
 
 CLUSTER_SETTINGS = ("idle_timeout_minutes", "upscaling_speed", "max_workers")
 POOL_SETTINGS = ("min_workers", "max_workers")
@@ -25,9 +26,9 @@ def is_common_setting(key: str) -> bool:
     return key in CLUSTER_SETTINGS or bool(pool and setting in POOL_SETTINGS and not is_path)
 
 
-def override_value(key: str, given: object) -> Value:
+def override_value(key: str, given: object, spell: Spelling) -> Value:
     """The Value of an override. Text means what it would in YAML."""
-    place = Value(None, "", f"--set {printable(key)}")
+    place = Value(None, "", spell("overrides", printable(key)))
     if not isinstance(given, str):
         value = from_plain(given, place)
     elif given.startswith(("{", "[")):

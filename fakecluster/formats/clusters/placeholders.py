@@ -16,6 +16,7 @@ from fakecluster.formats.clusters.trees import put
 from fakecluster.formats.documents import parse_documents, resolve_scalar
 from fakecluster.formats.source import Source
 from fakecluster.formats.values import MAX_PROBLEMS, Checker, Value, printable
+from fakecluster.spec.settings import Spelling
 
 _PLACEHOLDER = re.compile(
     r"(?:\$|(?<!\\)\\)?\{\{(?P<jinja>[^{}\n]{1,300})\}\}"
@@ -50,11 +51,10 @@ class Placeholder:
     name: str
     default: str | None = None
 
-    @property
-    def remedy(self) -> str:
-        option = f"{printable(self.name)}=VALUE"
-        is_one_word = re.fullmatch(r"[\w./-]+", self.name)
-        return f"Fill it with --var {option}." if is_one_word else "Render the template first."
+    def remedy(self, spell: Spelling) -> str:
+        if not re.fullmatch(r"[\w./-]+", self.name):
+            return "Render the template first."
+        return f"Fill it with {spell('variables', printable(self.name), 'VALUE')}."
 
 
 def find_placeholder(text: str) -> Placeholder | None:
@@ -77,8 +77,8 @@ def _placeholder(match: re.Match[str]) -> Placeholder:
 class Template:
     """A file, and the variables to fill it with."""
 
-    def __init__(self, source: Source, variables: Mapping[str, str]) -> None:
-        self.source, self.variables = source, variables
+    def __init__(self, source: Source, variables: Mapping[str, object]) -> None:
+        self.source, self.variables = source, {name: str(each) for name, each in variables.items()}
         self.names: set[str] = set()  # all that a variable could fill
         self.defaults_taken: dict[Value, Placeholder] = {}
         self._masks: dict[str, str] = {}

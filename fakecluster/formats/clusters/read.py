@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
+import re
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from fakecluster.errors import InputError, Problem, nearest
 from fakecluster.formats.clusters import anyscale, helm, kuberay, launcher
@@ -19,11 +22,12 @@ from fakecluster.formats.clusters.overrides import (
 from fakecluster.formats.clusters.placeholders import Template
 from fakecluster.formats.clusters.reading import Reading
 from fakecluster.formats.clusters.serve_config import ServeConfig
-from fakecluster.formats.clusters.trees import within
+from fakecluster.formats.clusters.trees import first_present, within
 from fakecluster.formats.source import Source, read_source
 from fakecluster.formats.values import Value, printable, quoted
 from fakecluster.record.explanation import some_of
 from fakecluster.spec.pools import ClusterSpec
+from fakecluster.spec.settings import ClusterSettings, Spelling, applied, as_flag
 
 MAX_BYTES = 4 * 2**20
 MAX_VALUES = 200_000
@@ -36,6 +40,14 @@ _READERS: dict[str, Callable[[Reading, Found], ClusterSpec | None]] = {
     "anyscale-legacy": anyscale.read_compute_config,
 }
 _DEFAULTS = {"helm": helm.add_defaults, "launcher": launcher.add_defaults}
+# Others follow from these settings, so the reader gets each as an override: its key and its unit.
+_AS_OVERRIDES = {
+    "max_workers": ("max_workers", 1),
+    "upscaling_speed": ("upscaling_speed", 1),
+    "idle_timeout_s": ("idle_timeout_minutes", 60),
+}
+# Ray takes each of a group's resources from the first of several places that has it.
+_OUTRANKED = re.compile(r"\.((limits|requests)\.\S*(cpu|gpu|tpu|memory)|num-[cg]pus)$")
 
 
 def read_cluster(
@@ -44,6 +56,7 @@ def read_cluster(
     overrides: Mapping[str, object] | None = None,
     *,
     cluster: str | None = None,
+    spell: Spelling = as_flag,
 ) -> ClusterFile:
     """Read a cluster file of any format, or raise an InputError with all its problems.
 
@@ -51,9 +64,11 @@ def read_cluster(
     several clusters in the file. To read standard input more than once, pass `cluster_source("-")`.
     """
     source = path if isinstance(path, Source) else cluster_source(path)
-    template = Template(source, {name: str(value) for name, value in (variables or {}).items()})
-    values = {key: override_value(key, given) for key, given in (overrides or {}).items()}
-    reading = Reading({key: value for key, value in values.items() if is_common_setting(key)})
+    template = Template(source, variables or {})
+    values = {key: override_value(key, given, spell) for key, given in (overrides or {}).items()}
+    reading = Reading(
+        {key: value for key, value in values.items() if is_common_setting(key)}, spell
+    )
     documents = template.documents(MAX_VALUES, reading)
     try:
         clusters = _by_name(find_clusters(source, documents))
@@ -63,7 +78,7 @@ def read_cluster(
     found = clusters.pop(chosen)
     if clusters and cluster is None:
         cause = f"the file has {len(clusters) + 1} clusters; this is the first, {quoted(chosen)}."
-        remedy = f"Choose another with --cluster: {printable(', '.join(clusters), 300)}."
+        remedy = f"Choose another with {spell('cluster')}: {printable(', '.join(clusters), 300)}."
         reading.warn(found.owner.problem(cause, remedy))
     if found.format in _DEFAULTS:
         _DEFAULTS[found.format](found.body)
@@ -76,6 +91,7 @@ def read_cluster(
     reading.finish()
     assert spec is not None, "a reader gives up only after noting a problem"
     _remark_on_variables(reading, template)
+    spec = _with_idle_timeout_everywhere(reading, spec, source.name)
     if reading.unread_models:
         reading.notes.append(
             f"Ray finds the accelerator {some_of(reading.unread_models)}, but the autoscaler is "
@@ -96,12 +112,35 @@ def read_cluster(
     )
 
 
+def read_with_settings(
+    source: Source, settings: ClusterSettings, spell: Spelling = as_flag
+) -> ClusterFile:
+    """Read a cluster file, and apply every setting to it."""
+    overrides, given = dict(settings.get("overrides", {})), dict[str, Any](settings)
+    for name, (key, unit) in _AS_OVERRIDES.items():
+        if name in given and key in overrides:
+            cause = f"{spell('overrides', key)} sets the same."
+            raise InputError(Problem(spell(name), cause, "Keep one of them."))
+        if name in given:
+            overrides[key] = given[name] if unit == 1 else given[name] / unit
+    variables, cluster = settings.get("variables"), settings.get("cluster")
+    file = read_cluster(source, variables, overrides, cluster=cluster, spell=spell)
+    if version := settings.get("autoscaler"):
+        file = file.with_autoscaler(version)
+    try:
+        return dataclasses.replace(file, spec=applied(file.spec, settings, spell))
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(Problem(source.name, printable(str(error), 1000))) from None
+
+
 def cluster_source(path: str | os.PathLike[str]) -> Source:
     """A cluster file's text, within the size limit for such files."""
     return read_source(path, MAX_BYTES)
 
 
-def cluster_names(source: Source, variables: Mapping[str, str]) -> list[str]:
+def cluster_names(source: Source, variables: Mapping[str, object]) -> list[str]:
     """What `cluster` may be for this file. Empty if it is too broken to tell."""
     try:
         documents = Template(source, variables).documents(MAX_VALUES, Reading({}))
@@ -158,8 +197,24 @@ def _check_overrides(reading: Reading, values: Mapping[str, Value], new_keys: se
             remedy = f"Give one of the file's own keys, or: {printable(', '.join(settings), 300)}."
             hint = f"Did you mean {quoted(guess)}?" if guess else remedy
             reading.add(value.problem("there is no such setting.", hint))
+        elif _OUTRANKED.search(value.path):
+            cause = "the group's `resources`, rayStartParams or limits outrank this key."
+            reading.add(value.problem(cause, "Override the first of those that it has."))
         elif isinstance(value.data, str | int | float):
             reading.warn(value.problem("this key has no effect on the simulation."))
+
+
+def _with_idle_timeout_everywhere(reading: Reading, spec: ClusterSpec, file: str) -> ClusterSpec:
+    """Drop the file's timeouts for single pools, which would hide an override of the cluster's."""
+    if reading.places["idle_timeout_minutes"].source == file:
+        return spec
+    for pool in spec.pools:
+        place = reading.places[pool.name]
+        own = first_present(place["idle_timeout_s"], place["idleTimeoutSeconds"])
+        if pool.idle_timeout_s is not None and own.source == file:
+            spec = spec.with_pool(pool.name, idle_timeout_s=None)
+            reading.notes.append(f"your idle timeout also replaces that of {quoted(pool.name)}.")
+    return spec
 
 
 def _neighbours(key: str, value: Value) -> list[str]:
@@ -176,11 +231,11 @@ def _remark_on_variables(reading: Reading, template: Template) -> None:
     for value, placeholder in template.defaults_taken.items():
         if value in reading.used:
             name, default = printable(placeholder.name), printable(str(placeholder.default))
-            note = f"{name} takes its default, {default}. Change it with --var {name}=VALUE."
-            reading.notes.append(note)
+            option = reading.spell("variables", name, "VALUE")
+            reading.notes.append(f"{name} takes its default, {default}. Change it with {option}.")
     for name in template.variables:
         if name not in template.names:
             guess = nearest(name[:100], sorted(template.names)[:1000])
             cause = f"{template.source.name} has no such placeholder."
             remedy = f"Did you mean {quoted(guess)}?" if guess else ""
-            reading.warn(Problem(f"--var {printable(name)}", cause, remedy))
+            reading.warn(Problem(reading.spell("variables", printable(name)), cause, remedy))

@@ -14,6 +14,7 @@ from fakecluster.formats.clusters.placeholders import find_placeholder
 from fakecluster.formats.clusters.trees import is_given
 from fakecluster.formats.values import MAX_PROBLEMS, Checker, Default, Value, printable, quoted
 from fakecluster.spec.pools import Detected, Pool
+from fakecluster.spec.settings import Spelling, as_flag
 from fakecluster.spec.units import RAY_NAMES
 
 MAX_POOLS = 1000
@@ -26,9 +27,9 @@ Number = TypeVar("Number", int, float)
 class Reading(Checker):
     """A Checker that also knows placeholders, the common overrides, and the pools found."""
 
-    def __init__(self, settings: Mapping[str, Value]) -> None:
+    def __init__(self, settings: Mapping[str, Value], spell: Spelling = as_flag) -> None:
         super().__init__()
-        self.settings = settings
+        self.settings, self.spell = settings, spell
         self.places: dict[str, Value] = {}
         self.nodes: dict[str, NodeDetails] = {}
         self.detected: dict[str, Detected] = {}
@@ -58,7 +59,7 @@ class Reading(Checker):
         texts = list(value.data)[:1] if isinstance(value.data, dict) else [value.raw]
         if texts and (placeholder := find_placeholder(texts[0])):
             cause = f"{value.path} is the unfilled placeholder {printable(placeholder.text)}."
-            self.add(value.problem(cause, placeholder.remedy))
+            self.add(value.problem(cause, placeholder.remedy(self.spell)))
         else:
             super().reject(value, wanted)
 
@@ -124,7 +125,7 @@ class Reading(Checker):
                 cause = (
                     f"{value.path} holds the unfilled placeholder {printable(placeholder.text)}."
                 )
-                self.add(entry.key_problem(cause, placeholder.remedy))
+                self.add(entry.key_problem(cause, placeholder.remedy(self.spell)))
             else:
                 entries[key] = entry
         return entries

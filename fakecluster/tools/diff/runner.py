@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from fakecluster.scratch import scratch_folder
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.spec import faults
 from fakecluster.tools.diff import scenarios
-from fakecluster.tools.diff.observations import Observation
+from fakecluster.tools.diff.observations import NodeView, Observation
 from fakecluster.tools.diff.observer import QUIET_S, Observer
 from fakecluster.tools.diff.ray_work import CallBatch, GroupBatch, Objects, set_worker_start
 from fakecluster.tools.diff.scenario_steps import (
@@ -41,6 +41,23 @@ class Transcript:
 
     steps: list[Step] = field(default_factory=list)
     seen: list[Observation] = field(default_factory=list)
+
+    def as_data(self, scenario: int) -> dict[str, Any]:
+        story = [scenarios.describe(scenario), *map(str, self.steps)]
+        return {"story": story, "seen": [asdict(each) for each in self.seen]}
+
+    @classmethod
+    def from_data(cls, scenario: int, data: Any) -> Transcript | None:
+        """Read what `as_data` wrote. None if the seed gives other steps or observations today."""
+        transcript = cls()
+        with contextlib.suppress(LookupError, TypeError):
+            for fields in data["seen"]:
+                nodes = [NodeView(**node) for node in fields["nodes"]]
+                transcript.seen.append(Observation(**{**fields, "nodes": nodes}))
+                # The steps follow from the seed and from what was seen.
+                if step := scenarios.draw_step(scenario, transcript.steps, transcript.seen[-1]):
+                    transcript.steps.append(step)
+        return transcript if transcript.as_data(scenario) == data else None
 
 
 def play(

@@ -6,10 +6,11 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.metadata import version
 
 from fakecluster.backends.protocol import Backend
+from fakecluster.tools.cache import Cache
 from fakecluster.tools.diff import runner, scenarios
-from fakecluster.tools.diff.cache import Cache
 from fakecluster.tools.diff.matching_run import closest_run
 from fakecluster.tools.diff.observations import Observation
 from fakecluster.tools.diff.observer import QUIET_S
@@ -76,12 +77,13 @@ def compare(
 
 def record(seed: int, take: int, real: Callable[[], Backend], cache: Cache | None) -> Transcript:
     """What real Ray does in a scenario. The second take waits twice as long for rest."""
-    transcript = cache.load(seed, take) if cache else None
+    key = f"ray-{version('ray')}-seed-{seed}-take-{take}"
+    transcript = Transcript.from_data(seed, cache.get(key)) if cache else None
     if transcript is None:
         next_step = functools.partial(scenarios.draw_step, seed)
         transcript = runner.play(real(), seed, next_step, quiet_s=take * QUIET_S)
         if cache:
-            cache.save(seed, take, transcript)
+            cache.put(key, transcript.as_data(seed))
     return transcript
 
 

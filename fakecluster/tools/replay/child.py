@@ -1,4 +1,4 @@
-"""A process that replays scenarios for its parent. A replay patches Ray, so it needs its own."""
+"""A process that calls our functions for its parent. A replay patches Ray, so it needs its own."""
 
 from __future__ import annotations
 
@@ -10,30 +10,33 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping
-from typing import IO, Any
+from collections.abc import Callable, Mapping
+from typing import IO, Any, TypeVar, cast
 
-from fakecluster.analysis.summary import job_rows, summarize
-from fakecluster.errors import FakeClusterError
-from fakecluster.report.figures import run_notes
+import fakecluster
+from fakecluster.errors import FakeClusterError, InputError, Problem
 from fakecluster.scratch import socket_root, sweep
-from fakecluster.tools.replay.runner import Replay
-from fakecluster.tools.replay.scenario import Scenario
 
-Result = dict[str, Any]  # the `summary`, `jobs`, `notes` and `failure` of one run
-
+T = TypeVar("T")
 _LAST_WORDS_BYTES = 4000
+# The child takes this package from the parent, and all others, Ray included, from its own Python.
+_PROGRAM = f"""
+import importlib.util, sys
+sys.path[:] = filter(None, sys.path)  # a ray.py in the user's folder would hide the real one
+spec = importlib.util.spec_from_file_location("fakecluster", {fakecluster.__file__!r})
+sys.modules["fakecluster"] = package = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(package)
+importlib.import_module({__name__!r}).serve()
+"""
 
 
 class Child:
-    """A process that plays runs. It ends at once if its parent closes it or dies."""
+    """A process of any Python. It ends at once if its parent closes it or dies."""
 
-    def __init__(self, environment: Mapping[str, str] | None = None) -> None:
-        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
-        # With -m, a ray.py or a random.py in the user's folder would hide the real one.
-        program = f"import sys; del sys.path[0]; import {__name__} as child; child.serve()"
+    def __init__(self, python: str, environment: Mapping[str, str]) -> None:
+        self._python, self._errors = python, tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
-            [sys.executable, "-c", program],
+            [python, "-c", _PROGRAM],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._errors,
@@ -41,23 +44,24 @@ class Child:
             start_new_session=True,  # Ctrl-C is for the parent to handle
         )
 
-    def replay(self, scenario: Scenario) -> Result:
+    def call(self, function: Callable[..., T], *arguments: object) -> T:
+        """Call a module's function there. A FakeClusterError that it raises is raised here."""
         assert self._process.stdin and self._process.stdout
         try:
-            pickle.dump(scenario, self._process.stdin)
+            pickle.dump(pickle.dumps((function, arguments)), self._process.stdin)
             self._process.stdin.flush()
-            answer: Result | FakeClusterError = pickle.load(self._process.stdout)
+            answer = pickle.load(self._process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
-            code = self._process.wait()
+            ending = f"A run in {self._python} ended with {self._process.wait()}."
             self._errors.seek(max(self._errors.seek(0, os.SEEK_END) - _LAST_WORDS_BYTES, 0))
             last_words = self._errors.read().decode(errors="replace")
-            raise FakeClusterError(f"A run's process ended with {code}.\n{last_words}") from None
+            raise FakeClusterError(f"{ending}\n{last_words}") from None
         if isinstance(answer, FakeClusterError):
             raise answer
-        return answer
+        return cast(T, answer)
 
     def close(self) -> None:
-        """A `replay` that is waiting in another thread raises."""
+        """End the process. A `call` that is waiting in another thread raises."""
         self._process.kill()
         with contextlib.suppress(OSError), self._errors, self._process:
             pass
@@ -65,36 +69,31 @@ class Child:
 
 
 def serve() -> None:
-    """The child's main program: answer each pickled scenario on standard input."""
+    """The child's main program: answer each pickled call on standard input."""
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     nothing = os.open(os.devnull, os.O_RDWR)
     os.dup2(nothing, 0)  # a script must not read or print into the conversation
     os.dup2(nothing, 1)
-    scenarios: queue.SimpleQueue[Scenario] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(requests, scenarios), daemon=True).start()
+    calls: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(requests, calls), daemon=True).start()
     while True:
-        pickle.dump(_answer(scenarios.get()), answers)
+        pickle.dump(_answer(calls.get()), answers)
         answers.flush()
 
 
-def _listen(requests: IO[bytes], scenarios: queue.SimpleQueue[Scenario]) -> None:
-    try:
+def _listen(requests: IO[bytes], calls: queue.SimpleQueue[bytes]) -> None:
+    with contextlib.suppress(EOFError, pickle.UnpicklingError):  # the parent has gone
         while True:
-            scenarios.put(pickle.load(requests))
-    except Exception as error:  # EOFError, when the parent has gone
-        print(repr(error), file=sys.stderr, flush=True)
-    finally:
-        os._exit(1)
+            calls.put(pickle.load(requests))
+    os._exit(1)
 
 
-def _answer(scenario: Scenario) -> Result | FakeClusterError:
+def _answer(call: bytes) -> Any:
     try:
-        record = Replay(scenario).play()
+        function, arguments = pickle.loads(call)
+        return function(*arguments)
     except FakeClusterError as error:
         return error
-    return {
-        "summary": summarize(record),
-        "jobs": job_rows(record),
-        "notes": run_notes(record),
-        "failure": record.failure,
-    }
+    except ModuleNotFoundError as error:
+        remedy = "Install Ray and fakecluster's other dependencies there."
+        return InputError(Problem(sys.executable, f"there is no module {error.name}.", remedy))

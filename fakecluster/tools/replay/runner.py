@@ -36,7 +36,8 @@ class Replay:
     """One run of a scenario. Keeping `ray status` doubles the cost of a tick, so is optional."""
 
     def __init__(self, scenario: Scenario, keep_statuses: bool = False) -> None:
-        self._scenario = scenario
+        self._scenario, self._exact = scenario, scenario.settings.get("exact", False)
+        self._work = scenario.work
         self._keep_statuses = keep_statuses
         self._world: World | None = None
         self._jobs: Player | LeaseLog | None = None
@@ -51,11 +52,11 @@ class Replay:
 
     def play(self) -> RunRecord:
         scenario = self._scenario
-        with simulated_cluster(scenario.spec, scenario.seed, scenario.exact) as cluster:
-            if isinstance(scenario.work, Script):
-                record = self._play_script(cluster, scenario.work)
+        with simulated_cluster(scenario.spec, scenario.seed, self._exact) as cluster:
+            if isinstance(self._work, Script):
+                record = self._play_script(cluster, self._work)
             else:
-                record = self._play_jobs(cluster, scenario.work)
+                record = self._play_jobs(cluster, self._work)
             return self._completed(record)
 
     def describe_progress(self) -> str:
@@ -86,7 +87,7 @@ class Replay:
         ]
         return dataclasses.replace(
             record,
-            workload=self._scenario.work.name,
+            workload=self._work.name,
             cluster=self._scenario.cluster_name if self.used_given_cluster else "its own cluster",
             notes=(*dict.fromkeys(self._notes), *(self._faults.notes if self._faults else ())),
             failure="\n\n".join(filter(None, (record.failure, *swallowed))) or None,
@@ -100,7 +101,8 @@ class Replay:
         self._world, recorder = cluster.world, Recorder(cluster.world)
         statuses = StatusLog(cluster) if self._keep_statuses else None
         self._notes += work.notes
-        run = DeclaredRun(cluster, work, scenario.order, scenario.strict)
+        strict = scenario.settings.get("strict", False)
+        run = DeclaredRun(cluster, work, scenario.order, strict)
         self._jobs, self._faults = run.player, run.faults
         self.gangs = run.player.gangs
         self._job_count = len(run.player.graph.jobs)
@@ -112,7 +114,7 @@ class Replay:
         self._count_decisions(cluster)
         return recorder.record(
             run.player.job_records(),
-            order=scenario.order + " (strict)" * scenario.strict,
+            order=scenario.order + " (strict)" * strict,
             workload=work.name,
             cluster=scenario.cluster_name,
             serve=self._served,
@@ -175,7 +177,7 @@ class Replay:
             self._notes.append(_why_still_up(cluster, ending))
 
     def _serve(self, cluster: SimulatedCluster, work: Workload, jobs: DeclaredRun) -> str | None:
-        traffic = TrafficRun(cluster, work, self._scenario.exact)
+        traffic = TrafficRun(cluster, work, self._exact)
         try:
             failures = [traffic.bring_up()]
             if not any(failures):

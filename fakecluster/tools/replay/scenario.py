@@ -2,15 +2,27 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from dataclasses import dataclass
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from pathlib import Path
+from typing import Any
 
 from fakecluster.errors import InputError, Problem
-from fakecluster.formats.source import read_source
+from fakecluster.formats.clusters import ClusterFile, read_with_settings
+from fakecluster.formats.source import Source, read_source
 from fakecluster.formats.workloads import read_workload
 from fakecluster.spec.pools import ClusterSpec
+from fakecluster.spec.settings import RunSettings
 from fakecluster.spec.workload import Workload
+from fakecluster.tools.replay.selection import Selection
+from fakecluster.tools.replay.timed_faults import check_faults
+from fakecluster.tools.replay.traffic import with_service
+
+_SET_BY_THE_SHELL = ("_", "OLDPWD", "SHLVL")  # from one command to the next
+_ABOUT_POOLS = ("overrides", "autoscaler", "boot_s", "idle_timeout_s", "max_workers")
 
 
 @dataclass(frozen=True)
@@ -28,17 +40,75 @@ class Script:
 
 @dataclass(frozen=True, kw_only=True)
 class Scenario:
-    """A cluster, its work and a seed. Equal scenarios give equal runs."""
+    """All that a run depends on. Whichever Python runs it reads `cluster` with its own Ray."""
 
-    cluster_name: str
-    spec: ClusterSpec
-    work: Workload | Script
-    order: str = "fifo"
-    strict: bool = False
-    seed: int = 0
-    exact: bool = False  # run every tick of the autoscaler, even the quiet ones
+    cluster: Source
+    workload: Workload | Script
+    settings: RunSettings = field(default_factory=RunSettings)
+    prices: Mapping[str, float] = field(default_factory=dict)
     is_default: bool = False  # nobody named the cluster, so a script may start its own
-    keeps_pools: bool = False  # beside the head that such a script sizes
+    python: str = sys.executable  # and so Ray's release and code
+    environment: Mapping[str, str] = field(default_factory=lambda: dict(os.environ), repr=False)
+
+    @functools.cached_property
+    def file(self) -> ClusterFile:
+        return read_with_settings(self.cluster, self.settings).unless_capped()
+
+    @functools.cached_property
+    def spec(self) -> ClusterSpec:
+        return self.file.spec.with_prices(self.prices)
+
+    @functools.cached_property
+    def work(self) -> Workload | Script:
+        """The part of the workload to run. Raises an InputError if it does not suit the rest."""
+        work, given = self.workload, dict[str, Any](self.settings)
+        selection = Selection(
+            **{f.name: given[f.name] for f in fields(Selection) if f.name in given}
+        )
+        if isinstance(work, Script):
+            if selection != Selection() or given.get("strict") or self.order != "fifo":
+                cause = "a script decides for itself what runs, and in which order."
+                remedy = "Leave out the options for declared jobs."
+                raise InputError(Problem(work.name, cause, remedy))
+            return work
+        if work.traffic and selection != Selection():
+            remedy = "Leave out the options that choose jobs."
+            raise InputError(Problem(work.name, "traffic is replayed whole.", remedy))
+        check_faults(work, self.spec)
+        work = selection.applied_to(work, self.spec)
+        return with_service(work, self.file.service, self.cluster.name)
+
+    @property
+    def cluster_name(self) -> str:
+        return os.path.basename(self.cluster.name)
+
+    @property
+    def seed(self) -> int:
+        return self.settings.get("seed", 0)
+
+    @property
+    def order(self) -> str:
+        return self.settings.get("order", "fifo")
+
+    @property
+    def keeps_pools(self) -> bool:
+        """Whether the default pools stay beside a head that the script sizes."""
+        return any(name in self.settings for name in _ABOUT_POOLS)
+
+    def check(self) -> None:
+        """Raise now the InputError that a run would."""
+        _ = self.spec, self.work
+
+    def surroundings(self) -> object:
+        """What the run can read of its process: Ray's variables, or for a script everything."""
+        if not isinstance(self.workload, Script):
+            return sorted(ray_variables(self.environment).items())
+        variables = (item for item in self.environment.items() if item[0] not in _SET_BY_THE_SHELL)
+        return os.getcwd(), sorted(variables)
+
+
+def ray_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    return {n: text for n, text in environment.items() if n.startswith(("RAY_", "AUTOSCALER_"))}
 
 
 def read_work(path: str, arguments: tuple[str, ...] = ()) -> Workload | Script:

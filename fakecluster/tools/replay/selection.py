@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from fakecluster.errors import InputError, Problem, unknown_name
@@ -22,7 +22,7 @@ class Selection:
 
     from_s: float = 0
     until_s: float | None = None
-    targets: tuple[str, ...] = ()
+    targets: Sequence[str] = ()
     cpus_per_task: Mapping[str, float] = field(default_factory=dict)
     ignore_memory: bool | None = None
     skip_oversized: bool | None = None

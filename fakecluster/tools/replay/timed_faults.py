@@ -35,7 +35,7 @@ def check_faults(workload: Workload, spec: ClusterSpec) -> None:
 
 
 def faults_for(workload: Workload, spec: ClusterSpec, others: Sequence[ClusterSpec]) -> Workload:
-    """Without the faults that only one of the `others` can have. Any other misfit is an error."""
+    """The workload without the faults that only one of the `others` can have."""
 
     def suits(timed: TimedFault, cluster: ClusterSpec) -> bool:
         try:
@@ -51,10 +51,9 @@ def faults_for(workload: Workload, spec: ClusterSpec, others: Sequence[ClusterSp
     ]
     kept = tuple(timed for timed in workload.faults if timed not in elsewhere)
     notes = (f"{timed.fault!r} applies only where its pool exists." for timed in elsewhere)
-    if elsewhere:
-        workload = dataclasses.replace(workload, faults=kept, notes=(*workload.notes, *notes))
-    check_faults(workload, spec)
-    return workload
+    if not elsewhere:
+        return workload
+    return dataclasses.replace(workload, faults=kept, notes=(*workload.notes, *notes))
 
 
 def check_fault(fault: faults.Fault, spec: ClusterSpec) -> None:

@@ -8,9 +8,10 @@ from click.testing import CliRunner
 
 from fakecluster.analysis.sizing import concurrency_group
 from fakecluster.cli.main import main
-from fakecluster.cli.options import ClusterOptions, load_cluster, run_options
+from fakecluster.cli.options import load_cluster, setting_options
 from fakecluster.errors import InputError
 from fakecluster.formats.source import Source
+from fakecluster.spec.settings import ClusterSettings
 
 
 def inspect(text, *arguments):
@@ -105,11 +106,11 @@ def test_help_imports_neither_ray_nor_the_readers():
 
 def test_run_options_reach_the_spec():
     @click.command()
-    @run_options
-    def command(options):
+    @setting_options(ClusterSettings)
+    def command(settings):
         text = "available_node_types: {a: &a {resources: {CPU: 1}}, b: *a}"
-        spec = load_cluster(Source("f", text), options).spec
-        print(spec.autoscaler, [pool.boot_s for pool in spec.pools], options.seed)
+        spec = load_cluster(Source("f", text), settings).spec
+        print(spec.autoscaler, [pool.boot_s for pool in spec.pools], settings["seed"])
 
     arguments = ["--boot", "b=8m", "--boot", "90s", "--autoscaler", "v1", "--seed", "7"]
     assert CliRunner().invoke(command, arguments).stdout == "v1 [90.0, 480.0] 7\n"
@@ -118,4 +119,4 @@ def test_run_options_reach_the_spec():
 
 def test_a_boot_time_for_an_unknown_pool_gets_a_suggestion(samples):
     with pytest.raises(InputError, match=r'--boot: .* Did you mean "gpu\.spot"'):
-        load_cluster(Source("f", samples["launcher"]), ClusterOptions(boot_s={"gpu.spt": 5}))
+        load_cluster(Source("f", samples["launcher"]), {"boot_s": {"gpu.spt": 5}})

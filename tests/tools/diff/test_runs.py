@@ -18,8 +18,8 @@ from fakecluster.cli.main import main
 from fakecluster.sim.runtime.tasks import Task
 from fakecluster.sim.world.nodes import Node
 from fakecluster.spec.pools import ClusterSpec
+from fakecluster.tools.cache import Cache
 from fakecluster.tools.diff import matching_run, runner, scenarios
-from fakecluster.tools.diff.cache import Cache
 from fakecluster.tools.diff.scenario_steps import (
     BatchSpec,
     End,

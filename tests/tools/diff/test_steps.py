@@ -3,13 +3,7 @@
 import dataclasses
 import json
 
-import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-
-from fakecluster import InputError
 from fakecluster.tools.diff import scenarios
-from fakecluster.tools.diff.cache import Cache
 from fakecluster.tools.diff.observations import Look, NodeView, Observation, shared_by
 from fakecluster.tools.diff.runner import Transcript
 from fakecluster.tools.diff.scenario_steps import (
@@ -64,42 +58,18 @@ def test_of_a_restless_cluster_only_what_never_changed_is_kept():
     assert shared_by(looks) == kept
 
 
-def test_a_cache_file_that_lacks_a_part_of_what_is_compared_counts_as_absent(tmp_path):
-    cache, transcript = Cache(tmp_path), transcript_in_which_all_runs(3)
+def test_a_kept_transcript_that_lacks_a_part_of_what_is_compared_counts_as_absent():
+    transcript = transcript_in_which_all_runs(3)
     transcript.seen[0] = Observation(labels=["a: pool=a"])
-    cache.save(3, 1, transcript)
-    assert cache.load(3, 1) == transcript
+    data = json.loads(json.dumps(transcript.as_data(3)))
+    assert Transcript.from_data(3, data) == transcript
 
-    content = json.loads(cache.path(3, 1).read_text())
-    del content["seen"][0]["labels"]
-    cache.path(3, 1).write_text(json.dumps(content))
-    assert cache.load(3, 1) is None
+    del data["seen"][0]["labels"]
+    assert Transcript.from_data(3, data) is None
 
 
-def test_the_cache_returns_what_it_was_given_unless_the_generator_has_changed(
-    tmp_path, monkeypatch
-):
-    cache, transcript = Cache.create(tmp_path / "new"), transcript_in_which_all_runs(3)
-    assert cache.load(3, 1) is None
-    cache.save(3, 1, transcript)
-    assert (cache.load(3, 1), cache.load(3, 2)) == (transcript, None)
-
+def test_a_kept_transcript_counts_as_absent_once_the_generator_has_changed(monkeypatch):
+    data = transcript_in_which_all_runs(3).as_data(3)
     other = dataclasses.replace(scenarios.draw_cluster(3), autoscaler="v1")
     monkeypatch.setattr(scenarios, "draw_cluster", lambda seed: other)
-    assert cache.load(3, 1) is None
-
-
-@settings(derandomize=True, database=None, deadline=None, max_examples=60)
-@given(at=st.integers(0, 1000), length=st.integers(0, 20), junk=st.binary(max_size=8))
-def test_a_damaged_cache_file_counts_as_absent(tmp_path_factory, at, length, junk):
-    cache, transcript = Cache(tmp_path_factory.getbasetemp()), transcript_in_which_all_runs(3)
-    cache.save(3, 1, transcript)
-    whole = cache.path(3, 1).read_bytes()
-    cache.path(3, 1).write_bytes(whole[:at] + junk + whole[at + length :])
-    assert cache.load(3, 1) in (None, transcript)
-
-
-def test_a_cache_folder_that_cannot_be_made_is_bad_input(tmp_path):
-    (tmp_path / "file").touch()
-    with pytest.raises(InputError, match="Name another folder"):
-        Cache.create(tmp_path / "file" / "cache")
+    assert Transcript.from_data(3, data) is None

@@ -1,3 +1,4 @@
+import contextlib
 import csv
 import json
 import os
@@ -9,7 +10,7 @@ import time
 import psutil
 import pytest
 
-from fakecluster.tools.replay import workers
+from fakecluster.tools.replay import many
 
 TWO_BURSTS = "jobs: [{name: a, duration: 1m}, {name: b, at: 8m, duration: 1m}]"
 COMPARE = ("compare", "cluster.yaml", "--workload", "work.yaml")
@@ -59,18 +60,17 @@ def test_an_interrupted_comparison_resumes_and_seeds_spread(
 ):
     write_cluster()
     (folder / "work.yaml").write_text(TWO_BURSTS + "\nfaults: [{kind: boot_jitter, max_extra: 50}]")
-    replay_locally, asked = workers.replay_locally, []
+    locally, asked = many._locally, []
 
-    def interrupted_once(scenarios, processes, on_result):
-        def keep(key, result):
-            on_result(key, result)
-            if len(asked) == 1:
-                raise KeyboardInterrupt
-
+    def interrupted_once(scenarios, processes):
         asked.append(len(scenarios))
-        replay_locally(scenarios, 1, keep)
+        with contextlib.closing(locally(scenarios, 1)) as finished:
+            for each in finished:
+                yield each
+                if len(asked) == 1:
+                    raise KeyboardInterrupt
 
-    monkeypatch.setattr(workers, "replay_locally", interrupted_once)
+    monkeypatch.setattr(many, "_locally", interrupted_once)
     assert "1 of 3 runs are kept" in cli(*COMPARE, "--seeds", "3", exits=130).stderr
     [row] = json.loads(cli(*COMPARE, "--seeds", "3", "--json").stdout)
 

@@ -10,6 +10,7 @@ from fakecluster.backends.active import using_backend
 from fakecluster.errors import InputError
 from fakecluster.formats.clusters import read_cluster
 from fakecluster.rayside.versions import release
+from fakecluster.spec.settings import applied, as_keyword
 
 both = pytest.mark.fakecluster(autoscaler=["v1", "v2"])
 
@@ -76,7 +77,7 @@ def test_new_resources_and_labels_reach_the_autoscaler_and_new_pods(start):
 def test_overrides_and_boot_times_take_effect(manifest):
     file = read_cluster(manifest(cpu={}), overrides={"cpu.min_workers": 2, "max_workers": 3})
     with using_backend("simulated") as backend:
-        cluster = backend.start(file.with_boot(7).spec, 0)
+        cluster = backend.start(applied(file.spec, {"boot_s": 7}, as_keyword), 0)
         cluster.advance(7)
         assert len(cluster.nodes()) == 1 + 2
         cluster.stop()
