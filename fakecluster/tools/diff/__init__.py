@@ -2,4 +2,4 @@
 
 from fakecluster.sim.kernel import frames
 
-frames.simulate(f"{__name__}.work")
+frames.simulate(f"{__name__}.ray_work")
