@@ -54,10 +54,10 @@ class OwnValues:
 
     def enter(self) -> None:
         names, values = self._names, self.values
-        for index in range(len(values), len(names.keys)):
-            has_drivers = index < len(names.drivers.values)
-            model = names.drivers.values if has_drivers else names.last_left
-            values.append(names.fresh[index](model[index]))
+        if (known := len(values)) < len(names.keys):
+            # The driver lacks a name that was added while another process ran.
+            models = names.drivers.values + names.last_left[len(names.drivers.values) :]
+            values += [make(had) for make, had in zip(names.fresh[known:], models[known:], strict=True)]
         differs = map(operator.is_not, values, names.last_left)
         for index in itertools.compress(itertools.count(), differs):
             names.namespaces[index][names.keys[index]] = values[index]
