@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from fakecluster.analysis import liveness
 from fakecluster.errors import FakeClusterError
 from fakecluster.rayside.autoscaler.agreement import Agreement, misreport
-from fakecluster.rayside.core.session import Session
+from fakecluster.rayside.autoscaler.monitored_session import MonitoredSession
 from fakecluster.record.events import last_events
 from fakecluster.record.violations import RAY, SIMULATOR, violation
 from fakecluster.sim.world.audit import Audit
@@ -32,7 +32,7 @@ _HARMLESS = (
 class Invariants:
     """The first violation of each rule goes to `on_error`. None is raised, so none is caught."""
 
-    def __init__(self, session: Session, on_error: Callable[[Exception], None]) -> None:
+    def __init__(self, session: MonitoredSession, on_error: Callable[[Exception], None]) -> None:
         self._session = session
         self._world = world = session.world
         self._on_error = on_error

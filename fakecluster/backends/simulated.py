@@ -13,8 +13,8 @@ from fakecluster.backends.metrics_port import metrics_port
 from fakecluster.backends.swallowed import SwallowedErrors
 from fakecluster.errors import NotSimulated
 from fakecluster.rayside.autoscaler.inspection import autoscaler_state
+from fakecluster.rayside.autoscaler.monitored_session import MonitoredSession
 from fakecluster.rayside.autoscaler.status import read_status
-from fakecluster.rayside.core.session import Session
 from fakecluster.rayside.host import Host
 from fakecluster.rayside.opening import open_simulation
 from fakecluster.record.events import Event, last_events
@@ -31,7 +31,7 @@ from fakecluster.spec.pools import ClusterSpec
 class SimulatedCluster:
     """A RunningCluster. Reading it costs no virtual time, but first lets due work happen."""
 
-    def __init__(self, host: Host, session: Session, invariants: bool) -> None:
+    def __init__(self, host: Host, session: MonitoredSession, invariants: bool) -> None:
         self._host = host
         self.session = session
         self.world = session.world
@@ -188,7 +188,7 @@ class SimulatedBackend:
     def _describe(self) -> str:
         return self._cluster.describe() if self._cluster else ""
 
-    def _on_start(self, host: Host, session: Session) -> None:
+    def _on_start(self, host: Host, session: MonitoredSession) -> None:
         host.kernel.begin_run(follows_real_time=False)
         self._cluster = SimulatedCluster(host, session, self.invariants)
         for observer in on_simulated_start:

@@ -7,8 +7,9 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
+from fakecluster.rayside.autoscaler.monitored_session import MonitoredSession
 from fakecluster.rayside.autoscaler.status import forget_autoscaler_version
-from fakecluster.rayside.core.session import Origin, Session
+from fakecluster.rayside.core.session import Origin
 from fakecluster.rayside.process_switch import ProcessSwitch
 from fakecluster.rayside.settings import with_environment
 from fakecluster.rayside.stand_ins import do_nothing, refusal
@@ -38,8 +39,8 @@ class Host:
         self.settings = settings
         self.on_error = on_error
         self.folder = folder  # for sockets and scratch files
-        self.session: Session | None = None
-        self.on_start: Callable[[Session], object] = do_nothing
+        self.session: MonitoredSession | None = None
+        self.on_start: Callable[[MonitoredSession], object] = do_nothing
         self.on_stop: list[Callable[[], object]] = []  # after each cluster
         # Called with a library that is about to use the cluster, and its actor's variables.
         self.admit: Callable[[str, Mapping[str, str] | None], object] = do_nothing
@@ -49,7 +50,7 @@ class Host:
         self.main = self.kernel.main.owner = Process(environment.current())
         self.switch = ProcessSwitch(self.main)
 
-    def start(self, spec: ClusterSpec, seed: int, origin: Origin | None = None) -> Session:
+    def start(self, spec: ClusterSpec, seed: int, origin: Origin | None = None) -> MonitoredSession:
         self.kernel.check_caller()
         if self.session is not None:
             if any(job.ended_ns is None for job in self.session.runtime.jobs):
@@ -61,7 +62,7 @@ class Host:
             for name, value in origin.variables.items() if origin else ():
                 patches.item(os.environ, name, value)
             spec = with_environment(spec.with_defaults(**self.settings.delays))
-            session = Session(
+            session = MonitoredSession(
                 self.kernel, self.switch, spec, seed, self.on_error, origin, self.folder
             )
         self.session, session.admit = session, self.admit
@@ -74,7 +75,7 @@ class Host:
             raise
         return session
 
-    def stop(self, session: Session | None) -> None:
+    def stop(self, session: MonitoredSession | None) -> None:
         if session is None or session is not self.session:
             return
         for driver in list(self.drivers.values()):
@@ -88,7 +89,7 @@ class Host:
             for forget in self.on_stop:
                 forget()
 
-    def running_session(self) -> Session:
+    def running_session(self) -> MonitoredSession:
         if self.session is None:
             raise ConnectionError("Could not find any running Ray instance in this simulation.")
         return self.session

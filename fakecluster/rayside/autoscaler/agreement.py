@@ -18,8 +18,8 @@ from fakecluster.sim.world.resources import UNIT
 from fakecluster.sim.world.world import World
 
 if TYPE_CHECKING:
+    from fakecluster.rayside.autoscaler.monitored_session import MonitoredSession
     from fakecluster.rayside.autoscaler.ticks import Autoscaler
-    from fakecluster.rayside.core.session import Session
 
 _DEAD = autoscaler_pb2.NodeStatus.DEAD
 _CHECK_SHARE = 10  # check when this fraction of all ticks so far is new
@@ -27,7 +27,7 @@ _LONGEST_GAP = 100
 _TICKS_TO_REST = 3
 
 
-def misreport(session: Session) -> str:
+def misreport(session: MonitoredSession) -> str:
     """How the GCS's account differs from the world, which would clear Ray of blame."""
     world, state = session.world, session.lagging.report().state
     told = {row.node_id.hex(): row for row in state.node_states if row.status != _DEAD}
@@ -51,7 +51,7 @@ def misreport(session: Session) -> str:
 class Agreement:
     """Checks when the autoscaler has come to rest: until then, its view may lag."""
 
-    def __init__(self, session: Session, autoscaler: Autoscaler, report: Report) -> None:
+    def __init__(self, session: MonitoredSession, autoscaler: Autoscaler, report: Report) -> None:
         self._session = session
         self._world = session.world
         self._autoscaler = autoscaler

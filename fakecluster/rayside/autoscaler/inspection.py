@@ -10,10 +10,10 @@ from fakecluster.record.snapshot import AutoscalerState
 from fakecluster.sim.kernel.clock import NS_PER_S
 
 if TYPE_CHECKING:
-    from fakecluster.rayside.core.session import Session
+    from fakecluster.rayside.autoscaler.monitored_session import MonitoredSession
 
 
-def autoscaler_state(session: Session) -> AutoscalerState:
+def autoscaler_state(session: MonitoredSession) -> AutoscalerState:
     world, autoscaler = session.world, session.autoscaler
     if world.spec.autoscaler is None or autoscaler is None:
         return AutoscalerState()

@@ -37,7 +37,7 @@ from fakecluster.sim.runtime.processes import Process
 from fakecluster.sim.world.rest import ALLOCATION_TIMEOUT_S
 
 if TYPE_CHECKING:
-    from fakecluster.rayside.core.session import Session
+    from fakecluster.rayside.autoscaler.monitored_session import MonitoredSession
 
 _ERROR_KEY = (b"", ray_constants.DEBUG_AUTOSCALING_ERROR.encode())
 _STATUS_KEY = (b"", ray_constants.DEBUG_AUTOSCALING_STATUS.encode())  # v1 only
@@ -57,7 +57,7 @@ class _Discard(io.TextIOBase):
 class Autoscaler:
     """For a cluster with no autoscaler it runs Ray's read-only monitor."""
 
-    def __init__(self, session: Session, patches: Patches, exact: bool) -> None:
+    def __init__(self, session: MonitoredSession, patches: Patches, exact: bool) -> None:
         self._session = session
         self._world = world = session.world
         self._clock = world.kernel.clock

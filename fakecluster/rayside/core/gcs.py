@@ -14,7 +14,6 @@ from ray.core.generated import autoscaler_pb2
 from ray.exceptions import RaySystemError
 
 from fakecluster.rayside.core import reports, usage
-from fakecluster.rayside.core.left_out import LeftOut
 from fakecluster.rayside.stand_ins import StandIn
 from fakecluster.record import events
 from fakecluster.sim.world.cloud import TERMINATED
@@ -169,9 +168,7 @@ class GcsClient(GcsConnection):
         last = session.autoscaling_state or autoscaler_pb2.AutoscalingState()
         last_count = len(last.infeasible_resource_requests) + session.left_out.infeasible_count
         if state.autoscaler_state_version >= last.autoscaler_state_version:
-            session.autoscaling_state, session.left_out = state, LeftOut()
-            if session.autoscaler and session.autoscaler.detours.is_wanted():  # a tick reports
-                session.left_out = session.autoscaler.detours.left_out
+            session.autoscaling_state, session.left_out = state, session.left_out_of_report()
         infeasible = session.autoscaling_state.infeasible_resource_requests
         if self._world.settings.enable_infeasible_task_early_exit:
             _cancel_infeasible(self._world, infeasible)

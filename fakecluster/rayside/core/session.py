@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
+import abc
 import functools
-import re
 import shutil
 import tempfile
-import traceback
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from ray._private import ray_constants
 from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
-from ray.autoscaler.node_provider import NodeProvider
 from ray.exceptions import ActorHandleNotFoundError
 
-from fakecluster.errors import AutoscalerError, NotSimulated
-from fakecluster.injection.faults_in_force import CloudRefusal
 from fakecluster.rayside import settings, versions
 from fakecluster.rayside.core import addresses, ids, pubsub, reports
 from fakecluster.rayside.core.codec import RayCodec
@@ -25,7 +21,6 @@ from fakecluster.rayside.core.staleness import LaggingReports
 from fakecluster.rayside.core.worker_setup import WorkerSetup
 from fakecluster.rayside.process_switch import ProcessSwitch
 from fakecluster.rayside.stand_ins import do_nothing
-from fakecluster.record import events
 from fakecluster.sim.apart import environment
 from fakecluster.sim.kernel.kernel import Kernel
 from fakecluster.sim.kernel.random_streams import stream
@@ -36,15 +31,10 @@ from fakecluster.sim.runtime.objects import StoredObject
 from fakecluster.sim.runtime.processes import Process
 from fakecluster.sim.runtime.runtime import Runtime
 from fakecluster.sim.world import groups
-from fakecluster.sim.world.fault_effects import SimulatedInjector
-from fakecluster.sim.world.kube_operator import host_resources
 from fakecluster.sim.world.nodes import Node
 from fakecluster.sim.world.world import World
 from fakecluster.spec.labels import NODE_GROUP_LABEL
-from fakecluster.spec.pools import MAX_NODES, ClusterSpec
-
-if TYPE_CHECKING:
-    from fakecluster.rayside.autoscaler.ticks import Autoscaler
+from fakecluster.spec.pools import ClusterSpec
 
 
 class Origin(NamedTuple):
@@ -57,7 +47,9 @@ class Origin(NamedTuple):
     own_config: Callable[[], Mapping[str, Any]] | None = None
 
 
-class Session:
+class Session(abc.ABC):
+    """The state behind the stand-ins. `MonitoredSession` adds the autoscaler."""
+
     address = addresses.GCS_ADDRESS
 
     def __init__(
@@ -97,7 +89,6 @@ class Session:
             self.world, self.codec, self.variables, versions.thread_counts, self.mark
         )
         self.runtime.notices.listeners.append(functools.partial(pubsub.print_on_drivers, self))
-        self.injector = SimulatedInjector(self.world, self._restart_autoscaler)
         # Ray exports a function again only if the cluster's id is unequal, as its mark makes it.
         self.cluster_id = ids.ClusterID(stream(seed, "cluster").randbytes(28), self.mark)
         self.autoscaling_state: Any = None
@@ -107,7 +98,6 @@ class Session:
         self.libraries_used: set[str] = set()
         self.admit: Callable[[str, Mapping[str, str] | None], object] = do_nothing
         self.library_random = stream(seed, "libraries")
-        self.expected_errors: list[str] = []
         is_v2 = self.world.settings.enable_autoscaler_v2
         self.monitor_version = spec.autoscaler or ("v2" if is_v2 else "v1")
         self.kv: dict[tuple[bytes, bytes], bytes] = {
@@ -117,18 +107,10 @@ class Session:
             (b"__autoscaler", b"__autoscaler_v2_enabled"): b"%d" % (self.monitor_version == "v2"),
         }
         self.lagging = LaggingReports(self.world, reports.Reporter(self.world))
-        self.autoscaler: Autoscaler | None = None
         self._on_error = on_error
-        self._errors_seen: set[str] = set()
         self._patches = Patches()
         self._patches.callback(self.worker_setup.close)
         settings.apply_to_python(self._patches)
-
-    @property
-    def is_monitored(self) -> bool:
-        """On a fixed cluster, v1's read-only monitor runs only when its status is read."""
-        acts = self.world.spec.autoscaler or self.world.settings.enable_infeasible_task_early_exit
-        return bool(acts) or self.monitor_version == "v2"
 
     @functools.cached_property
     def logs_folder(self) -> str:
@@ -136,45 +118,17 @@ class Session:
         self._patches.callback(shutil.rmtree, folder, ignore_errors=True)
         return folder
 
-    def start(self, exact: bool) -> None:
-        world, spec = self.world, self.world.spec
-        fixed = spec.autoscaler is None
-        if sum(p.fixed_workers if fixed else p.min_workers for p in spec.pools) > MAX_NODES:
-            raise NotSimulated(f"A simulated cluster has at most {MAX_NODES:,} workers at once.")
-        with world.kernel.visit():
-            autoscaler = self._create_autoscaler(exact) if self.is_monitored else None
-            # As on a real head, v2 looks once before the raylet registers. Only that creates
-            # the metric autoscaler_pending_resources.
-            if autoscaler and spec.autoscaler == "v2":
-                autoscaler.tick_now()
-            world.cloud.join(world.cloud.machines[world.head.name])
-            if autoscaler:
-                autoscaler.tick_now()
-            for pool in spec.pools if fixed else ():
-                hosts = spec.hosts_per_replica(pool.name)
-                for index in range(pool.fixed_workers):
-                    node = spec.as_running(pool)
-                    world.cloud.add(pool.name, host_resources(node, index % hosts), node.labels)
+    @abc.abstractmethod
+    def refresh_status(self) -> None:
+        """Bring v1's report and metrics up to what its ticks would have made of them by now."""
 
-    def stop(self) -> None:
-        with self._patches:
-            self.runtime.stop()
-            self.injector.stop()
-            self.world.stop()
-            if self.autoscaler is not None:
-                self.autoscaler.stop()
+    @abc.abstractmethod
+    def left_out_of_report(self) -> LeftOut:
+        """What a short cut has left out of the report that is just being made."""
 
     def check_running(self) -> None:
         if self.world.stopped:
             raise ConnectionError("The simulated cluster has been stopped.")
-
-    def refresh_status(self) -> None:
-        """Bring v1's report and metrics up to what its ticks would have made of them by now."""
-        if self.world.spec.autoscaler is None:
-            with self.world.kernel.visit():
-                (self.autoscaler or self._create_autoscaler(exact=False)).tick_now()
-        if self.autoscaler is not None:
-            self.autoscaler.catch_up()
 
     def could_own(self, ref: Any) -> bool:
         """False for an ObjectRef that is left from an earlier cluster."""
@@ -222,38 +176,3 @@ class Session:
             if is_named and group.state != groups.REMOVED:
                 return group
         return None
-
-    def note_autoscaler_error(self, error: Exception) -> None:
-        """An exception that Ray's loop swallowed. It counts unless the test caused it."""
-        summary = f"{type(error).__name__}: {error}"
-        self.world.record(events.AUTOSCALER_ERROR, detail=summary)
-        details = "".join(traceback.format_exception(error))
-        is_meant = _is_injected(error) or (self.own_config and _is_a_providers(error))
-        if is_meant or any(re.search(p, details) for p in self.expected_errors):
-            return
-        place = repr(traceback.extract_tb(error.__traceback__)[-1:])
-        if place not in self._errors_seen:
-            self._errors_seen.add(place)
-            when = f"Ray's autoscaler swallowed an exception at {self.world.now:g} s"
-            self._on_error(AutoscalerError(f"{when}: {summary}\n\n{details}"))
-
-    def _create_autoscaler(self, exact: bool) -> Autoscaler:
-        from fakecluster.rayside.autoscaler.ticks import Autoscaler  # a plain cluster needs none
-
-        self.autoscaler = Autoscaler(self, self._patches, exact)
-        return self.autoscaler
-
-    def _restart_autoscaler(self, down_s: float) -> None:
-        if self.autoscaler is not None and self.autoscaler.platform is not None:
-            self.autoscaler.restart(down_s)
-
-
-def _is_injected(error: BaseException | None) -> bool:
-    while error is not None and not isinstance(error, CloudRefusal):
-        error = error.__cause__
-    return error is not None
-
-
-def _is_a_providers(error: BaseException) -> bool:
-    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-    return any(isinstance(frame.f_locals.get("self"), NodeProvider) for frame in frames)

@@ -16,10 +16,11 @@ from ray._private.resource_and_label_spec import ResourceAndLabelSpec
 
 from fakecluster.rayside import settings
 from fakecluster.rayside.autoscaler.config import spec_of_autoscaling_cluster
+from fakecluster.rayside.autoscaler.monitored_session import MonitoredSession
 from fakecluster.rayside.core import addresses
 from fakecluster.rayside.core.gcs import GcsClient
 from fakecluster.rayside.core.reports import SESSION_NAME
-from fakecluster.rayside.core.session import Origin, Session
+from fakecluster.rayside.core.session import Origin
 from fakecluster.rayside.libraries.network import Network
 from fakecluster.rayside.stand_ins import StandIn
 from fakecluster.rayside.takeover import autoscaling_cluster, raylets
@@ -160,7 +161,9 @@ class Node(StandIn):
     session_name = SESSION_NAME
     max_bytes = backup_count = 0  # log files do not rotate
 
-    def __init__(self, host: Host, session: Session, node: nodes.Node, owned: bool) -> None:
+    def __init__(
+        self, host: Host, session: MonitoredSession, node: nodes.Node, owned: bool
+    ) -> None:
         self._host = host
         self._session = session
         self._node = node

@@ -57,7 +57,9 @@ class OwnValues:
         if (known := len(values)) < len(names.keys):
             # The driver lacks a name that was added while another process ran.
             models = names.drivers.values + names.last_left[len(names.drivers.values) :]
-            values += [make(had) for make, had in zip(names.fresh[known:], models[known:], strict=True)]
+            values += [
+                make(had) for make, had in zip(names.fresh[known:], models[known:], strict=True)
+            ]
         differs = map(operator.is_not, values, names.last_left)
         for index in itertools.compress(itertools.count(), differs):
             names.namespaces[index][names.keys[index]] = values[index]
