@@ -148,8 +148,9 @@ class SimulatedBackend:
     def open(self) -> None:
         patches = self._patches
         try:
-            self._errors.watch_refusals(patches)
-            host = open_simulation(patches, metrics_port(), self._errors.add, self)
+            with patches.gathering_missing():
+                self._errors.watch_refusals(patches)
+                host = open_simulation(patches, metrics_port(), self._errors.add, self)
             host.kernel.real_waits.patience_s = self._real_block_timeout_s
             host.kernel.deadlocks.describe_world = self._describe
             host.on_start = lambda session: self._on_start(host, session)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 from fakecluster.errors import NotSimulated
+from fakecluster.sim.patching.table import PatchTable
 from fakecluster.sim.patching.undo import Patches
+
+PATCHES = PatchTable()
 
 
 class SwallowedErrors:
@@ -17,22 +19,20 @@ class SwallowedErrors:
         self._by_text.setdefault(str(error), error)
 
     def take(self) -> list[Exception]:
-        errors, self._by_text = list(self._by_text.values()), {}
+        errors = list(self._by_text.values())
+        self._by_text.clear()
         return errors
 
     def watch_refusals(self, patches: Patches) -> None:
         """Keep every NotSimulated, except one that a test expects with `pytest.raises`."""
         NotSimulated.observers.append(self.add)
         patches.callback(NotSimulated.observers.remove, self.add)
-        if "pytest" not in sys.modules:
-            return
-        info_class = sys.modules["pytest"].ExceptionInfo
-        fill = info_class.fill_unfilled
+        PATCHES.apply(patches, errors=self._by_text)
 
-        def fill_and_forgive(info: Any, exc_info: Any) -> None:
-            fill(info, exc_info)
-            caught = str(getattr(exc_info[1], "cause", exc_info[1]))  # a task's comes wrapped
-            if isinstance(exc_info[1], NotSimulated):
-                self._by_text.pop(caught, None)
 
-        patches.attribute(info_class, "fill_unfilled", fill_and_forgive)
+@PATCHES.function("pytest:ExceptionInfo.fill_unfilled")
+def _forgive(info: Any, exc_info: Any, *, original: Any, errors: dict[str, Exception]) -> None:
+    """A refusal that `pytest.raises` has caught was expected."""
+    original(info, exc_info)
+    if isinstance(exc_info[1], NotSimulated):
+        errors.pop(str(getattr(exc_info[1], "cause", exc_info[1])), None)  # a task's comes wrapped

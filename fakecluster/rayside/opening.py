@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable
-from types import ModuleType
 
 import ray
 from ray._private import worker
 
 from fakecluster.errors import FakeClusterError
 from fakecluster.rayside.core import codec, serializers
-from fakecluster.rayside.guard.fakecluster_imports import when_imported
 from fakecluster.rayside.host import Host, Settings
 from fakecluster.rayside.libraries.adoption import Libraries
 from fakecluster.rayside.takeover import (
     children,
+    clients,
     entry_points,
     frozen_clocks,
     os_calls,
@@ -25,10 +24,12 @@ from fakecluster.rayside.takeover import (
 )
 from fakecluster.scratch import socket_folder
 from fakecluster.sim.patching import copies, virtual
+from fakecluster.sim.patching.table import PatchTable
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.sim.runtime import exits
 from fakecluster.sim.runtime.processes import Process
 
+PATCHES = PatchTable()
 _ALLOCATIONS_PER_COLLECTION = 20_000
 
 
@@ -54,15 +55,19 @@ def open_simulation(
         patches.enter_context(servers.metrics_server(metrics_port, host.metrics)),
     ]
     patches.enter_context(servers.serving(listening))
-    _point_at_port(metrics_port, patches)
+    copies.rebind_constant("", "AUTOSCALER_METRIC_PORT", metrics_port, patches)
     _collect_garbage_less_often(patches)
-    codec.install(patches)
+    PATCHES.apply(patches, port=metrics_port)
+    codec.PATCHES.apply(patches)
     serializers.install(host.switch, patches)
     exits.install(host.kernel, patches, lambda: settings.share_modules)
     children.install(host, patches)
     entry_points.install(host, patches)
     frozen_clocks.install(host, patches)
-    virtual.install(host.kernel, patches, os_calls.fakes(host))
+    replaced = clients.PATCHES.apply(patches, host=host) + os_calls.PATCHES.apply(
+        patches, host=host
+    )
+    virtual.install(host.kernel, patches, replaced)
     libraries = Libraries(host, patches)
     host.admit = libraries.admit
     libraries.install()
@@ -79,14 +84,7 @@ def _collect_garbage_less_often(patches: Patches) -> None:
     gc.set_threshold(young and max(young, _ALLOCATIONS_PER_COLLECTION), *older)
 
 
-def _point_at_port(port: int, patches: Patches) -> None:
-    """Ray may have read the port already, and a test module may have copied it."""
-    name = "AUTOSCALER_METRIC_PORT"
-
-    def overwrite(constants: ModuleType) -> None:
-        patches.attribute(constants, name, port)
-
-    patches.callback(when_imported("ray.autoscaler._private.constants", overwrite))
-    for namespace in copies.user_namespaces():
-        if name in namespace:
-            patches.item(namespace, name, port)
+@PATCHES.computed("ray.autoscaler._private.constants:AUTOSCALER_METRIC_PORT")
+def _metrics_port(*, port: int) -> int:
+    """Ray may have read the variable before we had a port."""
+    return port

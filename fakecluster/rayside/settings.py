@@ -9,15 +9,16 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import ray
-import ray._common.serialization
 from ray._private import ray_constants
 from ray._private.resource_and_label_spec import ResourceAndLabelSpec
 
 from fakecluster.rayside.stand_ins import do_nothing
+from fakecluster.sim.patching.table import PatchTable
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.spec import system
 from fakecluster.spec.pools import ClusterSpec
 
+PATCHES = PatchTable()
 _OUT_OF_BAND = "allow_out_of_band_object_ref_serialization"
 
 
@@ -35,12 +36,11 @@ def with_environment(spec: ClusterSpec) -> ClusterSpec:
     return dataclasses.replace(spec, system_config=config) if variables else spec
 
 
-def apply_to_python(patches: Patches) -> None:
+@PATCHES.computed("ray._private.serialization:ALLOW_OUT_OF_BAND_OBJECT_REF_SERIALIZATION")
+@PATCHES.computed("ray._common.serialization:ALLOW_OUT_OF_BAND_OBJECT_REF_SERIALIZATION")
+def _allows_out_of_band(*, original: bool) -> bool:
     """Ray reads this one at import, which in a real worker comes after the test has set it."""
-    if f"RAY_{_OUT_OF_BAND}" in os.environ:
-        is_allowed = ray_constants.env_bool(f"RAY_{_OUT_OF_BAND}", True)
-        for module in (ray._private.serialization, ray._common.serialization):
-            patches.attribute(module, _OUT_OF_BAND.upper(), is_allowed)
+    return bool(ray_constants.env_bool(f"RAY_{_OUT_OF_BAND}", original))
 
 
 def default_labels(has_tpus: bool = False) -> dict[str, str]:

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from fakecluster.errors import FakeClusterError, UntestedRayWarning
-from fakecluster.sim.patching.undo import require
 
 OLDEST = (2, 55)
 NEWEST = (2, 61)
@@ -99,18 +98,6 @@ def thread_counts() -> list[str]:
 
     read = getattr(ray_constants, "get_num_threads_env_vars", None)
     return read() if read else ["OMP_NUM_THREADS"]
-
-
-def auth_hooks() -> list[tuple[Any, str]]:
-    """What would create or demand an authentication token, in the releases that have it."""
-    from ray import cluster_utils
-    from ray._private import worker
-
-    hooks = [(worker, "ensure_token_if_auth_enabled")]
-    if release() >= (2, 61):
-        hooks.append((cluster_utils, "ensure_token_if_auth_enabled"))
-        hooks.append((require(cluster_utils, "_TestClusterAuthMode"), "apply"))
-    return hooks
 
 
 def set_pending_groups(state: Any, rows: list[Any]) -> None:

@@ -13,12 +13,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import ray
-from ray import cluster_utils
-from ray._common.usage import usage_lib
-from ray._private import ray_constants, services, utils
-from ray._private.node import Node
-from ray.autoscaler._private import constants as autoscaler_constants
-from ray.dashboard import utils as dashboard_utils
+from ray._private import ray_constants, utils
 
 from fakecluster import loopback
 from fakecluster.backends.real import bytecode, nodes
@@ -28,7 +23,7 @@ from fakecluster.backends.real.machines import LocalMachine
 from fakecluster.backends.real.spawner import Daemons, Spawner
 from fakecluster.errors import NotOnRealRay
 from fakecluster.rayside.autoscaler.config import spec_of_autoscaling_cluster
-from fakecluster.rayside.stand_ins import do_nothing
+from fakecluster.rayside.stand_ins import RayPatchTable, do_nothing
 from fakecluster.rayside.takeover import auth
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.spec.pools import HEAD_POOL, ClusterSpec, Pool
@@ -36,6 +31,19 @@ from fakecluster.spec.pools import HEAD_POOL, ClusterSpec, Pool
 # With no address in its environment, Ray in a subprocess would join any cluster on the machine.
 _NO_ADDRESS = "fakecluster-has-no-cluster-running"
 _ADDED_POOL = "worker"
+PATCHES = RayPatchTable()
+PATCHES.silence("ray._common.usage.usage_lib:record_hardware_usage", "Nothing is to be reported.")
+PATCHES.value("ray._private.ray_constants:ENABLE_RAY_CLUSTER", False, "Nodes stay on loopback.")
+PATCHES.value(
+    "ray._private.ray_constants:RAY_ADDRESS_ENVIRONMENT_VARIABLE",
+    "RAY_ADDRESS",
+    "`Guard._announce` changes it, and this puts it back.",
+)
+PATCHES.value(
+    "ray._private.node:Node.start_api_server",
+    nodes.start_dashboard_if_asked,
+    "It is slow to start.",
+)
 
 
 class Guard:
@@ -45,31 +53,19 @@ class Guard:
         self, keeper: Keeper, metrics_port: int, report: Callable[[Exception], None]
     ) -> None:
         spawner = Spawner(keeper, bytecode.environment())
-        self._site = Site(keeper.folder, spawner, metrics_port, report, on_stop=self._stopped)
+        self.site = Site(keeper.folder, spawner, metrics_port, report, on_stop=self._stopped)
         self.clusters: list[RealCluster] = []
-        self._adopted: weakref.WeakKeyDictionary[Any, tuple[RealCluster, LocalMachine]]
-        self._adopted = weakref.WeakKeyDictionary()
+        self.adopted: weakref.WeakKeyDictionary[Any, tuple[RealCluster, LocalMachine]]
+        self.adopted = weakref.WeakKeyDictionary()
 
     def install(self, undo: Patches) -> None:
-        patch = undo.attribute
-        patch(autoscaler_constants, "AUTOSCALER_METRIC_PORT", self._site.metrics_port)
-        patch(services, "ConsolePopen", self._site.spawner.popen)
-        patch(services, "find_gcs_addresses", _finder(self.clusters))
-        patch(ray_constants, "ENABLE_RAY_CLUSTER", False)  # in case Ray was imported before us
-        patch(ray_constants, "RAY_ADDRESS_ENVIRONMENT_VARIABLE", "RAY_ADDRESS")
-        patch(usage_lib, "record_hardware_usage", do_nothing)
-        patch(Node, "start_api_server", nodes.start_dashboard_if_asked)
-        patch(Node, "__init__", self._adopting(Node.__init__))
-        patch(Node, "kill_all_processes", self._releasing(Node.kill_all_processes))
-        patch(dashboard_utils, "ray_address_to_api_server_url", _needing_extra())
-        for name, method in self._autoscaling_cluster_methods().items():
-            patch(cluster_utils.AutoscalingCluster, name, method)
+        PATCHES.apply(undo, guard=self)
         auth.switch_off(undo, is_real=True)
         self._announce()
-        undo.callback(self._stop_all)
+        undo.callback(self.stop_all)
 
     def start(self, spec: ClusterSpec, env: Mapping[str, str] | None = None) -> RealCluster:
-        cluster = RealCluster(spec, self._site)
+        cluster = RealCluster(spec, self.site)
         return self._enrol(cluster, lambda: cluster.start(env or {}))
 
     def _enrol(self, cluster: RealCluster, start: Callable[[], None]) -> RealCluster:
@@ -88,9 +84,9 @@ class Guard:
             ray._common.utils.reset_ray_address()
             self._announce()
 
-    def _stop_all(self) -> None:
+    def stop_all(self) -> None:
         with contextlib.ExitStack() as stops:
-            stops.callback(self._site.spawner.kill, self._site.spawner.strays)
+            stops.callback(self.site.spawner.kill, self.site.spawner.strays)
             for cluster in self.clusters:
                 stops.callback(cluster.stop)
 
@@ -102,78 +98,98 @@ class Guard:
             "RAY_ADDRESS" if self.clusters else "FAKECLUSTER_UNSET_ADDRESS"
         )
 
-    def _adopting(self, initialize: Callable[..., None]) -> Callable[..., None]:
-        def __init__(node: Any, ray_params: Any, head: bool = False, **options: Any) -> None:
-            if isinstance(node, nodes.PoolNode) or options.get("connect_only"):
-                return initialize(node, ray_params, head, **options)
-            _confine(ray_params)
-            daemons = Daemons(serves_jobs=bool(head and ray_params.include_dashboard))
-            options |= {"shutdown_at_exit": False, "spawn_reaper": False}  # the keeper's job
-            try:
-                with self._site.spawner.collecting(daemons):
-                    initialize(node, ray_params, head, **options)
-            except BaseException:
-                self._site.spawner.kill(daemons)
-                raise
-            self._adopt(node, daemons)
-
-        return __init__
-
-    def _adopt(self, node: Any, daemons: Daemons) -> None:
+    def adopt(self, node: Any, daemons: Daemons) -> None:
         pool = HEAD_POOL if node.head else _ADDED_POOL
         machine = LocalMachine(node.node_id, pool, is_head=node.head, daemons=daemons, booted=True)
         if node.head:
             resources = node.get_resource_and_label_spec().to_resource_dict()
             spec = ClusterSpec(head=Pool.from_ray(pool, resources, max_workers=0), autoscaler=None)
-            cluster = RealCluster(spec, self._site)
+            cluster = RealCluster(spec, self.site)
             self._enrol(cluster, lambda: cluster.adopt(node, machine))
-            self._adopted[node] = (cluster, machine)
+            self.adopted[node] = (cluster, machine)
             return
         for cluster in self.clusters:
             if cluster.address == node.gcs_address:
-                self._adopted[node] = (cluster, cluster.machines.add(machine))
+                self.adopted[node] = (cluster, cluster.machines.add(machine))
                 cluster.host.observe()
 
-    def _releasing(self, kill_all_processes: Callable[..., None]) -> Callable[..., None]:
-        def release(node: Any, *args: Any, **options: Any) -> None:
-            cluster, machine = self._adopted.pop(node, (None, None))
-            if cluster and node.head:
-                cluster.stop()
-                return kill_all_processes(node, check_alive=False)
-            kill_all_processes(node, *args, **options)
-            if cluster and machine:
-                cluster.host.observe()
-                cluster.host.power_off(machine)
 
-        return release
+@PATCHES.computed("ray.autoscaler._private.constants:AUTOSCALER_METRIC_PORT")
+def _metrics_port(*, guard: Guard) -> int:
+    """Ray's default is a fixed port."""
+    return guard.site.metrics_port
 
-    def _autoscaling_cluster_methods(self) -> dict[str, Callable[..., None]]:
-        def __init__(
-            owner: Any,
-            head_resources: Any,
-            worker_node_types: Any,
-            autoscaler_v2: bool = False,
-            enable_token_auth: bool = False,
-            **config: Any,
-        ) -> None:
-            owner._arguments = (head_resources, worker_node_types, autoscaler_v2, config)
-            owner._cluster = None
 
-        def start(owner: Any, _system_config: Any = None, override_env: Any = None) -> None:
-            head, workers, v2, config = owner._arguments
-            spec = spec_of_autoscaling_cluster(
-                head, workers, v2, config, _system_config, override_env
-            )
-            self._stop_all()  # as its `ray stop` would, but to this test's clusters only
-            owner._cluster = self.start(spec, override_env)
-            # Ray's own takes so long that its tests count on these being up.
-            owner._cluster.wait_for_min_workers()
+@PATCHES.computed("ray._private.services:ConsolePopen")
+def _popen(*, guard: Guard) -> object:
+    """Each daemon must be known, so that it can be ended."""
+    return guard.site.spawner.popen
 
-        def shutdown(owner: Any) -> None:
-            if owner._cluster:
-                owner._cluster.stop()
 
-        return {"__init__": __init__, "start": start, "shutdown": shutdown}
+@PATCHES.function("ray._private.node:Node.__init__")
+def _start_node(
+    node: Any, ray_params: Any, head: bool = False, *, guard: Guard, original: Any, **options: Any
+) -> Any:
+    """Confine the node to loopback, and make it one of the guard's."""
+    if isinstance(node, nodes.PoolNode) or options.get("connect_only"):
+        return original(node, ray_params, head, **options)
+    _confine(ray_params)
+    daemons = Daemons(serves_jobs=bool(head and ray_params.include_dashboard))
+    options |= {"shutdown_at_exit": False, "spawn_reaper": False}  # the keeper's job
+    try:
+        with guard.site.spawner.collecting(daemons):
+            original(node, ray_params, head, **options)
+    except BaseException:
+        guard.site.spawner.kill(daemons)
+        raise
+    return guard.adopt(node, daemons)
+
+
+@PATCHES.function("ray._private.node:Node.kill_all_processes")
+def _end_node(node: Any, *args: Any, guard: Guard, original: Any, **options: Any) -> Any:
+    """Record the node's end. A head takes its cluster with it."""
+    cluster, machine = guard.adopted.pop(node, (None, None))
+    if cluster and node.head:
+        cluster.stop()
+        return original(node, check_alive=False)
+    original(node, *args, **options)
+    if cluster and machine:
+        cluster.host.observe()
+        cluster.host.power_off(machine)
+
+
+@PATCHES.function("ray.cluster_utils:AutoscalingCluster.__init__")
+def _keep_arguments(
+    owner: Any,
+    head_resources: Any,
+    worker_node_types: Any,
+    autoscaler_v2: bool = False,
+    enable_token_auth: bool = False,
+    **config: Any,
+) -> None:
+    """Ray's would read a file that the wheel lacks."""
+    owner._arguments = (head_resources, worker_node_types, autoscaler_v2, config)
+    owner._cluster = None
+
+
+@PATCHES.function("ray.cluster_utils:AutoscalingCluster.start")
+def _start_cluster(
+    owner: Any, _system_config: Any = None, override_env: Any = None, *, guard: Guard
+) -> None:
+    """Ray's would run `ray stop`, and use fixed ports."""
+    head, workers, v2, config = owner._arguments
+    spec = spec_of_autoscaling_cluster(head, workers, v2, config, _system_config, override_env)
+    guard.stop_all()  # as its `ray stop` would, but to this test's clusters only
+    owner._cluster = guard.start(spec, override_env)
+    # Ray's own takes so long that its tests count on these being up.
+    owner._cluster.wait_for_min_workers()
+
+
+@PATCHES.function("ray.cluster_utils:AutoscalingCluster.shutdown")
+def _stop_cluster(owner: Any) -> None:
+    """Ray's would run `ray stop`."""
+    if owner._cluster:
+        owner._cluster.stop()
 
 
 def _confine(ray_params: Any) -> None:
@@ -187,25 +203,21 @@ def _confine(ray_params: Any) -> None:
     ray_params.dashboard_agent_listen_port = 0
 
 
-def _finder(clusters: list[RealCluster]) -> Callable[[], set[str]]:
-    """A finder of our own clusters. Ray's reads the command line of every process there is."""
-
-    def find_gcs_addresses() -> set[str]:
-        return {cluster.address for cluster in clusters}
-
-    vars(find_gcs_addresses)["cache_clear"] = do_nothing
-    return find_gcs_addresses
+@PATCHES.function("ray._private.services:find_gcs_addresses")
+def _find_addresses(*, guard: Guard) -> set[str]:
+    """Ray's own finder reads the command line of every process on the machine."""
+    return {cluster.address for cluster in guard.clusters}
 
 
-def _needing_extra() -> Callable[[str | None], str]:
-    look_up = dashboard_utils.ray_address_to_api_server_url
+vars(_find_addresses)["cache_clear"] = do_nothing
 
-    def ray_address_to_api_server_url(address: str | None) -> str:
-        if utils.get_dashboard_dependency_error():
-            raise NotOnRealRay(
-                "On real Ray the state API needs Ray's dashboard packages.\n"
-                '  Run: pip install "ray[default]"'
-            )
-        return str(look_up(address))
 
-    return ray_address_to_api_server_url
+@PATCHES.function("ray.dashboard.utils:ray_address_to_api_server_url")
+def _dashboard_url(address: str | None, *, original: Any) -> str:
+    """Say which packages are missing, where Ray would look for a dashboard that never started."""
+    if utils.get_dashboard_dependency_error():
+        raise NotOnRealRay(
+            "On real Ray the state API needs Ray's dashboard packages.\n"
+            '  Run: pip install "ray[default]"'
+        )
+    return str(original(address))

@@ -26,7 +26,7 @@ from ray.exceptions import ActorDiedError, AsyncioActorExit, RayError, RayTaskEr
 from fakecluster.errors import FakeClusterError
 from fakecluster.sim import runtime
 from fakecluster.sim.kernel import frames
-from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.patching.table import PatchTable
 from fakecluster.sim.runtime.object_values import Failure, Payload, Value
 from fakecluster.sim.runtime.objects import StoredObject
 from fakecluster.sim.runtime.processes import Process
@@ -35,6 +35,7 @@ from fakecluster.sim.runtime.tasks import Task
 if TYPE_CHECKING:
     from fakecluster.rayside.core.session import Session
 
+PATCHES = PatchTable()
 _HEADER_BYTES = 9  # Ray's format: the msgpack part's length, that part, then the pickle5 part
 _ALIGNMENT = 64  # of every buffer that Ray writes an object to (kMajorBufferAlign)
 _SHARED_BYTES = 2**20  # below this, a copy for each reader is quick and keeps no memory
@@ -93,9 +94,8 @@ def _aligned_copy(data: bytes) -> memoryview:
     return aligned
 
 
-def install(patches: Patches) -> None:
-    patches.attribute(serialization, "split_buffer", _split_buffer)
-    patches.attribute(serialization, "RawSerializedObject", _RawBytes)
+PATCHES.value("ray._private.serialization:split_buffer", _split_buffer, "Ray's takes C++ buffers.")
+PATCHES.value("ray._private.serialization:RawSerializedObject", _RawBytes, "Ray's hides its bytes.")
 
 
 def ref_to(stored: StoredObject) -> Any:

@@ -7,14 +7,15 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import ray
-from ray._private import arrow_serialization, serialization
+from ray._private import serialization
 from ray.cloudpickle import CloudPickler, cloudpickle
 
-from fakecluster.rayside.guard.fakecluster_imports import when_imported
 from fakecluster.rayside.process_switch import ProcessSwitch
 from fakecluster.sim.patching import locks
-from fakecluster.sim.patching.undo import Patches, require
+from fakecluster.sim.patching.table import PatchTable
+from fakecluster.sim.patching.undo import Patches
 
+PATCHES = PatchTable()
 _Reducers = dict[type, Any]
 _tables: list[_Reducers] = CloudPickler.dispatch.maps  # Ray writes to the first
 
@@ -35,11 +36,6 @@ class _OwnReducers:
 
 
 def install(switch: ProcessSwitch, patches: Patches) -> None:
-    name = "_register_cloudpickle_serializer"
-    standalone = ray.util.serialization.StandaloneSerializationContext
-    for kind in (serialization.SerializationContext, standalone):
-        patches.attribute(kind, name, _for_both_kinds_of_lock(getattr(kind, name)))
-
     common: _Reducers = {}
     builtin = {k: v for k, v in _tables[0].items() if v.__module__ == cloudpickle.__name__}
     running = switch.add(
@@ -55,25 +51,30 @@ def install(switch: ProcessSwitch, patches: Patches) -> None:
             if outer is not common:
                 running().enter()
 
-    name = "_register_custom_datasets_serializers"
-    register_for_arrow = for_all_processes()(require(arrow_serialization, name))
+    PATCHES.apply(patches, for_all_processes=for_all_processes)
 
-    def wait_for_arrow(context: Any) -> None:
-        """Ray imports it to register its serializers, which takes a tenth of a short run."""
-        patches.callback(when_imported("pyarrow", lambda _: register_for_arrow(context)))
 
-    # One context for all simulated processes: each new one would take over pickle's reducers.
-    patches.attribute(arrow_serialization, name, wait_for_arrow)
+@PATCHES.function(
+    "ray._private.serialization:SerializationContext._register_cloudpickle_serializer",
+    "ray.util.serialization:StandaloneSerializationContext._register_cloudpickle_serializer",
+)
+def _for_both_locks(context: Any, cls: type, *args: Any, original: Any, **kwargs: Any) -> None:
+    """Serve registers a serializer for the type of `threading.Lock()`, and we have two."""
+    for kind in next((pair for pair in locks.KINDS if cls in pair), (cls,)):
+        original(context, kind, *args, **kwargs)
+
+
+@PATCHES.function("ray._private.arrow_serialization:_register_custom_datasets_serializers")
+def _wait_for_arrow(
+    context: Any, *, original: Any, patches: Patches, for_all_processes: Any
+) -> None:
+    """Ray imports Arrow to register its serializers, which takes a tenth of a short run."""
+    patches.imports.when_imported("pyarrow", lambda _: for_all_processes()(original)(context))
+
+
+@PATCHES.computed("ray._private.worker:Worker.get_serialization_context")
+def _one_context(*, for_all_processes: Any) -> Callable[[object], object]:
+    """All simulated processes share one: each new one would take over pickle's reducers."""
     with for_all_processes():
         context = serialization.SerializationContext(ray._private.worker.global_worker)
-    patches.attribute(ray._private.worker.Worker, "get_serialization_context", lambda _: context)
-
-
-def _for_both_kinds_of_lock(register: Callable[..., None]) -> Callable[..., None]:
-    """Serve registers a serializer for the type of `threading.Lock()`, and we have two."""
-
-    def register_both(context: Any, cls: type, *args: Any, **kwargs: Any) -> None:
-        for kind in next((pair for pair in locks.KINDS if cls in pair), (cls,)):
-            register(context, kind, *args, **kwargs)
-
-    return register_both
+    return lambda _: context

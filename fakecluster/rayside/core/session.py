@@ -110,7 +110,7 @@ class Session(abc.ABC):
         self._on_error = on_error
         self._patches = Patches()
         self._patches.callback(self.worker_setup.close)
-        settings.apply_to_python(self._patches)
+        settings.PATCHES.apply(self._patches)
 
     @functools.cached_property
     def logs_folder(self) -> str:

@@ -6,9 +6,14 @@ import os
 
 from ray._private.authentication_test_utils import reset_auth_token_state
 
-from fakecluster.rayside import versions
-from fakecluster.rayside.stand_ins import do_nothing
+from fakecluster.rayside.stand_ins import RayPatchTable
 from fakecluster.sim.patching.undo import Patches
+
+PATCHES = RayPatchTable()
+_WHY = "It would create or demand a token."
+PATCHES.silence("ray._private.worker:ensure_token_if_auth_enabled", _WHY)
+PATCHES.silence("ray.cluster_utils:ensure_token_if_auth_enabled", _WHY, since=(2, 61))
+PATCHES.silence("ray.cluster_utils:_TestClusterAuthMode.apply", _WHY, since=(2, 61))
 
 
 def switch_off(patches: Patches, is_real: bool) -> None:
@@ -18,5 +23,4 @@ def switch_off(patches: Patches, is_real: bool) -> None:
         patches.callback(reset_auth_token_state)
     patches.item(os.environ, "RAY_AUTH_MODE", "disabled")
     reset_auth_token_state()
-    for owner, name in versions.auth_hooks():
-        patches.attribute(owner, name, do_nothing)
+    PATCHES.apply(patches)

@@ -2,42 +2,42 @@
 
 from __future__ import annotations
 
-import functools
+import sys
 from collections.abc import Callable
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from fakecluster.rayside.core import addresses
 from fakecluster.rayside.core.gcs import RPC_S
 from fakecluster.rayside.stand_ins import StandIn, do_nothing, refusal
 from fakecluster.rayside.takeover import grpc_services
-from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.patching.table import PatchTable
 
 if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
 
+PATCHES = PatchTable()
 
-def install(host: Host, patches: Patches, grpc: ModuleType) -> None:
-    def opener(real: Callable[..., Any], kind: type[Channel]) -> Callable[..., Any]:
-        @functools.wraps(real)
-        def open_channel(target: str, *args: Any, **kwargs: Any) -> Any:
-            if addresses.is_simulated(host.session, target):
-                return kind(host, grpc, target)
-            return real(target, *args, **kwargs)
 
-        return open_channel
+@PATCHES.function("grpc:insecure_channel", "grpc:secure_channel")
+def _open(target: str, *args: Any, host: Host, original: Any, **kwargs: Any) -> Any:
+    """Nothing real listens at a simulated address."""
+    is_simulated = addresses.is_simulated(host.session, target)
+    return Channel(host, target) if is_simulated else original(target, *args, **kwargs)
 
-    for module, kind in ((grpc, Channel), (grpc.aio, AsyncChannel)):
-        for name in ("insecure_channel", "secure_channel"):
-            patches.attribute(module, name, opener(getattr(module, name), kind))
+
+@PATCHES.function("grpc:aio.insecure_channel", "grpc:aio.secure_channel")
+def _open_async(target: str, *args: Any, host: Host, original: Any, **kwargs: Any) -> Any:
+    """Nothing real listens at a simulated address."""
+    is_simulated = addresses.is_simulated(host.session, target)
+    return AsyncChannel(host, target) if is_simulated else original(target, *args, **kwargs)
 
 
 class Channel(StandIn):
     """Ray's generated stubs ask it for one callable for each method."""
 
-    def __init__(self, host: Host, grpc: ModuleType, target: str) -> None:
+    def __init__(self, host: Host, target: str) -> None:
         self._host = host
-        self._grpc = grpc
+        self._grpc = sys.modules["grpc"]
         self._target = target
 
     def unary_unary(

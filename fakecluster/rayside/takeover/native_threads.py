@@ -7,19 +7,16 @@ Ray, or when the user's code on it uses the clock, a lock, the pid or the enviro
 from __future__ import annotations
 
 import ctypes
-import os
 import threading
-from collections.abc import Callable
 from types import FrameType
 from typing import TYPE_CHECKING, Any
-
-from ray._private import client_mode_hook
 
 from fakecluster.rayside.stand_ins import refusal
 from fakecluster.real_time import real
 from fakecluster.sim.apart.thread_marks import ThreadMarks, native_name
 from fakecluster.sim.kernel import activity, frames
 from fakecluster.sim.kernel.native_work import is_native
+from fakecluster.sim.patching.table import PatchTable
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.sim.runtime.processes import Process
 
@@ -30,6 +27,7 @@ if TYPE_CHECKING:
 # names: the class of the actors whose work it does.
 _KNOWN_POOLS = {"Daft-Scheduler": "RemoteFlotillaRunner", "DAFT": "RaySwordfishActor"}
 _LOOKS, _STILL_S = 50, 0.005
+PATCHES = PatchTable()
 frames.take_after_caller(__name__)
 
 
@@ -46,11 +44,8 @@ class NativeThreads:
             put_mark_on(process)
             switch(process)
 
-        kernel.on_switch, kernel.on_bystander = mark_and_switch, self._join_for_users_code
-        # Ray's functions ask this first, also those that never start a cluster.
-        _call_first(patches, client_mode_hook, "client_mode_should_convert", self._join_its_worker)
-        if hasattr(os.environ, "encodekey"):  # a test may have put a plain dict in its place
-            _call_first(patches, os.environ, "encodekey", self._join_for_users_code)
+        kernel.on_switch, kernel.on_bystander = mark_and_switch, self.join_for_users_code
+        PATCHES.apply(patches, threads=self)
 
     def join_in(self) -> None:
         """Make the calling thread, which is about to use Ray, a strand of the process it serves."""
@@ -63,16 +58,16 @@ class NativeThreads:
             raise refusal("Calling Ray on a thread of compiled code whose worker has ended")
         return self._join(owner)
 
-    def _join_its_worker(self) -> None:
+    def join_its_worker(self) -> None:
         if not self._kernel.inside() and _is_native():
             owner = self._busy_owner() or self._blocked_process()
             if owner is not None and owner is not self._host.main:
                 self._join(owner)
 
-    def _join_for_users_code(self, frame: FrameType | None = None) -> None:
+    def join_for_users_code(self, frame: FrameType | None = None) -> None:
         """A library's own callbacks, such as Arrow's reads of a file, need no turn."""
         if not self._kernel.inside() and frames.verdict_on(frame or frames.caller(1), _is_users):
-            self._join_its_worker()
+            self.join_its_worker()
 
     def _join(self, owner: Process) -> None:
         if self._kernel.inside():  # Python makes a lock for a thread when it is first asked for it
@@ -112,14 +107,18 @@ class NativeThreads:
         return owners.pop() if len(owners) == 1 else None
 
 
-def _call_first(patches: Patches, owner: Any, name: str, first: Callable[[], None]) -> None:
-    function = getattr(owner, name)
+@PATCHES.function("ray._private.client_mode_hook:client_mode_should_convert")
+def _join_for_ray(*args: Any, original: Any, threads: NativeThreads, **kwargs: Any) -> Any:
+    """Ray's functions ask this first, also those that never start a cluster."""
+    threads.join_its_worker()
+    return original(*args, **kwargs)
 
-    def call(*args: Any, **kwargs: Any) -> Any:
-        first()
-        return function(*args, **kwargs)
 
-    patches.attribute(owner, name, call)
+@PATCHES.function("os:environ.encodekey", optional=True)  # a test may have put a dict in its place
+def _join_for_variable(key: str, *, original: Any, threads: NativeThreads) -> Any:
+    """Each use of an environment variable begins here."""
+    threads.join_for_users_code()
+    return original(key)
 
 
 def _is_native() -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import functools
 import os
@@ -15,6 +14,7 @@ from fakecluster.rayside.stand_ins import refusal
 from fakecluster.rayside.takeover import raylets
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.patching import interrupts
+from fakecluster.sim.patching.table import PatchTable
 from fakecluster.sim.runtime import tasks
 from fakecluster.sim.runtime.processes import FIRST_PID, Death, Manner, Process
 
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
 
 _FATAL_SIGNALS = ("SIGKILL", "SIGTERM", "SIGINT", "SIGABRT", "SIGSEGV", "SIGQUIT", "SIGBUS")
+PATCHES = PatchTable()
+_real_getpid = os.getpid
 _scripts: list[Process] = []  # the driver, while it runs a script whose end is not Python's
 
 
@@ -37,81 +39,76 @@ def running_exit_hooks_of(driver: Process) -> Iterator[None]:
         _scripts.pop()
 
 
-def fakes(host: Host) -> list[tuple[Any, str, Any]]:
-    real_getpid, real_kill = os.getpid, os.kill
-    real_register: Any = atexit.register
-    real_unregister = atexit.unregister
+def _simulated_caller(host: Host) -> Process | None:
+    """The process that has called one of the functions below, unless it is the driver."""
+    host.kernel.on_bystander(frames.caller(1).f_back)
+    process = host.switch.current
+    return process if host.kernel.on_strand() and process is not host.main else None
 
-    def simulated_caller() -> Process | None:
-        host.kernel.on_bystander(frames.caller(1).f_back)
-        process = host.switch.current
-        return process if host.kernel.on_strand() and process is not host.main else None
 
-    def ending(real: Any) -> Any:
-        @functools.wraps(real)
-        def end_process(*args: int) -> None:
-            if (process := simulated_caller()) is None:
-                return real(*args)  # type: ignore[no-any-return]
-            host.kill(process, Death(f"It called os.{real.__name__}().", exit_code=(*args, 1)[0]))
-            return host.kernel.check_caller()
+@PATCHES.function("os:_exit", "os:abort")
+def _end_process(*args: int, host: Host, original: Any) -> Any:
+    """End the simulated process that calls, and not the real one."""
+    if (process := _simulated_caller(host)) is None:
+        return original(*args)
+    host.kill(process, Death(f"It called os.{original.__name__}().", exit_code=(*args, 1)[0]))
+    return host.kernel.check_caller()
 
-        return end_process
 
-    @functools.wraps(real_getpid)
-    def getpid() -> int:
-        process = simulated_caller()
-        return process.pid if process and _is_the_programs_own(frames.caller(1)) else real_getpid()
+@PATCHES.function("os:getpid")
+def _getpid(*, host: Host, original: Any) -> Any:
+    """Each simulated process has a pid of its own."""
+    process = _simulated_caller(host)
+    return process.pid if process and _is_the_programs_own(frames.caller(1)) else original()
 
-    @functools.wraps(real_kill)
-    def kill(pid: int, signal_number: int) -> None:
-        caller = simulated_caller()
-        if caller is not None and pid == real_getpid():
-            pid = caller.pid
-        if pid < FIRST_PID or not host.kernel.on_strand():
-            return real_kill(pid, signal_number)
-        process, node = host.process(pid), raylets.with_pid(host, pid)
-        if process is None and node is None:
-            raise ProcessLookupError(pid)
-        if not signal_number:
-            return None
-        if process is not None:
-            send_signal(host, process, signal_number)
-        elif node is not None:
-            raylets.end(host, node, graceful=_fatal_name(signal_number) == "SIGTERM")
-        return host.kernel.check_caller()
 
-    @functools.wraps(signal.signal)
-    def set_handler(signal_number: int, handler: Any) -> Any:
-        if (process := simulated_caller()) is None:
-            return interrupts.set_handler(signal_number, handler)
-        previous = process.signal_handlers.get(signal_number, signal.SIG_DFL)
-        process.signal_handlers[signal_number] = handler
-        return previous
+@PATCHES.function("os:kill")
+def _kill(pid: int, signal_number: int, *, host: Host, original: Any) -> Any:
+    """Send the signal to a simulated process or raylet, if the pid is one's."""
+    caller = _simulated_caller(host)
+    if caller is not None and pid == _real_getpid():
+        pid = caller.pid
+    if pid < FIRST_PID or not host.kernel.on_strand():
+        return original(pid, signal_number)
+    process, node = host.process(pid), raylets.with_pid(host, pid)
+    if process is None and node is None:
+        raise ProcessLookupError(pid)
+    if not signal_number:
+        return None
+    if process is not None:
+        send_signal(host, process, signal_number)
+    elif node is not None:
+        raylets.end(host, node, graceful=_fatal_name(signal_number) == "SIGTERM")
+    return host.kernel.check_caller()
 
-    @functools.wraps(real_register)
-    def register(hook: Any, /, *args: Any, **kwargs: Any) -> Any:
-        process = simulated_caller() or next(iter(_scripts), None)
-        if process is None or not _is_the_programs_own(frames.caller(1)):
-            return real_register(hook, *args, **kwargs)
-        process.exit_hooks.append(functools.partial(hook, *args, **kwargs))
-        return hook
 
-    @functools.wraps(real_unregister)
-    def unregister(hook: Any, /) -> None:
-        hooks = host.switch.current.exit_hooks
-        hooks[:] = [each for each in hooks if getattr(each, "func", None) != hook]
-        if simulated_caller() is None:
-            real_unregister(hook)
+@PATCHES.function("signal:signal")
+def _set_handler(signal_number: int, handler: Any, *, host: Host) -> Any:
+    """Each simulated process has its own handlers."""
+    if (process := _simulated_caller(host)) is None:
+        return interrupts.set_handler(signal_number, handler)
+    previous = process.signal_handlers.get(signal_number, signal.SIG_DFL)
+    process.signal_handlers[signal_number] = handler
+    return previous
 
-    return [
-        (os, "_exit", ending(os._exit)),
-        (os, "abort", ending(os.abort)),
-        (os, "getpid", getpid),
-        (os, "kill", kill),
-        (signal, "signal", set_handler),
-        (atexit, "register", register),
-        (atexit, "unregister", unregister),
-    ]
+
+@PATCHES.function("atexit:register")
+def _register(hook: Any, /, *args: Any, host: Host, original: Any, **kwargs: Any) -> Any:
+    """A program's hook runs when its simulated process ends."""
+    process = _simulated_caller(host) or next(iter(_scripts), None)
+    if process is None or not _is_the_programs_own(frames.caller(1)):
+        return original(hook, *args, **kwargs)
+    process.exit_hooks.append(functools.partial(hook, *args, **kwargs))
+    return hook
+
+
+@PATCHES.function("atexit:unregister")
+def _unregister(hook: Any, /, *, host: Host, original: Any) -> None:
+    """Only the calling process forgets the hook."""
+    hooks = host.switch.current.exit_hooks
+    hooks[:] = [each for each in hooks if getattr(each, "func", None) != hook]
+    if _simulated_caller(host) is None:
+        original(hook)
 
 
 def send_signal(host: Host, process: Process, number: int) -> None:

@@ -25,7 +25,6 @@ from ray.cloudpickle import cloudpickle
 from ray.experimental import internal_kv
 
 from fakecluster.rayside.core import pubsub
-from fakecluster.rayside.guard.fakecluster_imports import when_imported
 from fakecluster.rayside.process_switch import ProcessSwitch
 from fakecluster.sim.apart import (
     loggers,
@@ -95,8 +94,7 @@ def _modules_and_mocks(host: Host, patches: Patches) -> None:
     switch.add(mocks.DRIVERS, lambda p: mocks.OwnMocks() if _is_separate(host, p) else None)
     drivers_path = OwnPath([])
     switch.add(drivers_path, lambda p: drivers_path.for_child(_is_separate(host, p)))
-    for name, watch in mocks.WATCHERS.items():
-        patches.callback(when_imported(name, watch))
+    mocks.PATCHES.apply(patches)
 
     finder: Any = reimports.Finder(lambda: None if modules() is drivers else modules())
     sys.meta_path.insert(0, finder)
@@ -210,7 +208,7 @@ def _random_streams(host: Host, patches: Patches) -> None:
         ("numpy.random", randomness.OwnNumpyRandom),
         ("torch", randomness.own_torch_random),
     ):
-        patches.callback(when_imported(name, functools.partial(add, kind)))
+        patches.imports.when_imported(name, functools.partial(add, kind))
 
 
 def _registries(host: Host, patches: Patches) -> None:
@@ -220,6 +218,6 @@ def _registries(host: Host, patches: Patches) -> None:
 
         host.switch.add(registries.OwnArrowTypes(pyarrow), make)
 
-    patches.callback(when_imported("pyarrow", add_arrow))
+    patches.imports.when_imported("pyarrow", add_arrow)
     for name, keep_apart in registries.BY_NAME.items():
-        patches.callback(when_imported(name, functools.partial(keep_apart, host.switch.names)))
+        patches.imports.when_imported(name, functools.partial(keep_apart, host.switch.names))

@@ -4,43 +4,44 @@ from __future__ import annotations
 
 import os
 import signal
-from types import ModuleType
+import sys
 from typing import TYPE_CHECKING, Any
 
 from fakecluster.rayside.core.gcs import RPC_S
 from fakecluster.rayside.stand_ins import StandIn
 from fakecluster.rayside.takeover import raylets
-from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.patching.table import PatchTable
 from fakecluster.sim.runtime.processes import FIRST_PID
 
 if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
 
+PATCHES = PatchTable()
 _WAIT_STEP_S = 0.04  # psutil's longest
 
 
-def install(host: Host, patches: Patches, psutil: ModuleType) -> None:
-    real_exists, construct = psutil.pid_exists, psutil.Process.__init__
+@PATCHES.function("psutil:pid_exists")
+def _pid_exists(pid: int, *, host: Host, original: Any) -> bool:
+    """The machine does not know the pids of simulated processes."""
+    if pid < FIRST_PID:
+        return bool(original(pid))
+    host.kernel.round_trip(RPC_S)
+    return bool(host.process(pid) or raylets.with_pid(host, pid))
 
-    def pid_exists(pid: int) -> bool:
-        if pid < FIRST_PID:
-            return bool(real_exists(pid))
-        host.kernel.round_trip(RPC_S)
-        return bool(host.process(pid) or raylets.with_pid(host, pid))
 
-    def construct_either(process: Any, pid: int | None = None) -> None:
-        if pid is None or pid == host.switch.current.pid:  # its memory and CPU are pytest's
-            construct(process)
-        elif pid < FIRST_PID:
-            construct(process, pid)
-        elif pid_exists(pid) or raylets.has_died(host, pid):
-            process.__class__ = Process
-            vars(process).update(pid=pid, _psutil=psutil, _host=host)
-        else:
-            raise psutil.NoSuchProcess(pid)
-
-    patches.attribute(psutil, "pid_exists", pid_exists)
-    patches.attribute(psutil.Process, "__init__", construct_either)
+@PATCHES.function("psutil:Process.__init__")
+def _construct_either(process: Any, pid: int | None = None, *, host: Host, original: Any) -> None:
+    """Make the object a stand-in if the pid is that of another simulated process."""
+    psutil = sys.modules["psutil"]
+    if pid is None or pid == host.switch.current.pid:  # its memory and CPU are pytest's
+        original(process)
+    elif pid < FIRST_PID:
+        original(process, pid)
+    elif psutil.pid_exists(pid) or raylets.has_died(host, pid):
+        process.__class__ = Process
+        vars(process).update(pid=pid, _psutil=psutil, _host=host)
+    else:
+        raise psutil.NoSuchProcess(pid)
 
 
 class Process(StandIn):

@@ -6,10 +6,9 @@ import re
 import shlex
 import signal
 from collections.abc import Callable, Mapping
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.patching.table import PatchTable
 from fakecluster.sim.runtime.processes import FIRST_PID
 from fakecluster.sim.world.cloud import CRASHED, TERMINATED
 from fakecluster.sim.world.nodes import Node
@@ -17,6 +16,7 @@ from fakecluster.sim.world.nodes import Node
 if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
 
+PATCHES = PatchTable()
 _LISTING = re.compile(r"\s*ps\s+(?:aux|-ef)\w*\s*(?=\|)")
 _KILL = re.compile(r"\s*kill(?:\s+-(?:SIG)?(9|15|KILL|TERM))?((?:\s+\d+)+)\s*")
 
@@ -63,11 +63,10 @@ class RayletProcess:
         return self.poll()
 
 
-def replace_test_helper(host: Host, patches: Patches, test_utils: ModuleType) -> None:
-    def kill_raylet(raylet: Mapping[str, Any], graceful: bool = False) -> None:
-        end(host, host.running_session().world.find_node(raylet["NodeID"]), graceful)
-
-    patches.attribute(test_utils, "kill_raylet", kill_raylet)
+@PATCHES.function("ray._private.test_utils:kill_raylet")
+def _kill_raylet(raylet: Mapping[str, Any], graceful: bool = False, *, host: Host) -> None:
+    """Ray's helper would send its request to a real port."""
+    end(host, host.running_session().world.find_node(raylet["NodeID"]), graceful)
 
 
 def command_to_run(host: Host, command: Any, kill: Callable[[int, int], None]) -> Any:

@@ -6,7 +6,6 @@ What an import sets up is for all processes, since they share the module.
 
 from __future__ import annotations
 
-import functools
 import logging
 import weakref
 from collections.abc import Callable
@@ -14,11 +13,12 @@ from typing import Any
 
 from fakecluster.sim.apart import names
 from fakecluster.sim.kernel import frames
+from fakecluster.sim.patching.table import PatchTable
 from fakecluster.sim.patching.undo import Patches
 
 _SETTINGS = {"level", "propagate", "disabled", "handlers", "filters"}
-_CHANGES = ("addHandler", "removeHandler", "addFilter", "removeFilter")
 _MANAGER: Any = logging.Logger.manager
+PATCHES = PatchTable()
 _set = object.__setattr__
 
 
@@ -65,42 +65,46 @@ class OwnLoggers:
                 _set(logger, "__dict__", {**shared, **lists, "_cache": {}})
 
 
-def install(patches: Patches, kept: names.Names, own: Callable[[], OwnLoggers | None]) -> None:
-    """`own` gives the loggers of the calling process, or None for the driver."""
+Own = Callable[[], OwnLoggers | None]  # the loggers of the calling process, or None for the driver
 
-    def taking_first(change: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(change)
-        def take_and_change(logger: logging.Logger, *args: Any, **kwargs: Any) -> Any:
-            if loggers := own():
-                loggers.take(logger)
-                loggers.added += args if change.__name__ == "addHandler" else ()
-            return change(logger, *args, **kwargs)
 
-        return take_and_change
+@PATCHES.function("logging:Logger.addHandler", "logging:Logger.removeHandler")
+@PATCHES.function("logging:Logger.addFilter", "logging:Logger.removeFilter")
+def _take_and_change(logger: Any, *args: Any, original: Any, own: Own, **kwargs: Any) -> Any:
+    """A process changes its own copy of the logger."""
+    if loggers := own():
+        loggers.take(logger)
+        loggers.added += args if original.__name__ == "addHandler" else ()
+    return original(logger, *args, **kwargs)
 
-    def set_attribute(logger: logging.Logger, name: str, value: object) -> None:
-        if name in _SETTINGS and (loggers := own()):
-            loggers.take(logger)
-        _set(logger, name, value)
 
-    def get_logger(manager: logging.Manager, name: str) -> logging.Logger:
-        logger = real_get(manager, name)
-        if loggers := own():
-            loggers.take(logger)
-        return logger
+@PATCHES.function("logging:Logger.__setattr__")
+def _take_and_set(logger: logging.Logger, name: str, value: object, *, own: Own) -> None:
+    """A process changes a setting on its own copy of the logger."""
+    if name in _SETTINGS and (loggers := own()):
+        loggers.take(logger)
+    _set(logger, name, value)
 
-    def open_file(handler: logging.FileHandler, *args: Any, **kwargs: Any) -> None:
-        real_open(handler, *args, **kwargs)
-        if (loggers := own()) and not any(map(frames.is_import, frames.stack(frames.caller()))):
-            loggers.opened.add(handler)
 
-    real_open = logging.FileHandler.__init__
-    patches.attribute(logging.FileHandler, "__init__", open_file)
-    real_get = logging.Manager.getLogger
-    patches.attribute(logging.Manager, "getLogger", get_logger)
-    patches.attribute(logging.Logger, "__setattr__", set_attribute)
-    for name in _CHANGES:
-        patches.attribute(logging.Logger, name, taking_first(getattr(logging.Logger, name)))
+@PATCHES.function("logging:Manager.getLogger")
+def _get_and_take(manager: logging.Manager, name: str, *, original: Any, own: Own) -> Any:
+    """Whoever asks for a logger may go on to change its lists in place."""
+    logger = original(manager, name)
+    if loggers := own():
+        loggers.take(logger)
+    return logger
+
+
+@PATCHES.function("logging:FileHandler.__init__")
+def _open_and_note(handler: Any, *args: Any, original: Any, own: Own, **kwargs: Any) -> None:
+    """The file is to be closed when its process ends."""
+    original(handler, *args, **kwargs)
+    if (loggers := own()) and not any(map(frames.is_import, frames.stack(frames.caller()))):
+        loggers.opened.add(handler)
+
+
+def install(patches: Patches, kept: names.Names, own: Own) -> None:
+    PATCHES.apply(patches, own=own)
     # dictConfig closes every handler that these two list.
     kept.keep_apart(logging, "_handlerList", lambda _: [])
     kept.keep_apart(logging, "_handlers", lambda _: weakref.WeakValueDictionary())

@@ -15,7 +15,9 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from fakecluster.sim.kernel import frames
+from fakecluster.sim.patching.table import PatchTable
 
+PATCHES = PatchTable()
 frames.take_after_caller(__name__)
 _ABSENT = object()
 _Environ = type(os.environ)
@@ -110,9 +112,10 @@ def _belongs_to_process(owner: object) -> bool:
     return frames.is_simulated(str(module), "") is not False
 
 
-@functools.cache
-def watch_mock(module: Any) -> None:
-    """For `unittest.mock`, and its copy on PyPI."""
+@PATCHES.on_import("unittest.mock", "mock.mock", for_good=True, optional=True)
+def _watch_mock(*, original: Any) -> None:
+    """Note what `unittest.mock`, or its copy on PyPI, changes and undoes."""
+    module = original
 
     def attributes(patcher: Any) -> _Originals:
         if hasattr(patcher, "temp_original"):
@@ -133,25 +136,20 @@ def watch_mock(module: Any) -> None:
     _note_after(module._patch_dict, ("_unpatch_dict",), lambda _: ())
 
 
-@functools.cache
-def watch_monkeypatch(module: Any) -> None:
+@PATCHES.on_import("_pytest.monkeypatch:MonkeyPatch", for_good=True)
+def _watch_monkeypatch(*, original: Any) -> None:
+    """Note what pytest's `monkeypatch` changes and undoes."""
+
     def originals(patcher: Any) -> Iterator[tuple[_Place, Any]]:
         for kind, records in ((_Attribute, patcher._setattr), (_Item, patcher._setitem)):
-            for owner, name, original in records:
-                yield kind(owner, name), _ABSENT if original is nothing else original
+            for owner, name, before in records:
+                yield kind(owner, name), _ABSENT if before is nothing else before
 
-    with module.MonkeyPatch.context() as probe:
+    with original.context() as probe:
         probe.setitem({}, "new", None)
         [(_, _, nothing)] = probe._setitem  # pytest's mark for a missing value, under any name
-    _note_older({module.MonkeyPatch: originals})
-    _note_after(module.MonkeyPatch, ("setattr", "delattr", "setitem", "delitem", "undo"), originals)
-
-
-WATCHERS: dict[str, Callable[[Any], None]] = {
-    "unittest.mock": watch_mock,
-    "mock.mock": watch_mock,
-    "_pytest.monkeypatch": watch_monkeypatch,
-}
+    _note_older({original: originals})
+    _note_after(original, ("setattr", "delattr", "setitem", "delitem", "undo"), originals)
 
 
 def _note_older(kinds: dict[type, Callable[[Any], _Originals]]) -> None:

@@ -23,6 +23,7 @@ from fakecluster.sim.kernel.clock import NS_PER_S
 from fakecluster.sim.kernel.kernel import Kernel
 from fakecluster.sim.kernel.strand import Released
 from fakecluster.sim.patching.callers import has_virtual_clock, kernel_for_caller
+from fakecluster.sim.patching.table import PatchTable
 from fakecluster.sim.patching.undo import Patches
 
 EPOCH_S = 1_767_225_600  # 2026-01-01 00:00 UTC: fixed, so that runs repeat
@@ -30,6 +31,7 @@ UPTIME_S = 1000
 _READ_COST_NS = 1000
 _imports_under_way = vars(importlib)["_bootstrap"]._module_locks
 
+PATCHES = PatchTable()
 frames.take_after_caller(__name__)
 # Where the driver is, if time-machine has taken it somewhere. Workers stay in the present.
 travelled_ns: Callable[[], int | None] = lambda: None  # noqa: E731
@@ -192,7 +194,9 @@ def real_clock() -> Iterator[None]:
         _put_in_place(is_virtual=True)
 
 
-def install(patches: Patches) -> None:
+@PATCHES.on_import("time")
+def _make_virtual(*, patches: Patches) -> None:
+    """The functions in FAKES, and `datetime.now` and `utcnow`, read the virtual clock."""
     patches.callback(_put_in_place, is_virtual=False)
     _put_in_place(is_virtual=True)
     patches.item(copyreg.dispatch_table, types.BuiltinFunctionType, _reduce_builtin)

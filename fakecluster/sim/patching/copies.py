@@ -14,6 +14,7 @@ from typing import Any
 
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.patching import default_arguments, locks
+from fakecluster.sim.patching.undo import Patches
 
 _RealRLock = type(_thread.RLock())
 _LOCK_TYPES = (_thread.LockType, _RealRLock, locks.VirtualLock, locks.VirtualRLock)
@@ -22,7 +23,7 @@ _SOURCES = {"_queue", *sys.builtin_module_names}  # of the real things, which ou
 _holders: weakref.WeakKeyDictionary[ModuleType, list[str]] = weakref.WeakKeyDictionary()
 
 
-class Unsearched:
+class _Unsearched:
     """The imported modules that have not been ticked off. It is quick while there is no new one."""
 
     def __init__(self) -> None:
@@ -42,7 +43,7 @@ class Unsearched:
         self._done[name] = id(self._left.pop(name, None))
 
 
-_unsearched = Unsearched()
+_unsearched = _Unsearched()
 
 
 def rebind(pairs: Sequence[tuple[object, object]], is_start: bool) -> None:
@@ -62,8 +63,26 @@ def rebind(pairs: Sequence[tuple[object, object]], is_start: bool) -> None:
     _rebind_for_users(lambda value: new_for.get(id(value)) or lock_for(value))
 
 
-def user_namespaces() -> Iterator[dict[str, Any]]:
-    return map(namespace_of, _user_modules())
+def modules_in(package: str) -> list[ModuleType]:
+    """The imported modules of a package, or the user's own if `package` is empty."""
+    if not package:
+        return list(_user_modules())
+    return [module for name, module in list(sys.modules.items()) if name.startswith(f"{package}.")]
+
+
+def rebind_in(package: str, pairs: Sequence[tuple[object, object]], patches: Patches) -> None:
+    """Turn each copy of a pair's first into its second, in one package alone."""
+    new_for = {id(old): new for old, new in pairs}
+    for namespace in map(namespace_of, modules_in(package)):
+        for name in [name for name, value in namespace.items() if id(value) in new_for]:
+            patches.item(namespace, name, new_for[id(namespace[name])])
+
+
+def rebind_constant(package: str, name: str, value: object, patches: Patches) -> None:
+    """Set a constant in each module that has it. A copy of a number is known only by its name."""
+    for namespace in map(namespace_of, modules_in(package)):
+        if name in namespace:
+            patches.item(namespace, name, value)
 
 
 def _user_modules() -> Iterator[ModuleType]:

@@ -15,10 +15,12 @@ from types import FrameType
 from typing import Any
 
 from fakecluster.sim.kernel import frames
+from fakecluster.sim.patching.table import PatchTable
 from fakecluster.sim.patching.undo import Patches
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGALRM)
 _real_signal, _real_getsignal = signal.signal, signal.getsignal
+PATCHES = PatchTable()
 
 Handler = Callable[[int, FrameType | None], object]
 
@@ -62,6 +64,12 @@ def set_handler(number: int, handler: Any) -> Any:
     return _plain(_real_signal(number, Patient(handler) if is_held else handler))
 
 
+@PATCHES.function("signal:getsignal")
+def _get_handler(number: int) -> Any:
+    """A program must get back the handler that it has set."""
+    return _plain(_real_getsignal(number))
+
+
 def install(patches: Patches) -> None:
     def stop_holding_back(number: int) -> None:
         if callable(handler := _plain(_real_getsignal(number))):
@@ -73,4 +81,4 @@ def install(patches: Patches) -> None:
                 patches.callback(stop_holding_back, number)
                 if callable(handler):
                     set_handler(number, handler)
-        patches.attribute(signal, "getsignal", lambda number: _plain(_real_getsignal(number)))
+        PATCHES.apply(patches)

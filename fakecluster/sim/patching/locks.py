@@ -5,7 +5,6 @@ from __future__ import annotations
 import _thread
 import functools
 import queue
-import sys
 import threading
 from typing import Any
 
@@ -13,10 +12,11 @@ from fakecluster.sim.kernel import frames
 from fakecluster.sim.kernel.kernel import Kernel
 from fakecluster.sim.kernel.strand import Released, Strand
 from fakecluster.sim.patching.callers import kernel_for_caller, rejoin
-from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.patching.table import PatchTable
 
 _RealSimpleQueue = queue.SimpleQueue
-_real_get_cached = functools.cached_property.__get__
+PATCHES = PatchTable()
+FACTORIES = PatchTable()  # apart, since modules' copies of these are rebound too
 frames.take_after_caller(__name__)
 
 
@@ -104,27 +104,18 @@ def _factory(module: str, name: str, real: Any, virtual: type) -> type:
 _Lock = _factory("threading", "Lock", _thread.allocate_lock, VirtualLock)
 _RLock = _factory("threading", "RLock", threading.RLock, VirtualRLock)
 _SimpleQueue = _factory("queue", "SimpleQueue", _RealSimpleQueue, vars(queue)["_PySimpleQueue"])
+_GIVES_WAY = "A strand that waits for it must give up the baton."
+FACTORIES.value("threading:Lock", _Lock, _GIVES_WAY)
+FACTORIES.value("threading:RLock", _RLock, _GIVES_WAY)
+FACTORIES.value("queue:SimpleQueue", _SimpleQueue, _GIVES_WAY)
+PATCHES.value("threading:_allocate_lock", _Lock, "Older conditions make their waiters through it.")
 
-FAKES: list[tuple[Any, str, Any]] = [
-    (threading, "Lock", _Lock),
-    (threading, "RLock", _RLock),
-    (queue, "SimpleQueue", _SimpleQueue),
-]
 
-
-def _get_without_lock(cached: Any, instance: Any, owner: Any = None) -> Any:
+@PATCHES.function("functools:cached_property.__get__", before=(3, 12))
+def _get_without_lock(cached: Any, instance: Any, owner: Any = None, *, original: Any) -> Any:
     """As from Python 3.12 on. Before, one real lock served every instance, in every process."""
     if instance is None or cached.attrname is None or not hasattr(instance, "__dict__"):
-        return _real_get_cached(cached, instance, owner)
+        return original(cached, instance, owner)
     if cached.attrname not in vars(instance):
         vars(instance)[cached.attrname] = cached.func(instance)
     return vars(instance)[cached.attrname]
-
-
-def install(patches: Patches) -> None:
-    if sys.version_info < (3, 12):
-        patches.attribute(functools.cached_property, "__get__", _get_without_lock)
-    for module, name, fake in FAKES:
-        patches.attribute(module, name, fake)
-    # Condition.wait makes its waiter through this name, so older conditions wait virtually too.
-    patches.attribute(threading, "_allocate_lock", _Lock)

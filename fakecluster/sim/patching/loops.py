@@ -20,6 +20,7 @@ from fakecluster.sim.kernel.strand import Killed, Released, Strand
 from fakecluster.sim.kernel.wait_causes import Awaited
 from fakecluster.sim.patching import callers
 from fakecluster.sim.patching.clocks import UPTIME_S
+from fakecluster.sim.patching.table import PatchTable
 from fakecluster.sim.patching.undo import Patches
 
 _REAL_SLICE_S = 0.005  # outside a simulation, since nothing can wake a loop without a pipe
@@ -28,6 +29,7 @@ _Loop: Any = asyncio.selector_events.BaseSelectorEventLoop
 _real_run_once, _real_write_to_self = _Loop._run_once, _Loop._write_to_self
 _PARKING = "_fakecluster_parking"
 short_lived: tuple[str, ...] = ()  # packages whose loops end with the cluster, even the driver's
+PATCHES = PatchTable()
 frames.take_after_caller(__name__)
 
 
@@ -229,13 +231,19 @@ def install(kernel: Kernel, patches: Patches) -> None:
         _simulated_loops.clear()
 
     patches.callback(return_loops_to_real_time)
-    for name, fake in (
-        ("time", _time),
-        ("_run_once", _run_once),
-        ("_write_to_self", _write_to_self),
-    ):
-        patches.attribute(_Loop, name, fake)
-    policy = type(asyncio.get_event_loop_policy())
+    PATCHES.apply(patches, kernel=kernel)
+
+
+_LOOP = "asyncio.selector_events:BaseSelectorEventLoop"
+PATCHES.value(f"{_LOOP}.time", _time, "A simulated loop's timers are on the virtual clock.")
+PATCHES.value(f"{_LOOP}._run_once", _run_once, "A simulated loop waits on the kernel.")
+PATCHES.value(f"{_LOOP}._write_to_self", _write_to_self, "The kernel wakes such a loop.")
+
+
+@PATCHES.on_import("asyncio:get_event_loop_policy")
+def _make_virtual_loops(*, original: Any, kernel: Kernel, patches: Patches) -> None:
+    """A worker's loop needs no descriptors. Whichever class of policy is in force is patched."""
+    policy = type(original())
     real_new = policy.new_event_loop
 
     def new_event_loop(self: asyncio.AbstractEventLoopPolicy) -> asyncio.AbstractEventLoop:
@@ -246,11 +254,12 @@ def install(kernel: Kernel, patches: Patches) -> None:
         return VirtualLoop() if is_workers or is_short_lived else real_new(self)
 
     patches.attribute(policy, "new_event_loop", new_event_loop)
-    _give_each_process_a_loop(policy, patches)
 
 
-def _give_each_process_a_loop(policy: Any, patches: Patches) -> None:
+@PATCHES.on_import("asyncio:get_event_loop_policy")
+def _give_each_process_a_loop(*, original: Any, patches: Patches) -> None:
     """A worker's code runs on its main thread in Ray, where Python makes a loop on demand."""
+    policy = type(original())
     real_get, real_set = policy.get_event_loop, policy.set_event_loop
     loops: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 

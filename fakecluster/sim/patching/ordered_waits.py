@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from fakecluster.sim.kernel import frames
-from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.patching.table import PatchTable
 
-_real_wait = asyncio.wait
+PATCHES = PatchTable()
 frames.take_after_caller(__name__)
 
 
@@ -31,15 +31,13 @@ class _InOrder(set[Any]):
         return super().pop()  # which raises
 
 
-async def _wait(fs: Any, **options: Any) -> tuple[set[Any], set[Any]]:
+@PATCHES.function("asyncio:wait")
+async def _wait(fs: Any, *, original: Any, **options: Any) -> Any:
+    """The order of addresses would differ between runs."""
     if asyncio.isfuture(fs) or asyncio.iscoroutine(fs):
-        return await _real_wait(fs, **options)  # type: ignore[arg-type]  # which raises
+        return await original(fs, **options)  # which raises
     futures = list(fs)
-    done, pending = await _real_wait(futures, **options)
+    done, pending = await original(futures, **options)
     if not (done | pending).issuperset(futures):  # it has made tasks of them
         return done, pending
     return _InOrder(f for f in futures if f in done), _InOrder(f for f in futures if f in pending)
-
-
-def install(patches: Patches) -> None:
-    patches.attribute(asyncio, "wait", _wait)

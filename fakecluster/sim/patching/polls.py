@@ -2,48 +2,48 @@
 
 from __future__ import annotations
 
-import functools
-import multiprocessing.pool
-import queue
-from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.kernel.kernel import Kernel
-from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.patching.table import PatchTable
 
 _ASKS_PER_POLL = 50  # the loop may do real work between its questions, so each counts for little
+PATCHES = PatchTable()
 frames.take_after_caller(__name__)
 
 
-def install(kernel: Kernel, patches: Patches) -> None:
-    last_asked = repeats = 0
+class Repeats:
+    """How often in a row one future or queue has been asked, and has answered "not yet"."""
 
-    def polling(real: Callable[[Any], bool], not_yet: bool) -> Callable[[Any], bool]:
-        @functools.wraps(real)
-        def ask(self: Any) -> bool:
-            nonlocal last_asked, repeats
-            answer = real(self)
-            if kernel.on_strand():
-                repeats = repeats + 1 if answer is not_yet and last_asked == id(self) else 0
-                last_asked = id(self)
-                if repeats and not repeats % _ASKS_PER_POLL and frames.is_users(frames.caller(1)):
-                    kernel.poll()
-            return answer
+    last_asked = count = 0
 
-        return ask
 
-    pool: Any = multiprocessing.pool.Pool
-    real_wait_for_updates = pool._wait_for_updates
+@PATCHES.function("concurrent.futures._base:Future.done", "queue:Queue.empty")
+def _ask(self: Any, *, original: Any, kernel: Kernel, repeats: Repeats) -> Any:
+    """Nothing else would run, and so change the answer, while a loop asks."""
+    answer = original(self)
+    if kernel.on_strand():
+        is_not_yet = not answer if isinstance(self, Future) else answer
+        count = repeats.count + 1 if is_not_yet and repeats.last_asked == id(self) else 0
+        repeats.count, repeats.last_asked = count, id(self)
+        if count and not count % _ASKS_PER_POLL and frames.is_users(frames.caller(1)):
+            kernel.poll()
+    return answer
 
-    def wait_for_updates(sentinels: list[Any], notifier: Any, timeout: float | None = None) -> None:
-        """A pool's supervising thread spins for as long as a result lies unread in its pipe."""
-        pipes = (s for s in sentinels if hasattr(s, "poll") and s is not notifier._reader)
-        if kernel.on_strand() and any(pipe.poll() for pipe in pipes):
-            kernel.give_way("a process pool's results", computed_s=None)
-        real_wait_for_updates(sentinels, notifier, timeout)
 
-    patches.attribute(pool, "_wait_for_updates", staticmethod(wait_for_updates))
-    patches.attribute(Future, "done", polling(Future.done, not_yet=False))
-    patches.attribute(queue.Queue, "empty", polling(queue.Queue.empty, not_yet=True))
+@PATCHES.function("multiprocessing.pool:Pool._wait_for_updates")
+def _wait_for_updates(
+    sentinels: list[Any],
+    notifier: Any,
+    timeout: float | None = None,
+    *,
+    original: Any,
+    kernel: Kernel,
+) -> None:
+    """A pool's supervising thread spins for as long as a result lies unread in its pipe."""
+    pipes = (s for s in sentinels if hasattr(s, "poll") and s is not notifier._reader)
+    if kernel.on_strand() and any(pipe.poll() for pipe in pipes):
+        kernel.give_way("a process pool's results", computed_s=None)
+    original(sentinels, notifier, timeout)

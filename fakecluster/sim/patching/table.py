@@ -1,34 +1,37 @@
 """Declares patches of other packages: each with its target, its releases and its reason.
 
 A target is "module:name" or "module:Class.name". `since` and `before` limit a patch to some
-releases of the target's package. With `optional`, the target may be absent.
+releases of the target's package. With `optional`, the target may be absent. With `for_good`,
+it is patched once in a process, and that is not undone.
 """
 
 from __future__ import annotations
 
 import functools
-import inspect
-import operator
 import sys
 from collections.abc import Callable, Mapping
 from importlib.machinery import PathFinder
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 from fakecluster.sim.patching.undo import MissingTargets, Patches, release_of
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_Context = Mapping[str, Any]
+Context = Mapping[str, Any]
+Pairs = list[tuple[object, object]]  # of an original and its replacement
+_HIDDEN = "_fakecluster_"
+_patched_for_good: set[tuple[ModuleType, str]] = set()
 
 
 class Declaration(NamedTuple):
     target: str
     reason: str
-    make: Callable[[str, _Context], object]  # the replacement, from the target and the context
+    make: Callable[[str, Context], object]  # the replacement, from the target and the context
     replaces: bool = True
     since: tuple[int, ...] = ()
     before: tuple[int, ...] = ()
     optional: bool = False
+    for_good: bool = False
 
     def is_for_installed_release(self) -> bool:
         if not (self.since or self.before):
@@ -50,7 +53,7 @@ class PatchTable:
 
     def function(self, *targets: str, **limits: Any) -> Callable[[_Function], _Function]:
         """Declare a function that is called in place of the target, with no frame in between."""
-        return self._decorator(targets, _bound_copy, limits)
+        return self._decorator(targets, bound_copy, limits)
 
     def computed(self, *targets: str, **limits: Any) -> Callable[[_Function], _Function]:
         """Declare a function that returns the target's replacement, once in each simulation."""
@@ -65,7 +68,7 @@ class PatchTable:
         self._add(Declaration(target, reason, lambda *_: value, **limits))
 
     def _decorator(
-        self, targets: tuple[str, ...], make: Callable[..., object], limits: _Context
+        self, targets: tuple[str, ...], make: Callable[..., object], limits: Context
     ) -> Callable[[_Function], _Function]:
         def declare(function: _Function) -> _Function:
             maker = functools.partial(make, function)
@@ -84,16 +87,21 @@ class PatchTable:
         on_missing: Callable[[MissingTargets], object] | None = None,
         /,
         **context: object,
-    ) -> None:
-        """Patch each module now, or once it is imported. By default, a missing target raises."""
+    ) -> Pairs:
+        """Patch each module now, or once it is imported, and return what has been replaced.
+
+        By default, a missing target raises.
+        """
         report = on_missing or patches.report_missing
         context["patches"] = patches
+        pairs: Pairs = []
         for name, declarations in self.by_module.items():
-            patch = functools.partial(_patch_module, declarations, context, report)
             if name not in sys.modules:
                 check = functools.partial(_check_file, name, declarations, report)
                 patches.imports.when_imported(name.partition(".")[0], check)
+            patch = functools.partial(_patch_module, declarations, context, report, pairs)
             patches.imports.when_imported(name, patch)
+        return pairs
 
 
 def _check_file(
@@ -117,50 +125,68 @@ def _has_file(name: str, *folders: str) -> bool:
 
 def _patch_module(
     declarations: list[Declaration],
-    context: _Context,
+    context: dict[str, Any],
     report: Callable[..., object],
+    pairs: Pairs,
     module: ModuleType,
 ) -> None:
     missing: list[str] = []
     for each in filter(Declaration.is_for_installed_release, declarations):
-        path = each.target.partition(":")[2]
+        if each.for_good and (module, each.target) in _patched_for_good:
+            continue
+        owner = original = module
         try:
-            original = operator.attrgetter(path)(module) if path else module
+            for name in filter(None, each.target.partition(":")[2].split(".")):
+                owner, original = original, getattr(original, name)
         except AttributeError:
             missing += [] if each.optional else [each.target]
             continue
-        replacement = each.make(each.target, {**context, "original": original})
+        new = each.make(each.target, {**context, "original": original})
+        if each.for_good:
+            _patched_for_good.add((module, each.target))
         if each.replaces:
-            inner, _, name = path.rpartition(".")
-            owner = operator.attrgetter(inner)(module) if inner else module
-            is_static = inner and isinstance(vars(owner).get(name), staticmethod)
-            if is_static and inspect.isfunction(replacement):
-                replacement = staticmethod(replacement)
-            context["patches"].attribute(owner, name, replacement)
+            pairs.append((original, new))
+            if type(new) is FunctionType and type(vars(owner).get(name)) is staticmethod:
+                new = staticmethod(new)
+            (setattr if each.for_good else context["patches"].attribute)(owner, name, new)
     if missing:
         report(MissingTargets(*missing))
 
 
-def _asked_for(function: Any, context: _Context) -> dict[str, Any]:
-    """The part of the context that the function's keyword-only parameters name."""
-    code = function.__code__
+def _asked_for(code: CodeType, context: Context) -> tuple[str, ...]:
+    """The keyword-only parameters that the context has a value for."""
     names = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
-    return {name: context[name] for name in names if name in context}
+    return tuple(filter(context.__contains__, names))
 
 
-def _call(function: Any, _: str, context: _Context) -> object:
-    return function(**_asked_for(function, context))
+def _call(function: Any, _: str, context: Context) -> object:
+    return function(**{name: context[name] for name in _asked_for(function.__code__, context)})
 
 
-def _bound_copy(function: Any, target: str, context: _Context) -> object:
+def bound_copy(function: Any, target: str, context: Context) -> Callable[..., Any]:
     """A copy whose defaults are the context. It takes the target's name, and is pickled by that."""
+    names, original = _asked_for(function.__code__, context), context["original"]
+    code = _with_hidden(function, names)
     copy = FunctionType(
-        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
+        code, function.__globals__, None, function.__defaults__, function.__closure__
     )
-    copy.__kwdefaults__ = {**(function.__kwdefaults__ or {}), **_asked_for(function, context)}
-    original = context["original"]
-    functools.update_wrapper(
-        copy, original, updated=() if isinstance(original, type) else ["__dict__"]
-    )
+    defaults = {_HIDDEN + name: context[name] for name in names}
+    copy.__kwdefaults__ = {**(function.__kwdefaults__ or {}), **defaults}
     copy.__module__, _, copy.__qualname__ = target.partition(":")
+    copy.__name__, copy.__doc__ = target.replace(":", ".").rpartition(".")[2], original.__doc__
+    inherited = vars(original) if type(original) is FunctionType else {}
+    vars(copy).update({**inherited, **vars(function)}, __wrapped__=original)
     return copy
+
+
+@functools.cache
+def _with_hidden(function: FunctionType, parameters: tuple[str, ...]) -> CodeType:
+    """The code with these renamed, so that a caller's own `host=` still goes to `**kwargs`."""
+
+    def renamed(names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(_HIDDEN + name if name in parameters else name for name in names)
+
+    code = function.__code__
+    return code.replace(
+        co_varnames=renamed(code.co_varnames), co_cellvars=renamed(code.co_cellvars)
+    )

@@ -5,24 +5,25 @@ from __future__ import annotations
 import itertools
 import logging
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.kernel.kernel import Kernel
 from fakecluster.sim.kernel.strand import Killed, Released, Strand
 from fakecluster.sim.patching import callers
+from fakecluster.sim.patching.table import PatchTable
 from fakecluster.sim.patching.undo import Patches
 
 _real_start = threading.Thread.start
-_real_join = threading.Thread.join
 _real_is_alive = threading.Thread.is_alive
-_real_adjust_pool = ThreadPoolExecutor._adjust_thread_count
 _STRAND = "_fakecluster_strand"
+PATCHES = PatchTable()
 frames.take_after_caller(__name__)
 
 
+@PATCHES.function("threading:Thread.start")
 def _start(thread: threading.Thread) -> None:
+    """A thread that simulated code starts must run only while it holds the baton."""
     kernel = callers.kernel_for_caller(to_wait=True)
     if kernel is None or thread.ident is not None:
         return _real_start(thread)
@@ -62,26 +63,30 @@ def _strand_of(thread: threading.Thread, kernel: Kernel | None) -> Strand | None
     return strand if is_ours and strand and not isinstance(strand.thrown, Released) else None
 
 
-def _join(thread: threading.Thread, timeout: float | None = None) -> None:
+@PATCHES.function("threading:Thread.join")
+def _join(thread: threading.Thread, timeout: float | None = None, *, original: Any) -> Any:
+    """Wait for a strand on the virtual clock."""
     __tracebackhide__ = True
     kernel = callers.active
     strand = _strand_of(thread, kernel)
     if not (kernel and strand and kernel.on_strand()) or thread is threading.current_thread():
-        return _real_join(thread, timeout)
+        return original(thread, timeout)
     joiner = kernel.current
     strand.joiners.append(joiner)
     try:
         if kernel.wait(lambda: strand.done, strand.name, timeout):
             with kernel.visit():
-                _real_join(thread, 1)  # it is leaving, unless it was abandoned
+                original(thread, 1)  # it is leaving, unless it was abandoned
     except Released:
-        _real_join(thread, timeout)
+        original(thread, timeout)
     finally:
         strand.joiners.remove(joiner)
     return None
 
 
+@PATCHES.function("threading:Thread.is_alive")
 def _is_alive(thread: threading.Thread) -> bool:
+    """Answer for the strand, and let others run if this is asked in a loop."""
     kernel = callers.active
     if not (kernel and (strand := _strand_of(thread, kernel))):
         return _real_is_alive(thread)
@@ -89,12 +94,13 @@ def _is_alive(thread: threading.Thread) -> bool:
     return not strand.done  # its real thread may go on, running callbacks
 
 
-def _adjust_pool(pool: Any) -> None:
+@PATCHES.function("concurrent.futures.thread:ThreadPoolExecutor._adjust_thread_count")
+def _adjust_pool(pool: Any, *, original: Any) -> None:
     """A module's pool is shared, and its idle threads die with the worker that made them."""
     if dead := {thread for thread in pool._threads if not _is_serving(thread)}:
         pool._threads -= dead
         pool._idle_semaphore = threading.Semaphore(0)
-    _real_adjust_pool(pool)
+    original(pool)
 
 
 def _is_serving(thread: threading.Thread) -> bool:
@@ -111,7 +117,4 @@ def install(patches: Patches) -> None:
     pools_log = logging.getLogger("concurrent.futures")
     pools_log.addFilter(_is_no_kill)
     patches.callback(pools_log.removeFilter, _is_no_kill)
-    patches.attribute(threading.Thread, "start", _start)
-    patches.attribute(threading.Thread, "join", _join)
-    patches.attribute(threading.Thread, "is_alive", _is_alive)
-    patches.attribute(ThreadPoolExecutor, "_adjust_thread_count", _adjust_pool)
+    PATCHES.apply(patches)

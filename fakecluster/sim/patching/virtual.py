@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from typing import Any
 
 from fakecluster.real_time import real
 from fakecluster.sim.kernel.kernel import Kernel
@@ -20,20 +18,21 @@ from fakecluster.sim.patching import (
     spins,
     threads,
 )
+from fakecluster.sim.patching.table import Pairs
 from fakecluster.sim.patching.undo import Patches
 
 
-def install(kernel: Kernel, patches: Patches, fakes: Sequence[tuple[Any, str, Any]]) -> None:
-    """`fakes` are more (module, name, fake) to patch, also where modules have imported them."""
-    named = [*fakes, *locks.FAKES]
-    pairs = [(getattr(module, name), fake) for module, name, fake in named]
-    pairs += [(getattr(real, name), fake) for name, fake in clocks.FAKES.items()]
-    for module, name, fake in fakes:
-        patches.attribute(module, name, fake)
-    for part in (clocks, locks, threads, interrupts, ordered_waits):
-        part.install(patches)
+def install(kernel: Kernel, patches: Patches, replaced: Pairs) -> None:
+    """Modules' copies of what has been `replaced` are rebound, along with clocks and locks."""
+    pairs = [*replaced, *((getattr(real, name), fake) for name, fake in clocks.FAKES.items())]
+    clocks.PATCHES.apply(patches)
+    pairs += locks.FACTORIES.apply(patches)
+    locks.PATCHES.apply(patches)
+    threads.install(patches)
+    interrupts.install(patches)
+    ordered_waits.PATCHES.apply(patches)
     loops.install(kernel, patches)
-    polls.install(kernel, patches)
+    polls.PATCHES.apply(patches, kernel=kernel, repeats=polls.Repeats())
     kernel.on_long_turn = spins.Spins(kernel).look
     kernel.after_release = callers.rejoin
     patches.callback(copies.rebind, pairs, is_start=False)

@@ -38,7 +38,7 @@ def install(kernel: Kernel, patches: Patches, shares_modules: Callable[[], bool]
         return process.things_opened()
 
     kernel.on_unwind, kernel.on_strand_end = on_unwind, on_strand_end
-    open_things.install(patches, things_of_caller)
+    open_things.PATCHES.apply(patches, of_caller=things_of_caller)
 
 
 def _is_waiting_for_work(strand: Strand) -> bool:

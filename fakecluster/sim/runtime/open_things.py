@@ -9,7 +9,6 @@ from __future__ import annotations
 import builtins
 import contextlib
 import functools
-import io
 import pkgutil
 import traceback
 import weakref
@@ -19,8 +18,9 @@ from typing import Any
 
 from fakecluster.sim.apart import ownership
 from fakecluster.sim.kernel import frames
-from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.patching.table import PatchTable
 
+PATCHES = PatchTable()
 frames.take_after_caller(__name__)
 
 
@@ -51,27 +51,39 @@ class OpenThings:
                 getattr(binary, "raw", binary).close()
 
 
-def install(patches: Patches, of_caller: Callable[[], OpenThings | None]) -> None:
-    """`of_caller` gives None in the driver, whose things outlive the simulation."""
-    real_open, real_init = builtins.open, weakref.finalize.__init__
+OfCaller = Callable[[], OpenThings | None]  # None in the driver, whose things outlive us
+
+
+@PATCHES.computed("builtins:open")
+def _opener(*, original: Any, of_caller: OfCaller) -> _Open:
+    """Note each file that the user's code opens in a worker."""
 
     def open_and_note(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        file = real_open(*args, **kwargs)
+        file = original(*args, **kwargs)
         if (things := of_caller()) is not None and _is_for_user(frames.caller(1)):
             things.files[file] = None
         return file
 
-    def init_and_note(finalizer: Any, /, *args: Any, **kwargs: Any) -> None:
-        real_init(finalizer, *args, **kwargs)
-        if (things := of_caller()) is not None and _is_for_user(frames.caller(1)):
-            things.finalizers.append(finalizer)
-
     opener = _Open(open_and_note)
-    functools.update_wrapper(opener, real_open)
-    patches.attribute(builtins, "open", opener)
-    patches.attribute(io, "open", opener)
-    patches.attribute(weakref.finalize, "__init__", init_and_note)
+    functools.update_wrapper(opener, original)
+    return opener
+
+
+@PATCHES.computed("io:open")
+def _same_opener() -> object:
+    """It is the built-in under another name."""
+    return builtins.open
+
+
+@PATCHES.function("weakref:finalize.__init__")
+def _note_finalizer(
+    self: Any, /, *args: Any, original: Any, of_caller: OfCaller, **kwargs: Any
+) -> None:
+    """Note each finalizer that the user's code makes in a worker."""
+    original(self, *args, **kwargs)
+    if (things := of_caller()) is not None and _is_for_user(frames.caller(1)):
+        things.finalizers.append(self)
 
 
 class _Open(functools.partial[Any]):
