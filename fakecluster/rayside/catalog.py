@@ -1,4 +1,4 @@
-"""Which modules make up each of Ray's libraries, and on which releases it runs."""
+"""Which modules make up each of Ray's libraries."""
 
 from __future__ import annotations
 
@@ -14,7 +14,6 @@ PACKAGES = {
     "ray.tune": TUNE,
     "ray.air": TUNE,
 }
-OLDEST = {DATA: (2, 55), SERVE: (2, 55), TRAIN: (2, 55), TUNE: (2, 55)}
 
 
 @functools.lru_cache(maxsize=8192)

@@ -105,8 +105,3 @@ def set_pending_groups(state: Any, rows: list[Any]) -> None:
     if hasattr(state, "placement_group_load"):
         state.ClearField("placement_group_load")
         state.placement_group_load.placement_group_data.extend(rows)
-
-
-def data_spill_reporter() -> str:
-    """The module of Ray Data that asks the raylets how much has spilled."""
-    return "ray.data.dataset" if release() >= (2, 57) else "ray.data._internal.plan"

@@ -3,45 +3,37 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from fakecluster.rayside.guard.fakecluster_imports import when_imported
 from fakecluster.sim.apart.names import constant
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.patching import callers
-from fakecluster.sim.patching.undo import Patches, require
+from fakecluster.sim.patching.table import PatchTable
 
 if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
 
+PATCHES = PatchTable()
 frames.take_after_caller(__name__)
 
 
-def install(host: Host, patches: Patches) -> None:
-    def keep_loops_apart(module: ModuleType) -> None:
-        host.switch.names.keep_apart(module, "LOOP", constant(None))
-        own_loop = require(module, "get_or_init_event_loop")
+@PATCHES.on_import("daft.event_loop")
+def _keep_loops_apart(*, host: Host, original: ModuleType) -> None:
+    """Give each process its own event loop for Daft."""
+    host.switch.names.keep_apart(original, "LOOP", constant(None))
 
-        @functools.wraps(own_loop)
-        def choose_loop() -> Any:
-            is_for_compiled_code = frames.caller().f_back is None
-            return _CallersLoop(own_loop) if is_for_compiled_code else own_loop()
 
-        patches.attribute(module, "get_or_init_event_loop", choose_loop)
-
-    def share_the_pool(module: ModuleType) -> None:
-        if hasattr(module, "set_compute_runtime_num_worker_threads"):
-            patches.attribute(module, "set_compute_runtime_num_worker_threads", _size_the_pool_once)
-
-    patches.callback(when_imported("daft.event_loop", keep_loops_apart))
-    patches.callback(when_imported("daft.runners.flotilla", share_the_pool))
+@PATCHES.function("daft.event_loop:get_or_init_event_loop")
+def _choose_loop(*, original: Any) -> Any:
+    """Give compiled code, which keeps its first loop for good, one that follows the caller."""
+    is_for_compiled_code = frames.caller().f_back is None
+    return _CallersLoop(original) if is_for_compiled_code else original()
 
 
 class _CallersLoop:
-    """Daft keeps the first loop that it is given for good. This one passes each call on."""
+    """An event loop that passes each call on to the loop of the calling process."""
 
     def __init__(self, own_loop: Any) -> None:
         self._own_loop = own_loop
@@ -53,8 +45,8 @@ class _CallersLoop:
         return getattr(self._own_loop().loop, name)
 
 
-def _size_the_pool_once(threads: int) -> None:
-    """Each node's actor sets the size, and Daft takes a second call for an error."""
-    core = importlib.import_module("daft.daft")
+@PATCHES.function("daft.runners.flotilla:set_compute_runtime_num_worker_threads", optional=True)
+def _size_the_pool_once(threads: int, *, original: Any) -> None:
+    """Let each node's actor set the size of the one pool. Daft takes a second call for an error."""
     with contextlib.suppress(importlib.import_module("daft.exceptions").DaftCoreException):
-        core.set_compute_runtime_num_worker_threads(threads)
+        original(threads)

@@ -2,36 +2,40 @@
 
 from __future__ import annotations
 
-import logging
 import traceback
-from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fakecluster.errors import FakeClusterError, NotSimulated
 from fakecluster.rayside.catalog import library_of
 from fakecluster.rayside.stand_ins import USE_REAL_RAY, StandIn
 from fakecluster.sim.kernel import frames
-from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.patching.table import PatchTable
+
+if TYPE_CHECKING:
+    from fakecluster.rayside.host import Host
 
 # What a stand-in raises on purpose is Ray's own kind of error, a ValueError or an OSError.
 _MISTAKES = (AttributeError, TypeError, LookupError, AssertionError, NameError, NotImplementedError)
+PATCHES = PatchTable()
 
 
-def install(patches: Patches, on_error: Callable[[Exception], object]) -> None:
-    make_record, seen = logging.Logger.makeRecord, set[str]()
+@PATCHES.computed("logging:Logger.makeRecord")
+def _report_logged_gaps(*, host: Host, original: Any) -> object:
+    """Fail the test once for each exception of our making that a library logs."""
+    seen = set[str]()
 
-    def make_and_check(*args: Any, **kwargs: Any) -> logging.LogRecord:
-        record = make_record(*args, **kwargs)
+    def make_and_check(*args: Any, **kwargs: Any) -> Any:
+        record = original(*args, **kwargs)
         error = record.exc_info[1] if record.exc_info else None
-        if error and (library := library_of(record.name)) and _is_gap(error):
+        if error and (library := library_of(record.name or "")) and _is_gap(error):
             details = "".join(traceback.format_exception(error))
             if details not in seen:
                 seen.add(details)
                 what = f"{library} swallowed an exception that comes from the simulation"
-                on_error(NotSimulated(f"{what}.\n  {USE_REAL_RAY}\n\n{details}"))
+                host.on_error(NotSimulated(f"{what}.\n  {USE_REAL_RAY}\n\n{details}"))
         return record
 
-    patches.attribute(logging.Logger, "makeRecord", make_and_check)
+    return make_and_check
 
 
 def _is_gap(error: BaseException) -> bool:

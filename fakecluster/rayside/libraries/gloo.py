@@ -12,35 +12,39 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fakecluster.sim.kernel import frames
-from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.patching.table import PatchTable
 
 if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
 
 _OPEN_FILES = Path("/proc/self/fd")
+PATCHES = PatchTable()
 frames.take_after_caller(__name__)
 
 
-def install(host: Host, patches: Patches, group_class: Any) -> None:
-    """`group_class` is torch's ProcessGroupGloo, which would listen at this machine's name."""
-    construct = group_class.__init__
-
-    def construct_on_loopback(
-        group: Any, store: Any, rank: int, size: int, *args: Any, **kwargs: Any
-    ) -> Any:
-        timeout = args[0] if args else kwargs.get("timeout")
-        if not (isinstance(timeout, timedelta) and host.session and host.kernel.on_strand()):
-            return construct(group, store, rank, size, *args, **kwargs)
-        options = group_class._Options()
-        older = set(_pollers())
-        options._devices = [group_class.create_device(hostname="127.0.0.1")]
-        options._timeout = timeout
-        links = _Links(options._devices, set(_pollers()) - older)
-        if (process := host.switch.current) is not host.main:
-            process.children.append(links.hang_up)
-        return construct(group, store, rank, size, options)
-
-    patches.attribute(group_class, "__init__", construct_on_loopback)
+@PATCHES.function("torch.distributed.distributed_c10d:ProcessGroupGloo.__init__")
+def _construct_on_loopback(
+    group: Any,
+    store: Any,
+    rank: int,
+    size: int,
+    *args: Any,
+    host: Host,
+    original: Any,
+    **kwargs: Any,
+) -> Any:
+    """Make a group listen on loopback, and not at this machine's name."""
+    timeout = args[0] if args else kwargs.get("timeout")
+    if not (isinstance(timeout, timedelta) and host.session and host.kernel.on_strand()):
+        return original(group, store, rank, size, *args, **kwargs)
+    options = type(group)._Options()
+    older = set(_pollers())
+    options._devices = [type(group).create_device(hostname="127.0.0.1")]
+    options._timeout = timeout
+    links = _Links(options._devices, set(_pollers()) - older)
+    if (process := host.switch.current) is not host.main:
+        process.children.append(links.hang_up)
+    return original(group, store, rank, size, options)
 
 
 class _Links:
@@ -51,7 +55,7 @@ class _Links:
         self._pollers = pollers
 
     def hang_up(self) -> None:
-        """As the end of a real process does, so that a peer's wait ends in gloo's own error."""
+        """Shut the sockets down, as a process's end does. Peers then get gloo's own error."""
         for poller in self._pollers:
             with contextlib.suppress(OSError):
                 polled = (_OPEN_FILES.with_name("fdinfo") / poller).read_text()
@@ -67,7 +71,7 @@ def _pollers() -> Iterator[str]:
 
 
 def _shut_down(descriptor: int) -> None:
-    """The descriptor stays open, since it is gloo's to close."""
+    """End a connection, but leave its descriptor open for gloo to close."""
     with contextlib.suppress(OSError):
         view = socket.socket(fileno=descriptor)
         try:

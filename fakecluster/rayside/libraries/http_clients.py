@@ -3,112 +3,87 @@
 from __future__ import annotations
 
 import asyncio
-import functools
 import selectors
 import socket
 import types
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
-from fakecluster.rayside.guard.fakecluster_imports import when_imported
 from fakecluster.rayside.libraries import sockets
 from fakecluster.rayside.libraries.network import Address, ConnectionEnd, Network, soon_on
 from fakecluster.rayside.stand_ins import refusal
 from fakecluster.sim.kernel import frames
-from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.patching.table import PatchTable
 
-OVER_GRPC = "Ray Serve over gRPC"
 _OVER_TLS = "Reaching Ray Serve or the dashboard over TLS"
+_SOCKET = f"{sockets.__name__}:PLAIN_SOCKET"
+PATCHES = PatchTable()
 frames.take_after_caller(__name__)
 
 
-def install(network: Network, patches: Patches) -> None:
-    _dial_from_sockets(network, patches)
-    _dial_from_asyncio(network, patches)
-    for name, patch in (
-        ("socket", _dial_from_create_connection),
-        ("urllib3.util.connection", _dial_from_create_connection),
-        ("urllib3.connection", functools.partial(_ask_without_descriptor, "wait_for_read")),
-        (
-            "httpcore._backends.sync",
-            functools.partial(_ask_without_descriptor, "is_socket_readable"),
-        ),
-        ("httpcore._backends.auto", _dial_from_httpcore),
-        ("aiohttp.connector", _dial_from_aiohttp),
-        ("websockets.sync.connection", _select_without_descriptor),
-    ):
-        patches.callback(when_imported(name, functools.partial(patch, network, patches)))
+@PATCHES.function(f"{_SOCKET}.connect")
+def _connect(line: socket.socket, address: Any, *, network: Network, original: Any) -> None:
+    """Connect a socket in memory, if a simulated server has the address."""
+    if line.type == socket.SOCK_STREAM and network.is_simulated(address):
+        sockets.connect(line, network, address)
+    else:
+        original(line, address)
 
 
-def _dial_from_sockets(network: Network, patches: Patches) -> None:
-    real_connect, real_connect_ex = socket.socket.connect, socket.socket.connect_ex
-    real_bind = socket.socket.bind
-
-    def is_simulated(line: socket.socket, address: Any) -> bool:
-        return line.type == socket.SOCK_STREAM and network.is_simulated(address)
-
-    def connect(line: socket.socket, address: Any) -> None:
-        if is_simulated(line, address):
-            return sockets.connect(line, network, address)
-        return real_connect(line, address)
-
-    def connect_ex(line: socket.socket, address: Any) -> int | None:
-        if not is_simulated(line, address):
-            return real_connect_ex(line, address)
-        try:
-            sockets.connect(line, network, address)
-        except ConnectionRefusedError as error:
-            return error.errno
-        return 0
-
-    def bind(line: socket.socket, address: Any) -> None:
-        real_bind(line, address)
-        if isinstance(address, tuple) and line.type == socket.SOCK_STREAM:
-            network.real_servers[line] = line.getsockname()[1]
-
-    patches.attribute(sockets.PLAIN_SOCKET, "bind", bind)
-    patches.attribute(sockets.PLAIN_SOCKET, "connect", connect)
-    patches.attribute(sockets.PLAIN_SOCKET, "connect_ex", connect_ex)
+@PATCHES.function(f"{_SOCKET}.connect_ex")
+def _connect_ex(line: socket.socket, address: Any, *, network: Network, original: Any) -> Any:
+    """Connect as `_connect` does, but return the number of an error."""
+    if not (line.type == socket.SOCK_STREAM and network.is_simulated(address)):
+        return original(line, address)
+    try:
+        sockets.connect(line, network, address)
+    except ConnectionRefusedError as error:
+        return error.errno
+    return 0
 
 
-def _dial_from_create_connection(network: Network, patches: Patches, module: ModuleType) -> None:
-    """The real function would first ask the system's resolver, which takes real time."""
-    real = module.create_connection
-
-    @functools.wraps(real)
-    def create_connection(address: Address, *args: Any, **kwargs: Any) -> Any:
-        if not network.is_simulated(address):
-            return real(address, *args, **kwargs)
-        line = sockets.PLAIN_SOCKET()
-        try:
-            timeout = args[0] if args else kwargs.get("timeout", line.gettimeout())
-            if isinstance(timeout, int | float | None):  # and not a mark that means the default
-                line.settimeout(timeout)
-            sockets.connect(line, network, address)
-        except BaseException:
-            line.close()
-            raise
-        return line
-
-    patches.attribute(module, "create_connection", create_connection)
+@PATCHES.function(f"{_SOCKET}.bind")
+def _bind(line: socket.socket, address: Any, *, network: Network, original: Any) -> None:
+    """Note the ports of the user's real servers, which are then not the dashboard's."""
+    original(line, address)
+    if isinstance(address, tuple) and line.type == socket.SOCK_STREAM:
+        network.real_servers[line] = line.getsockname()[1]
 
 
-def _ask_without_descriptor(name: str, _: Network, patches: Patches, module: ModuleType) -> None:
-    """With this function, a client asks whether an idle connection has been closed."""
-    real = getattr(module, name)
+@PATCHES.function("socket:create_connection", "urllib3.util.connection:create_connection")
+def _create_connection(
+    address: Address, *args: Any, network: Network, original: Any, **kwargs: Any
+) -> Any:
+    """Connect in memory without asking the system's resolver, which takes real time."""
+    if not network.is_simulated(address):
+        return original(address, *args, **kwargs)
+    line = sockets.PLAIN_SOCKET()
+    try:
+        timeout = args[0] if args else kwargs.get("timeout", line.gettimeout())
+        if isinstance(timeout, int | float | None):  # and not a mark that means the default
+            line.settimeout(timeout)
+        sockets.connect(line, network, address)
+    except BaseException:
+        line.close()
+        raise
+    return line
 
-    def is_readable(line: Any, *args: Any, **kwargs: Any) -> Any:
-        is_in_memory = isinstance(line, sockets.MemorySocket)
-        return line.has_news() if is_in_memory else real(line, *args, **kwargs)
 
-    patches.attribute(module, name, is_readable)
+@PATCHES.function("urllib3.connection:wait_for_read", since=(2, 0))
+@PATCHES.function("urllib3.util.connection:wait_for_read", before=(2, 0))
+@PATCHES.function("httpcore._backends.sync:is_socket_readable", since=(0, 18))
+def _is_readable(sock: Any, *args: Any, original: Any, **kwargs: Any) -> Any:
+    """Tell a client whether an idle connection has been closed, without using its descriptor."""
+    is_in_memory = isinstance(sock, sockets.MemorySocket)
+    return sock.has_news() if is_in_memory else original(sock, *args, **kwargs)
 
 
-def _select_without_descriptor(_: Network, patches: Patches, module: ModuleType) -> None:
-    if "selectors" in vars(module):  # older releases of websockets wait in `recv`
-        names = {**vars(selectors), "DefaultSelector": sockets.Selector}
-        patches.attribute(module, "selectors", types.SimpleNamespace(**names))
+PATCHES.value(
+    "websockets.sync.connection:selectors",
+    types.SimpleNamespace(**{**vars(selectors), "DefaultSelector": sockets.Selector}),
+    "A connection in memory has no descriptor to select. Older releases wait in `recv`.",
+    optional=True,
+)
 
 
 def _connect_protocol(
@@ -121,21 +96,24 @@ def _connect_protocol(
     return end
 
 
-def _dial_from_asyncio(network: Network, patches: Patches) -> None:
-    real: Any = asyncio.BaseEventLoop.create_connection
-
-    @functools.wraps(real)
-    async def create_connection(
-        loop: Any, protocol_factory: Any, host: Any = None, port: Any = None, **options: Any
-    ) -> Any:
-        if not network.is_simulated((host, port)):
-            return await real(loop, protocol_factory, host, port, **options)
-        if options.get("ssl"):
-            raise refusal(_OVER_TLS)
-        end = _connect_protocol(network, (host, port), protocol_factory)
-        return end, end.protocol
-
-    patches.attribute(asyncio.BaseEventLoop, "create_connection", create_connection)
+@PATCHES.function("asyncio:BaseEventLoop.create_connection")
+async def _dial_from_asyncio(
+    loop: Any,
+    protocol_factory: Any,
+    host: Any = None,
+    port: Any = None,
+    *,
+    network: Network,
+    original: Any,
+    **options: Any,
+) -> Any:
+    """Connect a protocol in memory, if a simulated server has the address."""
+    if not network.is_simulated((host, port)):
+        return await original(loop, protocol_factory, host, port, **options)
+    if options.get("ssl"):
+        raise refusal(_OVER_TLS)
+    end = _connect_protocol(network, (host, port), protocol_factory)
+    return end, end.protocol
 
 
 class _Stream:
@@ -173,52 +151,36 @@ class _Stream:
         return self.end.is_closing() if info == "is_readable" else None
 
 
-def _dial_from_httpcore(network: Network, patches: Patches, module: ModuleType) -> None:
-    real = module.AutoBackend.connect_tcp
+@PATCHES.function("httpcore._backends.auto:AutoBackend.connect_tcp", since=(0, 18))
+async def _dial_from_httpcore(
+    backend: Any, host: str, port: int, *args: Any, network: Network, original: Any, **options: Any
+) -> Any:
+    """Give httpx's asynchronous client a stream in memory, if the address is simulated."""
+    import httpcore
 
-    async def connect_tcp(backend: Any, host: str, port: int, **options: Any) -> Any:
-        import httpcore
-
-        if not network.is_simulated((host, port)):
-            return await real(backend, host, port, **options)
-        stream = _Stream()
-        try:
-            network.connect((host, port), stream.end)
-        except ConnectionRefusedError as error:
-            raise httpcore.ConnectError(str(error)) from None
-        return stream
-
-    patches.attribute(module.AutoBackend, "connect_tcp", connect_tcp)
-
-
-def _dial_from_aiohttp(network: Network, patches: Patches, module: ModuleType) -> None:
-    real = module.TCPConnector._create_connection
-
-    async def create_connection(connector: Any, request: Any, *args: Any, **kwargs: Any) -> Any:
-        address = (request.url.raw_host, request.url.port)
-        if request.proxy or not network.is_simulated(address):
-            return await real(connector, request, *args, **kwargs)
-        if request.is_ssl():
-            raise refusal(_OVER_TLS)
-        try:
-            return _connect_protocol(network, address, connector._factory).protocol
-        except ConnectionRefusedError as error:
-            raise module.ClientConnectorError(request.connection_key, error) from error
-
-    patches.attribute(module.TCPConnector, "_create_connection", create_connection)
+    if not network.is_simulated((host, port)):
+        return await original(backend, host, port, *args, **options)
+    stream = _Stream()
+    try:
+        network.connect((host, port), stream.end)
+    except ConnectionRefusedError as error:
+        raise httpcore.ConnectError(str(error)) from None
+    return stream
 
 
-def refuse_grpc(network: Network, patches: Patches) -> None:
-    """Refuse a channel to the gRPC port of one of Serve's proxies."""
-    import grpc
+@PATCHES.function("aiohttp.connector:TCPConnector._create_connection")
+async def _dial_from_aiohttp(
+    connector: Any, request: Any, *args: Any, network: Network, original: Any, **kwargs: Any
+) -> Any:
+    """Connect aiohttp's client in memory. It would resolve the name and open a socket itself."""
+    import aiohttp
 
-    def unless_to_a_proxy(open_channel: Callable[..., Any]) -> Callable[..., Any]:
-        def open_elsewhere(target: str, *args: Any, **kwargs: Any) -> Any:
-            if target.rpartition(":")[2] in network.grpc_ports:
-                raise refusal(OVER_GRPC)
-            return open_channel(target, *args, **kwargs)
-
-        return open_elsewhere
-
-    for module in (grpc, grpc.aio):
-        patches.attribute(module, "insecure_channel", unless_to_a_proxy(module.insecure_channel))
+    address = (request.url.raw_host, request.url.port)
+    if request.proxy or not network.is_simulated(address):
+        return await original(connector, request, *args, **kwargs)
+    if request.is_ssl():
+        raise refusal(_OVER_TLS)
+    try:
+        return _connect_protocol(network, address, connector._factory).protocol
+    except ConnectionRefusedError as error:
+        raise aiohttp.ClientConnectorError(request.connection_key, error) from error

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
-import functools
 import json
 import re
 import traceback
 from collections.abc import AsyncIterator, Coroutine
 from concurrent.futures import Future
 from http import HTTPStatus
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -20,13 +18,13 @@ import ray
 from fakecluster.errors import NotSimulated
 from fakecluster.rayside.core.gcs import RPC_S
 from fakecluster.rayside.core.reports import SESSION_NAME
-from fakecluster.rayside.guard.fakecluster_imports import when_imported
 from fakecluster.rayside.libraries import http_clients
-from fakecluster.rayside.libraries.network import Network, listener_in
+from fakecluster.rayside.libraries.network import LOOPBACK, Network, listener_in
 from fakecluster.rayside.quiet import connecting_quietly
 from fakecluster.rayside.stand_ins import refusal
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.patching.loops import VirtualLoop
+from fakecluster.sim.patching.table import PatchTable
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.sim.runtime.processes import Process
 
@@ -34,9 +32,10 @@ if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
 
 Reply = tuple[int, Any]  # a status, and text or what becomes JSON
-_THIS_MACHINE = ("127.0.0.1", "localhost", "0.0.0.0", "::1")
+_CLIENT = "ray.dashboard.modules.job.sdk:JobSubmissionClient"
 _ABOUT_A_JOB = (("GET",), ("DELETE",), ("GET", "logs"), ("POST", "stop"))
 _TAIL = re.compile(r"/api/jobs/([^/]+)/logs/tail")
+PATCHES = PatchTable()
 frames.take_after_caller(__name__)
 
 
@@ -44,9 +43,8 @@ def install(host: Host, patches: Patches) -> None:
     """Open the simulation's network, where the dashboard always listens, and Serve may later."""
     Network.current = Network(host, lambda: _server_of(host).listener)
     patches.callback(delattr, Network, "current")
-    http_clients.install(Network.current, patches)
-    call_directly = functools.partial(_call_directly, host, patches)
-    patches.callback(when_imported("ray.dashboard.modules.job.sdk", call_directly))
+    http_clients.PATCHES.apply(patches, network=Network.current)
+    PATCHES.apply(patches, host=host)
 
 
 def _server_of(host: Host) -> JobServer:
@@ -56,40 +54,50 @@ def _server_of(host: Host) -> JobServer:
     return server
 
 
-def _call_directly(host: Host, patches: Patches, sdk: ModuleType) -> None:
-    """Ray's own client needs no HTTP, and so can never reach a real cluster."""
+def _server_for(client: Any, host: Host) -> JobServer:
     import requests
 
-    def server_of(client: Any) -> JobServer:
-        if urlsplit(client._address).hostname not in _THIS_MACHINE:
-            raise refusal(f"The Jobs API of the cluster at {client._address}")
-        host.kernel.check_caller()
-        if host.session is None:
-            raise requests.ConnectionError("No cluster runs in this simulation.")
-        return _server_of(host)
+    if urlsplit(client._address).hostname not in LOOPBACK:
+        raise refusal(f"The Jobs API of the cluster at {client._address}")
+    host.kernel.check_caller()
+    if host.session is None:
+        raise requests.ConnectionError("No cluster runs in this simulation.")
+    return _server_of(host)
 
-    def request(
-        client: Any, method: str, endpoint: str, data: Any = None, json_data: Any = None, **_: Any
-    ) -> requests.Response:
-        server, response = server_of(client), requests.Response()
-        host.kernel.round_trip(RPC_S)
-        body = json.dumps(json_data) if data is None else data
-        response.status_code, answer = server.run(server.answer(method, endpoint, body)).result()
-        response._content = (answer if isinstance(answer, str) else json.dumps(answer)).encode()
-        return response
 
-    async def tail_job_logs(client: Any, job_id: str) -> AsyncIterator[str]:
-        server = server_of(client)
-        lines = server.tail(client.get_job_info(job_id).submission_id)
+@PATCHES.function(f"{_CLIENT}._do_request")
+def _request(
+    client: Any,
+    method: str,
+    endpoint: str,
+    *,
+    host: Host,
+    data: Any = None,
+    json_data: Any = None,
+    **_: Any,
+) -> Any:
+    """Answer Ray's own client without HTTP, so that it can never reach a real cluster."""
+    import requests
 
-        async def read() -> str | None:
-            return await anext(lines, None)
+    server, response = _server_for(client, host), requests.Response()
+    host.kernel.round_trip(RPC_S)
+    body = json.dumps(json_data) if data is None else data
+    response.status_code, answer = server.run(server.answer(method, endpoint, body)).result()
+    response._content = (answer if isinstance(answer, str) else json.dumps(answer)).encode()
+    return response
 
-        while (text := await asyncio.wrap_future(server.run(read()))) is not None:
-            yield text
 
-    patches.attribute(sdk.JobSubmissionClient, "_do_request", request)
-    patches.attribute(sdk.JobSubmissionClient, "tail_job_logs", tail_job_logs)
+@PATCHES.function(f"{_CLIENT}.tail_job_logs")
+async def _tail_job_logs(client: Any, job_id: str, *, host: Host) -> AsyncIterator[str]:
+    """Yield a job's output as it comes, without the websocket that Ray's client would open."""
+    server = _server_for(client, host)
+    lines = server.tail(client.get_job_info(job_id).submission_id)
+
+    async def read() -> str | None:
+        return await anext(lines, None)
+
+    while (text := await asyncio.wrap_future(server.run(read()))) is not None:
+        yield text
 
 
 class JobServer:
@@ -207,7 +215,7 @@ class JobServer:
         return HTTPStatus.OK, {"job_id": name, "submission_id": name}
 
     def _new_id(self) -> str:
-        """Ray draws it from the system, and a run must repeat."""
+        """Draw a submission's id from the cluster's seed. Ray's own would differ in each run."""
         return f"raysubmit_{self._session.library_random.randbytes(8).hex()}"
 
     async def _find(self, name: str) -> Any:
@@ -238,5 +246,5 @@ class JobServer:
 
 
 def _as_json(job: Any) -> Any:
-    """Ray's models are pydantic's, of either version."""
+    """Turn one of Ray's pydantic models, of version 1 or 2, into a dictionary."""
     return (job.model_dump if hasattr(job, "model_dump") else job.dict)()

@@ -29,7 +29,7 @@ class OpenIterators:
         self._closed: weakref.WeakSet[Generator[Any]] = weakref.WeakSet()
 
     def watch(self, generator: Generator[Any]) -> Iterator[Any]:
-        """The same items, and an error in place of those that the cluster's end has cut off."""
+        """Yield the generator's items, and raise if the cluster's end has cut them off."""
         self._open[generator] = None
         yield from generator
         self._open.pop(generator, None)

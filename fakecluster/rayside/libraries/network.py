@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 Address = tuple[str, int]
 _USUAL_DASHBOARD_PORT = 8265
 _CLIENT = ("127.0.0.1", 1)
-_LOOPBACK = ("localhost", "127.0.0.1", "0.0.0.0", "::1")
+LOOPBACK = ("localhost", "127.0.0.1", "0.0.0.0", "::1")
 _URL = re.compile(r"\b(?:http|ws)://([\w.]+):(\d+)")
 frames.take_after_caller(__name__)
 
@@ -53,7 +53,7 @@ class ConnectionEnd(asyncio.Transport):
             self.write_eof()
 
     def write_eof(self) -> None:
-        """Ray's servers, like most clients, hang up once they have read to the end."""
+        """Close the other end: Ray's servers, like most clients, hang up at the end of input."""
         self.other.call_soon(self.other.close)
 
     def can_write_eof(self) -> bool:
@@ -89,7 +89,7 @@ class Listener(NamedTuple):
 
 
 def listener_in(process: Process, loop: asyncio.AbstractEventLoop, new_protocol: Any) -> Listener:
-    """Its connections end when the process does."""
+    """Make a listener whose connections end when the process does."""
     listener = Listener(process, loop, new_protocol, [])
     process.children.append(listener.hang_up)
     return listener
@@ -107,7 +107,6 @@ class Network:
     """The ports at which the running cluster listens."""
 
     current: Network
-    returns_server = True  # beside its task, as from some release on
 
     def __init__(self, host: Host, dashboard: Callable[[], Listener]) -> None:
         """`dashboard` gives the dashboard's listener, and starts it if nobody has called before."""
@@ -120,7 +119,7 @@ class Network:
         host.on_stop += (self._listeners.clear, self.grpc_ports.clear, self.place_dashboard)
 
     def place_dashboard(self, is_included: bool | None = None, port: int | None = None) -> None:
-        """As the head's `include_dashboard` and `dashboard_port` say."""
+        """Set the dashboard's port from the head's `include_dashboard` and `dashboard_port`."""
         self._dashboard_port = None if is_included is False else port or _USUAL_DASHBOARD_PORT
 
     def listen(self, port: int, loop: asyncio.AbstractEventLoop, new_protocol: Any) -> None:
@@ -129,11 +128,11 @@ class Network:
         self._listeners[process.node.ip, port] = listener_in(process, loop, new_protocol)
 
     def is_simulated(self, address: Any) -> bool:
-        """Any other address is the user's own business."""
+        """Whether a proxy or the dashboard has this address. Any other is dialled for real."""
         if not (isinstance(address, tuple) and self._host.session and self.kernel.inside()):
             return False
         proxies = {ip: each for (ip, port), each in self._listeners.items() if port == address[1]}
-        is_proxy = bool(proxies) and (address[0] in _LOOPBACK or address[0] in proxies)
+        is_proxy = bool(proxies) and (address[0] in LOOPBACK or address[0] in proxies)
         if is_proxy and any(each.process.alive for each in proxies.values()):
             return True
         return (is_proxy or self._is_dashboard(address)) and not self._is_users_port(address[1])
@@ -152,12 +151,12 @@ class Network:
         ip, port = address[:2]
         is_its_port = port in (self._dashboard_port, addresses.DASHBOARD_PORT)
         # Without the packages of ray[default], Ray has no dashboard.
-        return is_its_port and ip in _LOOPBACK and bool(importlib.util.find_spec("aiohttp_cors"))
+        return is_its_port and ip in LOOPBACK and bool(importlib.util.find_spec("aiohttp_cors"))
 
     def connect(self, address: Address, client: ConnectionEnd) -> None:
         node = self._host.switch.current.node or self._host.running_session().world.head
         listener = self._listeners.get(
-            (node.ip if address[0] in _LOOPBACK else address[0], address[1])
+            (node.ip if address[0] in LOOPBACK else address[0], address[1])
         )
         if listener is None and self._is_dashboard(address):
             listener = self._dashboard()

@@ -3,34 +3,35 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from types import CodeType, ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ray._private.function_manager import FunctionActorManager
-from ray.cloudpickle import cloudpickle
+from fakecluster.sim.patching.table import PatchTable
 
-from fakecluster.sim.patching.undo import Patches
+if TYPE_CHECKING:
+    from fakecluster.rayside.host import Host
+
+PATCHES = PatchTable()
 
 
-def install(patches: Patches) -> Callable[[], None]:
-    """Returns a function that forgets the modules, which may be those of ended workers."""
-    search = cloudpickle._find_imported_submodules
+@PATCHES.computed("ray.cloudpickle.cloudpickle:_find_imported_submodules")
+def _search_once(*, host: Host, original: Any) -> object:
+    """Cache this search, which reads all of `sys.modules` for each package in a function."""
     found: dict[object, list[ModuleType]] = {}
 
-    def search_once(code: CodeType, dependencies: Iterable[object]) -> list[ModuleType]:
-        """It reads all of `sys.modules` for each package that a function names."""
+    def search(code: CodeType, dependencies: Iterable[object]) -> list[ModuleType]:
         modules = tuple(each for each in dependencies if isinstance(each, ModuleType))
         key = (code, modules, len(sys.modules))
         if key not in found:
-            found[key] = search(code, modules)
+            found[key] = original(code, modules)
         return list(found[key])
 
-    patches.attribute(cloudpickle, "_find_imported_submodules", search_once)
-    patches.attribute(FunctionActorManager, "compute_collision_identifier", _unread_identifier)
-    return found.clear
+    host.on_stop.append(found.clear)  # it may hold the modules of workers that have ended
+    return search
 
 
-def _unread_identifier(*_: Any) -> bytes:
-    """Ray disassembles each class for it, and stores it where nothing looks."""
+@PATCHES.function("ray._private.function_manager:FunctionActorManager.compute_collision_identifier")
+def _skip_identifier(*_: Any) -> bytes:
+    """Skip an identifier that nothing reads, and for which Ray disassembles each class."""
     return b""

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from fakecluster.real_time import real
 from fakecluster.sim.patching import default_arguments
+from fakecluster.sim.patching.table import PatchTable
 from fakecluster.sim.patching.undo import Patches
 
 if TYPE_CHECKING:
@@ -28,7 +29,9 @@ _SEEDED = (
     "ray.tune.schedulers",
     "ray.tune.search.basic_variant",
 )
+_STAMPS = ("ray.tune.utils.util:date_str", "ray.train.v2._internal.util:date_str")
 _run_serials = itertools.count(1)
+PATCHES = PatchTable()
 
 
 class _Random:
@@ -55,7 +58,7 @@ class _Random:
 
 
 class OrderedSet(MutableSet[Any]):
-    """For a set whose order would follow its members' addresses."""
+    """A set in the order of insertion, for members whose hashes follow their addresses."""
 
     def __init__(self) -> None:
         self._members: dict[Any, None] = {}
@@ -76,15 +79,23 @@ class OrderedSet(MutableSet[Any]):
         self._members.pop(value, None)
 
 
-def draw_from(host: Host | None) -> None:
-    _Random.host = host
+@PATCHES.on_import("ray._common.utils")
+def _draw_from_cluster(*, host: Host, patches: Patches) -> None:
+    """Make the stand-in for `random` draw from this simulation's clusters."""
+    patches.attribute(_Random, "host", host)
+
+
+@PATCHES.on_import(*_SEEDED, *_STAMPS)
+def _expect() -> None:
+    """Check that these exist. `adapt` goes by their names, so it would miss one that has moved."""
 
 
 def stable_hash(text: str) -> int:
     return zlib.crc32(text.encode())
 
 
-def install(patches: Patches, module: ModuleType) -> None:
+def adapt(patches: Patches, module: ModuleType) -> None:
+    """Replace the sources of chance and time that one module of a library has imported."""
     namespace = vars(module)
     for source in (random, uuid) if module.__name__.startswith(_SEEDED) else ():
         if namespace.get(source.__name__) is source:
@@ -95,5 +106,5 @@ def install(patches: Patches, module: ModuleType) -> None:
 
 
 def _unique_stamp(*_: object, **__: object) -> str:
-    """It names a run's folder. On the virtual clock, a run would resume an earlier test's."""
+    """Name a run's folder by real time. By virtual time, it would resume an earlier test's run."""
     return f"{real.strftime('%Y-%m-%d_%H-%M-%S')}_{os.getpid()}-{next(_run_serials):06}"

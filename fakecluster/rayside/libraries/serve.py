@@ -12,14 +12,12 @@ import sys
 import types
 import weakref
 from collections.abc import Callable, Mapping
-from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from fakecluster.rayside.catalog import SERVE, library_of
-from fakecluster.rayside.libraries import http_clients, serve_http
+from fakecluster.rayside.libraries.network import Network
 from fakecluster.rayside.libraries.repeating import OrderedSet, stable_hash
-from fakecluster.rayside.libraries.seams import Seams
-from fakecluster.rayside.stand_ins import do_nothing, refusal, refusing
+from fakecluster.rayside.stand_ins import RayPatchTable, do_nothing, refusal, refusing
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.patching import loops
 from fakecluster.sim.patching.undo import Patches, require
@@ -28,18 +26,33 @@ if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
 
 _PRIVATE = "ray.serve._private"
-# Each replica and router would wake ten times a second, for gauges that nothing serves.
-_RARELY = {
-    "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": 300_000,
-    "RAY_SERVE_REPLICA_UTILIZATION_REPORT_INTERVAL_S": 300,
-    "RAY_SERVE_REPLICA_MAX_PROCESSING_LATENCY_REPORT_INTERVAL_S": 300,
-}
 _NO_GC = types.SimpleNamespace(collect=do_nothing, freeze=do_nothing, set_threshold=do_nothing)
+_OVER_GRPC = "Ray Serve over gRPC"
+_ONE_HEAP = "Serve tunes the garbage collector, which here serves every process."
+_RARELY = "Each replica and router would wake ten times a second, for gauges that nothing serves."
 _variables_at_import: dict[str, str] = {}
+
+PATCHES = RayPatchTable()
+GRPC_PATCHES = RayPatchTable()  # applied only once Serve is imported
+PATCHES.value(f"{_PRIVATE}.proxy:gc", _NO_GC, _ONE_HEAP)
+PATCHES.value(f"{_PRIVATE}.replica:gc", _NO_GC, _ONE_HEAP, since=(2, 57))
+PATCHES.value(f"{_PRIVATE}.router:RAY_SERVE_METRICS_EXPORT_INTERVAL_MS", 300_000, _RARELY)
+PATCHES.value(f"{_PRIVATE}.replica:RAY_SERVE_METRICS_EXPORT_INTERVAL_MS", 300_000, _RARELY)
+PATCHES.value(f"{_PRIVATE}.replica:RAY_SERVE_REPLICA_UTILIZATION_REPORT_INTERVAL_S", 300, _RARELY)
+PATCHES.value(
+    f"{_PRIVATE}.replica:RAY_SERVE_REPLICA_MAX_PROCESSING_LATENCY_REPORT_INTERVAL_S",
+    300,
+    _RARELY,
+    since=(2, 56),
+)
+PATCHES.silence(
+    f"{_PRIVATE}.event_loop_monitoring:EventLoopMonitor.start",
+    "It measures how late a loop runs, and a virtual loop is never late.",
+)
 
 
 def check_settings(variables: Mapping[str, str], warned: set[str]) -> None:
-    """Before each of Serve's actors starts, with the variables of its runtime_env."""
+    """Refuse or warn of settings that cannot work. `variables` are those of a new actor."""
     constants = sys.modules[f"{_PRIVATE}.constants"]
     if constants.RAY_SERVE_ENABLE_DIRECT_INGRESS or constants.RAY_SERVE_ENABLE_HA_PROXY:
         raise refusal("Ray Serve's direct ingress, and HAProxy,", "are not simulated")
@@ -63,8 +76,15 @@ def _remember_variables() -> None:
     _variables_at_import.update(_own_variables(os.environ))
 
 
+@PATCHES.on_import(f"{_PRIVATE}.constants")
+def _begin(*, patches: Patches) -> None:
+    """Note the settings that Serve has read, and keep it off real gRPC."""
+    _remember_variables()
+    GRPC_PATCHES.apply(patches)
+
+
 class _NoServer:
-    """Each replica opens a gRPC port, which only a handle with _by_reference=False dials."""
+    """A gRPC server that listens nowhere."""
 
     add_generic_rpc_handlers = add_registered_method_handlers = do_nothing
 
@@ -78,10 +98,10 @@ class _NoServer:
 
 
 class _NoChannel:
-    """Each router opens a channel to each replica, used or not."""
+    """A gRPC channel that refuses every call."""
 
     def unary_unary(self, *_: object, **__: object) -> Callable[..., Any]:
-        return refusing(http_clients.OVER_GRPC)
+        return refusing(_OVER_GRPC)
 
     unary_stream = unary_unary
 
@@ -89,129 +109,89 @@ class _NoChannel:
         pass
 
 
-def _without_sockets(_: Host, patches: Patches, module: ModuleType) -> None:
-    import grpc
-
-    def unless_for_serve(real: Callable[..., Any], stand_in: type) -> Callable[..., Any]:
-        @functools.wraps(real)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            modules = map(frames.module_of, frames.stack(frames.caller(1)))
-            caller = next(n for n in modules if not (n.startswith("ray._") or frames.is_ours(n)))
-            return stand_in() if library_of(caller) == SERVE else real(*args, **kwargs)
-
-        return call
-
-    _remember_variables()
-    for name, stand_in in (("server", _NoServer), ("insecure_channel", _NoChannel)):
-        patches.attribute(grpc.aio, name, unless_for_serve(getattr(grpc.aio, name), stand_in))
+def _is_asked_by_serve() -> bool:
+    modules = map(frames.module_of, frames.stack(frames.caller(1)))
+    askers = (name for name in modules if not (name.startswith("ray._") or frames.is_ours(name)))
+    return library_of(next(askers, "")) == SERVE
 
 
-def _export_rarely(host: Host, patches: Patches, module: ModuleType) -> None:
-    for name in _RARELY.keys() & vars(module).keys():
-        patches.attribute(module, name, _RARELY[name])
+@GRPC_PATCHES.function("grpc:aio.server")
+def _open_server(*args: Any, original: Any, **kwargs: Any) -> Any:
+    """Give a replica no gRPC port. Only a handle with `_by_reference=False` would dial it."""
+    return _NoServer() if _is_asked_by_serve() else original(*args, **kwargs)
 
 
-def _replica(host: Host, patches: Patches, module: ModuleType) -> None:
-    _export_rarely(host, patches, module)
-    if "gc" in vars(module):
-        patches.attribute(module, "gc", _NO_GC)
+@GRPC_PATCHES.function("grpc:aio.insecure_channel")
+def _open_channel(*args: Any, original: Any, **kwargs: Any) -> Any:
+    """Give a router no real channel. It opens one to each replica, used or not."""
+    return _NoChannel() if _is_asked_by_serve() else original(*args, **kwargs)
 
 
-def _router(host: Host, patches: Patches, module: ModuleType) -> None:
-    _export_rarely(host, patches, module)
-    patches.attribute(loops, "short_lived", (module.__name__,))
-    host.on_stop.append(require(module, "SharedRouterLongPollClient").get_or_create.cache_clear)
+@GRPC_PATCHES.function("grpc:insecure_channel", "grpc:aio.insecure_channel")
+def _refuse_channel_to_proxy(target: str, *args: Any, original: Any, **kwargs: Any) -> Any:
+    """Refuse a channel to the gRPC port of one of Serve's proxies."""
+    if target.rpartition(":")[2] in Network.current.grpc_ports:
+        raise refusal(_OVER_GRPC)
+    return original(target, *args, **kwargs)
 
 
-def _proxy(_: Host, patches: Patches, module: ModuleType) -> None:
-    patches.attribute(module, "gc", _NO_GC)
-    serve_http.install(patches, module)
-    patches.attribute(module, "start_grpc_server", serve_http.hold_grpc_port)
+@PATCHES.on_import(f"{_PRIVATE}.router:SharedRouterLongPollClient.get_or_create")
+def _end_routers_with_cluster(*, host: Host, patches: Patches, original: Any) -> None:
+    """End the routers' event loop, and forget their shared client, when the cluster ends."""
+    patches.attribute(loops, "short_lived", (f"{_PRIVATE}.router",))
+    host.on_stop.append(original.cache_clear)
 
 
 class _EndedIngress:
     """What an ingress object becomes when its replica has gone. It has no `__del__`."""
 
 
-def _end_ingress_with_replica(host: Host, patches: Patches, module: ModuleType) -> None:
-    """Its `__del__` is a coroutine. Called by the garbage collector, it would warn a later test."""
-    wrapper = require(module, "ASGIAppReplicaWrapper")
-    construct = wrapper.__init__
+@PATCHES.function(f"{_PRIVATE}.http_util:ASGIAppReplicaWrapper.__init__")
+def _end_ingress_with_replica(
+    ingress: Any, *args: Any, host: Host, original: Any, **kwargs: Any
+) -> None:
+    """Remove an ingress's `__del__` with its replica: that coroutine would warn a later test."""
 
-    @functools.wraps(construct)
-    def construct_and_watch(self: Any, *args: Any, **kwargs: Any) -> None:
-        def end() -> None:
-            with contextlib.suppress(TypeError):  # a class with slots cannot be changed
-                object.__setattr__(self, "__class__", _EndedIngress)
+    def end() -> None:
+        with contextlib.suppress(TypeError):  # a class with slots cannot be changed
+            object.__setattr__(ingress, "__class__", _EndedIngress)
 
-        construct(self, *args, **kwargs)
-        if host.switch.current.is_worker:
-            host.switch.current.children.append(end)
-
-    patches.attribute(wrapper, "__init__", construct_and_watch)
+    original(ingress, *args, **kwargs)
+    if host.switch.current.is_worker:
+        host.switch.current.children.append(end)
 
 
-def _monitor_no_loop(_: Host, patches: Patches, module: ModuleType) -> None:
-    """It measures how late a loop runs, which here is never."""
-    patches.attribute(require(module, "EventLoopMonitor"), "start", do_nothing)
+@PATCHES.function(f"{_PRIVATE}.common:ReplicaID.__hash__")
+def _hash_replica(replica: Any) -> int:
+    """Hash a replica in the same way in every run, since a router draws from a set of them."""
+    return stable_hash(replica.unique_id)
 
 
-def _order_replicas(_: Host, patches: Patches, module: ModuleType) -> None:
-    """A router draws from a set of them."""
-    replica_id = require(module, "ReplicaID")
-    patches.attribute(replica_id, "__hash__", lambda replica: stable_hash(replica.unique_id))
-
-
-def _order_probes(_: Host, patches: Patches, module: ModuleType) -> None:
+@PATCHES.function(f"{_PRIVATE}.request_router.request_router:RequestRouter._probe_queue_lens")
+async def _probe_in_order(
+    router: Any, replicas: list[Any], *args: Any, original: Any, **kwargs: Any
+) -> Any:
     """Make a router read its replicas' queue lengths in the order in which it asked for them."""
-    router = require(module, "RequestRouter")
-    probe = require(router, "_probe_queue_lens")
-
-    async def probe_in_order(self: Any, replicas: list[Any], *args: Any, **kwargs: Any) -> Any:
-        # Serve takes them from a set of asyncio tasks, whose order follows their addresses.
-        answers = await probe(self, replicas, *args, **kwargs)
-        return sorted(answers, key=lambda answer: replicas.index(answer[0]))
-
-    patches.attribute(router, "_probe_queue_lens", probe_in_order)
+    # Serve takes them from a set of asyncio tasks, whose order follows their addresses.
+    answers = await original(router, replicas, *args, **kwargs)
+    return sorted(answers, key=lambda answer: replicas.index(answer[0]))
 
 
-def _order_long_polls(_: Host, patches: Patches, module: ModuleType) -> None:
-    polls = require(module, "LongPollHost")
-    construct = polls.__init__
-
-    def construct_ordered(self: Any, *args: Any, **kwargs: Any) -> None:
-        construct(self, *args, **kwargs)
-        require(self, "notifier_events")
-        self.notifier_events = collections.defaultdict(OrderedSet)
-
-    patches.attribute(polls, "__init__", construct_ordered)
+@PATCHES.function(f"{_PRIVATE}.long_poll:LongPollHost.__init__")
+def _order_long_polls(polls: Any, *args: Any, original: Any, **kwargs: Any) -> None:
+    """Answer the clients of a long poll in the order in which they asked."""
+    original(polls, *args, **kwargs)
+    require(polls, "notifier_events")
+    polls.notifier_events = collections.defaultdict(OrderedSet)
 
 
-def _unshare_batches(host: Host, patches: Patches, module: ModuleType) -> None:
-    """`@serve.batch` keeps its queue in a closure, which replicas that import the class share."""
+@PATCHES.on_import("ray.serve.batching:_LazyBatchQueueWrapper")
+def _unshare_batches(*, host: Host, patches: Patches, original: Any) -> None:
+    """Give each replica its own queue for `@serve.batch`, which keeps it in a shared closure."""
     own: dict[str, Any] = {"queues": weakref.WeakKeyDictionary()}
     host.switch.names.keep_apart(own, "queues", lambda _: weakref.WeakKeyDictionary())
-    wrapper = require(module, "_LazyBatchQueueWrapper")
-    wrapper._queue = property(
+    original._queue = property(
         lambda batch: own["queues"].get(batch),
         lambda batch, new: own["queues"].update({batch: new}),
     )
-
-    def undo() -> None:
-        wrapper._queue = None
-
-    patches.callback(undo)
-
-
-SEAMS: Seams = {
-    "ray.serve.batching": _unshare_batches,
-    f"{_PRIVATE}.common": _order_replicas,
-    f"{_PRIVATE}.constants": _without_sockets,
-    f"{_PRIVATE}.event_loop_monitoring": _monitor_no_loop,
-    f"{_PRIVATE}.http_util": _end_ingress_with_replica,
-    f"{_PRIVATE}.long_poll": _order_long_polls,
-    f"{_PRIVATE}.proxy": _proxy,
-    f"{_PRIVATE}.replica": _replica,
-    f"{_PRIVATE}.request_router.request_router": _order_probes,
-    f"{_PRIVATE}.router": _router,
-}
+    patches.callback(setattr, original, "_queue", None)  # wrappers made meanwhile have none

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import functools
-from types import ModuleType
 from typing import Any
 
-from fakecluster.rayside.libraries import http_clients
+from fakecluster.rayside import versions
 from fakecluster.rayside.libraries.network import Network
 from fakecluster.rayside.stand_ins import refusal
 from fakecluster.sim.kernel import frames
-from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.patching.table import PatchTable
 
+PATCHES = PatchTable()
 frames.take_after_caller(__name__)
 
 
+@PATCHES.function("ray.serve._private.proxy:start_asgi_http_server")
 async def _start_server(app: Any, options: Any, *, event_loop: Any, **_: object) -> Any:
-    """In place of Serve's `start_asgi_http_server`."""
+    """Make a proxy listen in memory, and not on a real port."""
     import uvicorn
     from ray.serve._private.http_util import _apply_middlewares
 
@@ -36,19 +37,17 @@ async def _start_server(app: Any, options: Any, *, event_loop: Any, **_: object)
     protocol: Any = config.http_protocol_class
     new_protocol = functools.partial(protocol, config, server.server_state, {})
     Network.current.listen(options.port, event_loop, new_protocol)
-    serving = event_loop.create_future()
-    return (serving, server) if Network.returns_server else serving
+    return _as_started(event_loop, server)
 
 
-async def hold_grpc_port(_: object, options: Any, *, event_loop: Any, **__: object) -> Any:
-    """In place of Serve's `start_grpc_server`. Only a client that dials it is refused."""
+@PATCHES.function("ray.serve._private.proxy:start_grpc_server")
+async def _hold_grpc_port(_: object, options: Any, *, event_loop: Any, **__: object) -> Any:
+    """Note a proxy's gRPC port without opening it. Only a client that dials it is refused."""
     Network.current.grpc_ports.add(str(options.port))
+    return _as_started(event_loop, None)
+
+
+def _as_started(event_loop: Any, server: object) -> Any:
+    """Return a server's endless task. Since Ray 2.57, the proxy expects the server beside it."""
     serving = event_loop.create_future()
-    return (serving, None) if Network.returns_server else serving
-
-
-def install(patches: Patches, proxy: ModuleType) -> None:
-    returned = str(proxy.start_asgi_http_server.__annotations__["return"])
-    Network.returns_server = "uvicorn" in returned
-    patches.attribute(proxy, "start_asgi_http_server", _start_server)
-    http_clients.refuse_grpc(Network.current, patches)
+    return (serving, server) if versions.release() >= (2, 57) else serving

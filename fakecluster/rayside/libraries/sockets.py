@@ -114,7 +114,7 @@ class MemorySocket(socket.socket):
         (end.write_eof if how == socket.SHUT_WR else end.close)()
 
     def _real_close(self) -> None:
-        """Python calls this once the socket and the files of its `makefile` are all closed."""
+        """Hang up. Python calls this once the socket and its `makefile` files are all closed."""
         _inboxes[self].end.close()
         super()._real_close()  # type: ignore[misc]
 
@@ -129,7 +129,7 @@ class MemorySocket(socket.socket):
 
 
 class Selector(selectors.DefaultSelector):
-    """For a caller that reads as soon as a socket is ready: its wait happens in `recv` instead."""
+    """A selector that calls a `MemorySocket` ready at once. The caller then waits in `recv`."""
 
     _in_memory: selectors.SelectorKey | None = None
 

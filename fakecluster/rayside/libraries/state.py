@@ -48,7 +48,7 @@ class Slot(NamedTuple):
         return make() if make else eval(self.code, self.scope)
 
     def make_lock_virtual(self) -> None:
-        """It may be older than the simulation. The virtual kind also works afterwards."""
+        """Replace a real lock, made before the simulation, with one that works in and after it."""
         if (
             self.source in _LOCKS
             and type(getattr(self.owner, self.name)) is not _LOCKS[self.source]

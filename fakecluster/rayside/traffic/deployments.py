@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import sys
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -13,20 +12,21 @@ from ray import serve
 from ray.serve.schema import DeploymentSchema
 
 from fakecluster.errors import InputError, nearest
-from fakecluster.rayside.catalog import SERVE, library_of
 from fakecluster.rayside.traffic.stand_in_replica import StandInReplica
-from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.patching.table import PatchTable
 from fakecluster.spec.serving import Deployment, Service
 
 _QUIET = {"log_level": "CRITICAL", "enable_access_log": False}
-_INTERVAL = "CONTROL_LOOP_INTERVAL_S"
+_INTERVAL = "ray.serve._private.{}:CONTROL_LOOP_INTERVAL_S"
+SLOW_CONTROLLER = PatchTable()
 
 
-def slow_the_controller(patches: Patches, interval_s: float) -> None:
+@SLOW_CONTROLLER.computed(_INTERVAL.format("controller"))
+@SLOW_CONTROLLER.computed(_INTERVAL.format("controller_health_metrics_tracker"))
+@SLOW_CONTROLLER.computed(_INTERVAL.format("deployment_state"), since=(2, 58))
+def _interval(*, interval_s: float) -> float:
     """Set the interval of Serve's control loop, as RAY_SERVE_CONTROL_LOOP_INTERVAL_S would."""
-    for name, module in list(sys.modules.items()):
-        if library_of(name) == SERVE and _INTERVAL in vars(module):
-            patches.attribute(module, _INTERVAL, interval_s)
+    return interval_s
 
 
 def deploy(service: Service, startups_s: Mapping[str, float]) -> dict[str, Any]:

@@ -67,7 +67,7 @@ class TrafficRun:
         cluster, kernel, workload = self._cluster, self._cluster.kernel, self._workload
         self._patches.attribute(logging.getLogger("ray.serve"), "disabled", True)
         if not self._exact:
-            deployments.slow_the_controller(self._patches, _SLOW_CONTROLLER_S)
+            deployments.SLOW_CONTROLLER.apply(self._patches, interval_s=_SLOW_CONTROLLER_S)
         with connecting_quietly():
             ray.init(cluster.address, log_to_driver=False)
         startups_s = {traffic.deployment: traffic.startup_s for traffic in workload.traffic}

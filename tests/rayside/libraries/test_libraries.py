@@ -13,7 +13,7 @@ import ray
 
 from fakecluster import Deadlock, FakeCluster, NotSimulated, Pool
 from fakecluster.backends.active import open_backend
-from fakecluster.rayside.versions import data_spill_reporter
+from fakecluster.rayside.libraries import data as data_patches
 
 pytest.importorskip("ray.serve", exc_type=ImportError)
 pytest.importorskip("ray.tune", exc_type=ImportError)
@@ -139,13 +139,27 @@ def test_a_gap_that_the_controller_swallows_is_reported(monkeypatch):
     assert "Ray Serve swallowed an exception that comes from the simulation" in str(error)
 
 
-def test_a_missing_seam_refuses_that_library_alone(monkeypatch, tmp_path):
-    monkeypatch.delattr(f"{data_spill_reporter()}.get_memory_info_reply")
+def assert_that_data_alone_is_refused(tmp_path, target):
     with FakeCluster(POOLS):
         tuning(tmp_path, work_s=0)
-        words = r"Ray Data is simulated only on Ray 2\.\d+ to 2\.61.*get_memory_info_reply"
-        with pytest.raises(NotSimulated, match=words):
+        with pytest.raises(NotSimulated) as refused:
             mapping(tmp_path)
+    words = (
+        f"Ray Data is not simulated on Ray {ray.__version__}: fakecluster must replace {target},"
+    )
+    assert words in str(refused.value)
+
+
+def test_a_missing_name_refuses_that_library_alone(monkeypatch, tmp_path):
+    target = "ray.data._internal.util.MemoryProfiler._can_estimate_uss"
+    monkeypatch.delattr(target)
+    assert_that_data_alone_is_refused(tmp_path, target)
+
+
+def test_a_moved_module_refuses_that_library_alone(monkeypatch, tmp_path):
+    monkeypatch.setattr(data_patches.PATCHES, "by_module", dict(data_patches.PATCHES.by_module))
+    data_patches.PATCHES.silence("ray.data._internal.former_home:poll", "It has moved.")
+    assert_that_data_alone_is_refused(tmp_path, "ray.data._internal.former_home.poll")
 
 
 def test_a_process_group_is_refused(tmp_path):
