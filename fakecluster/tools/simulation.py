@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def simulated_cluster(
     spec: ClusterSpec, seed: int, exact: bool = False
 ) -> Iterator[SimulatedCluster]:
-    """How every command starts one. Errors that the block has not taken are dealt with after it."""
+    """Start a cluster for the block. Errors that the block has not taken are raised after it."""
     with using_backend("simulated", exact=exact) as backend:
         backend.start(spec, seed)
         cluster = running_cluster()
@@ -35,7 +35,7 @@ def simulated_cluster(
 
 
 def running_cluster() -> SimulatedCluster:
-    """The one that has started last, and has not been stopped."""
+    """The simulated cluster that has started last, and has not been stopped."""
     # Only now may Ray be imported: the backend has settings to make first.
     from fakecluster.backends.simulated import SimulatedCluster
 
@@ -52,7 +52,7 @@ def take_errors() -> list[Exception]:
 
 
 def _raise_or_warn(errors: list[Exception]) -> None:
-    """What Ray does wrong is part of the answer. Its swallowed exceptions are among the events."""
+    """Raise our own errors. What Ray does wrong is part of the answer, so it only gets a note."""
     for error in errors:
         if isinstance(error, InvariantViolation) and error.at_fault == RAY:
             what = str(error).partition("\n\n")[0]

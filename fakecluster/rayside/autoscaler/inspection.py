@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from fakecluster.record import events
 from fakecluster.record.snapshot import AutoscalerState
@@ -19,7 +19,10 @@ def autoscaler_state(session: MonitoredSession) -> AutoscalerState:
         return AutoscalerState()
     if autoscaler.monitor is None:
         return AutoscalerState(down=True, failing=autoscaler.has_exited)
-    instances = _instances(autoscaler.monitor.ray) if world.spec.autoscaler == "v2" else []
+    instances = []
+    if world.spec.autoscaler == "v2":
+        storage = autoscaler.monitor.ray.autoscaler._instance_manager._instance_storage
+        instances = list(storage.get_instances()[0].values())
     requested = Counter(i.instance_type for i in instances if i.status == i.REQUESTED)
     # v2 learns of a machine only at the tick after its launch.
     unseen = Counter(
@@ -36,8 +39,3 @@ def autoscaler_state(session: MonitoredSession) -> AutoscalerState:
         queued=dict(Counter(i.instance_type for i in instances if i.status == i.QUEUED)),
         unanswered=dict(requested - unseen),
     )
-
-
-def _instances(monitor: Any) -> list[Any]:
-    by_id, _ = monitor.autoscaler._instance_manager._instance_storage.get_instances()
-    return list(by_id.values())

@@ -9,14 +9,15 @@ releases that `known_code` knows.
 
 from __future__ import annotations
 
+import abc
 import copy
 import importlib
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol
+from typing import Any
 
-from prometheus_client import Counter, Histogram
+from prometheus_client import Counter
 
 from fakecluster.rayside import versions
 from fakecluster.rayside.autoscaler.platform import Platform, V2Reader
@@ -40,43 +41,38 @@ def _module_of(owner: Any) -> Any:
     return sys.modules[type(owner).__module__]
 
 
-def _counters(metrics: Any) -> Iterator[Any]:
-    """The values of v1's counters and buckets. A tick takes no time, so it adds to no sum."""
-    for metric in vars(metrics).values():
-        if isinstance(metric, Histogram):
-            yield from getattr(metric, "_buckets", ())
-        elif isinstance(metric, Counter) and hasattr(metric, "_value"):
-            yield metric._value
+class Monitor(abc.ABC):
+    """Ray's own Monitor or AutoscalerMonitor, as `ray`, with its Prometheus metrics."""
 
+    def __init__(self, ray: Any, metrics: Any) -> None:
+        self.ray, self.registry, self._autoscaler = ray, metrics.registry, ray.autoscaler
+        # What a quiet tick may add to. It takes no time, so it adds to no histogram's sum.
+        self.counters: list[Any] = []
+        for metric in vars(metrics).values():
+            self.counters += getattr(metric, "_buckets", ())
+            if isinstance(metric, Counter) and hasattr(metric, "_value"):
+                self.counters.append(metric._value)
 
-class Monitor(Protocol):
-    registry: Any  # Prometheus
-    ray: Any  # Ray's own Monitor or AutoscalerMonitor
-    counters: list[Any]  # the values in it that a quiet tick may add to
-
+    @abc.abstractmethod
     def fingerprint(self) -> object: ...
 
+    @abc.abstractmethod
     def deadlines(self, tick_s: float, idle: IdleNodes, listed: set[str]) -> Iterator[float]:
         """`tick_s` is the last tick; `listed` are the node ids that the GCS still has."""
 
-    def catch_up(self, tick_s: float, skipped_s: float) -> None:
-        """Leave behind what the quiet ticks from `tick_s` to `skipped_s` would have."""
 
-
-class V1:
+class V1(Monitor):
     """Without a platform it is the read-only monitor that Ray runs on a fixed cluster."""
 
     def __init__(
         self, address: str, platform: Platform | None, now: Callable[[], float], may_exit: bool
     ) -> None:
         config = platform.read_config if platform else None
-        self.ray = import_monitor("v1").Monitor(
+        ray = import_monitor("v1").Monitor(
             address, config, log_dir="unused", retry_on_failure=not may_exit
         )
-        self.ray._initialize_autoscaler()
-        self.registry = self.ray.prom_metrics.registry
-        self.counters = list(_counters(self.ray.prom_metrics))
-        self._autoscaler = self.ray.autoscaler
+        ray._initialize_autoscaler()
+        super().__init__(ray, ray.prom_metrics)
         # Default arguments, bound at import. We call once in each interval already.
         _overwrite(self._autoscaler, "update_interval_s", 0)
         _overwrite(require(self._autoscaler, "node_provider_availability_tracker"), "timer", now)
@@ -101,8 +97,8 @@ class V1:
         for expiry_s, _ in self._autoscaler.node_provider_availability_tracker.store.values():
             yield expiry_s
 
-    def catch_up(self, tick_s: float, skipped_s: float) -> None:
-        # Stale stamps would hasten the removal of a node that has just died.
+    def renew_stamps(self, tick_s: float, skipped_s: float) -> None:
+        """Renew the stamps as the skipped ticks would have. Stale ones would hasten a removal."""
         load = self._autoscaler.load_metrics
         for ip, heard_s in load.last_heartbeat_time_by_ip.items():
             if heard_s == tick_s and ip in load.node_id_by_ip:
@@ -117,13 +113,11 @@ def _read_only_reader(address: str) -> Any:
     return reader
 
 
-class V2:
+class V2(Monitor):
     def __init__(self, address: str, platform: Platform | None) -> None:
         reader = V2Reader(platform.config_text) if platform else _read_only_reader(address)
-        self.ray = import_monitor("v2").AutoscalerMonitor(address, reader, log_dir="unused")
-        self.registry = self.ray.metric_reporter._prom_metrics.registry
-        self.counters: list[Any] = []  # its quiet ticks only set gauges
-        self._autoscaler = self.ray.autoscaler
+        ray = import_monitor("v2").AutoscalerMonitor(address, reader, log_dir="unused")
+        super().__init__(ray, ray.metric_reporter._prom_metrics)
         self._unsettled: tuple[object, list[tuple[bool, str, float]]] = (None, [])
 
     @property
@@ -161,9 +155,6 @@ class V2:
         for since_s in scores._last_unavailable_timestamp.values():
             if tick_s <= since_s + versions.availability_recovery_s(_module_of(scores)):
                 yield tick_s
-
-    def catch_up(self, tick_s: float, skipped_s: float) -> None:
-        """A quiet tick of v2 leaves nothing behind."""
 
     def _instances_not_running(self) -> list[tuple[bool, str, float]]:
         """For each: whether it has ended, its node id, and when it last changed."""

@@ -64,7 +64,7 @@ class TickClock:
 
 
 class _ExceptionCollector(logging.Handler):
-    """Both autoscalers log an exception and carry on."""
+    """Collects the exceptions that both autoscalers log before they carry on."""
 
     def __init__(self, on_error: Callable[[Exception], None]) -> None:
         super().__init__(logging.ERROR)
@@ -82,7 +82,7 @@ def autoscaler_modules() -> Iterator[types.ModuleType]:
 
 
 def replace_constant(patches: Patches, home: types.ModuleType, name: str, value: object) -> None:
-    """Also in the modules that have imported it."""
+    """Replace a constant at its home, and in the autoscaler's modules that have imported it."""
     require(home, name)
     for module in autoscaler_modules():
         if name in vars(module):

@@ -61,7 +61,7 @@ class Autoscaler:
         self._session = session
         self._world = world = session.world
         self._clock = world.kernel.clock
-        self.exact = exact
+        self._exact = exact
         self._interval_ns = to_ns(world.spec.update_interval_s)
         self._process = Process(session.variables, streams=(_Discard(), _Discard()))
         self._tick_clock = seams.TickClock(lambda: self._clock.now_ns)
@@ -85,13 +85,13 @@ class Autoscaler:
 
         monitors.import_monitor(session.monitor_version)
         if session.is_monitored:  # before our own patches, so that the last look still holds
-            self._compare_code()
+            self.is_known = self._code.is_as_released()
         self.platform = self._platform(patches)
         seams.install(patches, self._tick_clock, self._fakes(), self._on_error)
         if world.spec.has_updaters:
             self._run_updaters(patches)
         self._threads.install(patches, lambda: session.switch.current is self._process)
-        self.detours = Detours(patches, lambda: self._tick_clock.ticking and not self.exact)
+        self.detours = Detours(patches, self._takes_short_cuts)
         if session.monitor_version == "v2" and self.is_known:
             short_cuts.install(self.detours)
         inherited = settings.in_environment(environment.decoded(session.variables))
@@ -122,9 +122,8 @@ class Autoscaler:
             pool = functools.partial(InstallerPool, self._threads, self._world)
             patches.attribute(threaded_ray_installer, "ThreadPoolExecutor", pool)
 
-    def _compare_code(self) -> None:
-        if not self._code.is_as_released():
-            self.is_known, self.exact = False, True
+    def _takes_short_cuts(self) -> bool:
+        return self._tick_clock.ticking and self.is_known and not self._exact
 
     def _hidden_waits(self) -> Iterator[tuple[str, float]]:
         """Changed code, or a user's provider, gets as long as the longest timer of Ray's own."""
@@ -138,7 +137,7 @@ class Autoscaler:
             self._watched_turn = kernel.foreground_turns
             if self._session.is_monitored and self._code.has_moved():
                 self._arm(self._grid_after(self._clock.reached_ns))
-                self._compare_code()
+                self.is_known = self._code.is_as_released()
                 self._code.remember()
 
     def _before_timer(self) -> None:
@@ -236,10 +235,12 @@ class Autoscaler:
         self._look_for_patches()
         self.detours.left_out = LeftOut()
         monitor = self.monitor or self._start_monitor()
-        if now_ns - self.last_tick_ns > self._interval_ns and self.platform and self.is_known:
-            monitor.catch_up(_wall_s(self.last_tick_ns), _wall_s(now_ns - self._interval_ns))
         if self.platform:
-            self._count_skipped_ticks(now_ns - self._interval_ns)
+            skipped_ns = now_ns - self._interval_ns
+            self._count_skipped_ticks(skipped_ns)
+            has_skipped = self.is_known and skipped_ns > self.last_tick_ns
+            if has_skipped and isinstance(monitor, monitors.V1):
+                monitor.renew_stamps(_wall_s(self.last_tick_ns), _wall_s(skipped_ns))
         self.last_tick_ns, self._seen_revision, self._failed = now_ns, world.revision, False
         before, first_event = self._fingerprint(monitor), len(world.events)
         # A callback runs on whichever strand parked last: hide that task's context from Ray.
@@ -320,7 +321,7 @@ class Autoscaler:
         )
         due_s = now_s if lagging.catches_up_ns >= now_ns else min(deadlines, default=math.inf)
         next_ns = now_ns + self._interval_ns
-        if self.exact:
+        if self._exact:
             self._arm(next_ns, spare=due_s == math.inf)
         elif due_s < math.inf:
             self._arm(max(next_ns, self._grid_at_or_before(now_ns + to_ns(due_s - now_s))))

@@ -10,7 +10,7 @@ from fakecluster.rayside.autoscaler.short_cuts.detours import Detours
 
 
 def install(detours: Detours) -> None:
-    """They import v2, which a cluster on v1 need not pay for."""
+    """Install them all. They are imported only now, so that a cluster on v1 does not import v2."""
     from fakecluster.rayside.autoscaler.short_cuts import (
         equal_nodes,
         instances,
