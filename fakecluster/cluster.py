@@ -236,9 +236,9 @@ class FakeCluster:
 
 
 def _read(config: str | os.PathLike[str], settings: ClusterSettings) -> ClusterSpec:
-    from fakecluster.formats.clusters import cluster_source, read_with_settings
+    from fakecluster.formats.clusters import read_with_settings
 
-    file = read_with_settings(cluster_source(config), settings, as_keyword)
+    file = read_with_settings(config, settings, as_keyword)
     for warning in file.warnings:
         warnings.warn(str(warning), stacklevel=3)
     return file.unless_capped(as_keyword).spec

@@ -12,6 +12,8 @@ import fakecluster.plugin  # noqa: F401  (first: see plain_imports)
 from fakecluster.backends.active import BACKENDS, open_backend
 from fakecluster.errors import FakeClusterError
 from fakecluster.plugin.settings import backend_for, option
+from fakecluster.spec.pools import DEFAULT_DELAYS
+from fakecluster.spec.settings import TABLE
 
 pytest_plugins = [
     "fakecluster.plugin.fixtures",
@@ -52,8 +54,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "fakecluster_real_block_timeout",
         "real seconds for which the clock waits for a socket or a lock (default: 15)",
     )
-    parser.addini("fakecluster_worker_start_s", "seconds that a worker takes to start (default: 0)")
-    parser.addini("fakecluster_install_s", "seconds that pip or uv takes on a node (default: 10)")
+    for name in DEFAULT_DELAYS:
+        parser.addini(f"fakecluster_{name}", TABLE[name].help)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import json
 import math
@@ -19,7 +18,7 @@ from fakecluster.cli.replay_options import (
     ReplayOptions,
     check_outputs,
     print_lines,
-    read_variants,
+    read_compared,
     replay_options,
 )
 from fakecluster.cli.run import write_files
@@ -79,8 +78,8 @@ def command(
     """
     from fakecluster.formats.clusters import cluster_source
     from fakecluster.report.comparison import complaints
-    from fakecluster.tools.replay.child import Child
     from fakecluster.tools.replay.comparison import compare
+    from fakecluster.tools.replay.many import call_in_child
     from fakecluster.tools.replay.scenario import read_work
 
     if bool(cluster_files) == bool(pool_flags):
@@ -89,22 +88,19 @@ def command(
         raise InputError(Problem("--csv", "--json also prints to stdout.", "Name a file."))
     inputs = [*cluster_files, workload, *replay.price_files]
     check_outputs([None if csv_file == "-" else csv_file, report], inputs)
-    if (
-        count := seeds * (len(cluster_files) or 1) * math.prod(map(len, settings.values()))
-    ) > MAX_RUNS:
+    count = seeds * (len(cluster_files) or 1) * math.prod(map(len, settings.values()))
+    if count > MAX_RUNS:
         cause = f"{count:,} runs pass the limit of {MAX_RUNS:,}."
         raise InputError(Problem("compare", cause, "Use fewer values or seeds."))
 
     sources = {path: cluster_source(path) for path in dict.fromkeys(cluster_files)}
     sources = sources or {"--pool": pools_source(pool_flags)}
-    axes = sorted(settings, key=lambda axis: axis[0] != "autoscaler")  # its rows stay together
-    points = [
-        dict(zip(axes, at, strict=True)) for at in itertools.product(*(settings[a] for a in axes))
-    ]
+    axes = dict(sorted(settings.items(), key=lambda each: each[0][0] != "autoscaler"))  # outermost
+    points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
     cases = list(itertools.product(sources, points))
-    variants = read_variants([(sources[path], settings_at(point)) for path, point in cases])
-    announce([each.file for each in variants])
-    scenarios, expectations = replay.scenarios(variants, read_work(workload))
+    files = read_compared([(sources[path], settings_at(point)) for path, point in cases])
+    announce(files)
+    scenarios, expectations = replay.scenarios(files, read_work(workload))
     traces = [
         StepTraceOutput(step_trace and f"{step_trace}/{number}", step_trace_format, each.work)
         for number, each in enumerate(scenarios, start=1)
@@ -117,11 +113,9 @@ def command(
         label = {"cluster": path, "autoscaler": scenario.spec.autoscaler, **_label(point, settings)}
         rows[number] = {"settings": label, **rows[number]}
         if save or step_trace:
-            with contextlib.closing(Child(scenario.python, scenario.environment)) as child:
-                file = save and f"{save}/{number + 1}.json"
-                rows[number]["notes"] += child.call(
-                    _replay_to_files, scenario, file, traces[number]
-                )
+            saved = save and f"{save}/{number + 1}.json"
+            notes = call_in_child(scenario, _replay_to_files, scenario, saved, traces[number])
+            rows[number]["notes"] += notes
     _write(rows, scenarios[0].work.name, csv_file, report, as_json)
     if found := complaints(rows, expectations):
         print_lines("\n".join(found), err=True)

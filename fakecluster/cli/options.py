@@ -87,9 +87,9 @@ def _listed(text: str) -> list[str]:
 
 def load_cluster(path: str | Source, settings: ClusterSettings) -> ClusterFile:
     """Read a cluster file as the settings say, and print its notes and warnings to stderr."""
-    from fakecluster.formats.clusters import cluster_source, read_with_settings
+    from fakecluster.formats.clusters import read_with_settings
 
-    file = read_with_settings(cluster_source(path) if isinstance(path, str) else path, settings)
+    file = read_with_settings(path, settings)
     announce([file])
     return file
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fakecluster.cli.parameters import Command, Option, bundled
+from fakecluster.cli.parameters import Command, bundled
 from fakecluster.errors import InputError, Problem, unknown_name
 from fakecluster.formats.values import printable, quoted
 from fakecluster.spec.settings import RunSettings
@@ -21,35 +21,19 @@ if TYPE_CHECKING:
     from fakecluster.formats.source import Source
     from fakecluster.tools.replay.scenario import Scenario, Script
 
-_NO_BOOTS = RunSettings(boot_s={})
 
-
-@dataclass(frozen=True)
-class Variant:
-    """A cluster file under some settings, and what was read."""
-
-    source: Source
-    settings: RunSettings
-    file: ClusterFile
-
-
-def read_variants(wanted: Sequence[tuple[Source, RunSettings]]) -> list[Variant]:
+def read_compared(wanted: Sequence[tuple[str | Source, RunSettings]]) -> list[ClusterFile]:
     """Read clusters that are to be compared. A pool's boot time applies to those that have it."""
     from fakecluster.formats.clusters import read_with_settings
 
-    unbooted = [read_with_settings(source, given | _NO_BOOTS) for source, given in wanted]
-    pools = {name for file in unbooted for name in file.spec.pool_names}
-    variants = []
-    for (source, settings), file in zip(wanted, unbooted, strict=True):
-        if isinstance(boots := settings.get("boot_s"), dict):
+    files = [read_with_settings(path, given | RunSettings(boot_s={})) for path, given in wanted]
+    pools = {name for file in files for name in file.spec.pool_names}
+    for number, (file, (_, given)) in enumerate(zip(files, wanted, strict=True)):
+        if isinstance(boots := given.get("boot_s"), dict):
             elsewhere = pools.difference(file.spec.pool_names)
-            settings = {
-                **settings,
-                "boot_s": {p: s for p, s in boots.items() if p not in elsewhere},
-            }
-            file = read_with_settings(source, settings)
-        variants.append(Variant(source, settings, file))
-    return variants
+            own = {pool: boot_s for pool, boot_s in boots.items() if pool not in elsewhere}
+            files[number] = read_with_settings(file.source, given | RunSettings(boot_s=own))
+    return files
 
 
 @dataclass(frozen=True)
@@ -88,54 +72,32 @@ class ReplayOptions:
         return prices
 
     def scenarios(
-        self, variants: Sequence[Variant], work: Workload | Script, is_default: bool = False
+        self, files: Sequence[ClusterFile], work: Workload | Script, is_default: bool = False
     ) -> tuple[list[Scenario], list[Expectation]]:
-        """The work on each variant, and what is expected of it. Bad input is refused here."""
+        """The work on each cluster, and what is expected of it. Bad input is refused here."""
         from fakecluster.analysis.expectations import parse_expectation
         from fakecluster.tools.replay.scenario import Scenario
         from fakecluster.tools.replay.timed_faults import faults_for
 
-        specs = [each.file.spec for each in variants]
+        specs = [file.spec for file in files]
         pools = {name for spec in specs for name in spec.pool_names}
         prices, scenarios = self.usd_per_hour(pools), []
-        for each in variants:
-            scenario = Scenario(
-                cluster=each.source,
-                workload=faults_for(work, each.file.spec, specs)
-                if isinstance(work, Workload)
-                else work,
-                settings=each.settings,
-                prices=prices,
-                is_default=is_default,
-            )
-            scenario.check()
-            scenarios.append(scenario)
+        for file in files:
+            own = faults_for(work, file.spec, specs) if isinstance(work, Workload) else work
+            scenarios.append(Scenario.of(file, own, prices=prices, is_default=is_default))
         served = [traffic.deployment for traffic in getattr(work, "traffic", ())]
         return scenarios, [parse_expectation(text, pools, served) for text in self.expectations]
 
 
-_OPTIONS: list[Option] = [
-    click.option(
-        "--price",
-        "prices",
-        multiple=True,
-        metavar="POOL=USD|FILE",
-        help="What a node costs an hour, or a file of such prices. Repeatable.",
-    ),
-    click.option(
-        "--expect",
-        "expectations",
-        multiple=True,
-        metavar="CONDITION",
-        help="Exit with 1 unless it holds, such as 'makespan<45m', 'cost<12' or 'wait.p95<2m'. "
-        "Repeatable.",
-    ),
-]
-
-
 def replay_options(command: Command) -> Command:
-    """Add the options, which reach the command as `replay`."""
-    return bundled(command, _OPTIONS, "replay", ReplayOptions, ("prices", "expectations"))
+    """Add --price and --expect, which reach the command as `replay`."""
+    price = "What a node costs an hour, or a file of such prices. Repeatable."
+    expect = "Exit with 1 unless it holds, such as 'makespan<45m' or 'wait.p95<2m'. Repeatable."
+    options = [
+        click.option("--price", "prices", multiple=True, metavar="POOL=USD|FILE", help=price),
+        click.option("--expect", "expectations", multiple=True, metavar="CONDITION", help=expect),
+    ]
+    return bundled(command, options, "replay", ReplayOptions, ("prices", "expectations"))
 
 
 def check_outputs(outputs: list[str | None], inputs: list[str]) -> None:

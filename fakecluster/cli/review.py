@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from fakecluster.cli.options import announce, setting_options
-from fakecluster.cli.replay_options import ReplayOptions, print_lines, read_variants, replay_options
+from fakecluster.cli.replay_options import ReplayOptions, print_lines, read_compared, replay_options
 from fakecluster.errors import InputError, Problem
 from fakecluster.formats.values import quoted
 from fakecluster.record.explanation import some_of
@@ -47,7 +47,6 @@ def command(
     \b
       git show main:cluster.yaml | fakecluster review - cluster.yaml --price prices.yaml
     """
-    from fakecluster.formats.clusters import cluster_source
     from fakecluster.tools.replay.scenario import read_work
     from fakecluster.tools.review import plan_report as report
     from fakecluster.tools.review.plan import make_plan
@@ -57,8 +56,7 @@ def command(
     is_about_work = settings.keys() - ClusterSettings.__annotations__.keys() or replay.expectations
     if workload is None and is_about_work:
         raise click.UsageError("--expect and the options that choose jobs need --workload.")
-    variants = read_variants([(cluster_source(path), settings) for path in (old, new)])
-    before, after = files = [each.file for each in variants]
+    before, after = files = read_compared([(old, settings), (new, settings)])
     announce([after])
     for file in files:
         if file.other_clusters and "cluster" not in settings:
@@ -66,7 +64,7 @@ def command(
             cause = f"the file has several clusters, and a change to {others} would go unseen."
             raise InputError(Problem(file.name, cause, "Name one with --cluster."))
     work = read_work(workload) if workload else None
-    scenarios, expectations = replay.scenarios(variants, work) if work else ([], [])
+    scenarios, expectations = replay.scenarios(files, work) if work else ([], [])
     pools = {*before.spec.pool_names, *after.spec.pool_names}
     prices = scenarios[0].prices if scenarios else replay.usd_per_hour(pools)
     jobs = work if isinstance(work, Workload) else None

@@ -11,15 +11,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from fakecluster.cli.options import announce, setting_options
+from fakecluster.cli.options import load_cluster, setting_options
 from fakecluster.cli.pool_options import pool_option, pools_source, which_pools
-from fakecluster.cli.replay_options import (
-    ReplayOptions,
-    check_outputs,
-    print_lines,
-    read_variants,
-    replay_options,
-)
+from fakecluster.cli.replay_options import ReplayOptions, check_outputs, print_lines, replay_options
 from fakecluster.cli.step_trace_output import StepTraceOutput, step_trace_options
 from fakecluster.report.progress import showing_progress
 from fakecluster.spec.settings import RunSettings
@@ -60,19 +54,16 @@ def command(
     """
     from fakecluster.analysis.cost import unpriced_workers
     from fakecluster.analysis.summary import job_rows, summarize
-    from fakecluster.formats.clusters import cluster_source
     from fakecluster.report.figures import run_notes, run_text
     from fakecluster.tools.replay.runner import Replay
     from fakecluster.tools.replay.scenario import read_work
 
     cluster_file, workload, arguments = _split(words, bool(pool_flags))
     check_outputs([save, report], [cluster_file or workload, workload, *replay.price_files])
-    source = cluster_source(cluster_file) if cluster_file else pools_source(pool_flags)
-    [variant] = read_variants([(source, settings)])
-    announce([variant.file])
+    file = load_cluster(cluster_file or pools_source(pool_flags), settings)
     is_default = cluster_file is None and not pool_flags
     work = read_work(workload, arguments)
-    [scenario], expectations = replay.scenarios([variant], work, is_default)
+    [scenario], expectations = replay.scenarios([file], work, is_default)
     step_traces = StepTraceOutput(step_trace, step_trace_format, scenario.work)
 
     run = Replay(scenario, keep_statuses=save is not None)

@@ -12,7 +12,7 @@ from fakecluster.cli.options import load_cluster, setting_options
 from fakecluster.cli.parameters import Parsed
 from fakecluster.cli.replay_options import print_lines
 from fakecluster.cli.signals import until_signalled
-from fakecluster.spec.settings import ClusterSettings, RunSettings
+from fakecluster.spec.settings import ClusterSettings
 from fakecluster.spec.units import number_or_nan
 
 _MAX_SPEED = 100_000
@@ -53,7 +53,7 @@ def command(
     speed: float,
     port: int,
     name: str | None,
-    settings: RunSettings,
+    settings: ClusterSettings,
 ) -> None:
     """Keep a simulated cluster running, to look at.
 
@@ -69,15 +69,11 @@ def command(
         contextlib.closing(ControlPort(entry)) as control,
     ):
         entry.publish()  # first, so that a command which follows at once waits for the cluster
-        from fakecluster.formats.clusters import cluster_source
         from fakecluster.tools.live.server import UpSettings, keep_running
         from fakecluster.tools.replay.scenario import Scenario, read_work
 
-        source = cluster_source(file)
-        cluster, work = load_cluster(source, settings).unless_capped(), None
-        if workload is not None:
-            given = read_work(workload, arguments)
-            work = Scenario(cluster=source, workload=given, settings=settings).work
+        cluster = load_cluster(file, settings).unless_capped()
+        work = Scenario.of(cluster, read_work(workload, arguments)).work if workload else None
         for note in getattr(work, "notes", ()):
             print_lines(f"note: {note}", err=True)
 

@@ -11,7 +11,7 @@ import pytest
 from fakecluster.backends.active import using_backend
 from fakecluster.backends.protocol import Backend
 from fakecluster.spec.pools import DEFAULT_DELAYS
-from fakecluster.spec.units import is_amount
+from fakecluster.spec.settings import TABLE
 
 VERSION_FIXTURE = "fakecluster_autoscaler"
 _PATIENCE = "fakecluster_real_block_timeout"
@@ -29,9 +29,9 @@ def backend_for(config: pytest.Config) -> Iterator[Backend]:
     options["invariants"] = not option(config, "fakecluster_no_invariants")
     options["share_modules"] = option(config, "fakecluster_share_modules") or None
     if config.getini(_PATIENCE):  # infinity turns the limit off
-        options["real_block_timeout_s"] = _seconds(config, _PATIENCE, lambda s: s > 0, "above 0")
+        options["real_block_timeout_s"] = _seconds(config, _PATIENCE, _parse_patience_s)
     options["delays"] = {
-        name: _seconds(config, f"fakecluster_{name}", is_amount, "of 0 or more")
+        name: _seconds(config, f"fakecluster_{name}", TABLE[name].parse)
         for name in DEFAULT_DELAYS
         if config.getini(f"fakecluster_{name}")
     }
@@ -40,15 +40,19 @@ def backend_for(config: pytest.Config) -> Iterator[Backend]:
         yield backend
 
 
-def _seconds(
-    config: pytest.Config, name: str, is_valid: Callable[[float], bool], rule: str
-) -> float:
-    text = config.getini(name)
+def _parse_patience_s(text: str) -> float:
+    if not (seconds := float(text)) > 0:
+        raise ValueError
+    return seconds
+
+
+def _seconds(config: pytest.Config, name: str, parse: Callable[[str], float]) -> float:
     with contextlib.suppress(ValueError):
-        if is_valid(seconds := float(text)):
-            return seconds
+        return parse(config.getini(name))
     place = f"{config.inipath}: " if config.inipath else ""
-    raise pytest.UsageError(f"{place}{name} must be seconds {rule}, but is {text!r}.")
+    raise pytest.UsageError(
+        f"{place}{name} must be a time in seconds, but is {config.getini(name)!r}."
+    )
 
 
 def marker_arguments(item: pytest.Item | pytest.Collector) -> dict[str, Any] | None:

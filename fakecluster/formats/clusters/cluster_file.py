@@ -12,10 +12,11 @@ from fakecluster.analysis.sizing import MachineCount, Sizing, size_cluster
 from fakecluster.errors import InputError, Problem
 from fakecluster.formats.clusters.instance_types import InstanceType
 from fakecluster.formats.clusters.trees import is_given
+from fakecluster.formats.source import Source
 from fakecluster.formats.values import Value, printable
 from fakecluster.spec.pools import ClusterSpec
 from fakecluster.spec.serving import Service
-from fakecluster.spec.settings import Spelling, as_flag
+from fakecluster.spec.settings import RunSettings, Spelling, as_flag
 
 DEFAULT_BOOT_S = 60
 
@@ -33,7 +34,8 @@ class NodeDetails:
 class ClusterFile:
     """What `read_cluster` returns."""
 
-    name: str  # of the file, as messages call it
+    source: Source
+    settings: RunSettings = field(default_factory=RunSettings)  # that it was read with
     format: str  # kuberay, helm, launcher, anyscale or anyscale-legacy
     spec: ClusterSpec
     cloud: str  # whose concurrency groups apply: aws or gce
@@ -46,6 +48,11 @@ class ClusterFile:
     warnings: tuple[Problem, ...] = ()
     fatal: tuple[tuple[str, Problem], ...] = ()  # the warnings that fail `check`, with their codes
     other_clusters: tuple[str, ...] = ()  # in the same file; read one with `cluster=NAME`
+
+    @property
+    def name(self) -> str:
+        """What messages call the file."""
+        return self.source.name
 
     @property
     def notes(self) -> tuple[str, ...]:

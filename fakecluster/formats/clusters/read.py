@@ -6,7 +6,7 @@ import dataclasses
 import os
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, cast
 
 from fakecluster.errors import InputError, Problem, nearest
 from fakecluster.formats.clusters import anyscale, helm, kuberay, launcher
@@ -27,7 +27,7 @@ from fakecluster.formats.source import Source, read_source
 from fakecluster.formats.values import Value, printable, quoted
 from fakecluster.record.explanation import some_of
 from fakecluster.spec.pools import ClusterSpec
-from fakecluster.spec.settings import ClusterSettings, Spelling, applied, as_flag
+from fakecluster.spec.settings import ClusterSettings, RunSettings, Spelling, applied, as_flag
 
 MAX_BYTES = 4 * 2**20
 MAX_VALUES = 200_000
@@ -98,7 +98,7 @@ def read_cluster(
             "not told, and adds no node for work that asks for one by name."
         )
     return ClusterFile(
-        name=source.name,
+        source=source,
         format=found.format,
         spec=spec,
         cloud=reading.cloud,
@@ -113,7 +113,7 @@ def read_cluster(
 
 
 def read_with_settings(
-    source: Source, settings: ClusterSettings, spell: Spelling = as_flag
+    path: str | os.PathLike[str] | Source, settings: ClusterSettings, spell: Spelling = as_flag
 ) -> ClusterFile:
     """Read a cluster file, and apply every setting to it."""
     overrides, given = dict(settings.get("overrides", {})), dict[str, Any](settings)
@@ -124,15 +124,16 @@ def read_with_settings(
         if name in given:
             overrides[key] = given[name] if unit == 1 else given[name] / unit
     variables, cluster = settings.get("variables"), settings.get("cluster")
-    file = read_cluster(source, variables, overrides, cluster=cluster, spell=spell)
+    file = read_cluster(path, variables, overrides, cluster=cluster, spell=spell)
     if version := settings.get("autoscaler"):
         file = file.with_autoscaler(version)
     try:
-        return dataclasses.replace(file, spec=applied(file.spec, settings, spell))
+        spec = applied(file.spec, settings, spell)
     except InputError:
         raise
     except ValueError as error:
-        raise InputError(Problem(source.name, printable(str(error), 1000))) from None
+        raise InputError(Problem(file.name, printable(str(error), 1000))) from None
+    return dataclasses.replace(file, spec=spec, settings=cast(RunSettings, settings))
 
 
 def cluster_source(path: str | os.PathLike[str]) -> Source:

@@ -7,7 +7,7 @@ import dataclasses
 import os
 import socket
 import sys
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent import futures
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 from fakecluster.errors import FakeClusterError, InputError, Problem
 from fakecluster.report.progress import showing_progress
 from fakecluster.tools.cache import Cache, digest
-from fakecluster.tools.replay.child import Child
+from fakecluster.tools.replay.child import Child, T
 from fakecluster.tools.replay.fingerprints import are_unchanged, installed_code, watch_reading
 from fakecluster.tools.replay.scenario import Scenario, Script, ray_variables
 
@@ -74,6 +74,12 @@ def run_many(
     return [done[key] for key in keys]
 
 
+def call_in_child(scenario: Scenario, function: Callable[..., T], *arguments: object) -> T:
+    """Call it in a new process that has the scenario's Python and environment."""
+    with contextlib.closing(Child(scenario.python, scenario.environment)) as child:
+        return child.call(function, *arguments)
+
+
 def _keys(scenarios: Sequence[Scenario], address: str | None) -> list[str]:
     """A digest of all that each run depends on. What many runs share is looked at once."""
     codes: dict[object, object] = {}
@@ -81,8 +87,7 @@ def _keys(scenarios: Sequence[Scenario], address: str | None) -> list[str]:
     keys = []
     for each in scenarios:
         if (python := (each.python, each.environment.get("PYTHONPATH"))) not in codes:
-            with contextlib.closing(Child(each.python, each.environment)) as child:
-                codes[python] = child.call(installed_code)
+            codes[python] = call_in_child(each, installed_code)
         if id(each.workload) not in workloads:
             workloads[id(each.workload)] = digest(each.workload)
         parts = (each.cluster, sorted(each.settings.items()), each.prices, each.is_default)
@@ -177,9 +182,9 @@ def _on_node(scenario: Scenario, code: str) -> Result:
     if installed_code()[0] != code:
         cause = f"{socket.gethostname()} has other code of Ray or fakecluster than this machine."
         raise InputError(Problem("--address", cause, "Install the same on every node."))
-    own = dict(os.environ.items() - ray_variables(os.environ).items())
-    with contextlib.closing(Child(sys.executable, {**own, **scenario.environment})) as child:
-        return child.call(_result_of, scenario)
+    variables = dict(os.environ.items() - ray_variables(os.environ).items(), **scenario.environment)
+    here = dataclasses.replace(scenario, python=sys.executable, environment=variables)
+    return call_in_child(here, _result_of, scenario)
 
 
 def _check_listening(address: str) -> None:

@@ -50,6 +50,14 @@ class Scenario:
     python: str = sys.executable  # and so Ray's release and code
     environment: Mapping[str, str] = field(default_factory=lambda: dict(os.environ), repr=False)
 
+    @classmethod
+    def of(cls, file: ClusterFile, workload: Workload | Script, **rest: Any) -> Scenario:
+        """For a file that has been read. Raises now the InputError that a run would."""
+        scenario = cls(cluster=file.source, workload=workload, settings=file.settings, **rest)
+        vars(scenario)["file"] = file.unless_capped()  # or the property would read it again
+        _ = scenario.work
+        return scenario
+
     @functools.cached_property
     def file(self) -> ClusterFile:
         return read_with_settings(self.cluster, self.settings).unless_capped()
@@ -94,10 +102,6 @@ class Scenario:
     def keeps_pools(self) -> bool:
         """Whether the default pools stay beside a head that the script sizes."""
         return any(name in self.settings for name in _ABOUT_POOLS)
-
-    def check(self) -> None:
-        """Raise now the InputError that a run would."""
-        _ = self.spec, self.work
 
     def surroundings(self) -> object:
         """What the run can read of its process: Ray's variables, or for a script everything."""
