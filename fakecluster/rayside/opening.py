@@ -24,7 +24,7 @@ from fakecluster.rayside.takeover import (
 )
 from fakecluster.scratch import socket_folder
 from fakecluster.sim.patching import copies, virtual
-from fakecluster.sim.patching.table import PatchTable
+from fakecluster.sim.patching.table import BriefPatchTable, PatchTable
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.sim.runtime import exits
 from fakecluster.sim.runtime.processes import Process
@@ -59,6 +59,7 @@ def open_simulation(
     _collect_garbage_less_often(patches)
     PATCHES.apply(patches, port=metrics_port)
     codec.PATCHES.apply(patches)
+    BriefPatchTable.CHECKS.apply(patches)
     serializers.install(host.switch, patches)
     exits.install(host.kernel, patches, lambda: settings.share_modules)
     children.install(host, patches)

@@ -1,4 +1,4 @@
-"""Keeps Ray from announcing a connection that the user never sees as one."""
+"""Keeps Ray from logging what would only mislead the user."""
 
 from __future__ import annotations
 
@@ -14,11 +14,15 @@ def is_connecting_quietly() -> bool:
     return _LOG.disabled
 
 
-@contextlib.contextmanager
-def connecting_quietly() -> Iterator[None]:
+def connecting_quietly() -> contextlib.AbstractContextManager[None]:
     """Drop what `ray.init` logs: the address, and that it set no handler for SIGTERM."""
-    was_disabled, _LOG.disabled = _LOG.disabled, True
+    return silenced(_LOG)
+
+
+@contextlib.contextmanager
+def silenced(log: logging.Logger) -> Iterator[None]:
+    was_disabled, log.disabled = log.disabled, True
     try:
         yield
     finally:
-        _LOG.disabled = was_disabled
+        log.disabled = was_disabled

@@ -13,12 +13,12 @@ from ray._private import ray_constants
 from ray._private.resource_and_label_spec import ResourceAndLabelSpec
 
 from fakecluster.rayside.stand_ins import do_nothing
-from fakecluster.sim.patching.table import PatchTable
-from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.patching.table import BriefPatchTable, PatchTable
 from fakecluster.spec import system
 from fakecluster.spec.pools import ClusterSpec
 
-PATCHES = PatchTable()
+PATCHES, _OFFLINE = PatchTable(), BriefPatchTable()
+_OFFLINE.value("ray._private.accelerators.tpu:_get_tpu_metadata", do_nothing, "It asks a cloud.")
 _OUT_OF_BAND = "allow_out_of_band_object_ref_serialization"
 
 
@@ -49,8 +49,7 @@ def default_labels(has_tpus: bool = False) -> dict[str, str]:
         return dict(ResourceAndLabelSpec._get_default_labels(None))
     from ray._private.accelerators import tpu
 
-    with Patches() as patches:
-        patches.attribute(tpu, "_get_tpu_metadata", do_nothing)
+    with _OFFLINE.applied():
         return dict(ResourceAndLabelSpec._get_default_labels(tpu.TPUAcceleratorManager))
 
 

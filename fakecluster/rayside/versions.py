@@ -87,11 +87,6 @@ def availability_recovery_s(constants: Any) -> float:
     return float(getattr(constants, "RAY_AUTOSCALER_AVAILABILITY_RECOVERY_S", 0))
 
 
-def deletes_ended_instances(reconciler: Any) -> bool:
-    """Whether v2 forgets an instance a day after its end. Older releases keep it for good."""
-    return hasattr(reconciler, "_gc_terminated_instances")
-
-
 def thread_counts() -> list[str]:
     """The variables that Ray sets to a task's CPUs. Older releases set only OpenMP's."""
     from ray._private import ray_constants

@@ -24,8 +24,8 @@ import ray.autoscaler
 from ray.autoscaler._private import constants
 
 from fakecluster.rayside import versions
-from fakecluster.rayside.autoscaler.seams import autoscaler_modules
 from fakecluster.sim.kernel import frames
+from fakecluster.sim.patching.copies import modules_in
 
 # Protobuf's classes live in `src`. Mocks and partials are Python's, but always somebody's patch.
 _TRUSTED = {*sys.stdlib_module_names, "ray", "src", frames.OUR_PACKAGE} - {"unittest", "functools"}
@@ -127,7 +127,7 @@ class CodeWatch:
         files = set(map(str, _files(_INSTALLED, self._version)))
         bodies = {
             module: _compiled(module.__name__, module.__file__)
-            for module in autoscaler_modules()
+            for module in modules_in(ray.autoscaler.__name__)
             if module.__file__ in files
         }
         importable = set[str]().union(*map(_definitions, bodies.values()))

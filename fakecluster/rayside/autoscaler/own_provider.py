@@ -14,10 +14,11 @@ from ray.autoscaler._private import providers, util
 from ray.autoscaler.node_provider import NodeProvider
 
 from fakecluster.rayside.autoscaler.platform import Platform
-from fakecluster.rayside.autoscaler.seams import GET_PROVIDER, Fakes
-from fakecluster.rayside.stand_ins import refusal, refusing
+from fakecluster.rayside.stand_ins import RayPatchTable, refusal
 
 _OVER_SSH = "A provider whose nodes are set up over SSH (disable_node_updaters)"
+PATCHES = RayPatchTable()
+PATCHES.refuse("ray.autoscaler._private.command_runner:SSHCommandRunner", _OVER_SSH)
 
 
 class OwnProvider(Platform):
@@ -33,12 +34,6 @@ class OwnProvider(Platform):
         if runner is NodeProvider.get_command_runner and not section.get("disable_node_updaters"):
             raise refusal(_OVER_SSH)
 
-    def fakes(self) -> Fakes:
-        return {
-            GET_PROVIDER: self._get_provider,
-            "ray.autoscaler._private.command_runner:SSHCommandRunner": refusing(_OVER_SSH),
-        }
-
     def fingerprint(self) -> object:
         return next(self._looks)
 
@@ -49,8 +44,7 @@ class OwnProvider(Platform):
         section = {**config["provider"], "gcs_address": self._gcs_address}
         return util.prepare_config({**config, "provider": section})
 
-    def _get_provider(self, section: dict[str, Any], cluster_name: str, **_: object) -> Any:
-        """Ray's own cache would hand this cluster's provider to the next."""
+    def provider(self, section: dict[str, Any], cluster_name: str) -> Any:
         if self._provider is None:
             self._provider = providers._get_node_provider_cls(section)(section, cluster_name)
         return self._provider

@@ -12,12 +12,20 @@ from ray.autoscaler._private import util
 from fakecluster.errors import InputError, Problem
 from fakecluster.rayside.autoscaler.config import autoscaling_config
 from fakecluster.rayside.autoscaler.provider import SimulatedProvider, provider_section
-from fakecluster.rayside.autoscaler.seams import GET_PROVIDER, Fakes
 from fakecluster.rayside.autoscaler.updaters import COMMANDS
 from fakecluster.rayside.autoscaler.validation import validate_config
-from fakecluster.sim.patching.undo import Patches
+from fakecluster.rayside.quiet import silenced
+from fakecluster.sim.patching.table import PatchTable
 from fakecluster.sim.world.world import World
 from fakecluster.spec.pools import ClusterSpec
+
+PATCHES = PatchTable()
+
+
+@PATCHES.computed("ray.autoscaler._private.providers:_get_node_provider")
+def _get_provider(*, platform: Platform) -> object:
+    """Ray's own reaches a cloud, and its cache would hand this cluster's provider to the next."""
+    return lambda section, cluster_name, **_: platform.provider(section, cluster_name)
 
 
 class Platform(abc.ABC):
@@ -26,7 +34,7 @@ class Platform(abc.ABC):
     _cached: tuple[object, str] | None = None
 
     @abc.abstractmethod
-    def fakes(self) -> Fakes: ...
+    def provider(self, section: dict[str, Any], cluster_name: str) -> Any: ...
 
     @abc.abstractmethod
     def _source(self) -> Any:
@@ -42,8 +50,7 @@ class Platform(abc.ABC):
     def config_text(self) -> str:
         source = self._source()
         if self._cached is None or self._cached[0] is not source:
-            with Patches() as patches:  # Ray warns of legacy fields that its own defaults add
-                patches.attribute(util.logger, "disabled", True)
+            with silenced(util.logger):  # Ray warns of legacy fields that its own defaults add
                 self._cached = source, json.dumps(self._make_config(source))
         return self._cached[1]
 
@@ -69,8 +76,8 @@ class Launcher(Platform):
         self._provider = SimulatedProvider(world, on_error)
         self._check_config()
 
-    def fakes(self) -> Fakes:
-        return {GET_PROVIDER: lambda *_, **__: self._provider}
+    def provider(self, section: dict[str, Any], cluster_name: str) -> Any:
+        return self._provider
 
     def _source(self) -> ClusterSpec:
         return self._world.spec

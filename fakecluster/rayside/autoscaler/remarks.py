@@ -5,10 +5,19 @@ from __future__ import annotations
 import re
 
 from fakecluster.record import events
+from fakecluster.sim.patching.table import PatchTable
 from fakecluster.sim.world.world import World
 
+PATCHES = PatchTable()
 # Ray says these again and again for as long as they hold.
 _COMPLAINT = re.compile("No available node types|cannot be scheduled right now")
+
+
+@PATCHES.computed("ray._private.event.event_logger:get_event_logger", at_home=False)
+def _event_logger(*, world: World) -> object:
+    """The autoscaler's own would write to a file, where nobody reads it."""
+    remarks = Remarks(world)
+    return lambda *_: remarks
 
 
 class Remarks:

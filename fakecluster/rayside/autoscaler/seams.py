@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import importlib
 import itertools
 import logging
-import sys
 import time
 import types
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-from fakecluster.rayside.autoscaler.validation import validate_config
 from fakecluster.real_time import real
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.kernel.clock import NS_PER_S
+from fakecluster.sim.patching import copies
 from fakecluster.sim.patching.clocks import EPOCH_S, FAKES
-from fakecluster.sim.patching.undo import MissingTargets, Patches, require
+from fakecluster.sim.patching.table import Pairs
+from fakecluster.sim.patching.undo import Patches
 
-Fakes = dict[str, Any]  # by the "module:name" that each replaces in all of Ray's autoscaler
-GET_PROVIDER = "ray.autoscaler._private.providers:_get_node_provider"
+PACKAGE = "ray.autoscaler"
 frames.take_after_caller(__name__)  # the autoscaler's threads sleep through its clock
 
 
@@ -75,45 +73,17 @@ class _ExceptionCollector(logging.Handler):
             self._on_error(error)
 
 
-def autoscaler_modules() -> Iterator[types.ModuleType]:
-    for name, module in list(sys.modules.items()):
-        if name.startswith("ray.autoscaler."):
-            yield module
-
-
-def replace_constant(patches: Patches, home: types.ModuleType, name: str, value: object) -> None:
-    """Replace a constant at its home, and in the autoscaler's modules that have imported it."""
-    require(home, name)
-    for module in autoscaler_modules():
-        if name in vars(module):
-            patches.attribute(module, name, value)
-
-
-def _target(path: str) -> Any:
-    module, _, name = path.partition(":")
-    try:
-        return require(importlib.import_module(module), name)
-    except ModuleNotFoundError:
-        raise MissingTargets(f"{module}.{name}") from None
-
-
 def install(
-    patches: Patches, clock: TickClock, other_fakes: Fakes, on_error: Callable[[Exception], None]
+    patches: Patches, clock: TickClock, declared: Pairs, on_error: Callable[[Exception], None]
 ) -> None:
+    """Rebind the autoscaler's copies of the clock, of `uuid`, and of the `declared` targets."""
     serials = itertools.count(1)
     ids = types.SimpleNamespace(**{**vars(uuid), "uuid4": lambda: uuid.UUID(int=next(serials))})
-    fakes = {"ray.autoscaler._private.util:validate_config": validate_config, **other_fakes}
-    pairs = [(time, clock), (uuid, ids), (uuid.uuid4, ids.uuid4)]
-    pairs += [(_target(path), fake) for path, fake in fakes.items()]
+    pairs = [*declared, (time, clock), (uuid, ids), (uuid.uuid4, ids.uuid4)]
     for name in ("time", "monotonic", "time_ns", "sleep"):  # from time import ...
         pairs += [(f, getattr(clock, name)) for f in (FAKES[name], getattr(real, name))]
-    # By value and not by name, so that it does not matter how a module imports each.
-    fake_for = {id(real): fake for real, fake in pairs}
-    for module in autoscaler_modules():
-        namespace = vars(module)
-        for name in [name for name, value in namespace.items() if id(value) in fake_for]:
-            patches.attribute(module, name, fake_for[id(namespace[name])])
-    log = logging.getLogger("ray.autoscaler")
+    copies.rebind_in(PACKAGE, pairs, patches)
+    log = logging.getLogger(PACKAGE)
     patches.attribute(log, "handlers", [_ExceptionCollector(on_error)])
     patches.attribute(log, "propagate", False)
     patches.callback(log.setLevel, log.level)

@@ -11,7 +11,8 @@ from typing import Any
 from ray.autoscaler._private import constants
 
 from fakecluster.errors import unknown_name
-from fakecluster.rayside.autoscaler.seams import replace_constant
+from fakecluster.rayside.autoscaler.seams import PACKAGE
+from fakecluster.sim.patching.copies import rebind_constant
 from fakecluster.sim.patching.undo import MissingTargets, Patches, require
 
 _RECONCILE_PREFIX = "RAY_AUTOSCALER_RECONCILE_"
@@ -53,7 +54,7 @@ def apply(settings: Mapping[str, str | float], patches: Patches) -> None:
         if name.startswith(_RECONCILE_PREFIX):
             defaults = [(*_RECONCILE, name.removeprefix(_RECONCILE_PREFIX).lower())]
         else:
-            replace_constant(patches, constants, name, value)
+            rebind_constant(PACKAGE, name, value, patches)
         for module_name, class_name, parameter in defaults:
             if module_name in sys.modules:
                 owner = require(sys.modules[module_name], class_name)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import ray
@@ -16,7 +15,9 @@ from ray.autoscaler.v2 import sdk
 from ray.autoscaler.v2 import utils as v2_utils
 
 from fakecluster.record.status import Demand, GroupDemand, Status
-from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.patching.table import BriefPatchTable
+
+ONE_READING = BriefPatchTable()
 
 
 def status_text(address: str, verbose: bool) -> str:
@@ -30,7 +31,7 @@ def status_text(address: str, verbose: bool) -> str:
 
 
 def read_status(address: str, verbose: bool) -> Status:
-    with one_reading():
+    with ONE_READING.applied():
         text = status_text(address, verbose)
         if v2_utils.is_autoscaler_v2():
             return _from_v2(text, sdk.get_cluster_status(address))
@@ -39,12 +40,10 @@ def read_status(address: str, verbose: bool) -> Status:
     return _from_v1(text, json.loads(report or "{}"))
 
 
-@contextlib.contextmanager
-def one_reading() -> Iterator[None]:
+@ONE_READING.computed("ray.autoscaler.v2.sdk:get_cluster_status")
+def _asked_once(*, original: Any) -> object:
     """Texts and data inside the block come from one answer of v2's GCS."""
-    with Patches() as patches:
-        patches.attribute(sdk, "get_cluster_status", functools.cache(sdk.get_cluster_status))
-        yield
+    return functools.cache(original)
 
 
 def forget_autoscaler_version() -> None:

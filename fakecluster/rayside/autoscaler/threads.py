@@ -9,14 +9,16 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+from fakecluster.sim.apart.switch import Switch
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.kernel.kernel import Kernel
 from fakecluster.sim.patching import callers
-from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.patching.table import PatchTable
 from fakecluster.sim.runtime.processes import Process
 
 Job = Callable[[], Any]
 OnError = Callable[[Exception], None]
+PATCHES = PatchTable()
 frames.take_after_caller(__name__)
 
 
@@ -47,42 +49,33 @@ class DeferredPool:
 class Threads:
     """Makes strands of the threads that the autoscaler's process starts, such as node updaters."""
 
-    def __init__(self, kernel: Kernel, process: Process, on_error: OnError) -> None:
+    def __init__(
+        self, kernel: Kernel, switch: Switch[Process], process: Process, on_error: OnError
+    ) -> None:
         self._kernel = kernel
         self._process = process
+        self._switch = switch
         self.on_error = on_error
         self._unstarted: list[threading.Thread] = []
 
-    def install(self, patches: Patches, is_acting: Callable[[], bool]) -> None:
-        plain_start, plain_join = threading.Thread.start, threading.Thread.join
-
-        def start(thread: threading.Thread) -> None:
-            if self._kernel.on_strand() or not (self._kernel.inside() and is_acting()):
-                return plain_start(thread)
-            self._unstarted.append(thread)
-            return self.soon(lambda: start_unless_run(thread))
-
-        def start_unless_run(thread: threading.Thread) -> None:
-            if thread in self._unstarted:
-                self._unstarted.remove(thread)
+    def start(self, thread: threading.Thread, plain_start: Callable[..., None]) -> None:
+        def start_unless_run() -> None:
+            if self.take_unstarted(thread):
                 plain_start(thread)
 
-        def join(thread: threading.Thread, timeout: float | None = None) -> None:
-            __tracebackhide__ = True
-            if thread not in self._unstarted:
-                return plain_join(thread, timeout)
+        is_acting = self._switch.current is self._process
+        if self._kernel.on_strand() or not (self._kernel.inside() and is_acting):
+            return plain_start(thread)
+        self._unstarted.append(thread)
+        return self.soon(start_unless_run)
+
+    def take_unstarted(self, thread: threading.Thread) -> bool:
+        if is_unstarted := thread in self._unstarted:
             self._unstarted.remove(thread)
-            return thread.run()
+        return is_unstarted
 
-        def excepthook(details: threading.ExceptHookArgs) -> None:
-            """An updater reports its failure by raising, which Ray prints to the monitor's log."""
-            if self._kernel.current.owner is not self._process:
-                plain_hook(details)
-
-        plain_hook = threading.excepthook
-        patches.attribute(threading.Thread, "start", start)
-        patches.attribute(threading.Thread, "join", join)
-        patches.attribute(threading, "excepthook", excepthook)
+    def owns_current(self) -> bool:
+        return self._kernel.current.owner is self._process
 
     def soon(self, job: Job) -> None:
         body = functools.partial(callers.run_as_simulated_code, job)
@@ -90,6 +83,37 @@ class Threads:
 
     def kill(self) -> None:
         self._kernel.kill_strands(self._process)
+
+
+@PATCHES.function("threading:Thread.start")
+def _start(thread: threading.Thread, *, original: Any, threads: Threads) -> None:
+    """A thread that a tick starts runs after the tick."""
+    threads.start(thread, original)
+
+
+@PATCHES.function("threading:Thread.join")
+def _join(
+    thread: threading.Thread, timeout: float | None = None, *, original: Any, threads: Threads
+) -> None:
+    """A tick cannot wait, so it runs the thread that it joins."""
+    __tracebackhide__ = True
+    if threads.take_unstarted(thread):
+        thread.run()
+    else:
+        original(thread, timeout)
+
+
+@PATCHES.function("threading:excepthook")
+def _excepthook(details: threading.ExceptHookArgs, *, original: Any, threads: Threads) -> None:
+    """An updater reports its failure by raising, which Ray prints to the monitor's log."""
+    if not threads.owns_current():
+        original(details)
+
+
+@PATCHES.computed("concurrent.futures:ThreadPoolExecutor", at_home=False)
+def _pools(*, threads: Threads, deferred: DeferredPool | None) -> object:
+    """The autoscaler's pools run their jobs after the tick, and in a fixed order."""
+    return (lambda *_, **__: deferred) if deferred else functools.partial(ThreadedPool, threads)
 
 
 class ThreadedPool:

@@ -7,7 +7,6 @@ with or without the quiet ones.
 from __future__ import annotations
 
 import contextvars
-import functools
 import io
 import json
 import math
@@ -18,14 +17,22 @@ from typing import TYPE_CHECKING, Any
 
 from ray._private import ray_constants
 
-from fakecluster.rayside.autoscaler import monitors, seams, settings, short_cuts, threads
+from fakecluster.rayside.autoscaler import (
+    monitors,
+    own_provider,
+    platform,
+    remarks,
+    seams,
+    settings,
+    short_cuts,
+    threads,
+    updaters,
+    validation,
+)
 from fakecluster.rayside.autoscaler.known_code import CodeWatch
 from fakecluster.rayside.autoscaler.kuberay import KubeRay
-from fakecluster.rayside.autoscaler.own_provider import OwnProvider
 from fakecluster.rayside.autoscaler.platform import Launcher, Platform
-from fakecluster.rayside.autoscaler.remarks import Remarks
 from fakecluster.rayside.autoscaler.short_cuts.detours import Detours
-from fakecluster.rayside.autoscaler.updaters import InstallerPool
 from fakecluster.rayside.core.left_out import LeftOut
 from fakecluster.record import events
 from fakecluster.sim.apart import environment
@@ -66,7 +73,7 @@ class Autoscaler:
         self._process = Process(session.variables, streams=(_Discard(), _Discard()))
         self._tick_clock = seams.TickClock(lambda: self._clock.now_ns)
         self._pool = threads.DeferredPool(self._on_error)
-        self._threads = threads.Threads(world.kernel, self._process, self._on_error)
+        self._threads = threads.Threads(world.kernel, session.switch, self._process, self._on_error)
         self._code = CodeWatch(session.monitor_version, is_quiet=exact)
         self.is_known = True  # whether Ray's code is as released, so that we know its timers
         self._watched_turn = -1
@@ -87,13 +94,8 @@ class Autoscaler:
         if session.is_monitored:  # before our own patches, so that the last look still holds
             self.is_known = self._code.is_as_released()
         self.platform = self._platform(patches)
-        seams.install(patches, self._tick_clock, self._fakes(), self._on_error)
-        if world.spec.has_updaters:
-            self._run_updaters(patches)
-        self._threads.install(patches, lambda: session.switch.current is self._process)
-        self.detours = Detours(patches, self._takes_short_cuts)
-        if session.monitor_version == "v2" and self.is_known:
-            short_cuts.install(self.detours)
+        self.detours = Detours(self._takes_short_cuts)
+        self._patch_ray(patches)
         inherited = settings.in_environment(environment.decoded(session.variables))
         settings.apply({**inherited, **world.spec.autoscaler_env}, patches)
         if session.is_monitored:
@@ -102,25 +104,21 @@ class Autoscaler:
             patches.attribute(world.kernel, "before_timer", self._before_timer)
         self._start_monitor()
 
-    def _fakes(self) -> seams.Fakes:
-        remarks = Remarks(self._world)
-        threaded = functools.partial(threads.ThreadedPool, self._threads)
-        is_own = isinstance(self.platform, OwnProvider)
-        return {
-            "ray._private.event.event_logger:get_event_logger": lambda *_: remarks,
-            "concurrent.futures:ThreadPoolExecutor": (
-                threaded if is_own else lambda *_, **__: self._pool
-            ),
-            **(self.platform.fakes() if self.platform else {}),
-        }
-
-    def _run_updaters(self, patches: Patches) -> None:
-        patches.attribute(self._world.kernel, "background_owner", self._process)
-        if self._session.monitor_version == "v2":
-            from ray.autoscaler.v2.instance_manager.subscribers import threaded_ray_installer
-
-            pool = functools.partial(InstallerPool, self._threads, self._world)
-            patches.attribute(threaded_ray_installer, "ThreadPoolExecutor", pool)
+    def _patch_ray(self, patches: Patches) -> None:
+        world, is_own = self._world, isinstance(self.platform, own_provider.OwnProvider)
+        deferred = None if is_own else self._pool  # the jobs of a user's provider may wait
+        pairs = threads.PATCHES.apply(patches, threads=self._threads, deferred=deferred)
+        pairs += validation.PATCHES.apply(patches) + remarks.PATCHES.apply(patches, world=world)
+        if self.platform:
+            pairs += platform.PATCHES.apply(patches, platform=self.platform)
+        if is_own:
+            pairs += own_provider.PATCHES.apply(patches)
+        seams.install(patches, self._tick_clock, pairs, self._on_error)
+        if world.spec.has_updaters:
+            patches.attribute(world.kernel, "background_owner", self._process)
+            updaters.PATCHES.apply(patches, threads=self._threads, world=world)
+        if self._session.monitor_version == "v2" and self.is_known:
+            short_cuts.install(patches, self.detours)
 
     def _takes_short_cuts(self) -> bool:
         return self._tick_clock.ticking and self.is_known and not self._exact
@@ -155,7 +153,7 @@ class Autoscaler:
         if self._world.spec.autoscaler is None:
             return None
         if self._session.own_config is not None:
-            return OwnProvider(self._session.own_config, self._session.address)
+            return own_provider.OwnProvider(self._session.own_config, self._session.address)
         if self._world.spec.kuberay is not None:
             return KubeRay(self._world, patches)
         return Launcher(self._world, self._on_error)

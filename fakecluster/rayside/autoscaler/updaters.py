@@ -14,11 +14,14 @@ from ray.autoscaler.command_runner import CommandRunnerInterface
 from fakecluster.rayside.autoscaler.threads import Threads
 from fakecluster.record import events
 from fakecluster.sim.kernel.clock import NS_PER_S
+from fakecluster.sim.patching.table import PatchTable
 from fakecluster.sim.world.cloud import Machine
 from fakecluster.sim.world.world import World
 
 SET_UP, START_RAY = "set up", "ray start"
 COMMANDS = {"worker_setup_commands": [SET_UP], "worker_start_ray_commands": [START_RAY]}
+PATCHES = PatchTable()
+_INSTALLER = "ray.autoscaler.v2.instance_manager.subscribers.threaded_ray_installer"
 
 
 class SimulatedShell(CommandRunnerInterface):  # type: ignore[misc]
@@ -63,9 +66,13 @@ class SimulatedShell(CommandRunnerInterface):  # type: ignore[misc]
             observers.remove(wake_if_gone)
 
 
-class InstallerPool:
-    """Stands in for the pool of v2's installer, which has a thread for each possible worker."""
+@PATCHES.computed(f"{_INSTALLER}:ThreadPoolExecutor")
+def _installers_pool(*, threads: Threads, world: World) -> object:
+    """v2's installer has a thread for each possible worker, and its jobs wait."""
+    return functools.partial(_InstallerPool, threads, world)
 
+
+class _InstallerPool:
     def __init__(self, threads: Threads, world: World, max_workers: int) -> None:
         self._threads = threads
         self._world = world

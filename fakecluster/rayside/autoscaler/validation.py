@@ -12,8 +12,9 @@ from typing import Any
 import jsonschema
 from ray.autoscaler._private import util
 
-from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.patching.table import BriefPatchTable, PatchTable
 
+PATCHES, _QUICKLY = PatchTable(), BriefPatchTable()
 _rays_own = util.validate_config
 
 
@@ -21,14 +22,18 @@ def validate_config(config: Any) -> None:
     _validate(json.dumps(config))
 
 
+PATCHES.value("ray.autoscaler._private.util:validate_config", validate_config, "It is slow.")
+
+
 @functools.lru_cache(maxsize=16)
 def _validate(config_text: str) -> None:
-    with Patches() as patches:
-        patches.attribute(jsonschema, "validate", _trusting_the_schema)
+    with _QUICKLY.applied():
         _rays_own(json.loads(config_text))
 
 
+@_QUICKLY.function("jsonschema:validate")
 def _trusting_the_schema(instance: Any, schema: Any) -> None:
+    """The original checks the schema first."""
     validator = jsonschema.validators.validator_for(schema)(schema)
     if error := jsonschema.exceptions.best_match(validator.iter_errors(instance)):
         raise error

@@ -12,12 +12,13 @@ import weakref
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
-from ray._private import auto_init_hook
-
-from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.patching.table import BriefPatchTable
 
 if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
+
+_NO_NEW_CLUSTER = BriefPatchTable()
+_NO_NEW_CLUSTER.value("ray._private.auto_init_hook:enable_auto_connect", False, "It starts Ray.")
 
 
 class OpenIterators:
@@ -39,7 +40,7 @@ class OpenIterators:
     def close_all(self) -> None:
         if not self._host.kernel.on_strand():  # closing waits for the iterator's threads
             return
-        with _no_new_cluster():
+        with _NO_NEW_CLUSTER.applied():
             for generator in list(self._open):
                 self._closed.add(generator)
                 with contextlib.suppress(Exception):  # it reports to an actor that is gone
@@ -49,12 +50,5 @@ class OpenIterators:
 
 def collect_garbage(host: Host) -> None:
     if host.kernel.on_strand():
-        with _no_new_cluster():
+        with _NO_NEW_CLUSTER.applied():
             gc.collect()
-
-
-@contextlib.contextmanager
-def _no_new_cluster() -> Iterator[None]:
-    with Patches() as patches:
-        patches.attribute(auto_init_hook, "enable_auto_connect", False)
-        yield

@@ -9,20 +9,24 @@ import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from ray._common.usage import usage_lib
-from ray._private import ray_constants, services
 from ray.autoscaler._private.cli_logger import cli_logger
 
 from fakecluster.errors import FakeClusterError
 from fakecluster.rayside.stand_ins import do_nothing, refusal
 from fakecluster.rayside.takeover.os_calls import exit_code_of
 from fakecluster.sim.apart import environment
+from fakecluster.sim.patching.table import BriefPatchTable
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.sim.runtime.processes import Process
 from fakecluster.sim.world.cloud import HEAD_IP
 
 if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
+
+_AS_COMMAND = BriefPatchTable()
+_AS_COMMAND.value("ray._private.ray_constants:ENABLE_RAY_CLUSTER", True, "Any system may join.")
+_AS_COMMAND.value("ray._private.services:get_node_ip_address", lambda *_: HEAD_IP, "No socket.")
+_AS_COMMAND.value("ray._common.usage.usage_lib:show_usage_stats_prompt", do_nothing, "No terminal.")
 
 
 class Answer(NamedTuple):
@@ -41,9 +45,7 @@ def run(host: Host, arguments: list[str], variables: Mapping[str, str], folder: 
         patches.callback(os.chdir, os.getcwd())
         os.chdir(folder)
         patches.callback(vars(cli_logger).update, dict(vars(cli_logger)))  # it gets configured
-        patches.attribute(ray_constants, "ENABLE_RAY_CLUSTER", True)
-        patches.attribute(services, "get_node_ip_address", lambda *_: HEAD_IP)
-        patches.attribute(usage_lib, "show_usage_stats_prompt", do_nothing)
+        patches.enter_context(_AS_COMMAND.applied())
         exit_code = _call(arguments)
     return Answer(exit_code, stdout.getvalue(), stderr.getvalue())
 

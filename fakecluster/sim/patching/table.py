@@ -2,14 +2,16 @@
 
 A target is "module:name" or "module:Class.name". `since` and `before` limit a patch to some
 releases of the target's package. With `optional`, the target may be absent. With `for_good`,
-it is patched once in a process, and that is not undone.
+it is patched once in a process, and that is not undone. With `at_home=False` the target itself
+stays, and the caller of `apply` rebinds the copies that it chooses.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from importlib.machinery import PathFinder
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple, TypeVar
@@ -32,6 +34,7 @@ class Declaration(NamedTuple):
     before: tuple[int, ...] = ()
     optional: bool = False
     for_good: bool = False
+    at_home: bool = True
 
     def is_for_installed_release(self) -> bool:
         if not (self.since or self.before):
@@ -104,6 +107,22 @@ class PatchTable:
         return pairs
 
 
+class BriefPatchTable(PatchTable):
+    """Patches that hold only inside a `with` block. `CHECKS` looks for their targets beforehand."""
+
+    CHECKS = PatchTable()
+
+    def _add(self, declaration: Declaration) -> None:
+        super()._add(declaration)
+        self.CHECKS._add(declaration._replace(make=lambda *_: None, replaces=False))
+
+    @contextlib.contextmanager
+    def applied(self) -> Iterator[None]:
+        with Patches() as patches:
+            self.apply(patches)
+            yield
+
+
 def _check_file(
     name: str, declarations: list[Declaration], report: Callable[..., object], package: ModuleType
 ) -> None:
@@ -146,6 +165,7 @@ def _patch_module(
             _patched_for_good.add((module, each.target))
         if each.replaces:
             pairs.append((original, new))
+        if each.replaces and each.at_home:
             if type(new) is FunctionType and type(vars(owner).get(name)) is staticmethod:
                 new = staticmethod(new)
             (setattr if each.for_good else context["patches"].attribute)(owner, name, new)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from fakecluster.backends.simulated import SimulatedCluster
-from fakecluster.rayside.autoscaler.status import one_reading, status_text
+from fakecluster.rayside.autoscaler.status import ONE_READING, status_text
 from fakecluster.record.run import PARAGRAPH_BREAK, StatusChange, StatusHistory
 
 
@@ -26,7 +26,7 @@ class StatusLog:
     def look(self) -> None:
         cluster = self._cluster
         self._is_look_due = False
-        with one_reading():
+        with ONE_READING.applied():
             status, now = cluster.status(verbose=False), cluster.world.now
             with cluster.kernel.visit():
                 verbose_text = status_text(cluster.address, True)

@@ -112,6 +112,8 @@ def test_the_installed_release_is_known_so_that_a_quiet_day_takes_few_ticks(vers
     "target",
     [
         "ray.autoscaler._private.providers._get_node_provider",
+        "ray.autoscaler.v2.instance_manager.reconciler.Reconciler._report_metrics",
+        "ray._private.auto_init_hook.enable_auto_connect",
         "ray._private.services.wait_for_node",
         "ray.cluster_utils.AutoscalingCluster._generate_config",
     ],

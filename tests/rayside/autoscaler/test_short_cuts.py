@@ -12,7 +12,6 @@ from ray.util.placement_group import placement_group
 
 from fakecluster import FakeCluster, Pool, faults
 from fakecluster.rayside.autoscaler.provider import SimulatedProvider
-from fakecluster.rayside.versions import deletes_ended_instances
 
 SHAPES = [
     {},
@@ -59,7 +58,7 @@ def history(seed, exact):
         Pool("gpu", cpus=2, gpus=1, max_workers=2, boot_s=20),
     ]
     retention = {"RAY_AUTOSCALER_RECONCILE_TERMINATED_INSTANCE_GC_RETENTION_S": 100}
-    kept_s = retention if deletes_ended_instances(Reconciler) else {}
+    kept_s = retention if hasattr(Reconciler, "_gc_terminated_instances") else {}
     settings = {"update_interval_s": 15, "idle_timeout_s": 60, "upscaling_speed": 5}
     with FakeCluster(pools, autoscaler_env=kept_s, exact=exact, **settings) as cluster:
         cluster.expect_autoscaler_error()

@@ -6,17 +6,14 @@ are off for any other autoscaler, and with `exact`.
 
 from __future__ import annotations
 
-from fakecluster.rayside.autoscaler.short_cuts.detours import Detours
+import importlib
+
+from fakecluster.rayside.autoscaler.short_cuts.detours import PATCHES, Detours
+from fakecluster.sim.patching.undo import Patches
 
 
-def install(detours: Detours) -> None:
+def install(patches: Patches, detours: Detours) -> None:
     """Install them all. They are imported only now, so that a cluster on v1 does not import v2."""
-    from fakecluster.rayside.autoscaler.short_cuts import (
-        equal_nodes,
-        instances,
-        long_queues,
-        quick_copies,
-    )
-
-    for module in (quick_copies, equal_nodes, instances, long_queues):
-        module.install(detours)
+    for name in ("quick_copies", "equal_nodes", "instances", "long_queues"):
+        importlib.import_module(f"{__name__}.{name}")
+    PATCHES.apply(patches, detours=detours)

@@ -2,25 +2,42 @@
 
 from __future__ import annotations
 
-import inspect
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from fakecluster.rayside.core.left_out import LeftOut
-from fakecluster.sim.patching.undo import Patches, require
+from fakecluster.sim.patching.table import PatchTable
+
+PATCHES = PatchTable()
+SCHEDULER = "ray.autoscaler.v2.scheduler"
+Rays = Callable[..., Any]  # Ray's own function
 
 
 class Detours:
-    def __init__(self, patches: Patches, is_wanted: Callable[[], bool]) -> None:
-        self.patches, self.is_wanted = patches, is_wanted
+    """What the short cuts of one cluster share, and keep from call to call."""
+
+    def __init__(self, is_wanted: Callable[[], bool]) -> None:
+        self.is_wanted = is_wanted
         self.left_out = LeftOut()
+        self.choice: Any = None
+        self.table: Any = None
 
-    def add(self, owner: Any, name: str, quick: Callable[..., Any]) -> None:
-        """`quick` is given Ray's own function, and then the arguments."""
-        original, is_wanted = require(owner, name), self.is_wanted
-
+    def around(self, quick: Callable[..., Any], rays: Rays) -> Rays:
         def call(*args: Any, **kwargs: Any) -> Any:
-            return quick(original, *args, **kwargs) if is_wanted() else original(*args, **kwargs)
+            return quick(self, rays, *args, **kwargs) if self.is_wanted() else rays(*args, **kwargs)
 
-        is_static = isinstance(inspect.getattr_static(owner, name), staticmethod)
-        self.patches.attribute(owner, name, staticmethod(call) if is_static else call)
+        return call
+
+
+def detour(target: str, **limits: Any) -> Callable[[Callable[..., Any]], object]:
+    """Declare a short cut. It is given the `Detours`, Ray's function, and then the arguments."""
+
+    def declare(quick: Callable[..., Any]) -> object:
+        @functools.wraps(quick)
+        def make(*, original: Rays, detours: Detours) -> Rays:
+            return detours.around(quick, original)
+
+        return PATCHES.computed(target, **limits)(make)
+
+    return declare

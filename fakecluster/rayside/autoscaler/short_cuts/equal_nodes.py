@@ -10,39 +10,32 @@ from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
-from ray.autoscaler.v2 import scheduler
 from ray.core.generated.instance_manager_pb2 import Instance
 
-from fakecluster.rayside.autoscaler.short_cuts.detours import Detours
+from fakecluster.rayside.autoscaler.short_cuts.detours import SCHEDULER, Detours, Rays, detour
 from fakecluster.rayside.autoscaler.short_cuts.quick_copies import copy_node
 
 _FEW_NODES = 4
+_dataclasses: dict[str, type] = {}
 _Taken = tuple[tuple[int, int], ...]  # the id of each request that a node takes, and how often
 _Key = tuple[_Taken, Hashable]
 _Result = tuple[Any, list[Any], list[Any]]  # the best node, and the requests and nodes left
 
 
-def install(detours: Detours) -> None:
-    choice: _Choice | None = None
-
-    def best_node(
-        rays: Callable[..., _Result], requests: list[Any], nodes: list[Any], source: Any, *rest: Any
-    ) -> _Result:
-        nonlocal choice
-        if len(nodes) <= _FEW_NODES:
-            return rays(requests, nodes, source, *rest)
-        if choice is None or not choice.goes_on_with(requests, nodes):
-            choice = _Choice(requests, nodes, source)
-        return choice.next(lambda shown: rays(requests, shown, source, *rest))
-
-    detours.add(scheduler.ResourceDemandScheduler, "_sched_best_node", best_node)
-    detours.add(scheduler, "dataclass", _dataclass_once)
+@detour(f"{SCHEDULER}:ResourceDemandScheduler._sched_best_node")
+def _best_node(
+    detours: Detours, rays: Rays, requests: list[Any], nodes: list[Any], source: Any, *rest: Any
+) -> Any:
+    """Ray tries every node that is left, for each node that it fills."""
+    if len(nodes) <= _FEW_NODES:
+        return rays(requests, nodes, source, *rest)
+    if detours.choice is None or not detours.choice.goes_on_with(requests, nodes):
+        detours.choice = _Choice(requests, nodes, source)
+    return detours.choice.next(lambda shown: rays(requests, shown, source, *rest))
 
 
-_dataclasses: dict[str, type] = {}
-
-
-def _dataclass_once(dataclass: Callable[[type], type], plain: type) -> type:
+@detour(f"{SCHEDULER}:dataclass")
+def _dataclass_once(_: Detours, dataclass: Callable[[type], type], plain: type) -> type:
     """Ray defines the class of a try's result anew for each node that it fills."""
     if plain.__qualname__ not in _dataclasses:
         _dataclasses[plain.__qualname__] = dataclass(plain)

@@ -21,43 +21,50 @@ from ray.core.generated.instance_manager_pb2 import (
     StatusCode,
 )
 
-from fakecluster.rayside import versions
-from fakecluster.rayside.autoscaler.short_cuts.detours import Detours
+from fakecluster.rayside.autoscaler.short_cuts.detours import Detours, Rays, detour
+
+_STEPS = f"{reconciler.__name__}:Reconciler"
 
 
-def install(detours: Detours) -> None:
-    @functools.lru_cache(maxsize=1)  # a restart brings a new manager
-    def table_of(manager: Any) -> _Table:
-        return _Table(manager._instance_storage)
+def _table_of(detours: Detours, manager: Any) -> _Table:
+    table: _Table | None = detours.table
+    if table is None or table.storage is not manager._instance_storage:  # as after a restart
+        table = detours.table = _Table(manager._instance_storage)
+    return table
 
-    def read(rays: Callable[[Any], Any], instance_manager: Any) -> Any:
-        if isinstance(instance_manager, types.SimpleNamespace):  # that of `_failures`
-            return rays(instance_manager)
-        return table_of(instance_manager).read()
 
-    def fill(rays: Callable[..., None], instance_manager: Any, **rest: Any) -> None:
-        rays(instance_manager=instance_manager, **rest)
-        table = table_of(instance_manager)
-        if table.set_aside:
-            failed = table.set_aside, len(table.set_aside), table.read()[0]
-            detours.left_out.failed_launches = functools.partial(_failures, rays, rest, *failed)
+@detour(f"{_STEPS}._get_im_instances")
+def _read(detours: Detours, rays: Rays, instance_manager: Any) -> Any:
+    """It decodes the whole table."""
+    if isinstance(instance_manager, types.SimpleNamespace):  # that of `_failures`
+        return rays(instance_manager)
+    return _table_of(detours, instance_manager).read()
 
-    def collect(rays: Callable[..., None], instance_manager: Any, **rest: Any) -> None:
-        retention_s = rest["reconcile_config"].terminated_instance_gc_retention_s
-        if retention_s >= 0:
-            table_of(instance_manager).bring_back(reconciler.time.time() - retention_s + 1)
-        rays(instance_manager=instance_manager, **rest)
 
-    def end_tick(rays: Callable[..., None], instance_manager: Any, **rest: Any) -> None:
-        rays(instance_manager=instance_manager, **rest)
-        table_of(instance_manager).set_failures_aside(reconciler.time.time())
+@detour(f"{_STEPS}._fill_autoscaling_state")
+def _fill(detours: Detours, rays: Rays, instance_manager: Any, **rest: Any) -> None:
+    """The report must get the failed launches that were set aside, once somebody reads it."""
+    rays(instance_manager=instance_manager, **rest)
+    table = _table_of(detours, instance_manager)
+    if table.set_aside:
+        failed = table.set_aside, len(table.set_aside), table.read()[0]
+        detours.left_out.failed_launches = functools.partial(_failures, rays, rest, *failed)
 
-    steps = reconciler.Reconciler
-    detours.add(steps, "_get_im_instances", read)
-    detours.add(steps, "_fill_autoscaling_state", fill)
-    detours.add(steps, "_report_metrics", end_tick)
-    if versions.deletes_ended_instances(steps):
-        detours.add(steps, "_gc_terminated_instances", collect)
+
+@detour(f"{_STEPS}._gc_terminated_instances", optional=True)
+def _collect(detours: Detours, rays: Rays, instance_manager: Any, **rest: Any) -> None:
+    """It must see the failed launches that are due to go. Older releases keep them for good."""
+    retention_s = rest["reconcile_config"].terminated_instance_gc_retention_s
+    if retention_s >= 0:
+        _table_of(detours, instance_manager).bring_back(reconciler.time.time() - retention_s + 1)
+    rays(instance_manager=instance_manager, **rest)
+
+
+@detour(f"{_STEPS}._report_metrics")
+def _end_tick(detours: Detours, rays: Rays, instance_manager: Any, **rest: Any) -> None:
+    """After this last step of a tick, its failed launches can be set aside."""
+    rays(instance_manager=instance_manager, **rest)
+    _table_of(detours, instance_manager).set_failures_aside(reconciler.time.time())
 
 
 def _failures(
@@ -79,7 +86,7 @@ def _failed_s(instance: Any) -> float:
 
 class _Table:
     def __init__(self, storage: Any) -> None:
-        self._storage = storage
+        self.storage = storage
         self._rows = storage._storage._tables[storage._table_name]  # Ray's, by id
         self._decoded: dict[str, Any] = {}
         self._known: set[str] = set()
@@ -87,7 +94,7 @@ class _Table:
         self.set_aside: list[Any] = []  # oldest first; it only grows, or is replaced
 
     def read(self) -> tuple[Sequence[Any], int]:
-        version, rows, decoded = self._storage._storage.get_version(), self._rows, self._decoded
+        version, rows, decoded = self.storage._storage.get_version(), self._rows, self._decoded
         if version != self._view[1]:
             for key in [key for key in decoded if key not in rows]:
                 del decoded[key]
@@ -96,7 +103,7 @@ class _Table:
             self._known.update(new)
             changed = [key for key, each in decoded.items() if each.version != rows[key].version]
             if keys := [*changed, *reversed(new)]:
-                decoded.update(self._storage.get_instances(keys)[0])
+                decoded.update(self.storage.get_instances(keys)[0])
             self._view = tuple(decoded.values()), version
         return self._view
 

@@ -8,43 +8,40 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable
 from typing import Any
 
-from ray.autoscaler.v2.scheduler import ResourceDemandScheduler
-from ray.autoscaler.v2.utils import ResourceRequestUtil
 from ray.core.generated.autoscaler_pb2 import ResourceRequestByCount
 from ray.core.generated.instance_manager_pb2 import Instance
 
-from fakecluster.rayside.autoscaler.short_cuts.detours import Detours
+from fakecluster.rayside.autoscaler.short_cuts.detours import SCHEDULER, Detours, Rays, detour
 from fakecluster.spec.pools import is_implicit
 
 _SHORT = 8  # not worth the counting
 
 
-def install(detours: Detours) -> None:
-    def schedule(rays: Callable[..., Any], scheduler: Any, request: Any) -> Any:
-        queues = request.resource_requests
-        if getattr(request, "ippr_specs", None) or all(each.count <= _SHORT for each in queues):
-            return rays(scheduler, request)  # pods that can be resized have no fixed room
-        room, shown = _room(request), []
-        for queue in queues:
-            if (extra := queue.count - _most_that_fit(queue, room) - 1) > 0:
-                queue = ResourceRequestByCount(request=queue.request, count=queue.count - extra)
-                detours.left_out.infeasible.append((queue.request, extra))
-            shown.append(queue)
-        return rays(scheduler, dataclasses.replace(request, resource_requests=shown))
+@detour(f"{SCHEDULER}:ResourceDemandScheduler.schedule")
+def _schedule(detours: Detours, rays: Rays, scheduler: Any, request: Any) -> Any:
+    """It spends time on each request of a queue, also on those that can never fit."""
+    queues = request.resource_requests
+    if getattr(request, "ippr_specs", None) or all(each.count <= _SHORT for each in queues):
+        return rays(scheduler, request)  # pods that can be resized have no fixed room
+    room, shown = _room(request), []
+    for queue in queues:
+        if (extra := queue.count - _most_that_fit(queue, room) - 1) > 0:
+            queue = ResourceRequestByCount(request=queue.request, count=queue.count - extra)
+            detours.left_out.infeasible.append((queue.request, extra))
+        shown.append(queue)
+    return rays(scheduler, dataclasses.replace(request, resource_requests=shown))
 
-    def group_by_count(rays: Callable[..., Any], requests: list[Any]) -> Any:
-        """For the message that says how many are infeasible."""
-        groups, ids = rays(requests), set(map(id, requests))
-        for request, extra in detours.left_out.infeasible:
-            if id(request) in ids:
-                next(group for group in groups if group.request == request).count += extra
-        return groups
 
-    detours.add(ResourceDemandScheduler, "schedule", schedule)
-    detours.add(ResourceRequestUtil, "group_by_count", group_by_count)
+@detour("ray.autoscaler.v2.utils:ResourceRequestUtil.group_by_count")
+def _group_by_count(detours: Detours, rays: Rays, requests: list[Any]) -> Any:
+    """The message that says how many are infeasible must count those that were left out."""
+    groups, ids = rays(requests), set(map(id, requests))
+    for request, extra in detours.left_out.infeasible:
+        if id(request) in ids:
+            next(group for group in groups if group.request == request).count += extra
+    return groups
 
 
 def _room(request: Any) -> Counter[str]:

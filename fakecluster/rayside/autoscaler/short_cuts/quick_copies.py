@@ -7,23 +7,26 @@ from __future__ import annotations
 
 import copy
 import types
-from collections.abc import Callable
 from typing import Any
 
 from ray.autoscaler.v2 import scheduler
 
-from fakecluster.rayside.autoscaler.short_cuts.detours import Detours
+from fakecluster.rayside.autoscaler.short_cuts.detours import PATCHES, SCHEDULER, Detours, Rays
+
+PATCHES.value(
+    f"{SCHEDULER}:ResourceRequestSource.__hash__",
+    object.__hash__,
+    "Each node has dicts keyed by this enum, whose own hash is written in Python.",
+)
 
 
-def install(detours: Detours) -> None:
-    stand_in = types.SimpleNamespace(**vars(copy))
-    detours.add(stand_in, "deepcopy", _deepcopy)
-    detours.patches.attribute(scheduler, "copy", stand_in)
-    # Each node has dicts keyed by this enum, whose own hash is written in Python.
-    detours.patches.attribute(scheduler.ResourceRequestSource, "__hash__", object.__hash__)
+@PATCHES.computed(f"{SCHEDULER}:copy")
+def _copy_module(*, detours: Detours) -> object:
+    """Deep copies of nodes are most of a tick."""
+    return types.SimpleNamespace(**vars(copy) | {"deepcopy": detours.around(_copy, copy.deepcopy)})
 
 
-def _deepcopy(deepcopy: Callable[[Any], Any], value: Any) -> Any:
+def _copy(_: Detours, deepcopy: Rays, value: Any) -> Any:
     if type(value) is scheduler.SchedulingNode:
         return copy_node(value)
     if type(value) is list:
