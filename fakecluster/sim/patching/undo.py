@@ -6,6 +6,7 @@ import contextlib
 import re
 import sys
 from collections.abc import Iterator, MutableMapping
+from importlib import metadata
 from types import ModuleType
 from typing import Any
 
@@ -33,7 +34,8 @@ def _package_and_version(target: str) -> tuple[str, str]:
     package = re.split("[.:]", target)[0]
     if package in sys.stdlib_module_names:
         return "Python", sys.version.split()[0]
-    version = getattr(sys.modules.get(package), "__version__", "as installed")
+    # A package that is still being imported may not have set it yet.
+    version = getattr(sys.modules.get(package), "__version__", None) or metadata.version(package)
     return "Ray" if package == "ray" else package, str(version)
 
 
