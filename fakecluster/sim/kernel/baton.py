@@ -26,7 +26,6 @@ from fakecluster.sim.kernel.preemption import current_thread_state
 from fakecluster.sim.kernel.real_waits import RealWaits
 from fakecluster.sim.kernel.spinners import Spinners
 from fakecluster.sim.kernel.strand import Killed, Released, Strand, closed_gate
-from fakecluster.sim.kernel.wait_causes import Awaited
 from fakecluster.sim.kernel.watchdog import kill_thread
 
 _MAX_KILLS_IGNORED = 100
@@ -144,8 +143,7 @@ class Baton:
             self._raise_thrown(self.current)
 
     def declare_deadlock(self, reason: str) -> None:
-        working = [w for w in self.real_waits.holders() if w.awaited is not Awaited.PEERS]
-        if not (working or self.spinners):
+        if not (self.real_waits.paces_clock() or self.spinners):
             users = (each for each in self.strands if each.owner is not self.background_owner)
             self.throw(self.main, self.deadlocks.error(reason, (self.main, *users)))
 
@@ -268,6 +266,8 @@ class Baton:
             timeout_s = main.timeout_s
         work = self.real_waits.native_work
         if gap_s <= 0 or not work.is_worth_a_look(gap_s, timeout_s, self.foreground_turns):
+            return False
+        if self.real_waits.paces_clock():  # it watches all threads too, and must count the time
             return False
         work.wait(self._has_news, self.real_waits.patience_s, timeout_s)
         return self._has_news()

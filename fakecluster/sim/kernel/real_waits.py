@@ -128,8 +128,9 @@ class RealWaits:
         While they do, the order of events does not depend on how long the wait takes.
         """
         self._look_for_answerer(strand, cause)
+        if self._is_retry(strand) and not self._has_clock_moved(strand):
+            return False
         is_known = cause.site in self._answered_sites or self._clock.follows_real_time
-        is_known = is_known or (self._is_retry(strand) and not self._has_clock_moved(strand))
         limit_s = 0 if is_known else _LIMITS[cause.awaited].others_s
         is_idle = cause.awaited is Awaited.NOTHING
         busy_limit_s = self._busy_limit_s(cause) if limit_s >= _SHORT_S else _LAST_CHANCE_S
@@ -143,6 +144,8 @@ class RealWaits:
         strand.reads_for_free |= cause.awaited is Awaited.NOTHING and cause.is_wanted is None
         self._begin(RealWait(strand, cause, real.monotonic(), is_retry=self._is_retry(strand)))
         strand.quiet_s += cause.quiet_s
+        if cause.awaited is Awaited.MESSAGE:  # the work beside it may be anybody's
+            strand.busy_s += cause.busy_s
 
     @contextlib.contextmanager
     def watching(
@@ -223,7 +226,7 @@ class RealWaits:
             return bool(is_ready())
         if is_paced and not self.first:
             self.first = "a child process that nobody blocked on\n"
-        is_paced = is_paced or any(wait.awaited is not Awaited.PEERS for wait in holders)
+        is_paced = is_paced or self.paces_clock()
         may_move = not holders or self._quiet_looks >= _QUIET_LOOKS
         if may_move and (self._credit_s >= gap_s or not is_paced):
             if is_ready():
@@ -248,6 +251,10 @@ class RealWaits:
     def holders(self) -> list[RealWait]:
         """The waits that the clock must heed."""
         return [wait for wait in self._alive() if self._holds_clock(wait)]
+
+    def paces_clock(self) -> bool:
+        """Whether a wait keeps the clock from running faster than real time."""
+        return any(wait.awaited is not Awaited.PEERS for wait in self.holders())
 
     def given_up(self) -> RealWait | None:
         """Work that has outlasted our patience."""

@@ -54,6 +54,7 @@ class WaitCause:
     site: object = None  # equal for all waits at the same instruction
     timeout_s: float = math.inf  # of the wait itself, which runs in real time
     quiet_s: float = 0  # for which the strand kept the baton while nothing worked
+    busy_s: float = 0  # or while something did
     is_users: bool = True  # whether the user's code led to it
     is_background: bool = False  # a daemon thread, which may never end
     is_wanted: Callable[[], object] | None = None  # whether an idle strand has been given work
@@ -101,7 +102,8 @@ def _awaited(innermost: FrameType, names: list[str]) -> Awaited:
         return Awaited.CHILD
     if _FILE_LOCK_CALLS.intersection(calls):
         return Awaited.SIMULATION
-    if top.startswith(_WAITS_FOR_MESSAGE) or _MESSAGE_CALLS.intersection(calls):
+    is_select = "select" in calls and "select" in innermost.f_globals  # and not a table's method
+    if is_select or top.startswith(_WAITS_FOR_MESSAGE) or _MESSAGE_CALLS.intersection(calls):
         return Awaited.MESSAGE
     return Awaited.CHILD if _CHILD_CALLS.intersection(calls) else Awaited.WORK
 

@@ -69,7 +69,7 @@ class Watchdog:
             self._quiet_looks = 0
             kernel.on_long_turn(strand, self._computed_s)
         elif cause := self._cause_to_give_way(strand, frame, passed_s):
-            cause.place, cause.quiet_s = place_of(frame), self._quiet_s
+            cause.place, cause.quiet_s, cause.busy_s = place_of(frame), self._quiet_s, self._busy_s
             kernel.take_baton(strand, turn, frame, cause)
 
     def _cause_to_give_way(

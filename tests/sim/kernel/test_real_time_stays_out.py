@@ -1,6 +1,7 @@
 """Virtual times do not depend on how long real work takes."""
 
 import http.server
+import io
 import select
 import socket
 import subprocess
@@ -90,13 +91,16 @@ def test_a_request_takes_as_long_as_a_simulated_server_sleeps():
     assert since(started_s) == 0.3
 
 
-def test_a_loop_of_real_waits_reaches_its_deadline(short_patience):
+@pytest.mark.parametrize("beside", ["pass", "while True: pass"], ids=["alone", "beside_work"])
+def test_a_loop_of_real_waits_reaches_its_deadline(short_patience, beside):
+    pytest.importorskip("pyarrow.csv").read_csv(io.BytesIO(b"a\n1"))  # it leaves compiled threads
     ours, theirs = socket.socketpair()
-    with ours, theirs:
+    with ours, theirs, subprocess.Popen([sys.executable, "-c", beside]) as child:
         deadline_s, tries = time.time() + 0.5, 0
-        while time.time() < deadline_s:
+        while time.time() < deadline_s and tries < 300:
             tries += not select.select([ours], [], [], 0.1)[0]
-    assert tries >= 5
+        child.kill()
+    assert 5 <= tries < 300
 
 
 def test_an_old_child_has_the_time_for_which_it_is_polled(monkeypatch):
