@@ -40,7 +40,8 @@ def test_tasks_are_listed_by_attempt_and_state(gate):
 
 def test_actors_are_listed_in_every_state():
     def names(*filters):
-        return sorted(row.name for row in state.list_actors(filters=list(filters)))
+        rows = state.list_actors(filters=list(filters))
+        return sorted(row.name for row in rows if row.name)  # other tests leave nameless ones
 
     alive, dead = (Runner.options(name=name).remote() for name in ("alive", "dead"))
     waiting = Runner.options(name="waiting", num_cpus=9).remote()

@@ -47,9 +47,9 @@ class OwnLoggers:
     def close_files(self) -> None:
         """As the system does when the process ends. One that a module may hold stays open."""
         for handler in self.added:
-            file = getattr(handler, "target", handler)
-            if file in self.opened:
-                file.close()
+            for file in (handler, *vars(handler).values()):  # it may write through another
+                if isinstance(file, logging.FileHandler) and file in self.opened:
+                    file.close()
         self.added.clear()
 
     def take(self, logger: logging.Logger) -> None:

@@ -1,6 +1,7 @@
 """What only a simulation of Ray's libraries must do: repeat, stay apart, and never hang."""
 
 import collections
+import gc
 import logging
 import re
 import sys
@@ -133,7 +134,7 @@ def test_a_gap_that_the_controller_swallows_is_reported(monkeypatch):
     with FakeCluster(POOLS) as cluster:
         serve.start(proxy_location="Disabled")
         with monkeypatch.context() as patch:
-            patch.setattr(type(ray._private.worker.global_worker.gcs_client), "_call", None)
+            patch.setattr(type(ray._private.worker.global_worker.gcs_client), "_round_trip", None)
             cluster.advance(1)
         [error, *_] = open_backend().take_errors()
     assert "Ray Serve swallowed an exception that comes from the simulation" in str(error)
@@ -177,6 +178,18 @@ def test_a_setting_that_comes_after_the_import_is_named_once(monkeypatch, caplog
     with FakeCluster(POOLS), caplog.at_level(logging.WARNING, "fakecluster"):
         serve.start()
     assert caplog.text.count("RAY_SERVE_CONTROL_LOOP_INTERVAL_S=7 has no effect") == 1
+
+
+def test_train_leaves_no_log_file_open(tmp_path):
+    gc.disable()  # it would close them, with a warning in whichever test then runs
+    try:
+        with FakeCluster(POOLS):
+            training(tmp_path)
+            logs = [each for each in gc.get_objects() if type(each) is logging.FileHandler]
+    finally:
+        gc.enable()
+    logs = [each for each in logs if "ray-train-sys-worker" in each.baseFilename]
+    assert logs and not any(each.stream for each in logs)
 
 
 def test_serve_leaves_no_file_or_thread_behind(tmp_path):

@@ -39,7 +39,8 @@ def workflow_file(folder, runtime_s):
 
 def test_it_needs_no_arguments_and_no_extras_and_learning_pays_on_unseen_seeds():
     program = (
-        "import sys; sys.modules.update(numpy=None, gymnasium=None, wfcommons=None, ray=None);"
+        "import sys; sys.modules.update(numpy=None, gymnasium=None, wfcommons=None);"
+        "import atexit, os; atexit.register(lambda: 'ray' in sys.modules and os._exit(1));"
         "from fakecluster.cli.main import main; main(['schedule', '--json'])"
     )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
