@@ -6,14 +6,12 @@ import csv
 import functools
 import io
 import itertools
-import math
 import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
 from fakecluster.errors import InputError, Problem, nearest
-from fakecluster.spec.units import number_or_nan
 
 MAX_TITLE_LINES = 50
 MAX_PROBLEMS = 50
@@ -111,10 +109,6 @@ class Table:
         index = self._index(column)
         return row.cells[index] if index is not None and index < len(row.cells) else ""
 
-    def number(self, row: Row, column: str, default: float | None = None) -> float:
-        """The cell as a finite number. Without a default, an empty cell is a problem."""
-        return self.parsed(row, column, _finite, default) or 0.0
-
     def parsed(
         self, row: Row, column: str, parse: Callable[[str], T], default: T | None = None
     ) -> T | None:
@@ -199,12 +193,6 @@ def _decimal_mark(text: str) -> str | None:
         if re.fullmatch(rf"(?:{_GROUPED[other]}|[+-]?\d*){fraction}", text):
             return mark
     return None
-
-
-def _finite(text: str) -> float:
-    if math.isnan(number := number_or_nan(text)):
-        raise ValueError(f"{text!r} is not a number")
-    return number
 
 
 def _find_header(

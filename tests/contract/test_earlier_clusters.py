@@ -33,7 +33,7 @@ def start_and_use(word):
     return made
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def both():
     old = start_and_use("old")
     ray.shutdown()
@@ -41,13 +41,13 @@ def both():
     ray.shutdown()
 
 
-@pytest.mark.parametrize("kind", ["put", "result"])
-@pytest.mark.parametrize("use", [get, lambda ref: ray.wait([ref]), lambda r: run.remote(str, r)])
-def test_an_old_ref_is_refused(both, kind, use):
+def test_an_old_ref_is_refused(both):
     old, new = both
-    with pytest.raises(ValueError, match="owner is unknown"):
-        use(getattr(old, kind))
-    assert get(getattr(new, kind)) == "new"
+    for ref in (old.put, old.result):
+        for use in (get, lambda ref: ray.wait([ref]), lambda ref: run.remote(str, ref)):
+            with pytest.raises(ValueError, match="owner is unknown"):
+                use(ref)
+    assert get([new.put, new.result]) == ["new", "new"]
 
 
 def test_an_old_handle_is_refused(both):

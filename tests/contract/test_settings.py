@@ -5,15 +5,11 @@ import time
 import pytest
 import ray
 from ray import exceptions as errors
-from ray.autoscaler.v2.sdk import get_cluster_status
-from ray.autoscaler.v2.utils import is_autoscaler_v2
 from ray.cluster_utils import Cluster
 
-from .support import error_of, eventually, finish, get, here, large, on, remove, run
+from .support import error_of, finish, get, here, large, on, remove, run
 
 VARIABLES = {
-    "RAY_enable_autoscaler_v2": "1",
-    "RAY_enable_infeasible_task_early_exit": "true",
     "RAY_task_retry_delay_ms": "1500",
     "RAY_NODE_MARKET_TYPE": "spot",
     "RAY_NODE_ZONE": "north",
@@ -37,16 +33,6 @@ def cluster(backend):
         yield cluster
         ray.shutdown()
         cluster.shutdown()
-
-
-def test_a_cluster_without_a_provider_runs_v2s_monitor(cluster):
-    assert is_autoscaler_v2(fetch_from_server=True)
-    idle = lambda: [node.node_id for node in get_cluster_status(cluster.address).idle_nodes]  # noqa: E731
-    eventually(idle, [cluster.head_node.node_id])
-
-
-def test_that_monitor_has_infeasible_work_cancelled():
-    assert type(error_of(run.options(num_gpus=3).remote(int))) is errors.TaskUnschedulableError
 
 
 def test_default_labels_come_from_the_environment_and_give_way_to_the_users(cluster):

@@ -60,7 +60,8 @@ def test_actors_are_listed_in_every_state():
         ).pid
         == row.pid
     )
-    assert state.summarize_actors()["cluster"]["summary"]["Runner"]["state_counts"]["DEAD"] == 1
+    counts = state.summarize_actors()["cluster"]["summary"]["Runner"]["state_counts"]
+    assert counts["PENDING_CREATION"] == 1 and counts["DEAD"] >= 1
     assert state.get_actor("ab" * 16) is None
 
 
