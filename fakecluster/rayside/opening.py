@@ -80,9 +80,9 @@ def open_simulation(
 
 def _collect_garbage_less_often(patches: Patches) -> None:
     """One heap holds every task of the cluster. Walking it took a third of a large run's time."""
-    young, *older = gc.get_threshold()
-    patches.callback(gc.set_threshold, young, *older)
-    gc.set_threshold(young and max(young, _ALLOCATIONS_PER_COLLECTION), *older)
+    young, middle, old = gc.get_threshold()
+    patches.callback(gc.set_threshold, young, middle, old)
+    gc.set_threshold(young and max(young, _ALLOCATIONS_PER_COLLECTION), 5 * middle, old)
 
 
 @PATCHES.computed("ray.autoscaler._private.constants:AUTOSCALER_METRIC_PORT")
