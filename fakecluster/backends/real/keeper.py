@@ -10,6 +10,7 @@ import os
 import select
 import shutil
 import signal
+import site
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,7 @@ from pathlib import Path
 
 import psutil
 
+import fakecluster
 from fakecluster.backends.real.processes import ProcessTree, kill, runs
 
 _POLL_S = 0.2
@@ -69,11 +71,11 @@ class Keeper:
 
 
 def python_path() -> str:
-    """A PYTHONPATH with which a child can import all that we can: this package, and the tests."""
-    installed = tuple(prefix + os.sep + "lib" for prefix in (sys.prefix, sys.base_prefix))
-    ours = [os.path.abspath(entry) for entry in sys.path if not entry.startswith(installed)]
+    """A PYTHONPATH with which a child can import this package, but nothing more of the driver's."""
+    home = str(Path(fakecluster.__file__).parents[1])
+    ours = [home] if home not in site.getsitepackages() else []
     given = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    return os.pathsep.join(dict.fromkeys(filter(None, ours + given)))
+    return os.pathsep.join(dict.fromkeys(map(os.path.abspath, filter(None, given + ours))))
 
 
 def _follow(owner_pids: list[int]) -> list[ProcessTree]:
