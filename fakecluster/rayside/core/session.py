@@ -30,6 +30,7 @@ from fakecluster.sim.runtime.actors import Actor
 from fakecluster.sim.runtime.objects import StoredObject
 from fakecluster.sim.runtime.processes import Process
 from fakecluster.sim.runtime.runtime import Runtime
+from fakecluster.sim.runtime.streams import Stream
 from fakecluster.sim.world import groups
 from fakecluster.sim.world.nodes import Node
 from fakecluster.sim.world.world import World
@@ -81,6 +82,7 @@ class Session(abc.ABC):
         self.variables = environment.current()
         # By the id of each live ObjectRef: it may be dropped while another process runs.
         self.ref_holders: dict[int, tuple[Process, StoredObject]] = {}
+        self.streams: dict[bytes, Stream] = {}  # of live generators, which may be dropped so too
         self.log_listeners: list[Callable[[dict[str, Any]], object]] = []
         self.codec = RayCodec(self)
         self.worker_setup = WorkerSetup(self)

@@ -40,7 +40,7 @@ class WorkerObjects(Identity):
         self._kernel = session.world.kernel
         self._runtime = session.runtime
         self._store = session.runtime.store
-        self._streams: dict[bytes, Stream] = {}
+        self._streams = session.streams
         self._waits: dict[int, Callable[[Any], object]] = {}
         self._wait_handles = itertools.count(1)
 

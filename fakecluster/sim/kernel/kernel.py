@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import sys
 import threading
 from _thread import get_ident
 from collections.abc import Callable, Iterable
@@ -81,6 +82,8 @@ class Kernel(Baton):
                 return None
             self._ready.append(self._enrol(strand))
         self.real_waits.first = self.real_waits.first or f"{strand.name}, an older thread\n"
+        if report := vars(thread).get("_invoke_excepthook"):  # its process may be killed
+            vars(thread)["_invoke_excepthook"] = lambda _: sys.exc_info()[0] is Killed or report(_)
         strand.gate.acquire()
         return None if strand.done else self._enter(strand)
 

@@ -4,11 +4,14 @@ import ctypes
 import gc
 import os
 import sys
+import threading
+import time
 
 import pytest
 import ray
 
 from fakecluster import FakeCluster, NotSimulated
+from fakecluster.sim.patching import callers, threads
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells who started a thread"),
@@ -78,3 +81,26 @@ def test_the_death_of_its_worker_leaves_the_collector_on():
         ray.get(engine.give_work.remote(writer, thread))
     os.close(reader), os.close(writer)
     assert gc.isenabled() and sys.unraisablehook is hook
+
+
+def test_a_thread_that_has_joined_a_worker_dies_quietly_with_it(cluster):
+    kernel, reported, joined = callers.active, [], threading.Event()
+    engine = Engine.remote()
+    pid = ray.get(engine.__ray_call__.remote(lambda _: os.getpid()))
+    worker = cluster._cluster.session.runtime.workers.by_pid[pid]
+
+    def join_and_wait():
+        kernel.join_in(worker)
+        joined.set()
+        kernel.sleep(1e6)
+
+    thread = threading.Thread(target=join_and_wait, daemon=True)
+    thread._invoke_excepthook = reported.append
+    with kernel.visit():  # so that it starts as a real thread, as one that a library's pool starts
+        threads._real_start(thread)
+    while not joined.is_set():
+        time.sleep(1)
+    ray.kill(engine)
+    time.sleep(1)
+    thread.join()
+    assert reported == []
