@@ -66,7 +66,7 @@ def test_the_neighbours_pass_in_any_order(shared, tmp_path, step):
 PROCESSES = "collector http_clients imported_twice jobs leaks native_threads order own_state"
 PROCESSES += " plain_pickle requirements slow_child time_budget trainers"
 ANSWERS = "repeats script_sizes_its_node serve_scripts unittest_versions"
-ANSWERS += " old_ray skipped_rounds"
+ANSWERS += " old_ray one_scenario placeholders skipped_rounds"
 
 
 @pytest.mark.parametrize("name", PROCESSES.split())
