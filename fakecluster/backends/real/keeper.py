@@ -18,7 +18,6 @@ from pathlib import Path
 
 import psutil
 
-import fakecluster
 from fakecluster.backends.real.processes import ProcessTree, kill, runs
 
 _POLL_S = 0.2
@@ -72,7 +71,7 @@ class Keeper:
 
 def python_path() -> str:
     """A PYTHONPATH with which a child can import this package, but nothing more of the driver's."""
-    home = str(Path(fakecluster.__file__).parents[1])
+    home = str(Path(__file__).parents[3])
     ours = [home] if home not in site.getsitepackages() else []
     given = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     return os.pathsep.join(dict.fromkeys(map(os.path.abspath, filter(None, given + ours))))
