@@ -17,15 +17,13 @@ from fakecluster.sim.kernel.kernel import Kernel
 from fakecluster.sim.kernel.strand import Strand
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.tools.replay.scenario import Script
-from fakecluster.tools.replay.script_init import CannotObey, Obey, joining
+from fakecluster.tools.replay.script_init import PATCHES, CannotObey, Obey
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")  # Ray colours the message of a failed task
 
 
 def run_script(script: Script, kernel: Kernel, obey: Obey) -> str | None:
     """Returns why it failed, if it did. `obey` has a cluster ready for its `ray.init()` to join."""
-    import ray
-
     from fakecluster.rayside.takeover import os_calls
 
     module = types.ModuleType("__main__")
@@ -37,7 +35,7 @@ def run_script(script: Script, kernel: Kernel, obey: Obey) -> str | None:
         patches.item(linecache.cache, script.path, (len(script.text), None, lines, script.path))
         patches.attribute(sys, "argv", [script.path, *script.arguments])
         patches.attribute(sys, "path", [os.path.dirname(script.path), *sys.path])
-        patches.attribute(ray, "init", joining(ray.init, kernel, obey))
+        PATCHES.apply(patches, kernel=kernel, obey=obey)
         patches.callback(os.chdir, os.getcwd())  # output files are named from here
         patches.enter_context(os_calls.running_exit_hooks_of(kernel.main.owner))
         failure = _failure_of(script, lambda: exec(code, vars(module)))

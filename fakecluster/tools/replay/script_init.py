@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -11,12 +10,14 @@ from fakecluster.backends.active import open_backend
 from fakecluster.errors import FakeClusterError
 from fakecluster.rayside.quiet import connecting_quietly
 from fakecluster.sim.kernel.kernel import Kernel
+from fakecluster.sim.patching.table import PatchTable
 from fakecluster.spec.pools import ClusterSpec, Pool
 from fakecluster.tools.simulation import running_cluster
 
 if TYPE_CHECKING:
     from fakecluster.backends.simulated import SimulatedCluster
 
+PATCHES = PatchTable()
 Options = Mapping[str, Any]  # the keywords of `ray.init`
 # Is given those of the keywords that describe a node, and the others. It may start a cluster.
 Obey = Callable[[Options, Options], None]
@@ -36,22 +37,21 @@ class CannotObey(FakeClusterError, ValueError):
     """A `ray.init` asks for another head than the cluster has. Ray's own error is a ValueError."""
 
 
-def joining(init: Callable[..., Any], kernel: Kernel, obey: Obey) -> Callable[..., Any]:
-    """A `ray.init` that calls `obey` where Ray's would start a node, and then joins the cluster."""
+@PATCHES.function("ray:init")
+def _join(
+    address: str | None = None, *, original: Any, kernel: Kernel, obey: Obey, **options: Any
+) -> Any:
+    """Call `obey` where Ray would start a node, and then join the cluster."""
     import ray
 
-    @functools.wraps(init)
-    def join(address: str | None = None, **options: Any) -> Any:
-        is_scripts = kernel.on_strand() and kernel.current.owner is kernel.main.owner
-        if is_scripts and address in (None, "local") and not ray.is_initialized():
-            given = {name: options.pop(name, None) for name in _OF_A_NEW_NODE}
-            node = {name: value for name, value in given.items() if value not in (None, {})}
-            obey({"address": address, **node} if address else node, options)
-            address = None
-        with connecting_quietly():
-            return init(address, **options)
-
-    return join
+    is_scripts = kernel.on_strand() and kernel.current.owner is kernel.main.owner
+    if is_scripts and address in (None, "local") and not ray.is_initialized():
+        given = {name: options.pop(name, None) for name in _OF_A_NEW_NODE}
+        node = {name: value for name, value in given.items() if value not in (None, {})}
+        obey({"address": address, **node} if address else node, options)
+        address = None
+    with connecting_quietly():
+        return original(address, **options)
 
 
 def as_named(spec: ClusterSpec) -> Obey:
