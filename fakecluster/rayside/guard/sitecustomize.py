@@ -72,7 +72,9 @@ def _load(spec: Any) -> Any:
 
 
 def _install() -> None:
-    imports = _load(importlib.machinery.PathFinder.find_spec("fakecluster_imports", [_HERE]))
+    patching = os.path.join(_HERE, os.pardir, os.pardir, "sim", "patching")
+    module = _load(importlib.machinery.PathFinder.find_spec("import_hooks", [patching]))
+    sys.meta_path.insert(0, imports := module.ImportHooks())
     imports.when_imported("ray", _guard_init)
     imports.when_imported("ray.cluster_utils", _guard_test_clusters)
     imports.when_imported("ray._private.services", _guard_services)

@@ -19,7 +19,7 @@ from fakecluster.sim.kernel import frames
 from fakecluster.sim.patching.copies import namespace_of
 
 ALWAYS_SHARED = {"ray", "__main__", "__mp_main__", frames.OUR_PACKAGE, *sys.stdlib_module_names}
-ALWAYS_SHARED |= {"sitecustomize", "usercustomize", "fakecluster_imports"}
+ALWAYS_SHARED |= {"sitecustomize", "usercustomize"}
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages", "thirdparty_files"}
 _EXTENSIONS = tuple(EXTENSION_SUFFIXES)
 SITES = (*site.getsitepackages(), site.getusersitepackages())
