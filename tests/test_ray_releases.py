@@ -70,7 +70,7 @@ def test_a_newer_ray_gets_one_warning_in_a_session(python_with, flags):
 def test_a_refusal_names_a_release_that_is_untested(monkeypatch):
     import ray
 
-    monkeypatch.setattr(ray, "__version__", "3.1.0.dev0")
+    monkeypatch.setattr("fakecluster.rayside.versions.installed", lambda: "3.1.0.dev0")
     monkeypatch.setattr(FakeClusterError, "release_note", "")  # so that it is put back
     monkeypatch.setenv("FAKECLUSTER_WARNED_OF_RAY", "")
     with (

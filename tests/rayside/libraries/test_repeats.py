@@ -9,7 +9,7 @@ import ray
 from fakecluster import FakeCluster
 
 np = pytest.importorskip("numpy")
-tune = pytest.importorskip("ray.tune")
+tune = pytest.importorskip("ray.tune", exc_type=ImportError)
 
 
 def cluster(seed=0):
