@@ -49,6 +49,7 @@ class OpenIterators:
 
 
 def collect_garbage(host: Host) -> None:
-    if host.kernel.on_strand():
+    if host.kernel.on_strand() and host.kernel.current.thrown is None:
         with _NO_NEW_CLUSTER.applied():
+            host.kernel.settle()  # the dead workers end their own coroutines, where nobody sees it
             gc.collect()

@@ -188,7 +188,7 @@ def test_train_leaves_no_log_file_open(tmp_path):
             logs = [each for each in gc.get_objects() if type(each) is logging.FileHandler]
     finally:
         gc.enable()
-    logs = [each for each in logs if "ray-train-sys-worker" in each.baseFilename]
+    logs = [each for each in logs if re.search("train-.*-(worker|controller)", each.baseFilename)]
     assert logs and not any(each.stream for each in logs)
 
 
