@@ -78,6 +78,8 @@ class Spins:
 
     def _is_overdue(self, strand: Strand, shape: Shape, cpu_s: float) -> bool:
         grace_s = _GRACE_S[shape]
+        if self._kernel.main.waiting_for == "sleep":  # so it may not want the loop's result at all
+            grace_s = min(grace_s, _GRACE_S[Shape.UNCLEAR])
         if self._kernel.clock.follows_real_time:
             grace_s = 0
         elif strand.tracer is not None and shape not in _NEEDS_OTHERS:
