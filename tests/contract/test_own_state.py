@@ -14,6 +14,7 @@ import textwrap
 import time
 import types
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import numpy as np
@@ -361,6 +362,27 @@ def test_each_process_registers_its_own_arrow_type(actors):
 
     assert [check(), *in_each(actors, check), *in_each(actors, check), check()] == [True] * 6
     module("pyarrow").unregister_extension_type("orchard.weight")
+
+
+def on_anyios_thread(function):
+    anyio = importlib.import_module("anyio")
+    return anyio.run(anyio.to_thread.run_sync, function)
+
+
+def on_a_librarys_executor(function):
+    library = importlib.import_module("json")  # any module that is installed
+    return vars(library).setdefault("pool", ThreadPoolExecutor(1)).submit(function).result()
+
+
+@pytest.mark.parametrize("on_thread", [on_anyios_thread, on_a_librarys_executor])
+def test_a_librarys_pool_runs_each_job_in_the_process_that_gives_it(actors, on_thread):
+    def who():
+        return os.getpid(), ray.get_runtime_context().get_worker_id()
+
+    for actor in (*actors, *actors):
+        assert get(actor.run.remote(on_thread, who)) == get(actor.run.remote(who))
+    assert on_thread(who) == who()
+    vars(json).pop("pool", None)
 
 
 def test_a_restarted_actor_imports_its_modules_again():

@@ -50,8 +50,15 @@ def _start_method(names: Names, module: Any) -> None:
     names.keep_apart(module._default_context, "_actual_context", constant(None))
 
 
+def _anyio(names: Names, module: Any) -> None:
+    """A job that took another process's idle thread would run there. Older pools are by loop."""
+    if hasattr(module, "_threadpool"):
+        names.keep_apart(module, "_threadpool", lambda had: type(had)())
+
+
 BY_NAME: dict[str, Callable[[Names, Any], None]] = {
     "prometheus_client": _prometheus,
+    "anyio._backends._asyncio": _anyio,
     "omegaconf": _omegaconf,
     "pandas": _pandas,
     "multiprocessing.context": _start_method,

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import logging
+import queue
 import threading
 from typing import Any
 
@@ -16,7 +18,8 @@ from fakecluster.sim.patching.undo import Patches
 
 _real_start = threading.Thread.start
 _real_is_alive = threading.Thread.is_alive
-_STRAND = "_fakecluster_strand"
+_STRAND, _COPIES = "_fakecluster_strand", "_fakecluster_copies"
+_POOL = "concurrent.futures.thread:ThreadPoolExecutor"
 PATCHES = PatchTable()
 frames.take_after_caller(__name__)
 
@@ -94,9 +97,33 @@ def _is_alive(thread: threading.Thread) -> bool:
     return not strand.done  # its real thread may go on, running callbacks
 
 
-@PATCHES.function("concurrent.futures.thread:ThreadPoolExecutor._adjust_thread_count")
+@PATCHES.function(f"{_POOL}.submit", f"{_POOL}.shutdown")
+def _use_own_pool(pool: Any, /, *args: Any, original: Any, **kwargs: Any) -> Any:
+    """A library's pool is shared, but a job must run on a thread of the process that gives it."""
+    __tracebackhide__ = True
+    kernel = callers.active
+    if kernel is not None and kernel.on_strand():
+        owner = kernel.current.owner
+        pool = _pool_of(None if owner is kernel.main.owner else owner, pool)
+    return original(pool, *args, **kwargs)
+
+
+def _pool_of(worker: Any, pool: Any) -> Any:
+    """The pool itself for its first user, and a copy for any other. None is the driver."""
+    copies = vars(pool).setdefault(_COPIES, {None if pool._threads else worker: None})
+    if worker not in copies:
+        for ended in [each for each in copies if each is not None and not each.alive]:
+            del copies[ended]
+        own = copies[worker] = copy.copy(pool)
+        own._work_queue, own._idle_semaphore = queue.SimpleQueue(), threading.Semaphore(0)
+        own._threads, own._shutdown = set(), False
+        del vars(own)[_COPIES]
+    return copies[worker] or pool
+
+
+@PATCHES.function(f"{_POOL}._adjust_thread_count")
 def _adjust_pool(pool: Any, *, original: Any) -> None:
-    """A module's pool is shared, and its idle threads die with the worker that made them."""
+    """A pool may outlive a simulation, and the idle threads that ended with that."""
     if dead := {thread for thread in pool._threads if not _is_serving(thread)}:
         pool._threads -= dead
         pool._idle_semaphore = threading.Semaphore(0)
