@@ -171,10 +171,14 @@ def test_an_actor_dies_of_what_only_the_driver_has_on_its_path(unshipped):
     assert "Counter failed to import on the worker" in str(error)
 
 
-def test_a_setup_hook_is_found_in_the_drivers_folder():
-    hook = {ray._private.ray_constants.WORKER_PROCESS_SETUP_HOOK_ENV_VAR: "orchard.prepare"}
-    actor = Runner.options(runtime_env={"env_vars": hook}).remote()
-    assert get(actor.run.remote(lambda: module().BASKET)) == ["ready"]
+def test_a_setup_hook_must_be_shipped_even_from_the_drivers_folder(project):
+    def basket(**variables):
+        hook = {ray._private.ray_constants.WORKER_PROCESS_SETUP_HOOK_ENV_VAR: "orchard.prepare"}
+        actor = Runner.options(runtime_env={"env_vars": hook | variables}).remote()
+        return actor.run.remote(lambda: module().BASKET)
+
+    assert "No module named 'orchard'" in str(error_of(basket()))
+    assert get(basket(PYTHONPATH=str(project))) == ["ready"]
 
 
 def test_the_drivers_folder_comes_before_a_shipped_one(tmp_path):

@@ -62,7 +62,6 @@ class WorkerSetup:
                 files = self._files(worker.node, fields)
                 self._install(worker, fields, files)
                 self._enter(files, fields.get("env_vars") or {})
-            sys.path[:0] = reversed([*config.code_search_path, *config.py_driver_sys_path])
             for module in fields.get("preload_modules") or ():
                 importlib.import_module(module)
         except FakeClusterError as error:
@@ -73,6 +72,8 @@ class WorkerSetup:
         if hook and (problem := setup_hook.load_and_execute_setup_hook(hook)):
             self._session.runtime.workers.kill(worker, Death(problem))
             self._kernel.check_caller()
+        # Ray adds these only for the first task, so the hook has not had them.
+        sys.path[:0] = reversed([*config.code_search_path, *config.py_driver_sys_path])
         return None
 
     def pin(self, uri: str, seconds: float) -> None:
