@@ -13,7 +13,7 @@ _environ = os.environ  # a test may put a plain dict in its place
 
 
 def current() -> Variables:
-    return dict(_live())
+    return dict(live())
 
 
 def decoded(variables: Variables) -> dict[str, str]:
@@ -49,27 +49,28 @@ class OwnEnvironment:
         self._process, self._driver = process, driver
 
     def enter(self) -> None:
-        own, live = self._process.variables, _live()
-        if own is not self._variables and own != live:
-            for name in live.keys() - own.keys():
+        own, present = self._process.variables, live()
+        if own is not self._variables and own != present:
+            for name in present.keys() - own.keys():
                 os.unsetenv(name)
-                del live[name]
-            for name, value in own.items() - live.items():
+                del present[name]
+            for name, value in own.items() - present.items():
                 os.putenv(name, value)
-                live[name] = value
+                present[name] = value
         folder = self._process.folder or self._driver.folder
         if folder is not None and folder != self._folder:
             with contextlib.suppress(FileNotFoundError):  # a real process could stay in it
                 os.chdir(folder)
 
     def leave(self) -> None:
-        process, live = self._process, _live()
-        if live != process.variables:  # several processes may start with the same dict
-            process.variables = dict(live)
+        process, present = self._process, live()
+        if present != process.variables:  # several processes may start with the same dict
+            process.variables = dict(present)
         OwnEnvironment._variables = process.variables
         OwnEnvironment._folder = process.folder = working_folder()
 
 
-def _live() -> Variables:
+def live() -> Variables:
+    """The running process's variables themselves, and no copy."""
     variables: Variables = vars(_environ)["_data"]
     return variables

@@ -6,6 +6,8 @@ Each kind of state is a class of `Part`, and each process has one part of every 
 from __future__ import annotations
 
 import contextlib
+import itertools
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -51,12 +53,12 @@ class Switch(Generic[P]):
     def to(self, process: P) -> None:
         if process is self.current:
             return
-        pairs = zip(self.current.parts, self._parts_of(process), strict=True)
-        changing = [pair for pair in pairs if pair[0] is not pair[1]]
-        for outgoing, _ in reversed(changing):
+        old, new = self.current.parts, self._parts_of(process)
+        differs = [*map(operator.is_not, old, new)]
+        for outgoing in reversed([*itertools.compress(old, differs)]):
             outgoing.leave()
         self.current = process
-        for _, incoming in changing:
+        for incoming in itertools.compress(new, differs):
             incoming.enter()
 
     @contextlib.contextmanager

@@ -94,6 +94,7 @@ class Process:
     pid: int = FIRST_PID
     device_names: Mapping[str, list[str]] = field(default_factory=dict)
     replaced_variables: dict[str, str | None] = field(default_factory=dict)  # for its last task
+    last_set: object = None  # what the last task held, and the variables that it got
     started_ns: int = 0
     alive: bool = True
     actor: Actor | None = None

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
+from fakecluster.sim.apart import environment
 from fakecluster.sim.runtime import devices
 from fakecluster.sim.runtime.processes import Process
 from fakecluster.sim.world.leases import Lease
 from fakecluster.sim.world.resources import UNIT
 
 
-def set_for(lease: Lease, worker: Process, thread_counts: Iterable[str]) -> None:
+def set_for(lease: Lease, worker: Process, thread_counts: Callable[[], Iterable[str]]) -> None:
     """In the running worker, name its devices, and give `thread_counts` its number of CPUs.
 
     Ray takes them back after each task. We do so before the next, which mostly wants the same.
     """
+    if not lease.devices and worker.last_set == (lease.request.hold, environment.live()):
+        return
     replaced = worker.replaced_variables
     wanted = devices.variables_for(lease, os.environ, worker.device_names)
     cpus = str(max(1, dict(lease.request.hold).get("CPU", 0) // UNIT))
-    for name in thread_counts:
+    for name in thread_counts():
         if name in replaced or name not in os.environ:
             wanted[name] = cpus
     for name in replaced.keys() - wanted.keys():
@@ -32,3 +35,5 @@ def set_for(lease: Lease, worker: Process, thread_counts: Iterable[str]) -> None
         replaced.setdefault(name, present)
         if present != value:
             os.environ[name] = value
+    if worker.actor is None:
+        worker.last_set = None if lease.devices else (lease.request.hold, environment.current())

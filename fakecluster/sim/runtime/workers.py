@@ -101,7 +101,7 @@ class Workers:
                 self._world.kernel.sleep(start_s, "its worker to start")
             if (problem := self._runtime.codec.prepare(worker)) is not None:
                 return Failure("RUNTIME_ENV_SETUP_FAILED", problem)
-        task_variables.set_for(lease, worker, self._thread_counts())
+        task_variables.set_for(lease, worker, self._thread_counts)
         return None
 
     def put_back(self, worker: Process, task: Task, max_calls: int) -> None:
