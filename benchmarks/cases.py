@@ -256,14 +256,16 @@ def no_op_tasks(backend, count, workers=0):
         return os.times().elapsed - began
 
 
-def actors(count):
-    """Seconds to start actors whose class imports a module of the user's, and to call each."""
+def actors(count, imports=False):
+    """Seconds to start actors and to call each. With `imports`, each loads a module of ours."""
     import busy
     import ray
 
+    module = busy if imports else os
+
     class Member:
         def name(self):
-            return busy.__name__
+            return module.__name__
 
     with FakeCluster(head_resources={"CPU": os.cpu_count()}, autoscaler=None):
         kind = ray.remote(Member)

@@ -183,6 +183,7 @@ def against_release(options):
         ("no_op_tasks", "simulated", 100_000),
         ("no_op_tasks", "simulated", 10_000, 1000),
         ("actors", 1000),
+        ("actors", 1000, "importing"),
         *[("trace", options.data / "data" / "arrivals", "skipping")] * options.data.is_dir(),
     ]
     for arguments in cases if options.released else ():
