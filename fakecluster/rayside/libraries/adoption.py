@@ -35,7 +35,7 @@ class Libraries:
         self._host = host
         self._patches = patches
         self._has_begun = False
-        self._serves_slots: list[Slot] = []
+        self._clusters_slots: list[Slot] = []  # the driver's too start afresh with each cluster
         self._missing: dict[str, list[str]] = {}  # by library: the targets that this Ray lacks
         self._warned: set[str] = set()
         self._was_used = False  # on the cluster that is running
@@ -88,8 +88,8 @@ class Libraries:
         for slot in state.slots_of(module):
             slot.make_lock_virtual()
             self._host.switch.names.keep_apart(slot.owner, slot.name, slot.fresh)
-            if is_serves or slot.name == "_BACKGROUND_TASKS":
-                self._serves_slots.append(slot)
+            if is_serves or slot.name in ("_BACKGROUND_TASKS", "_log_cache_count"):
+                self._clusters_slots.append(slot)
         repeating.adapt(self._patches, module)
 
     def _apply_tables(self) -> None:
@@ -130,7 +130,7 @@ class Libraries:
         for strand in list(kernel.strands):
             if catalog.library_of(strand.starter) and strand is not kernel.current:
                 kernel.throw(strand, Killed())
-        for slot in self._serves_slots:
+        for slot in self._clusters_slots:
             setattr(slot.owner, slot.name, slot.fresh())
         if was_used:
             leftovers.collect_garbage(self._host)

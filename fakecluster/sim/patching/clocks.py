@@ -29,6 +29,7 @@ from fakecluster.sim.patching.undo import Patches
 EPOCH_S = 1_767_225_600  # 2026-01-01 00:00 UTC: fixed, so that runs repeat
 UPTIME_S = 1000
 _READ_COST_NS = 1000
+_FINALIZER_DEPTH = 8  # a look at the whole stack would slow every reading
 _imports_under_way = vars(importlib)["_bootstrap"]._module_locks
 
 PATCHES = PatchTable()
@@ -45,10 +46,17 @@ def _read_ns(kernel: Kernel) -> int:
     if kernel.on_strand() and kernel.current.owner is not kernel.background_owner:
         if kernel.clock.follows_real_time and not _is_rays_reading():
             kernel.clock.catch_up()
-        if not (kernel.current.reads_for_free or (_imports_under_way and _is_library_loading())):
+        is_free = kernel.current.reads_for_free or _is_finalizing()
+        if not (is_free or (_imports_under_way and _is_library_loading())):
             kernel.clock.now_ns += _READ_COST_NS  # no two readings are equal
         kernel.poll()
     return kernel.clock.now_ns
+
+
+def _is_finalizing() -> bool:
+    """When an object is freed depends on the garbage collector, so that must take no time."""
+    nearest = itertools.islice(frames.stack(frames.caller(2)), _FINALIZER_DEPTH)
+    return "__del__" in [frame.f_code.co_name for frame in nearest]
 
 
 def _is_library_loading() -> bool:

@@ -4,6 +4,7 @@ import asyncio
 import concurrent.futures
 import contextlib
 import ctypes
+import gc
 import http.server
 import io
 import logging
@@ -140,3 +141,17 @@ def test_asyncio_wait_keeps_the_order_of_its_argument():
         return [task.result() for task in (*even, odd.pop(), *odd)]
 
     assert asyncio.run(numbers()) == [*range(0, 40, 2), *range(1, 40, 2)]
+
+
+def test_a_finalizer_that_the_collector_runs_does_not_move_the_clock():
+    class Garbage:
+        def __del__(self):
+            readings.append(time.monotonic_ns())
+
+    readings = []
+    for _ in range(2):
+        garbage = Garbage()
+        garbage.cycle = garbage
+    del garbage
+    gc.collect()
+    assert len(readings) == 2 and readings[0] == readings[1]
