@@ -188,6 +188,8 @@ class VirtualLoop(asyncio.SelectorEventLoop):
             _end_coroutines(self)
             asyncio.set_event_loop(None)
             self.close()
+            # A task that is collected during a later test would report its exception there.
+            self.set_exception_handler(lambda *_: None)
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:
         if not isinstance(context.get("exception"), Killed):  # a dead process says nothing

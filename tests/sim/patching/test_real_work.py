@@ -155,3 +155,22 @@ def test_a_finalizer_that_the_collector_runs_does_not_move_the_clock():
     del garbage
     gc.collect()
     assert len(readings) == 2 and readings[0] == readings[1]
+
+
+def test_a_dead_actors_failed_coroutine_is_not_reported_later(caplog):
+    @ray.remote
+    class Careless:
+        async def start(self):
+            async def fail():
+                raise KeyError
+
+            self.cycle, self.task = self, asyncio.create_task(fail())
+            await asyncio.sleep(1)
+
+    actor = Careless.remote()
+    ray.get(actor.start.remote())
+    ray.kill(actor)
+    time.sleep(1)
+    ray.shutdown()
+    gc.collect()
+    assert "never retrieved" not in caplog.text
