@@ -226,7 +226,7 @@ class RealWaits:
             return bool(is_ready())
         if is_paced and not self.first:
             self.first = "a child process that nobody blocked on\n"
-        is_paced = is_paced or self.paces_clock()
+        is_paced = is_paced or _any_paces(holders)
         may_move = not holders or self._quiet_looks >= _QUIET_LOOKS
         if may_move and (self._credit_s >= gap_s or not is_paced):
             if is_ready():
@@ -254,7 +254,7 @@ class RealWaits:
 
     def paces_clock(self) -> bool:
         """Whether a wait keeps the clock from running faster than real time."""
-        return any(wait.awaited is not Awaited.PEERS for wait in self.holders())
+        return _any_paces(self.holders())
 
     def given_up(self) -> RealWait | None:
         """Work that has outlasted our patience."""
@@ -404,6 +404,10 @@ class RealWaits:
             alive = threading.enumerate()
             self._older = [thread for thread in self._older if thread in alive]
         return self._older
+
+
+def _any_paces(holders: list[RealWait]) -> bool:
+    return any(wait.awaited is not Awaited.PEERS for wait in holders)
 
 
 def _describe(wait: RealWait) -> str:
