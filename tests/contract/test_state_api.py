@@ -60,8 +60,14 @@ def test_actors_are_listed_in_every_state():
         ).pid
         == row.pid
     )
-    counts = state.summarize_actors()["cluster"]["summary"]["Runner"]["state_counts"]
-    assert counts["PENDING_CREATION"] == 1 and counts["DEAD"] >= 1
+
+    def named_dead():
+        counts = state.summarize_actors()["cluster"]["summary"]["Runner"]["state_counts"]
+        assert counts["PENDING_CREATION"] == 1
+        rows = state.list_actors(filters=[("state", "=", "DEAD"), ("class_name", "=", "Runner")])
+        return counts["DEAD"] - sum(not row.name for row in rows)
+
+    eventually(named_dead, 1)
     assert state.get_actor("ab" * 16) is None
 
 
