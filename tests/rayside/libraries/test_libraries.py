@@ -26,7 +26,8 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 # Caches that every process would fill alike, usage counts, and what has been warned of.
 SHARED_ON_PURPOSE = (
     r"CACHED_FUNCTIONS|MethodMetadata\._cache|SchemaManager|_signatures|cached_is_autoscaler_v2"
-    r"|\.usage\.|ray\.util\.debug\.|_warned$|_abc_impl|\._runtime_context$"
+    r"|\.usage\.|_recorded_operators$"
+    r"|ray\.util\.debug\.|_warned$|_abc_impl|\._runtime_context$"
 )
 POOLS = [Pool("cpu", cpus=2, memory="8GiB", max_workers=3, boot_s=5)]
 
