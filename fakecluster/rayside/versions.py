@@ -14,7 +14,7 @@ from typing import Any
 
 from fakecluster.errors import FakeClusterError, UntestedRayWarning
 
-OLDEST = (2, 55)
+OLDEST = (2, 52)
 NEWEST = (2, 61)
 # The autoscalers whose timers we know: what `known_code.digests` gives for v1 and for v2.
 AUTOSCALER_DIGESTS = {
