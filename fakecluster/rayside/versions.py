@@ -25,6 +25,13 @@ AUTOSCALER_DIGESTS = {
     "2.60.0 to 2.60.1": "972004bbe14a 184f9f07ec6e e90a9270006f 7266d967fdda",
     "2.61.0": "b6b0c6a784b6 4593874a6d35 ca8d9d0d0c18 1532096ad33c",
 }
+# Why a lost object is not made again, in ObjectRecoveryManager::ReconstructObject of Ray 2.53.
+_ERROR_TYPES_BEFORE_2_54 = {
+    "OBJECT_UNRECONSTRUCTABLE_LINEAGE_DISABLED": "OBJECT_LOST",
+    "OBJECT_UNRECONSTRUCTABLE_PUT": "OBJECT_LOST",
+    "OBJECT_UNRECONSTRUCTABLE_RETRIES_DISABLED": "OBJECT_LOST",
+    "OBJECT_UNRECONSTRUCTABLE_TASK_CANCELLED": "TASK_CANCELLED",
+}
 _WARNED_OF = "FAKECLUSTER_WARNED_OF_RAY"  # child processes inherit it, and so stay quiet
 
 
@@ -93,6 +100,26 @@ def thread_counts() -> list[str]:
 
     read = getattr(ray_constants, "get_num_threads_env_vars", None)
     return read() if read else ["OMP_NUM_THREADS"]
+
+
+def unknown_actor_error() -> type[ValueError]:
+    """What Ray raises for a handle that it does not know. Ray 2.54 gave it a type of its own."""
+    from ray import exceptions
+
+    return getattr(exceptions, "ActorHandleNotFoundError", ValueError)
+
+
+def yield_receipt() -> Any:
+    """What a `yield` evaluates to in a streaming generator. Before Ray 2.54 that is None."""
+    from ray import _raylet
+
+    stats = getattr(_raylet, "StreamingGeneratorStats", None)
+    return stats(object_creation_dur_s=0.0) if stats else None
+
+
+def error_type(kind: str) -> str:
+    """The installed Ray's ErrorType for a kind of failure, which we name as the newest Ray does."""
+    return kind if release() >= (2, 54) else _ERROR_TYPES_BEFORE_2_54.get(kind, kind)
 
 
 def set_pending_groups(state: Any, rows: list[Any]) -> None:

@@ -19,11 +19,11 @@ from ray._common.signature import DUMMY_TYPE
 from ray._private import ray_constants, serialization
 from ray._private.function_manager import make_function_table_key
 from ray._private.object_ref_generator import DynamicObjectRefGenerator
-from ray._raylet import StreamingGeneratorStats
 from ray.core.generated import common_pb2
 from ray.exceptions import ActorDiedError, AsyncioActorExit, RayError, RayTaskError
 
 from fakecluster.errors import FakeClusterError
+from fakecluster.rayside import versions
 from fakecluster.sim import runtime
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.patching.table import PatchTable
@@ -121,7 +121,7 @@ class RayCodec:
         return self.dump(DynamicObjectRefGenerator([ref_to(stored) for stored in objects]))
 
     def receipt(self) -> Any:
-        return StreamingGeneratorStats(object_creation_dur_s=0.0)
+        return versions.yield_receipt()
 
     def dump_error(self, task: Task, worker: Process, error: BaseException) -> Payload:
         wrapped = _task_error(task, worker, error)
@@ -219,7 +219,8 @@ class RayCodec:
         return row
 
     def _pack_failure(self, failure: Failure) -> Payload:
-        info = common_pb2.RayErrorInfo(error_message=failure.message, error_type=failure.kind)
+        kind = versions.error_type(failure.kind)
+        info = common_pb2.RayErrorInfo(error_message=failure.message, error_type=kind)
         if failure.kind == "ACTOR_DIED":
             info.actor_died_error.CopyFrom(death_cause(failure))
         elif failure.kind == "RUNTIME_ENV_SETUP_FAILED":
@@ -227,9 +228,9 @@ class RayCodec:
         elif failure.kind == "ACTOR_UNAVAILABLE" and failure.actor is not None:
             info.actor_unavailable_error.actor_id = failure.actor.id
         # Never empty, which Ray takes for missing.
-        info.error_message = info.error_message or failure.kind.replace("_", " ").capitalize()
+        info.error_message = info.error_message or kind.replace("_", " ").capitalize()
         data = self._context._serialize_to_msgpack(info.SerializeToString()).to_bytes()
-        return Payload(_Buffer(data), b"%d" % common_pb2.ErrorType.Value(failure.kind))
+        return Payload(_Buffer(data), b"%d" % common_pb2.ErrorType.Value(kind))
 
 
 def _imported(pickled: bytes, failure: str) -> Any:

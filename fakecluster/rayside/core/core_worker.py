@@ -9,11 +9,7 @@ from typing import Any
 
 import ray
 from ray.core.generated import gcs_pb2
-from ray.exceptions import (
-    ActorHandleNotFoundError,
-    PendingCallsLimitExceeded,
-    RaySystemError,
-)
+from ray.exceptions import PendingCallsLimitExceeded, RaySystemError
 
 from fakecluster.rayside.catalog import purpose_of_group
 from fakecluster.rayside.core import ids, submissions
@@ -78,13 +74,12 @@ class CoreWorker(WorkerObjects):
     def submit_actor_task(self, *args: Any, **kwargs: Any) -> list[Any]:
         self._enter()
         options = submissions.by_name("submit_actor_task", args, kwargs)
-        try:
-            actor = self._session.actor(options["actor_id"])
-        except ActorHandleNotFoundError:
+        actor = self._session.find_actor(options["actor_id"])
+        if actor is None:
             raise Exception(  # Ray's own type
                 f"Failed to submit task to actor {options['actor_id']}. "
                 "It might be dead or it's from a different cluster."
-            ) from None
+            )
         if actor.max_pending_calls > 0:
             pending = sum(task.actor is actor for task in self._process.owned_tasks)
             if pending >= actor.max_pending_calls:

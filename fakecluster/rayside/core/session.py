@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from ray._private import ray_constants
 from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID
-from ray.exceptions import ActorHandleNotFoundError
 
 from fakecluster.rayside import settings, versions
 from fakecluster.rayside.core import addresses, ids, pubsub, reports
@@ -160,7 +159,7 @@ class Session(abc.ABC):
         actor = self.find_actor(actor_id)
         if actor is None:
             why = "It might be dead or it's from a different cluster"
-            raise ActorHandleNotFoundError(f"Can't find actor {actor_id.hex()}. {why}")
+            raise versions.unknown_actor_error()(f"Can't find actor {actor_id.hex()}. {why}")
         return actor
 
     def group(self, group_id: Any) -> groups.Group:

@@ -53,7 +53,8 @@ def function_task(session: Session, caller: Process, options: Options) -> Task:
 
 
 def method_task(session: Session, caller: Process, options: Options, actor: Actor) -> Task:
-    if options.get("tensor_transport") or options.get("consume_once"):
+    # Before Ray 2.54 the first is py_tensor_transport, a number that is 0 for the object store.
+    if any(map(options.get, ("tensor_transport", "py_tensor_transport", "consume_once"))):
         raise refusal("Ray Direct Transport (tensor_transport, _consume_once)")
     task = _task(session, caller, options, tasks.ACTOR_TASK)
     task.actor, task.method_name = actor, task.descriptor.function_name

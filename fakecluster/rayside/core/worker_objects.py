@@ -109,7 +109,8 @@ class WorkerObjects(Identity):
         self._enter()
         if options.get("_is_experimental_channel"):
             raise refusal("A compiled graph")
-        if options.get("owner_address") or options.get("tensor_transport"):
+        # Before Ray 2.54 the last is tensor_transport_val, a number that is 0 for the object store.
+        if any(map(options.get, ("owner_address", "tensor_transport", "tensor_transport_val"))):
             raise refusal("ray.put with _owner or _tensor_transport")
         self._store.sweep()  # a loop of puts never waits, and would keep them all
         stored = self._new_object()
