@@ -13,7 +13,7 @@ from fakecluster.rayside.quiet import silenced
 from fakecluster.sim.patching import copies
 from fakecluster.sim.patching.table import PatchTable
 from fakecluster.sim.patching.undo import Patches
-from fakecluster.sim.world.kube_operator import Operator
+from fakecluster.sim.world.kube.operator import Operator
 from fakecluster.sim.world.world import World
 from fakecluster.spec.pools import ClusterSpec
 

@@ -14,7 +14,7 @@ from fakecluster.rayside.core.left_out import LeftOut
 from fakecluster.rayside.core.session import Session
 from fakecluster.record import events
 from fakecluster.sim.world.fault_effects import SimulatedInjector
-from fakecluster.sim.world.kube_operator import host_resources
+from fakecluster.sim.world.kube.operator import host_resources
 from fakecluster.spec.pools import MAX_NODES
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ import ray
 
 from fakecluster.errors import InputError, Problem
 from fakecluster.rayside.core.conversion import kuberay_node_type
-from fakecluster.sim.world.kube_api import Manifest
-from fakecluster.sim.world.kube_operator import SLICE_HEAD
+from fakecluster.sim.world.kube.api import Manifest
+from fakecluster.sim.world.kube.operator import SLICE_HEAD
 from fakecluster.spec.pools import ClusterSpec, Pool
 
 MODE_BY_SPEED: Mapping[float, str] = {1: "Conservative", 1000: "Default"}

@@ -15,7 +15,7 @@ from fakecluster.sim.kernel.kernel import Kernel
 from fakecluster.sim.kernel.random_streams import stream
 from fakecluster.sim.world.cloud import Cloud
 from fakecluster.sim.world.groups import Groups
-from fakecluster.sim.world.kube_operator import Operator
+from fakecluster.sim.world.kube.operator import Operator
 from fakecluster.sim.world.leases import Lease, Loss, LossKind, Request
 from fakecluster.sim.world.nodes import Departure, Exit, Node
 from fakecluster.sim.world.rest import ClusterProgress, cluster_waits

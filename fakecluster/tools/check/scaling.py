@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from fakecluster.errors import Deadlock
 from fakecluster.record import events
-from fakecluster.sim.world.kube_operator import SLICE_HEAD
+from fakecluster.sim.world.kube.operator import SLICE_HEAD
 from fakecluster.sim.world.leases import Lease, Request
 from fakecluster.sim.world.nodes import OBJECT_STORE, Node
 from fakecluster.sim.world.rest import run_until_rest

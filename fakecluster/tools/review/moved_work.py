@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from fakecluster.errors import InputError
 from fakecluster.formats.clusters import ClusterFile
 from fakecluster.formats.values import quoted
-from fakecluster.sim.world.kube_operator import SLICE_HEAD
+from fakecluster.sim.world.kube.operator import SLICE_HEAD
 from fakecluster.sim.world.nodes import OBJECT_STORE
 from fakecluster.spec.pools import ClusterSpec
 from fakecluster.spec.workload import Workload

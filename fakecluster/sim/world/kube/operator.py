@@ -15,7 +15,7 @@ from fakecluster.errors import NotSimulated
 from fakecluster.record import events
 from fakecluster.record.explanation import Cause
 from fakecluster.sim.world.cloud import CRASHED, TERMINATED
-from fakecluster.sim.world.kube_api import ApiServer, Manifest, Pod
+from fakecluster.sim.world.kube.api import ApiServer, Manifest, Pod
 from fakecluster.spec import faults
 from fakecluster.spec.pools import MAX_NODES, ClusterSpec, Pool
 
