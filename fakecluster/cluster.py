@@ -8,7 +8,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from fakecluster.backends.active import using_backend
 from fakecluster.backends.protocol import Backend, RunningCluster
@@ -23,6 +23,7 @@ from fakecluster.rayside.quiet import connecting_quietly
 from fakecluster.record import events
 from fakecluster.record.events import Event
 from fakecluster.record.explanation import Explanation
+from fakecluster.record.kubernetes import KubernetesView
 from fakecluster.record.status import NodeInfo, Status
 from fakecluster.spec.faults import Fault
 from fakecluster.spec.pools import ClusterSpec, Pool
@@ -67,13 +68,15 @@ class FakeCluster:
         config: str | os.PathLike[str] | None = None,
         backend: str | None = None,
         exact: bool = False,
-        invariants: bool = True,
+        invariants: bool | Literal["strict"] = True,
         share_modules: bool | None = None,
         **settings: Unpack[ClusterSettings],
     ) -> None:
         if strangers := settings.keys() - ClusterSettings.__annotations__.keys():
             known = [*ClusterSettings.__annotations__, *inspect.signature(FakeCluster).parameters]
             raise TypeError(unknown_name("argument", min(strangers), {*known} - {"settings"}))
+        if isinstance(invariants, str) and invariants != "strict":
+            raise ValueError(f'invariants must be True, False or "strict", not {invariants!r}.')
         given: Any = {n: v for n, v in settings.items() if v is not None or n == "autoscaler"}
         if config is not None and pools is not None:
             raise ValueError("Give either pools or config, not both.")
@@ -211,6 +214,10 @@ class FakeCluster:
         if kind is not None and kind not in events.KINDS:
             raise unknown_name("kind of event", kind, events.KINDS)
         return [event for event in self._cluster.events() if kind in (None, event.kind)]
+
+    def kubernetes(self) -> KubernetesView:
+        """The RayCluster and its pods as they are now, and all that the autoscaler has written."""
+        return self._cluster.kubernetes()
 
     def explain(self) -> Explanation:
         """Why each demand is pending and each worker stays up: `str()` it, or read its data."""

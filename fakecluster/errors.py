@@ -51,6 +51,9 @@ class WaitTimeout(FakeClusterError, TimeoutError):
 class AutoscalerError(FakeClusterError):
     """Ray's autoscaler met an exception, logged it and carried on."""
 
+    summary = ""  # the exception's type and text
+    place = ("", "")  # the file and the function in which it was raised
+
 
 class InvariantViolation(FakeClusterError, AssertionError):
     """A rule that must always hold was broken, by Ray or by the simulator."""
@@ -58,6 +61,7 @@ class InvariantViolation(FakeClusterError, AssertionError):
     rule = ""
     at_fault = ""  # "ray" or "simulator"
     cause = ""  # of a liveness rule: the code that explain() gives
+    others: tuple[InvariantViolation, ...] = ()  # what the same check of liveness found besides
 
 
 class UnknownName(FakeClusterError, LookupError, ValueError):

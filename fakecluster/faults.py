@@ -1,12 +1,16 @@
 """Faults to pass to `FakeCluster.inject`."""
 
 from fakecluster.spec.faults import (
+    ApiError,
+    ApiTimeout,
     AutoscalerRestart,
     BootJitter,
     ConfigChange,
     Crash,
+    DeferredResize,
     FailedTermination,
     Fault,
+    InfeasibleResize,
     LostLaunch,
     NeverJoins,
     Preempt,
@@ -16,17 +20,23 @@ from fakecluster.spec.faults import (
     SlowLaunch,
     SlowLink,
     SlowNode,
+    StalePodList,
     StaleReports,
     Stockout,
+    StuckResize,
 )
 
 __all__ = [
+    "ApiError",
+    "ApiTimeout",
     "AutoscalerRestart",
     "BootJitter",
     "ConfigChange",
     "Crash",
+    "DeferredResize",
     "FailedTermination",
     "Fault",
+    "InfeasibleResize",
     "LostLaunch",
     "NeverJoins",
     "Preempt",
@@ -36,6 +46,8 @@ __all__ = [
     "SlowLaunch",
     "SlowLink",
     "SlowNode",
+    "StalePodList",
     "StaleReports",
     "Stockout",
+    "StuckResize",
 ]

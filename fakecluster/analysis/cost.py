@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from fakecluster.record.run import MachineRecord, RunRecord, Usage
-from fakecluster.spec.pools import ClusterSpec
 
 _S_PER_HOUR = 3600
 
@@ -60,9 +59,10 @@ def unpriced_pools(record: RunRecord) -> list[str]:
     return [pool for pool in used if record.usd_per_hour.get(pool) is None]
 
 
-def unpriced_workers(spec: ClusterSpec, node_seconds: Mapping[str, float]) -> list[str]:
-    """The worker pools that ran a machine and have no price."""
-    return [p.name for p in spec.pools if p.usd_per_hour is None and node_seconds.get(p.name)]
+def unpriced_workers(record: RunRecord) -> list[str]:
+    """The pools that ran a worker and have no price."""
+    workers = {machine.pool for machine in record.machines if not machine.is_head}
+    return [pool for pool in unpriced_pools(record) if pool in workers]
 
 
 def machine_counts(machines: Iterable[MachineRecord]) -> list[tuple[float, int]]:

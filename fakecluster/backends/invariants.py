@@ -6,12 +6,15 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from fakecluster.analysis import liveness
-from fakecluster.errors import FakeClusterError
+from fakecluster.errors import FakeClusterError, InvariantViolation
+from fakecluster.rayside import versions
 from fakecluster.rayside.autoscaler.agreement import Agreement, misreport
 from fakecluster.rayside.autoscaler.monitored_session import MonitoredSession
 from fakecluster.record.events import last_events
 from fakecluster.record.violations import RAY, SIMULATOR, violation
 from fakecluster.sim.world.audit import Audit
+from fakecluster.sim.world.economy import Economy, watch_terminations
+from fakecluster.sim.world.kube.write_rules import watch_writes
 from fakecluster.sim.world.maxima import Maxima
 from fakecluster.sim.world.rest import run_until_rest
 from fakecluster.spec import faults
@@ -23,22 +26,39 @@ if TYPE_CHECKING:
 _HARMLESS = (
     faults.BootJitter,
     faults.ConfigChange,
+    *faults.OF_RESIZING,
     faults.SlowLaunch,
     faults.SlowLink,
     faults.SlowNode,
 )
+# Earlier releases break these rules, to little harm. They are held to them only on request.
+_KEPT_SINCE = {
+    "stops_counted_once": (2, 56),
+    "ended_once": (2, 59),
+    "replicas_within_minimum": (2, 61),
+}
 
 
 class Invariants:
-    """The first violation of each rule goes to `on_error`. None is raised, so none is caught."""
+    """The first violation of each rule goes to `on_error`. None is raised, so none is caught.
 
-    def __init__(self, session: MonitoredSession, on_error: Callable[[Exception], None]) -> None:
+    `is_strict` adds the rules that the installed Ray, or any, is known to break.
+    """
+
+    def __init__(
+        self, session: MonitoredSession, on_error: Callable[[Exception], None], is_strict: bool
+    ) -> None:
         self._session = session
+        self._is_strict = is_strict
         self._world = world = session.world
         self._on_error = on_error
-        self._broken: set[str] = set()
+        excused = {rule for rule, since in _KEPT_SINCE.items() if versions.release() < since}
+        self._not_to_report = set() if is_strict else excused
         self._audit = Audit(world, self._report)
         Maxima(world, self._report)
+        watch_terminations(world, self._report)
+        if is_strict and not session.own_config:
+            Economy(world, self._report)
         world.kernel.soon(self._watch_autoscaler)  # it starts after us
 
     def catch_up(self) -> None:
@@ -50,11 +70,13 @@ class Invariants:
         if self._session.own_config:  # it may keep other books than ours
             return
         if self._world.spec.autoscaler and (autoscaler := self._session.autoscaler):
-            Agreement(self._session, autoscaler, self._report)
+            Agreement(self._session, autoscaler, self._report, self._is_strict)
+        if operator := self._world.operator:
+            watch_writes(self._world, operator.api, self._report)
 
     def _report(self, rule: str, found: str, at_fault: str) -> None:
-        if rule not in self._broken:
-            self._broken.add(rule)
+        if rule not in self._not_to_report:
+            self._not_to_report.add(rule)
             world = self._world
             self._on_error(violation(rule, world.now, found, at_fault, last_events(world.events)))
 
@@ -71,11 +93,18 @@ def check_liveness(cluster: SimulatedCluster, within_s: float) -> None:
         "demand_met": liveness.unmet_demands(explanation),
         "idle_nodes_leave": liveness.surplus_nodes(explanation),
     }
+    errors: dict[tuple[str, str], InvariantViolation] = {}  # one for each cause
     for rule, offenders in rules.items():
         for subject, cause in offenders:
+            if (rule, cause.code) in errors:
+                continue
             untruth = misreport(cluster.session)
             at_fault = SIMULATOR if untruth or cause.code == "not_placed" else RAY
             found = f"After {within_s:g} s, {subject}: {cause}. {untruth}".rstrip()
             error = violation(rule, world.now, found, at_fault, cluster.describe())
             error.cause = cause.code
-            raise error
+            errors[rule, cause.code] = error
+    if errors:
+        first, *others = errors.values()
+        first.others = tuple(others)
+        raise first

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from fakecluster.record.events import Event
 from fakecluster.record.explanation import Explanation
+from fakecluster.record.kubernetes import KubernetesView
 from fakecluster.record.status import NodeInfo, Status
 from fakecluster.spec.faults import Fault
 from fakecluster.spec.pools import ClusterSpec
@@ -40,6 +41,8 @@ class RunningCluster(Protocol):
     def metrics_text(self) -> str: ...
 
     def events(self) -> Sequence[Event]: ...
+
+    def kubernetes(self) -> KubernetesView: ...
 
     def explain(self) -> Explanation: ...
 

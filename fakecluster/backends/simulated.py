@@ -19,6 +19,7 @@ from fakecluster.rayside.host import Host
 from fakecluster.rayside.opening import open_simulation
 from fakecluster.record.events import Event, last_events
 from fakecluster.record.explanation import Explanation
+from fakecluster.record.kubernetes import KubernetesView
 from fakecluster.record.snapshot import Snapshot
 from fakecluster.record.status import NodeInfo, Status
 from fakecluster.sim.kernel.real_waits import DEFAULT_PATIENCE_S
@@ -31,7 +32,7 @@ from fakecluster.spec.pools import ClusterSpec
 class SimulatedCluster:
     """A RunningCluster. Reading it costs no virtual time, but first lets due work happen."""
 
-    def __init__(self, host: Host, session: MonitoredSession, invariants: bool) -> None:
+    def __init__(self, host: Host, session: MonitoredSession, invariants: bool | str) -> None:
         self._host = host
         self.session = session
         self.world = session.world
@@ -39,7 +40,8 @@ class SimulatedCluster:
         self.address = session.address
         self.seed = session.world.seed
         self.metrics_url = f"http://127.0.0.1:{metrics_port()}/metrics"
-        self._invariants = Invariants(session, host.on_error) if invariants else None
+        is_strict = invariants == "strict"
+        self._invariants = Invariants(session, host.on_error, is_strict) if invariants else None
 
     @property
     def spec(self) -> ClusterSpec:
@@ -80,9 +82,16 @@ class SimulatedCluster:
         self._settle()
         return self.world.events
 
+    def kubernetes(self) -> KubernetesView:
+        self._settle()
+        if self.world.operator is None:
+            raise ValueError("kubernetes() needs a KubeRay cluster with autoscaling on.")
+        return self.world.operator.api.view()
+
     def inject(self, fault: Fault, after_s: float) -> Callable[[], None]:
         self.session.check_running()
-        if self.session.own_config and (hasattr(fault, "pool") or isinstance(fault, ConfigChange)):
+        is_of_cloud = hasattr(fault, "pool") or getattr(fault, "at_call", None)
+        if self.session.own_config and (is_of_cloud or isinstance(fault, ConfigChange)):
             raise NotSimulated(f"{fault!r} acts on the simulated cloud, not on your own provider.")
         self._settle()
         return self.session.injector.inject(fault, after_s)
@@ -130,7 +139,7 @@ class SimulatedBackend:
         self,
         exact: bool = False,
         real_block_timeout_s: float = DEFAULT_PATIENCE_S,
-        invariants: bool = True,
+        invariants: bool | str = True,
         delays: Mapping[str, float] | None = None,
         share_modules: bool | None = None,
     ) -> None:

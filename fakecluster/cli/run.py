@@ -72,7 +72,7 @@ def command(
         record = run.play()
 
     summary, notes = summarize(record), run_notes(record)
-    unpriced = unpriced_workers(scenario.spec, summary["node_seconds"])
+    unpriced = unpriced_workers(record)
     complaints = [text for each in expectations if (text := each.complaint(summary, unpriced))]
     try:
         if as_json:

@@ -34,12 +34,12 @@ class FaultsInForce(list[faults.Fault]):
             return CloudRefusal(stockout.reason, f'no capacity for pool "{pool}" (stockout)')
         return None
 
-    def over_quota(self, pool: str, workers: Iterable[str], count: int = 1) -> CloudRefusal | None:
-        """The refusal if `count` more workers pass a quota. `workers` has each one's pool."""
+    def over_quota(self, pool: str, workers: Iterable[str]) -> CloudRefusal | None:
+        """The refusal if one more worker would pass a quota. `workers` has each one's pool."""
         quotas = self.of(faults.Quota, pool)
         running = list(workers) if quotas else []
         for quota in quotas:
-            if sum(quota.pool in (None, each) for each in running) + count > quota.max_nodes:
+            if sum(quota.pool in (None, each) for each in running) >= quota.max_nodes:
                 return CloudRefusal("QuotaExceeded", f"the quota of {quota.max_nodes} is used up")
         return None
 

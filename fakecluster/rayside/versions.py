@@ -18,6 +18,9 @@ OLDEST = (2, 52)
 NEWEST = (2, 61)
 # The autoscalers whose timers we know: what `known_code.digests` gives for v1 and for v2.
 AUTOSCALER_DIGESTS = {
+    "2.52.0 to 2.52.1": "8df743887758 791730956d96 fcd230c2dad1 edce8660aaf6",
+    "2.53.0": "498ef4646cfb a52e4a1411ac de5d210dc0d0 408c8b109f89",
+    "2.54.0 to 2.54.1": "365945ff1ad5 d36aad54cdbb 013c334f08f6 7ba506b2df8e",
     "2.55.0 to 2.55.1": "54031d75b9c0 2823aee8181a fd60032cfd7e 2cbd0afb0edc",
     "2.56.0 to 2.56.1": "fbcdb00b7405 312b45f246f1 3b22d88ad708 a7284ac68935",
     "2.57.0 to 2.58.2": "8cba0d25fac3 ac0286b3f7f3 f3f31cab4a8a 230fa297fdf4",

@@ -61,6 +61,8 @@ class MachineState:
     object_count: int = 0
     object_bytes: int = 0
     termination_failed: bool = False
+    growth: Mapping[str, float] = field(default_factory=dict)  # what a resize may yet add
+    resize_trouble: str = ""  # why it may not grow to its group's maxima
     # A pasted status names no holders and has few times, so these stand in for them.
     shown: tuple[Cause, ...] = ()
     untimed: Cause | None = None

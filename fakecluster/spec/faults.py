@@ -96,9 +96,19 @@ class Preempt(Fault):
 
 @dataclass(frozen=True)
 class AutoscalerRestart(Fault):
-    """The autoscaler loses what it held in memory, and starts again after `down_s`."""
+    """The autoscaler loses what it held in memory, and starts again after `down_s`.
+
+    With `at_call`, it dies in the middle of a round: just before that one of its next calls to
+    launch, to terminate or to write to Kubernetes, counting from 1.
+    """
 
     down_s: float = 0
+    at_call: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.at_call is not None and not (isinstance(self.at_call, int) and self.at_call):
+            raise ValueError(f"AutoscalerRestart: at_call counts from 1, not {self.at_call!r}.")
 
 
 @dataclass(frozen=True)
@@ -158,6 +168,65 @@ class SetReplicas(Fault):
 
 
 @dataclass(frozen=True)
+class ApiError(Fault):
+    """Kubernetes answers the autoscaler's calls with an HTTP error: one in `every` so many."""
+
+    status: int = 500
+    writes_only: bool = False
+    every: int = 1
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.every, int) and self.every >= 1):
+            raise ValueError(f"ApiError: every must be 1 or more, not {self.every!r}.")
+        if self.status not in range(400, 600):
+            raise ValueError(f"ApiError: status must be from 400 to 599, not {self.status!r}.")
+
+
+@dataclass(frozen=True)
+class ApiTimeout(Fault):
+    """The autoscaler's calls to Kubernetes time out. With `applied`, writes still take effect."""
+
+    writes_only: bool = False
+    applied: bool = False
+
+
+@dataclass(frozen=True)
+class StalePodList(Fault):
+    """Kubernetes lists the pods for the autoscaler as they were `lag_s` ago."""
+
+    lag_s: float
+
+
+@dataclass(frozen=True)
+class DeferredResize(Fault):
+    """Other pods fill the machine, so a pod's requests can grow only to `cpus` and `memory`.
+
+    `memory` is in bytes. With neither, a pod cannot grow at all.
+    """
+
+    pool: str | None = None
+    cpus: float | None = None
+    memory: float | None = None
+
+
+@dataclass(frozen=True)
+class InfeasibleResize(Fault):
+    """As DeferredResize, but the machine itself is too small, so the kubelet does not retry."""
+
+    pool: str | None = None
+    cpus: float | None = None
+    memory: float | None = None
+
+
+@dataclass(frozen=True)
+class StuckResize(Fault):
+    """A resize stays in progress, and so times out; or it fails at once, `with_error`."""
+
+    pool: str | None = None
+    with_error: bool = False
+
+
+@dataclass(frozen=True)
 class PreemptionRate(Fault):
     """Workers are preempted at seeded random times, `per_node_hour` on average."""
 
@@ -188,3 +257,7 @@ class SlowLink(Fault):
 
     node_id: str
     factor: float = 2
+
+
+OF_RESIZING = (DeferredResize, InfeasibleResize, StuckResize)
+OF_KUBERNETES = (SetReplicas, ApiError, ApiTimeout, StalePodList, *OF_RESIZING)

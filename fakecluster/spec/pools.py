@@ -141,6 +141,8 @@ class ClusterSpec:
     # As under `ray up`, with these switches of the file's `provider` section. None: no updaters.
     launcher: Mapping[str, bool] | None = None
     detected: Mapping[str, Detected] = field(default_factory=dict)  # by pool
+    # By pool: the CPU and memory to which v2 may grow a pod in place (ray.io/ippr).
+    resizable: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         amounts = {"idle_timeout_s": self.idle_timeout_s, "upscaling_speed": self.upscaling_speed}
@@ -199,9 +201,20 @@ class ClusterSpec:
             boot_s=pool.boot_s,
         )
 
+    @property
+    def resize_caps(self) -> Mapping[str, Mapping[str, float]]:
+        """`resizable`, if the autoscaler that runs is the one that resizes."""
+        return self.resizable if self.autoscaler == "v2" else {}
+
+    def as_grown(self, pool: Pool) -> Pool:
+        """The pool at the size to which its pods may grow, at which v2 counts a new one."""
+        has, caps = pool.ray_resources, self.resize_caps.get(pool.name, {})
+        grown = {name: cap for name, cap in caps.items() if cap > has.get(name, 0)}
+        return dataclasses.replace(pool, resources={**pool.resources, **grown}) if grown else pool
+
     def could_hold(self, need: Mapping[str, float], pools: Iterable[Pool]) -> bool:
         """Whether an empty node of one of these pools could. What only a run can tell counts."""
-        nodes = (self.as_running(pool).ray_resources for pool in pools)
+        nodes = (self.as_grown(self.as_running(pool)).ray_resources for pool in pools)
         return any(
             all(
                 amount <= has[name] + 1e-6 if name in has else name.startswith(_ON_ANY_NODE)

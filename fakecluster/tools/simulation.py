@@ -24,6 +24,7 @@ def simulated_cluster(
     with using_backend("simulated", exact=exact) as backend:
         backend.start(spec, seed)
         cluster = running_cluster()
+        cluster.world.is_attended = True
         # Or each rest would wait a real second for threads such as that of the progress line.
         cluster.kernel.real_waits.ignore_older_threads()
         try:

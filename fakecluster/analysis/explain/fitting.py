@@ -36,7 +36,12 @@ def empty_node(pool: Pool) -> Room:
 
 
 def whole_node(machine: MachineState) -> Room:
-    return Room(machine.name, dict(machine.resources), machine.labels)
+    return Room(machine.name, grown(machine, machine.resources), machine.labels)
+
+
+def grown(machine: MachineState, amounts: Mapping[str, float]) -> dict[str, float]:
+    """The amounts with what a resize may yet add to the machine."""
+    return {**amounts, **{name: amounts.get(name, 0) + x for name, x in machine.growth.items()}}
 
 
 def selects(ask: Ask, node_labels: Mapping[str, str]) -> bool:

@@ -44,15 +44,18 @@ class PendingWork:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        self._spec = spec = snapshot.spec
+        pools = tuple(map(snapshot.spec.as_grown, snapshot.spec.pools))
+        self._spec = spec = dataclasses.replace(snapshot.spec, pools=pools)
         self._supply = Supply(snapshot)
         self._machines = {machine.name: machine for machine in snapshot.machines}
         usable = [m for m in snapshot.machines if m.state in (ALIVE, BOOTING)]
         self._usable = sorted(usable, key=lambda m: (m.state == BOOTING, m.boot_left_s is None))
-        self._free = {m.name: Room(m.name, dict(m.available), m.labels) for m in self._usable}
+        self._free = {
+            m.name: Room(m.name, fitting.grown(m, m.available), m.labels) for m in self._usable
+        }
         # A live node has more than its pool says: its memory, its address and its id.
         self._kinds = [
-            *(Room(m.pool, dict(m.resources), m.labels) for m in usable),
+            *(Room(m.pool, fitting.grown(m, m.resources), m.labels) for m in usable),
             *map(fitting.empty_node, spec.pools),
         ]
         self.awaited: set[str] = set()  # the machines that some demand counts on
@@ -85,15 +88,24 @@ class PendingWork:
         if not waiting.is_reported and self._could_launch(asks[0]):
             return _demand(waiting, asks[0], self._unreported(waiting), self._pools(asks[0]))
         rooms, spread = self._rooms(waiting), waiting.strategy == "STRICT_SPREAD"
-        live = [room for room in rooms if self._machines[room.name].state == ALIVE]
+        live = [
+            Room(m.name, dict(m.available), m.labels) if m.growth else room
+            for room in rooms
+            if (m := self._machines[room.name]).state == ALIVE
+        ]
         if waiting.kind == GROUP and fitting.fits_somehow(asks, live, spread):
             self.awaited.update(fitting.pack(asks, live, spread)[1])
             return _demand(waiting, asks[0], _GREEDY, {})
         before = [room.copy() for room in rooms] if waiting.kind == GROUP else []
         left, used = fitting.pack(asks, rooms, spread)
         booting = [name for name in used if self._machines[name].state == BOOTING]
-        if not left and not booting and waiting.kind == REQUEST:
-            return None
+        if not left and not booting:
+            if waiting.kind == REQUEST:
+                return None
+            if growing := [name for name in used if self._machines[name].growth]:
+                self.awaited.update(used)
+                cause = Cause("resizing", f"it fits once v2 has resized {some_of(growing)}")
+                return _demand(waiting, asks[0], autoscaler_trouble(self._snapshot) or cause, {})
         ask = (left or asks)[0]
         pools = self._pools(ask)
         if booting and not left:
@@ -149,10 +161,10 @@ class PendingWork:
             return [fitting.whole_node(m) for m in self._usable]
         barred = waiting.placed_on if waiting.strategy == "STRICT_SPREAD" else ()
         return [
-            self._free[m.name] if m.state == BOOTING else self._free[m.name].copy()
+            self._free[m.name] if m.state == BOOTING or m.growth else self._free[m.name].copy()
             for m in self._usable
             # A group waits for all its bundles; other work would have taken room on a live node.
-            if m.name not in barred and (m.state == BOOTING or waiting.kind == GROUP)
+            if m.name not in barred and (m.state == BOOTING or m.growth or waiting.kind == GROUP)
         ]
 
     def _pools(self, ask: Ask) -> dict[str, Cause]:

@@ -52,7 +52,9 @@ class Supply:
             nodes = f"no room on its {count:,} node{'s' * (count > 1)}" if count else "no node"
             return Cause("no_autoscaler", f"{subject} has {nodes}, and there is no autoscaler")
         if not self.launches_left(pool):
-            return Cause("pool_max", f"{subject} is at max_workers={pool.max_workers}")
+            small = (m for m in self._snapshot.machines if m.pool == pool.name and m.resize_trouble)
+            why = next((f"; {m.name} stays small, since {m.resize_trouble}" for m in small), "")
+            return Cause("pool_max", f"{subject} is at max_workers={pool.max_workers}{why}")
         if not self.launches_left():
             limit = self._spec.worker_limit
             return Cause("cluster_max", f"the cluster is at max_workers={limit}")

@@ -30,6 +30,7 @@ from fakecluster.errors import FakeClusterError, NotOnRealRay
 from fakecluster.rayside.autoscaler.status import forget_autoscaler_version, read_status
 from fakecluster.record.events import Event
 from fakecluster.record.explanation import Explanation
+from fakecluster.record.kubernetes import KubernetesView
 from fakecluster.record.status import NodeInfo, Status
 from fakecluster.spec.faults import Fault
 from fakecluster.spec.pools import ClusterSpec
@@ -137,6 +138,9 @@ class RealCluster:
     def events(self) -> Sequence[Event]:
         self.host.observe()
         return tuple(self._timeline.events)
+
+    def kubernetes(self) -> KubernetesView:
+        raise NotOnRealRay("kubernetes() needs the simulated backend: there is no Kubernetes.")
 
     def explain(self) -> Explanation:
         raise NotOnRealRay(

@@ -28,7 +28,7 @@ _WHY_NOT: dict[type[faults.Fault], str] = {
     faults.StaleReports: "the real GCS cannot be made to lag",
     faults.PreemptionRate: "a seed does not fix which nodes exist at a moment of real time",
     faults.BootJitter: "a seed does not fix the order of real launches",
-    faults.SetReplicas: "there is no Kubernetes",
+    **dict.fromkeys(faults.OF_KUBERNETES, "there is no Kubernetes"),
     faults.SlowNode: "training steps exist only in the simulator",
     faults.SlowLink: "training steps exist only in the simulator",
 }
@@ -81,6 +81,8 @@ class RealInjector(Injector):
         if not isinstance(fault, _OF_A_LAUNCH + _OF_A_NODE + _OF_THE_AUTOSCALER):
             reason = _WHY_NOT.get(type(fault), "it has no effect on real processes")
             raise NotOnRealRay(f"{type(fault).__name__} needs the simulated backend: {reason}.")
+        if isinstance(fault, faults.AutoscalerRestart) and fault.at_call:
+            raise NotOnRealRay("AutoscalerRestart(at_call=) needs the simulated backend.")
         nodes.check_spec(spec)
 
     def _announce(self, fault: faults.Fault, kind: str = events.FAULT_INJECTED) -> None:

@@ -111,6 +111,7 @@ def _group(name: str, group: Value, values: Value) -> KubeRayGroup:
         spec=group,
         start_params=start_params,
         container_resources=group["resources"],
+        resize_policy=nothing,
         pod=group,
         env=[*values["common"]["containerEnv"], *group["containerEnv"]],
         volume_mounts=group["volumeMounts"],

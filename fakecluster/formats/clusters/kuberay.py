@@ -24,7 +24,9 @@ from fakecluster.formats.clusters.releases import (
     note_other_ray,
     pinned_ray,
     warn_of_newer_fields,
+    warn_unless_v2_reads,
 )
+from fakecluster.formats.clusters.resizing import read_resizing
 from fakecluster.formats.clusters.trees import nothing_at
 from fakecluster.formats.values import Value
 from fakecluster.spec.pools import AUTOSCALERS, ClusterSpec
@@ -42,8 +44,9 @@ def read_manifest(reading: Reading, found: Found) -> ClusterSpec | None:
         return None
     reading.section(
         spec,
-        "headGroupSpec workerGroupSpecs enableInTreeAutoscaling autoscalerOptions rayVersion",
-        "suspend managedBy headServiceAnnotations gcsFaultToleranceOptions authOptions "
+        "headGroupSpec workerGroupSpecs enableInTreeAutoscaling autoscalerOptions rayVersion "
+        "idleTerminationOptions",
+        "suspend idleSuspend managedBy headServiceAnnotations gcsFaultToleranceOptions authOptions "
         "upgradeStrategy",
     )
     head = spec["headGroupSpec"]
@@ -119,11 +122,17 @@ def read_ray_cluster(
     chosen = reading.choice(options["version"], AUTOSCALERS) or version_from_environment(heads)
     pinned = pinned_ray(head_image, reading.text(options_holder["rayVersion"], ""))
     version = chosen or ("v1" if pinned and pinned < _FIRST_RAY_WITH_V2_BY_DEFAULT else "v2")
-    if reading.problems:
-        return None
     manifest = Manifest(
         owner=found.owner, spec=options_holder, head=head, workers=workers, values=found.body
     )
+    normal = [head_spec, *(group_spec for _, group_spec in groups)]
+    annotations, resizable = read_resizing(reading, manifest, normal, version, pinned)
+    idle_termination = _idle_termination(reading, manifest, version, pinned)
+    if reading.problems:
+        return None
+    if is_scaling and manifest.version.raw == "v2":  # only this spelling makes the operator do so
+        for group_spec in normal:
+            group_spec["template"]["spec"]["restartPolicy"] = "Never"
     _judge(reading, manifest, pinned)
     for group, (pool, _) in zip((head, *workers), ((head_pool, None), *groups), strict=True):
         note_pod(reading, group, pool)
@@ -145,6 +154,7 @@ def read_ray_cluster(
         "metadata": {
             "name": _kubernetes_name(metadata["name"], "raycluster"),
             "namespace": _kubernetes_name(metadata["namespace"], "default"),
+            **({"annotations": annotations} if annotations else {}),
         },
         "spec": {
             "enableInTreeAutoscaling": is_scaling,
@@ -155,6 +165,7 @@ def read_ray_cluster(
             },
             "headGroupSpec": head_spec,
             "workerGroupSpecs": [group_spec for _, group_spec in groups],
+            **idle_termination,
         },
     }
     return ClusterSpec(
@@ -163,8 +174,23 @@ def read_ray_cluster(
         autoscaler=version if is_scaling else None,
         kuberay=ray_cluster,
         detected=reading.detected,
+        resizable=resizable,
         **settings,
     )
+
+
+def _idle_termination(
+    reading: Reading, manifest: Manifest, version: str, pinned: Release | None
+) -> dict[str, Any]:
+    """The field that ends a cluster to which no driver is attached, if the file has it."""
+    options = manifest.spec["idleTerminationOptions"]
+    if options.absent or manifest.is_chart:
+        return {}
+    reading.section(options, "timeoutSeconds policy", closed=True)
+    timeout_s = reading.count(reading.required(options["timeoutSeconds"], "Give one."), 0)
+    policy = reading.choice(options["policy"], ("Suspend", "Delete")) or "Suspend"
+    warn_unless_v2_reads(reading, options, (2, 60), manifest.is_scaling and version == "v2", pinned)
+    return {"idleTerminationOptions": {"timeoutSeconds": timeout_s, "policy": policy}}
 
 
 def _refuse_without_spec(reading: Reading, found: Found) -> None:
@@ -196,6 +222,7 @@ def _group(reading: Reading, name: str, group: Value) -> KubeRayGroup:
         spec=group,
         start_params=group["rayStartParams"],
         container_resources=container["resources"],
+        resize_policy=container["resizePolicy"],
         pod=pod,
         env=list(container["env"]),
         volume_mounts=container["volumeMounts"],

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,11 +15,9 @@ from fakecluster.formats.clusters.trees import first_present
 from fakecluster.formats.values import Value, printable, quoted
 from fakecluster.rayside.core.conversion import kuberay_node_type
 from fakecluster.spec.pools import UNBOUNDED, Pool
+from fakecluster.spec.quantities import QUANTITY
 
 HEAD_GROUP = "headgroup"
-_QUANTITY = re.compile(
-    r"\+?([0-9]{1,19}(\.[0-9]{0,19})?|\.[0-9]{1,19})([eE][-+]?[0-9]{1,2}|[numkKMGTPE]|[KMGTPE]i)?"
-)
 _TPU_ACCELERATOR = "cloud.google.com/gke-tpu-accelerator"
 _TPU_TOPOLOGY = "cloud.google.com/gke-tpu-topology"
 
@@ -33,6 +30,7 @@ class KubeRayGroup:
     spec: Value  # holds replicas, minReplicas and the like
     start_params: Value
     container_resources: Value
+    resize_policy: Value
     pod: Value  # holds nodeSelector, affinity, restartPolicy and volumes
     env: Sequence[Value]  # the variables of its Ray container
     volume_mounts: Value
@@ -119,7 +117,7 @@ def _node_fields(
     declared = {}
     for name, entry in reading.entries(group.ray_resources).items():
         reading.check_resource_name(entry)
-        declared[name] = _quantity(reading, reading.required(entry, "Give an amount."))
+        declared[name] = read_quantity(reading, reading.required(entry, "Give an amount."))
     start_params: dict[str, str] = {}
     amounts_used: list[Value] = []
     # Only what Ray would use must be valid: a placeholder that something outranks is harmless.
@@ -154,15 +152,15 @@ def _node_fields(
     quantities: dict[str, dict[str, str]] = {"limits": {}, "requests": {}}
     for amount in sorted(amounts_used, key=lambda each: str(each.key)):
         if not amount.absent and amount.parent and amount.parent.key in quantities:
-            quantities[str(amount.parent.key)][str(amount.key)] = _quantity(reading, amount)
+            quantities[str(amount.parent.key)][str(amount.key)] = read_quantity(reading, amount)
     pod: dict[str, Any] = {
         "containers": [{"name": "ray-head" if is_head else "ray-worker", "resources": quantities}]
     }
     selectors = (group.pod["nodeSelector"][key] for key in (_TPU_ACCELERATOR, _TPU_TOPOLOGY))
     if selector := {each.key: reading.text(each, "") for each in selectors if not each.absent}:
         pod["nodeSelector"] = selector
-    if is_head and group.restart_policy.raw:  # it is the autoscaler's too, which runs in that pod
-        pod["restartPolicy"] = group.restart_policy.raw
+    if policy := reading.choice(group.restart_policy, ("Always", "OnFailure", "Never")):
+        pod["restartPolicy"] = policy
     optional = {"resources": declared, "labels": reading.labels(group.ray_labels)}
     return {
         "rayStartParams": start_params,
@@ -181,11 +179,11 @@ def _refuse_without_cpu(reading: Reading, group: KubeRayGroup) -> None:
     reading.add(container.problem(cause, remedy))
 
 
-def _quantity(reading: Reading, value: Value) -> str:
+def read_quantity(reading: Reading, value: Value) -> str:
     text = reading.text(value, "0").strip()
-    if type(value.data) in (int, float) and not _QUANTITY.fullmatch(text):
+    if type(value.data) in (int, float) and not QUANTITY.fullmatch(text):
         text = str(value.data)  # another of YAML's spellings, such as 1_000
-    if not _QUANTITY.fullmatch(text):
+    if not QUANTITY.fullmatch(text):
         reading.reject(value, "a Kubernetes quantity, such as 2, 500m or 4Gi")
     return text
 

@@ -37,6 +37,11 @@ class Manifest:
         return self.values is not self.spec
 
     @property
+    def annotations(self) -> Value:
+        """The RayCluster's. A RayJob and a RayService hand theirs on."""
+        return (self.values if self.is_chart else self.owner["metadata"])["annotations"]
+
+    @property
     def fault_tolerance(self) -> Value | None:
         """Its options, if there are any."""
         if self.is_chart:

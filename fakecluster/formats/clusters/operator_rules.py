@@ -31,7 +31,7 @@ def refusals(manifest: Manifest) -> Iterator[Problem]:
 def remarks(manifest: Manifest) -> Iterator[Problem]:
     """What the operator accepts, or may, and a reader should know."""
     spec = manifest.spec
-    suspend = first_present(spec["suspend"], manifest.owner["spec"]["suspend"])
+    suspend = first_present(spec["suspend"], spec["idleSuspend"], manifest.owner["spec"]["suspend"])
     if suspend.data is True:
         yield suspend.problem("this is suspended, so it has no pod. It is simulated as if resumed.")
     for place, gate in gated_rules.gates(manifest):
@@ -113,9 +113,7 @@ def _autoscaling(manifest: Manifest) -> Iterator[Rule]:
 
 def _fault_tolerance(manifest: Manifest) -> Iterator[Rule]:
     options, params = manifest.fault_tolerance, manifest.head.start_params
-    annotations = (manifest.values if manifest.is_chart else manifest.owner["metadata"])[
-        "annotations"
-    ]
+    annotations = manifest.annotations
     switch, address = annotations["ray.io/ft-enabled"], manifest.head.variable("RAY_REDIS_ADDRESS")
     in_options = f"Give it in gcsFaultTolerance{'' if manifest.is_chart else 'Options'}."
     for old in (params["redis-username"], manifest.head.variable("REDIS_USERNAME")):

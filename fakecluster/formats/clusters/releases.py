@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 from fakecluster.formats.clusters.reading import Reading
 from fakecluster.formats.values import Value
+from fakecluster.rayside import versions
 
 Release = tuple[int, int]
 
@@ -37,3 +38,15 @@ def warn_of_newer_fields(
             )
             remedy = "It does from Ray {}.{} on. Upgrade Ray, or remove it.".format(*first)
             reading.warn(value.key_problem(cause, remedy))
+
+
+def warn_unless_v2_reads(
+    reading: Reading, value: Value, first: Release, is_v2: bool, pinned: Release | None
+) -> None:
+    """Warn of a setting that only v2 reads, from some release on, if it has no effect."""
+    warn_of_newer_fields(reading, pinned, {value: first})
+    if not is_v2:
+        reading.warn(value.key_problem(f"only autoscaler v2 reads {value.key}."))
+    elif versions.release() < first:
+        cause = f"the installed Ray {versions.installed()} does not read {value.key}."
+        reading.warn(value.key_problem(cause, "It does from Ray {}.{} on.".format(*first)))

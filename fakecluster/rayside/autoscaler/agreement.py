@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ray.autoscaler._private import constants
 from ray.core.generated import autoscaler_pb2
 
+from fakecluster.rayside.autoscaler.inspection import autoscaler_state
 from fakecluster.rayside.autoscaler.status import read_status
 from fakecluster.record import events
 from fakecluster.record.violations import RAY, SIMULATOR
@@ -16,6 +17,7 @@ from fakecluster.sim.world import demand
 from fakecluster.sim.world.audit import Report
 from fakecluster.sim.world.resources import UNIT
 from fakecluster.sim.world.world import World
+from fakecluster.spec import faults
 
 if TYPE_CHECKING:
     from fakecluster.rayside.autoscaler.monitored_session import MonitoredSession
@@ -25,6 +27,7 @@ _DEAD = autoscaler_pb2.NodeStatus.DEAD
 _CHECK_SHARE = 10  # check when this fraction of all ticks so far is new
 _LONGEST_GAP = 100
 _TICKS_TO_REST = 3
+_MISLEADING = (faults.StaleReports, faults.StalePodList, faults.ApiError, faults.ApiTimeout)
 
 
 def misreport(session: MonitoredSession) -> str:
@@ -51,7 +54,11 @@ def misreport(session: MonitoredSession) -> str:
 class Agreement:
     """Checks when the autoscaler has come to rest: until then, its view may lag."""
 
-    def __init__(self, session: MonitoredSession, autoscaler: Autoscaler, report: Report) -> None:
+    def __init__(
+        self, session: MonitoredSession, autoscaler: Autoscaler, report: Report, is_strict: bool
+    ) -> None:
+        self._is_strict = is_strict
+        self._deaths = 0
         self._session = session
         self._world = session.world
         self._autoscaler = autoscaler
@@ -64,6 +71,7 @@ class Agreement:
         autoscaler.on_tick.append(self._on_tick)
 
     def _on_event(self, event: events.Event) -> None:
+        self._deaths += event.kind == events.NODE_DEAD
         if event.kind != events.AUTOSCALER_SAID:
             self._changes, self._changed_tick = self._changes + 1, self._autoscaler.ticks
 
@@ -92,7 +100,8 @@ class Agreement:
         """v1 counts a dead node as active until its heartbeats time out."""
         machines = self._world.cloud.machines.values()
         leaving = any(machine.joined and not machine.node.schedulable for machine in machines)
-        return leaving or self._session.lagging.lag_ns > 0
+        is_misled = any(isinstance(fault, _MISLEADING) for fault in self._world.faults)
+        return leaving or is_misled
 
     def _readings(self, registry: Any) -> Iterator[tuple[str, str, str, object, object]]:
         world = self._world
@@ -120,6 +129,21 @@ class Agreement:
             if total := self._total(resource):
                 said = round(gauges.get((name, resource), 0), 4)
                 yield "metrics_agree", name, resource, said, total
+        # A machine may count once for itself, and once for each Ray that has run on it.
+        name, most = "autoscaler_stopped_nodes_total", world.cloud.names_given + self._deaths
+        if (said := int(gauges.get((name, None), 0))) > most and world.spec.autoscaler == "v2":
+            yield "stops_counted_once", name, "the nodes that have stopped", said, self._deaths
+        for pool_name, count in self._awaited_in_vain() if self._is_strict else ():
+            yield "launch_is_answered", "v2", f'the nodes to come in pool "{pool_name}"', count, 0
+
+    def _awaited_in_vain(self) -> Iterator[tuple[str, int]]:
+        """By pool: the launches for which v2 waits, though the cloud is not working on any."""
+        world = self._world
+        excused = {event.pool for event in world.events if event.kind == events.LAUNCH_LOST}
+        excused |= world.operator.obstacles.keys() if world.operator else set()
+        for pool, count in autoscaler_state(self._session).unanswered.items():
+            if pool not in excused:
+                yield pool, count
 
     def _total(self, resource: str) -> float:
         """0 if a node is not as its pool now says, since v2 adds up the configuration."""

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import types
+from collections.abc import Callable
 from typing import Any
 
+import requests
 from ray.autoscaler._private.kuberay import autoscaling_config, node_provider
 
 from fakecluster.rayside.autoscaler import ray_cluster
@@ -13,19 +16,19 @@ from fakecluster.rayside.quiet import silenced
 from fakecluster.sim.patching import copies
 from fakecluster.sim.patching.table import PatchTable
 from fakecluster.sim.patching.undo import Patches
+from fakecluster.sim.world.kube.api import ApiRefusal, ApiServer
 from fakecluster.sim.world.kube.operator import Operator
+from fakecluster.sim.world.kube.pods import BackOff, Manifest
 from fakecluster.sim.world.world import World
-from fakecluster.spec.pools import ClusterSpec
+from fakecluster.spec import faults
 
-# The kubelet's back-off for a container that keeps exiting.
-_FIRST_DELAY_S, _LONGEST_DELAY_S, _FORGIVEN_AFTER_S = 10, 300, 600
 _PATCHES = PatchTable()
 
 
 @_PATCHES.computed(f"{node_provider.__name__}:KubernetesHttpApiClient")
-def _client(*, api: object) -> object:
+def _client(*, client: _Client) -> object:
     """Ray's Kubernetes client is never built: the API server takes its place."""
-    return lambda *_, **__: api
+    return lambda *_, **__: client
 
 
 @_PATCHES.on_import(f"{node_provider.__name__}:RAY_HEAD_POD_NAME")
@@ -34,14 +37,54 @@ def _forget_head_pod(*, patches: Patches) -> None:
     copies.rebind_constant(PACKAGE, "RAY_HEAD_POD_NAME", None, patches)
 
 
+@_PATCHES.on_import(f"{autoscaling_config.__name__}:time")
+def _count_sleeps(*, client: _Client, patches: Patches) -> None:
+    """The producer sleeps between its tries, which must hold the round up and not end it."""
+    patches.attribute(autoscaling_config, "time", types.SimpleNamespace(sleep=client.wait))
+
+
+class _Client:
+    """Ray's IKubernetesHttpApiClient, which raises what `requests` would."""
+
+    def __init__(self, api: ApiServer, before_write: Callable[[], None]) -> None:
+        self._api, self._before_write = api, before_write
+        self.waited_s = 0.0
+
+    def wait(self, seconds: float) -> None:
+        self.waited_s += seconds
+
+    def get(self, path: str) -> Manifest:
+        return self._call(self._api.read, path)
+
+    def patch(self, path: str, payload: Any, content_type: str = "") -> Manifest:
+        self._before_write()
+        return self._call(self._api.write, "PATCH", path, payload)
+
+    def delete(self, path: str) -> Manifest:
+        self._before_write()
+        return self._call(self._api.write, "DELETE", path)
+
+    def _call(self, request: Callable[..., Manifest], *arguments: object) -> Manifest:
+        try:
+            return request(*arguments)
+        except ApiRefusal as refusal:
+            if refusal.status is None:
+                self.wait(node_provider.KUBERAY_REQUEST_TIMEOUT_S)
+                raise requests.ReadTimeout(refusal.description) from refusal
+            response = requests.Response()
+            response.status_code = refusal.status
+            raise requests.HTTPError(refusal, response=response) from refusal
+
+
 class KubeRay(Platform):
-    def __init__(self, world: World, patches: Patches) -> None:
+    def __init__(self, world: World, patches: Patches, before_change: Callable[[], None]) -> None:
         self._operator = Operator(world, ray_cluster.render)
         self._api = self._operator.api
         self._world = world
-        self._delay_s, self._restarted_s = 0.0, 0.0
+        self._client = _Client(self._api, before_change)
+        self._back_off = BackOff()
         metadata = self._api.ray_cluster["metadata"]
-        copies.rebind_in(PACKAGE, _PATCHES.apply(patches, api=self._api), patches)
+        copies.rebind_in(PACKAGE, _PATCHES.apply(patches, client=self._client), patches)
         self._produce = autoscaling_config.AutoscalingConfigProducer(
             metadata["name"], metadata["namespace"]
         )
@@ -54,26 +97,30 @@ class KubeRay(Platform):
 
     def fingerprint(self) -> object:
         # v1 asks again on every tick for pods that the operator does not create.
-        return self._api.patches
+        return len(self._api.writes)
+
+    def may_answer_otherwise(self) -> bool:
+        is_flaky = any(error.every > 1 for error in self._world.faults.of(faults.ApiError))
+        return is_flaky or self._api.catches_up_s >= self._world.now
+
+    def take_wait_s(self) -> float:
+        waited_s, self._client.waited_s = self._client.waited_s, 0
+        return waited_s
 
     def restart_delay_s(self) -> float | None:
-        """How long the autoscaler's container stays down after an exit. None: for good."""
-        world = self._world
-        assert world.spec.kuberay is not None
-        head = world.spec.kuberay["spec"]["headGroupSpec"]["template"]["spec"]
-        if head.get("restartPolicy") == "Never":
+        if not self._api.pods[self._world.head.name].restarts_in_place:
             return None
-        if world.now - self._restarted_s > _FORGIVEN_AFTER_S:
-            self._delay_s = 0
-        self._delay_s = min(2 * self._delay_s or _FIRST_DELAY_S, _LONGEST_DELAY_S)
-        self._restarted_s = world.now + self._delay_s
-        return self._delay_s
+        return self._back_off.next_delay_s(self._world.now)
 
-    def _source(self) -> ClusterSpec:
+    def _source(self) -> object:
+        if any(isinstance(x, faults.ApiError | faults.ApiTimeout) for x in self._world.faults):
+            return object()  # the producer's own call must meet the fault
         return self._operator.spec  # Ray derives nothing from the fields that it patches itself
 
-    def _make_config(self, spec: ClusterSpec) -> Any:
-        with silenced(autoscaling_config.logger):  # the reader has made its own remarks on the file
+    def _make_config(self, _: object) -> Any:
+        spec = self._operator.spec
+        # The reader has made its own remarks on the file.
+        with silenced(autoscaling_config.logger):
             config = self._produce()
         # A RayCluster has no field for these two, so they go straight to the autoscaler.
         if spec.max_workers is not None:

@@ -15,6 +15,7 @@ from fakecluster.rayside.core.session import Session
 from fakecluster.record import events
 from fakecluster.sim.world.fault_effects import SimulatedInjector
 from fakecluster.sim.world.kube.operator import host_resources
+from fakecluster.spec.faults import AutoscalerRestart
 from fakecluster.spec.pools import MAX_NODES
 
 if TYPE_CHECKING:
@@ -82,11 +83,15 @@ class MonitoredSession(Session):
         is_meant = _is_injected(error) or (self.own_config and _is_a_providers(error))
         if is_meant or any(re.search(p, details) for p in self.expected_errors):
             return
-        place = repr(traceback.extract_tb(error.__traceback__)[-1:])
-        if place not in self._errors_seen:
-            self._errors_seen.add(place)
+        frames = traceback.extract_tb(error.__traceback__)[-1:]
+        kind = repr(frames) + re.sub(r"\S*\d\S*", "", summary.partition("\n")[0])  # less its ids
+        if kind not in self._errors_seen:
+            self._errors_seen.add(kind)
             when = f"Ray's autoscaler swallowed an exception at {self.world.now:g} s"
-            self._on_error(AutoscalerError(f"{when}: {summary}\n\n{details}"))
+            found = AutoscalerError(f"{when}: {summary}\n\n{details}")
+            found.summary = summary
+            found.place = next(((frame.filename, frame.name) for frame in frames), found.place)
+            self._on_error(found)
 
     def _create_autoscaler(self, exact: bool) -> Autoscaler:
         from fakecluster.rayside.autoscaler.ticks import Autoscaler  # a plain cluster needs none
@@ -94,9 +99,13 @@ class MonitoredSession(Session):
         self.autoscaler = Autoscaler(self, self._patches, exact)
         return self.autoscaler
 
-    def _restart_autoscaler(self, down_s: float) -> None:
-        if self.autoscaler is not None and self.autoscaler.platform is not None:
-            self.autoscaler.restart(down_s)
+    def _restart_autoscaler(self, fault: AutoscalerRestart) -> None:
+        if self.autoscaler is None or self.autoscaler.platform is None:
+            return
+        if fault.at_call is None:
+            self.autoscaler.restart(fault.down_s)
+        else:
+            self.autoscaler.kill_at_call(fault.at_call, fault.down_s)
 
 
 def _is_injected(error: BaseException | None) -> bool:

@@ -129,7 +129,19 @@ class V2(Monitor):
             self._storage._storage.get_version(),
             self._autoscaler._ray_stop_errors_queue.qsize(),
             versions.unneeded_pending_nodes(self._autoscaler._scheduler),
+            self._kuberay_deadlines(),
         )
+
+    def _kuberay_deadlines(self) -> list[float]:
+        """When each resize times out, and when the cluster has been without a driver too long."""
+        provider = self._autoscaler._cloud_instance_provider
+        resizes: Any = getattr(provider, "get_ippr_statuses", dict)().values()
+        due_s = [
+            each.resizing_at + each.spec.resize_timeout for each in resizes if each.resizing_at
+        ]
+        if (since_s := getattr(provider, "_no_driver_observed_since", None)) is not None:
+            due_s.append(since_s + provider._idle_termination_timeout_seconds)
+        return due_s
 
     def deadlines(self, tick_s: float, idle: IdleNodes, listed: set[str]) -> Iterator[float]:
         config = self._autoscaler._config_reader.get_cached_autoscaling_config()
@@ -150,9 +162,10 @@ class V2(Monitor):
         if (timeout_s := versions.pending_idle_timeout_s(config)) is not None:
             for times in versions.unneeded_pending_nodes(self._autoscaler._scheduler).values():
                 yield from (since_s + timeout_s for since_s in times)
+        yield from self._kuberay_deadlines()
         # After an allocation timeout, a pool's score rises with every tick.
-        scores = self._autoscaler._cloud_resource_monitor
-        for since_s in scores._last_unavailable_timestamp.values():
+        scores = getattr(self._autoscaler, "_cloud_resource_monitor", None)  # from Ray 2.53
+        for since_s in scores._last_unavailable_timestamp.values() if scores else ():
             if tick_s <= since_s + versions.availability_recovery_s(_module_of(scores)):
                 yield tick_s
 

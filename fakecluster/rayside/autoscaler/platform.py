@@ -47,6 +47,18 @@ class Platform(abc.ABC):
         """Its own state, so that a tick that changes only this still counts as activity."""
         return None
 
+    def may_answer_otherwise(self) -> bool:
+        """Whether the next tick may get other answers, even if the cluster stays as it is."""
+        return False
+
+    def restart_delay_s(self) -> float | None:
+        """How long the autoscaler stays down after it has exited. None: for good."""
+        return None
+
+    def take_wait_s(self) -> float:
+        """How long calls have kept the autoscaler waiting, since this was last asked."""
+        return 0
+
     def config_text(self) -> str:
         source = self._source()
         if self._cached is None or self._cached[0] is not source:
@@ -71,9 +83,11 @@ class Platform(abc.ABC):
 class Launcher(Platform):
     """The cluster launcher's way: a configuration file and a NodeProvider."""
 
-    def __init__(self, world: World, on_error: Callable[[Exception], None]) -> None:
+    def __init__(
+        self, world: World, on_error: Callable[[Exception], None], before_change: Callable[[], None]
+    ) -> None:
         self._world = world
-        self._provider = SimulatedProvider(world, on_error)
+        self._provider = SimulatedProvider(world, on_error, before_change)
         self._check_config()
 
     def provider(self, section: dict[str, Any], cluster_name: str) -> Any:

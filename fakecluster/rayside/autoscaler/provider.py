@@ -31,11 +31,14 @@ def provider_section(spec: ClusterSpec) -> dict[str, Any]:
 class SimulatedProvider(NodeProvider):  # type: ignore[misc]
     """Ray's provider for our cloud. `on_error` gets our own errors, which Ray would swallow."""
 
-    def __init__(self, world: World, on_error: Callable[[Exception], None]) -> None:
+    def __init__(
+        self, world: World, on_error: Callable[[Exception], None], before_change: Callable[[], None]
+    ) -> None:
         super().__init__(provider_section(world.spec), "fakecluster")
         self._world = world
         self._cloud = world.cloud
         self._on_error = on_error
+        self._before_change = before_change
         self._known: dict[str, Machine] = {}  # Ray asks about a machine after it has ended it
         self._has_updaters = world.spec.has_updaters
         self._cloud.machines[world.head.name].tags = {
@@ -86,6 +89,7 @@ class SimulatedProvider(NodeProvider):  # type: ignore[misc]
         # v1 merges what a live node reports into `resources`; a machine is as its pool says.
         try:
             for _ in range(count):
+                self._before_change()
                 self._cloud.launch(node_tags[tags.TAG_RAY_USER_NODE_TYPE], node_tags)
         except CloudRefusal as refusal:
             raise NodeLaunchException(refusal.category, refusal.description, None) from refusal
@@ -94,4 +98,5 @@ class SimulatedProvider(NodeProvider):  # type: ignore[misc]
             raise
 
     def terminate_node(self, node_id: str) -> None:
+        self._before_change()
         self._cloud.terminate(node_id)

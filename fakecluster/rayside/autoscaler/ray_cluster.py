@@ -9,8 +9,8 @@ import ray
 
 from fakecluster.errors import InputError, Problem
 from fakecluster.rayside.core.conversion import kuberay_node_type
-from fakecluster.sim.world.kube.api import Manifest
 from fakecluster.sim.world.kube.operator import SLICE_HEAD
+from fakecluster.sim.world.kube.pods import RESIZABLE, Manifest
 from fakecluster.spec.pools import ClusterSpec, Pool
 
 MODE_BY_SPEED: Mapping[float, str] = {1: "Conservative", 1000: "Default"}
@@ -34,6 +34,8 @@ def render(spec: ClusterSpec) -> Manifest:
         group = in_file.get(pool.name, {"groupName": pool.name, "numOfHosts": 1})
         _set_scaling(group, pool, problems)
         _set_node(group, pool, problems, is_head=False)
+        if pool.name not in in_file:
+            group["template"]["spec"]["restartPolicy"] = "Never"
         body["workerGroupSpecs"].append(group)
     if problems:
         raise InputError(*problems)
@@ -74,7 +76,10 @@ def _set_node(group: Manifest, pool: Pool, problems: list[Problem], *, is_head: 
         ):
             group["resources"] = {name: str(amount) for name, amount in resources.items()}
             group["rayStartParams"] = {}
-            group["template"] = {"spec": {"containers": [{}]}}
+            sizes = {name: resources[ray] for name, ray in RESIZABLE.items() if ray in resources}
+            pod = group.setdefault("template", {"spec": {}})["spec"]
+            pod["containers"] = [{"resources": {"limits": sizes, "requests": sizes}}]
+            pod.pop("nodeSelector", None)
             kuberay_node_type(group, is_head=is_head)
     except ValueError as error:
         cause = f"the KubeRay autoscaler of Ray {ray.__version__} fails on it with {error}."

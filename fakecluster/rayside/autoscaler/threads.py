@@ -45,6 +45,9 @@ class DeferredPool:
         while self._jobs:
             _fulfil(*self._jobs.popleft(), self._on_error)
 
+    def drop_jobs(self) -> None:
+        self._jobs.clear()
+
 
 class Threads:
     """Makes strands of the threads that the autoscaler's process starts, such as node updaters."""

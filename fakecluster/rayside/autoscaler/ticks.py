@@ -16,6 +16,7 @@ from time import process_time
 from typing import TYPE_CHECKING, Any
 
 from ray._private import ray_constants
+from requests import RequestException
 
 from fakecluster.rayside.autoscaler import (
     monitors,
@@ -54,6 +55,13 @@ def _wall_s(clock_ns: int) -> float:
     return (EPOCH_S * NS_PER_S + clock_ns) / NS_PER_S
 
 
+class _Killed(BaseException):
+    """Ends a round where it stands, past Ray's handlers of exceptions."""
+
+    def __init__(self, down_s: float) -> None:
+        self.down_s = down_s
+
+
 class _Discard(io.TextIOBase):
     """What the monitor prints goes to a log file, and not to the user."""
 
@@ -81,6 +89,8 @@ class Autoscaler:
         self._timer: Timer | None = None
         self._seen_revision = -1
         self._failed = False
+        self._kills: list[tuple[int, float]] = []  # calls until each, and the time down after it
+        self._busy_until_ns = -1  # while its last round still waits for Kubernetes
         self.monitor: monitors.Monitor | None = None  # None while it is down
         self.has_exited = False  # down by its own error
         self.last_tick_ns = world.started_ns
@@ -155,8 +165,8 @@ class Autoscaler:
         if self._session.own_config is not None:
             return own_provider.OwnProvider(self._session.own_config, self._session.address)
         if self._world.spec.kuberay is not None:
-            return KubeRay(self._world, patches)
-        return Launcher(self._world, self._on_error)
+            return KubeRay(self._world, patches, self._before_change)
+        return Launcher(self._world, self._on_error, self._before_change)
 
     def catch_up(self) -> None:
         """Leave in metrics and status what the ticks left out so far would have. For any thread."""
@@ -182,13 +192,25 @@ class Autoscaler:
 
     def restart(self, down_s: float) -> None:
         """Forget everything, and start again at the first tick after `down_s`."""
-        self.monitor = None
+        self.monitor, self._busy_until_ns = None, -1
         self._world.cloud.starts_ray = not self._world.spec.has_updaters
         self.stop()
         self._arm(self._grid_after(self._clock.reached_ns + to_ns(down_s)))
 
+    def kill_at_call(self, number: int, down_s: float) -> None:
+        """Restart just before that one of the next calls that change something, counting from 1."""
+        self._kills.append((number, down_s))
+
+    def _before_change(self) -> None:
+        if self._kills and self._tick_clock.ticking:
+            counted = [(left - 1, down_s) for left, down_s in self._kills]
+            self._kills = [kill for kill in counted if kill[0]]
+            if due := [down_s for left, down_s in counted if not left]:
+                raise _Killed(max(due))
+
     def stop(self) -> None:
         self._disarm()
+        self._pool.drop_jobs()
         self._threads.kill()
 
     def _disarm(self) -> None:
@@ -216,10 +238,14 @@ class Autoscaler:
         return self._grid_at_or_before(clock_ns) + self._interval_ns
 
     def _on_settled(self) -> None:
-        if self.monitor is not None and self._world.revision != self._seen_revision:
+        if self._world.head.death is not None:  # it ran there
+            self.monitor = None
+            self.stop()
+        elif self.monitor is not None and self._world.revision != self._seen_revision:
             self._arm(self._grid_after(self._clock.reached_ns))
 
     def _arm(self, due_ns: int, spare: bool = False) -> None:
+        due_ns = max(due_ns, self._grid_after(self._busy_until_ns))
         if self._timer is None or due_ns < self._timer.due_ns:
             self._disarm()
             self._timer = self._clock.at_ns(
@@ -232,7 +258,13 @@ class Autoscaler:
         self._disarm()
         self._look_for_patches()
         self.detours.left_out = LeftOut()
-        monitor = self.monitor or self._start_monitor()
+        try:
+            monitor = self.monitor or self._start_monitor()
+        except RequestException as error:  # it cannot read its configuration
+            self._on_error(error)
+            self.has_exited = True
+            self._await_container_restart()
+            return
         if self.platform:
             skipped_ns = now_ns - self._interval_ns
             self._count_skipped_ticks(skipped_ns)
@@ -242,12 +274,18 @@ class Autoscaler:
         self.last_tick_ns, self._seen_revision, self._failed = now_ns, world.revision, False
         before, first_event = self._fingerprint(monitor), len(world.events)
         # A callback runs on whichever strand parked last: hide that task's context from Ray.
-        contextvars.Context().run(self._run_once, monitor, now_ns)
+        try:
+            contextvars.Context().run(self._run_once, monitor, now_ns)
+        except _Killed as killed:
+            self.restart(killed.down_s + (self.platform.take_wait_s() if self.platform else 0))
+            return
         for observer in self.on_tick:
             observer()
         if self.has_exited:
             self._await_container_restart()
             return
+        if self.platform and (waited_s := self.platform.take_wait_s()):
+            self._busy_until_ns, self._counts = now_ns + to_ns(waited_s), []
         # It only reports, and v2 takes some ticks to see a new node.
         if self.platform is None and self.is_known:
             if self._session.is_monitored and before != self._fingerprint(monitor):
@@ -261,11 +299,12 @@ class Autoscaler:
             self._arm_for_deadline(monitor, now_ns)
 
     def _await_container_restart(self) -> None:
-        assert isinstance(self.platform, KubeRay)
+        assert self.platform is not None
         self.monitor = None
         self.stop()
+        waited_s = self.platform.take_wait_s()
         if (down_s := self.platform.restart_delay_s()) is not None:
-            self.restart(down_s)
+            self.restart(waited_s + down_s)
             self._world.kernel.end_wait_if_stuck()
 
     def _fingerprint(self, monitor: monitors.Monitor) -> object:
@@ -296,11 +335,12 @@ class Autoscaler:
         except seams.TickDone:
             pass
         except Exception as error:
-            if getattr(monitor.ray, "retry_on_failure", True):
+            if self.platform is None:
                 raise
             if not self._failed:
                 self._on_error(error)
-            monitor.ray._handle_failure(traceback.format_exc())
+            if isinstance(monitor, monitors.V1):
+                monitor.ray._handle_failure(traceback.format_exc())
             self.has_exited = True
 
     def _arm_for_deadline(self, monitor: monitors.Monitor, now_ns: int) -> None:
@@ -317,7 +357,9 @@ class Autoscaler:
         deadlines = (
             due_s for due_s in monitor.deadlines(now_s, idle, listed) if due_s >= now_s - 0.002
         )
-        due_s = now_s if lagging.catches_up_ns >= now_ns else min(deadlines, default=math.inf)
+        lags = lagging.catches_up_ns >= now_ns
+        lags |= self.platform is not None and self.platform.may_answer_otherwise()
+        due_s = now_s if lags else min(deadlines, default=math.inf)
         next_ns = now_ns + self._interval_ns
         if self._exact:
             self._arm(next_ns, spare=due_s == math.inf)

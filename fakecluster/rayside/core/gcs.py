@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import ray
 from ray._private import ray_constants
-from ray.core.generated import autoscaler_pb2
+from ray.core.generated import autoscaler_pb2, gcs_pb2
 from ray.exceptions import RaySystemError
 
 from fakecluster.rayside.core import reports, usage
@@ -48,6 +48,8 @@ class GcsConnection(StandIn):
 
     def _round_trip(self) -> None:
         self._session.check_running()
+        if self._world.head.death is not None:
+            raise ConnectionError("KubeRay has ended this cluster, since no driver was attached.")
         self._world.kernel.round_trip(RPC_S)
 
     def get_draining_nodes(self, timeout: Any = None) -> dict[str, int]:
@@ -209,6 +211,17 @@ class GcsClient(GcsConnection):
             return True, ""
         return False, "The node to be idle terminated is no longer idle."
 
+    def resize_raylet_resource_instances(
+        self, node_id: str | bytes, resources: Mapping[str, float], timeout_s: Any = None
+    ) -> dict[str, float]:
+        self._round_trip()
+        if (node := self._world.nodes.get(hex_id := _bytes(node_id).decode())) is None:
+            raise ValueError(f"Raylet {hex_id} is not alive.")
+        for name in resources.keys() & self._world.settings.device_resources:
+            raise ValueError(f"Cannot resize unit instance resource '{name}'.")
+        self._world.resize(node, resources)
+        return node.size()
+
     def drain_nodes(self, node_ids: Iterable[bytes], timeout: Any = None) -> list[bytes]:
         """Stop the nodes at once, as the GCS does despite the name."""
         self._round_trip()
@@ -249,7 +262,10 @@ class GcsClient(GcsConnection):
             for job in self._session.runtime.jobs
             if job_or_submission_id in (None, job.id, job.config.metadata.get("job_submission_id"))
         )
-        return {ray.JobID.from_hex(job.id): reports.job_row(job) for job in jobs}
+        rows = {ray.JobID.from_hex(job.id): reports.job_row(job) for job in jobs}
+        if self._world.is_attended and not self._world.kernel.on_strand():
+            rows[ray.JobID.nil()] = gcs_pb2.JobTableData()  # only the autoscaler sees this driver
+        return rows
 
     def check_alive(self, node_ids: Iterable[Any], timeout: Any = None) -> list[bool]:
         self._round_trip()

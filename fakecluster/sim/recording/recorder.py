@@ -51,6 +51,8 @@ class Recorder:
         }
         machines = tuple(self._machines(end_s))
         prices = {pool.name: pool.usd_per_hour for pool in (spec.head, *spec.pools)}
+        # A price is that of a pod as it starts, and says nothing of one that has grown.
+        prices |= {e.pool: None for e in self._world.events if e.kind == events.POD_RESIZED}
         return RunRecord(
             end_s=end_s,
             settings=settings | ({"order": order} if order else {}),

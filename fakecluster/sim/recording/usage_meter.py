@@ -19,6 +19,9 @@ class UsageMeter:
         self._shared: dict[object, tuple[tuple[str, int], ...]] = {}
         self._since: dict[Node, tuple[int, dict[str, int]]] = {}  # and what was free then
         self._held: dict[str, Counter[str]] = {}  # by pool, in nanoseconds of Ray's fixed point
+        # A machine is billed at its last size throughout; this corrects the time before that.
+        self._before_resizes: dict[tuple[str, str], float] = {}
+        self._is_resizable = bool(world.spec.resize_caps)
         for machine in world.cloud.machines.values():
             self._note_size(machine.node)
         world.on_event.append(self._on_event)
@@ -28,7 +31,7 @@ class UsageMeter:
     def usage(self, machines: Iterable[MachineRecord]) -> Iterator[Usage]:
         for node in list(self._since):
             self._note_change(node)
-        billed: dict[tuple[str, str], float] = {}
+        billed = dict(self._before_resizes)
         for machine in machines:
             end_s = self._world.now if machine.terminated_s is None else machine.terminated_s
             for name, amount in self._sizes.get(machine.name, ()):
@@ -58,5 +61,16 @@ class UsageMeter:
             for name, amount in self._sizes.get(node.name, ()):
                 if free[name] != amount:
                     held[name] += (amount - max(free[name], 0)) * (now_ns - since_ns)
+        if self._is_resizable and node.alive:
+            self._note_resize(node)
         if node.alive and node.busy:
             self._since[node] = now_ns, node.capacity.free.copy()
+
+    def _note_resize(self, node: Node) -> None:
+        before = dict(self._sizes.get(node.name, ()))
+        self._note_size(node)
+        age_s = (self._clock.now_ns - self._world.cloud.machines[node.name].launched_ns) / 1e9
+        for name, amount in self._sizes[node.name]:
+            if growth := (amount - before.get(name, 0)) / UNIT:
+                key = node.pool, name
+                self._before_resizes[key] = self._before_resizes.get(key, 0) - growth * age_s

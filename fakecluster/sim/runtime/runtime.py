@@ -91,6 +91,7 @@ class Runtime:
             job_id, namespace, runtime_env, driver, self.world.kernel.clock.now_ns, config
         )
         self.jobs.append(job)
+        self.world.changed()  # KubeRay's autoscaler watches for drivers
         self.driver_pids.add(driver.pid)
         driver.started_ns = job.started_ns
         driver.job, driver.runtime_env = job, runtime_env
@@ -108,6 +109,7 @@ class Runtime:
             self.disown(job.driver)
             self.workers.retire_idle(job)
             self.remove_orphaned_groups()
+            self.world.changed()
 
     def submit(self, task: Task) -> None:
         (self.functions if task.kind == NORMAL_TASK else self.calls).submit(task)

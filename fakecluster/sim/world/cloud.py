@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -51,6 +51,7 @@ class Cloud:
         self._workers_created = 0
         self.starts_ray = True  # False while the node updaters, whose job that is, are down
         self.machines: dict[str, Machine] = {}  # those not terminated, by name
+        self.on_terminate: list[Callable[[str], object]] = []  # asked for, whatever comes of it
 
     def start_head(
         self, pool: str, resources: Mapping[str, float], labels: Mapping[str, str]
@@ -88,6 +89,10 @@ class Cloud:
         """The machines that run, whether or not Ray has started on them."""
         return Counter(each.node.pool for each in self.machines.values() if not each.node.is_head)
 
+    @property
+    def names_given(self) -> int:
+        return self._named.total()
+
     def new_name(self, pool: str) -> str:
         self._named[pool] += 1
         return f"{pool}-{self._named[pool]}"
@@ -110,20 +115,23 @@ class Cloud:
             self.join(machine)
 
     def start_ray(self, machine: Machine) -> None:
-        """An updater's `ray stop; ray start`. A second Ray on one machine is a new node.
+        """An updater's `ray stop; ray start`.
 
         The first is part of the boot, so that a boot takes its time however late the updater is.
         """
         is_first, machine.is_set_up = not machine.is_set_up, True
         if is_first and machine.node.alive:
             return
-        if machine.joined:
-            old = machine.node
-            self._world.remove(old, TERMINATED)
-            resources = old.registered_resources()
-            machine.node = self._node(old.name, old.pool, old.ip, resources, old.labels)
-            machine.node.compute_slowdown = old.compute_slowdown
-            machine.node.link_slowdown = old.link_slowdown
+        (self.restart_ray if machine.joined else self.join)(machine)
+
+    def restart_ray(self, machine: Machine) -> None:
+        """A second Ray on one machine is a new node, of the size that the first began with."""
+        old = machine.node
+        self._world.remove(old, TERMINATED)
+        resources = old.registered_resources()
+        machine.node = self._node(old.name, old.pool, old.ip, resources, old.labels)
+        machine.node.compute_slowdown = old.compute_slowdown
+        machine.node.link_slowdown = old.link_slowdown
         self.join(machine)
 
     def join(self, machine: Machine) -> None:
@@ -132,6 +140,8 @@ class Cloud:
 
     def terminate(self, name: str) -> None:
         """End a machine at the autoscaler's request."""
+        for observer in self.on_terminate:
+            observer(name)
         machine = self.machines.get(name)
         if machine is None:
             return

@@ -22,7 +22,9 @@ _PREEMPTED = Departure(Exit.AUTOSCALER_DRAIN_PREEMPTED, "preempted by the cloud"
 
 
 class SimulatedInjector(Injector):
-    def __init__(self, world: World, restart_autoscaler: Callable[[float], None]) -> None:
+    def __init__(
+        self, world: World, restart_autoscaler: Callable[[faults.AutoscalerRestart], None]
+    ) -> None:
         super().__init__(world.spec, world.faults)
         self._world = world
         self._restart_autoscaler = restart_autoscaler
@@ -63,8 +65,13 @@ class SimulatedInjector(Injector):
                 raise NotSimulated("The loss of the head node is not simulated.")
         elif isinstance(fault, faults.ConfigChange) and world.operator:
             world.operator.render(spec)
-        elif isinstance(fault, faults.SetReplicas) and world.operator is None:
-            raise ValueError("SetReplicas needs a KubeRay cluster with autoscaling on.")
+        elif isinstance(fault, faults.OF_KUBERNETES) and world.operator is None:
+            raise ValueError(f"{type(fault).__name__} needs a KubeRay cluster with autoscaling on.")
+        elif isinstance(fault, faults.OF_RESIZING) and not spec.resize_caps:
+            raise ValueError(
+                f"{type(fault).__name__} needs pods that can be resized: the annotation "
+                "ray.io/ippr, autoscaler v2, and Ray 2.56 or later."
+            )
 
     def _node_of(self, fault: Fault) -> Node | None:
         return self._world.find_node(fault.node_id) if hasattr(fault, "node_id") else None
@@ -81,7 +88,7 @@ class SimulatedInjector(Injector):
             for alive in world.nodes.values():
                 self._roll(fault, alive)
         elif isinstance(fault, faults.AutoscalerRestart):
-            self._restart_autoscaler(fault.down_s)
+            self._restart_autoscaler(fault)
         elif isinstance(fault, faults.SetReplicas) and world.operator:
             world.operator.set_replicas(fault.pool, fault.replicas)
         elif isinstance(fault, faults.Preempt) and node:

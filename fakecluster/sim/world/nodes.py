@@ -77,7 +77,7 @@ class Node:
         }
         total = to_amounts({**implied, **resources})
         self.capacity = Capacity(total, split_into_devices(total, device_resources))
-        self._registered = to_floats(total)
+        self._registered = self._size = to_floats(total)
         self.has_gpu = "GPU" in self.capacity.total
         self.labels = dict(labels)
         self.set_id(node_id)
@@ -113,19 +113,33 @@ class Node:
         return self.alive and self.drain is None
 
     def registered_resources(self) -> dict[str, float]:
+        """What it joined with. The GCS lists this, even after a resize."""
         return dict(self._registered)
+
+    def size(self) -> dict[str, float]:
+        return dict(self._size)
+
+    def resize(self, targets: Mapping[str, float]) -> None:
+        """Change its totals, but to no less than is in use (HandleResizeLocalResourceInstances)."""
+        total, free = self.capacity.total, self.capacity.free
+        for name, target in targets.items():
+            change = max(round(target * UNIT) - total.get(name, 0), -max(free.get(name, 0), 0))
+            total[name], free[name] = total.get(name, 0) + change, free.get(name, 0) + change
+            if not total[name]:
+                del total[name], free[name]
+        self._size = to_floats(each for each in total.items() if not is_implicit(each[0]))
 
     def total_resources(self) -> dict[str, float]:
         """As Ray reports them, with the resources that bundles add."""
         added = _summed({}, [bundle.reported_total() for bundle in self.bundles])
-        return self._registered | added
+        return self._size | added
 
     def available_resources(self) -> dict[str, float]:
         changes = [bundle.reported_free() for bundle in self.bundles]
         if self.object_bytes:
             changes.append({OBJECT_STORE: -self.object_bytes * UNIT})
         available = _summed(self.capacity.free, changes)
-        if len(self.capacity.total) > len(self._registered):  # left out, they would count as free
+        if len(self.capacity.total) > len(self._size):  # left out, they would count as free
             available = dict.fromkeys(filter(is_implicit, self.capacity.total), 0.0) | available
         return available
 

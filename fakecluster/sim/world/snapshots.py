@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import json
 from collections.abc import Iterable, Iterator
 
 from fakecluster.record import events, snapshot
@@ -12,11 +13,14 @@ from fakecluster.sim.kernel.clock import NS_PER_S
 from fakecluster.sim.world import demand
 from fakecluster.sim.world.cloud import Machine
 from fakecluster.sim.world.groups import Group
+from fakecluster.sim.world.kube.pods import RESIZABLE
 from fakecluster.sim.world.leases import Lease, Obstacle, Request
+from fakecluster.sim.world.nodes import Node
 from fakecluster.sim.world.resources import UNIT, to_floats
 from fakecluster.sim.world.world import World
 
 _LEASES_NAMED = 100
+_RESIZE_STATUS = "ray.io/ippr-status"  # where v2 keeps what it knows of a pod's resize
 
 
 def take_snapshot(world: World, autoscaler: AutoscalerState) -> Snapshot:
@@ -42,11 +46,12 @@ def _machine(world: World, machine: Machine, termination_failed: bool) -> Machin
     else:
         state = snapshot.DEAD if machine.joined else snapshot.BOOTING
     groups = {bundle.group: None for bundle in node.bundles}
+    growth, resize_trouble = _growth(world, node)
     return MachineState(
         name=node.name,
         pool=node.pool,
         state=state,
-        resources=node.registered_resources(),
+        resources=node.size(),
         available={name: max(0, free) / UNIT for name, free in node.capacity.free.items()},
         labels=dict(node.labels),
         is_head=node.is_head,
@@ -60,7 +65,25 @@ def _machine(world: World, machine: Machine, termination_failed: bool) -> Machin
         object_count=node.object_count,
         object_bytes=node.object_bytes,
         termination_failed=termination_failed,
+        growth=growth,
+        resize_trouble=resize_trouble,
     )
+
+
+def _growth(world: World, node: Node) -> tuple[dict[str, float], str]:
+    """What a resize may yet add to a node, and what keeps it from its group's maxima."""
+    caps = dict(world.spec.resize_caps.get(node.pool, {}))
+    if not (caps and world.operator and (pod := world.operator.api.pods.get(node.name))):
+        return {}, ""
+    noted, size, trouble = json.loads(pod.annotations.get(_RESIZE_STATUS, "{}")), node.size(), ""
+    if noted.get("last-failed-at"):
+        return {}, f"its resize failed ({noted['last-failed-reason']}), and v2 tries no other"
+    for name, resource in RESIZABLE.items():
+        if (room := noted.get(f"suggested-max-{name}")) is not None:
+            caps[resource], trouble = room, "its machine had no room for more"
+    if pod.restarts and noted.get("raylet-id", node.id) != node.id:
+        return {}, "Ray has restarted in it at its first size, and v2 sees only the pod's"
+    return {name: x for name, cap in caps.items() if (x := cap - size.get(name, 0)) > 0}, trouble
 
 
 def _waiting(world: World) -> Iterator[Waiting]:

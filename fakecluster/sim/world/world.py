@@ -42,6 +42,7 @@ class World:
         self.started_ns = kernel.clock.now_ns
         self.epoch_s = epoch_s  # the date at which the clock reads 0
         self.stopped = False
+        self.is_attended = False  # a command gives it work, and so counts as a driver
         self.nodes: dict[str, Node] = {}  # the live ones by id, in the order of joining
         self.settings = SystemSettings.read(spec.system_config)
         self.dead_nodes: deque[Node] = deque(
@@ -156,6 +157,10 @@ class World:
         for observer in self.on_node_death:
             observer(node)
         self.changed()
+
+    def resize(self, node: Node, targets: Mapping[str, float]) -> None:
+        node.resize(targets)
+        self.touch(node, gained=True)
 
     def touch(self, node: Node, gained: bool = False) -> None:
         """Note that what a node holds has changed. `gained`: it may have more room now."""

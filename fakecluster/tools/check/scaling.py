@@ -135,7 +135,7 @@ class _Pressure:
         spec = self._world.spec
         resources = {
             name: amount
-            for name, amount in pool.ray_resources.items()
+            for name, amount in spec.as_grown(pool).ray_resources.items()
             if name != OBJECT_STORE and not (spec.kuberay and SLICE_HEAD.fullmatch(name))
         }
         # v1 launches without regard to labels, so there they would only multiply the tasks.

@@ -108,7 +108,7 @@ def _result_of(scenario: Scenario) -> Result:
     summary = summarize(record)
     return {
         "summary": summary,
-        "unpriced_pools": unpriced_workers(scenario.spec, summary["node_seconds"]),
+        "unpriced_pools": unpriced_workers(record),
         "jobs": job_rows(record),
         "notes": run_notes(record),
         "failure": record.failure,

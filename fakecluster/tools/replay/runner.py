@@ -166,6 +166,9 @@ class Replay:
         world, spec = cluster.world, cluster.spec
         boot_s = max((pool.boot_s for pool in spec.pools), default=0)
         within_s = _SCALE_DOWN_PATIENCE_S + boot_s + spec.longest_idle_timeout_s
+        world.is_attended = False
+        if spec.kuberay and "idleTerminationOptions" in spec.kuberay["spec"]:
+            world.changed()
         world.kernel.settle()
         ending, may_yet_heal = Ending.STUCK, True
         while may_yet_heal and ending is not Ending.REST:

@@ -14,8 +14,11 @@ from typing import TYPE_CHECKING
 from fakecluster.errors import NotSimulated
 from fakecluster.record import events
 from fakecluster.record.explanation import Cause
-from fakecluster.sim.world.cloud import CRASHED, TERMINATED
-from fakecluster.sim.world.kube.api import ApiServer, Manifest, Pod
+from fakecluster.sim.kernel.clock import Timer
+from fakecluster.sim.world.cloud import TERMINATED
+from fakecluster.sim.world.kube import kubelet
+from fakecluster.sim.world.kube.api import ApiServer
+from fakecluster.sim.world.kube.pods import Manifest, Pod
 from fakecluster.spec import faults
 from fakecluster.spec.pools import MAX_NODES, ClusterSpec, Pool
 
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
 # Ray gives this resource to the first host of a TPU slice alone.
 SLICE_HEAD = re.compile(r"TPU-.+-head")
 _WAKING = (events.NODE_DEAD, events.NODE_TERMINATED, events.FAULT_INJECTED, events.FAULT_HEALED)
+_REQUEUE_S = 2  # after a pass that has failed
 
 
 class Operator:
@@ -34,24 +38,27 @@ class Operator:
         self._world = world
         self.render = render
         self.spec = world.spec  # the one last applied
-        self.api = ApiServer(render(world.spec), self._wake)
+        self.api = ApiServer(world, render(world.spec), self._wake)
         self.obstacles: dict[str, Cause] = {}  # why a group is short of machines, as of now
         self._is_due = False
         self._troubles: set[tuple[str, str]] = set()  # those of this pass
         self._earlier_troubles: set[tuple[str, str]] = set()
-        head = world.cloud.machines[world.head.name]
-        self.api.pods[head.name] = Pod(head.name, world.spec.head, head.name, machine=head)
+        self._requeue: Timer | None = None
+        head, name = world.cloud.machines[world.head.name], world.head.name
+        template = self.api.ray_cluster["spec"]["headGroupSpec"]["template"]["spec"]
+        self.api.pods[name] = Pod(name, world.spec.head, name, template, machine=head)
 
     def start(self) -> None:
         """Create the first pods, and from now on follow the cluster."""
         self._world.on_event.append(self._on_event)
         self._world.on_settled.append(self._on_settled)
+        self._world.on_stop.append(self._cancel_requeue)
         self._reconcile()
 
     def set_replicas(self, group: str, replicas: int) -> None:
         self._apply_edits()
         if group in self.api.groups:
-            self.api.edit(group, "replicas", replicas)
+            self.api.set_replicas(group, replicas)
 
     def _wake(self) -> None:
         self._is_due = True
@@ -63,6 +70,13 @@ class Operator:
     def _on_settled(self) -> None:
         if self._is_due:
             self._reconcile()
+        if self._world.faults or self.api.catches_up_s >= 0:
+            self.api.remember_pods()
+
+    def _cancel_requeue(self) -> None:
+        if self._requeue is not None:
+            self._requeue.cancel()
+        self._requeue = None
 
     def _apply_edits(self) -> None:
         if self.spec is not self._world.spec:
@@ -72,7 +86,26 @@ class Operator:
     def _reconcile(self) -> None:
         self._earlier_troubles, self._troubles = self._troubles, set()
         self.obstacles = {}
+        self._cancel_requeue()
         self._apply_edits()
+        ray_cluster = self.api.ray_cluster
+        if "deletionTimestamp" in ray_cluster["metadata"]:
+            self._end_cluster(events.CLUSTER_DELETED)
+        elif ray_cluster["spec"].get("idleSuspend"):
+            self._end_cluster(events.CLUSTER_SUSPENDED)
+        else:
+            self._reconcile_pods()
+        self._is_due = False
+
+    def _end_cluster(self, kind: str) -> None:
+        """Every pod goes, the head last, and the autoscaler with it."""
+        if self.api.pods:
+            self._world.record(kind, detail="no driver was attached")
+        while self.api.pods:
+            if machine := self.api.pods.popitem()[1].machine:
+                self._world.cloud.destroy(machine, TERMINATED)
+
+    def _reconcile_pods(self) -> None:
         by_group: dict[str, list[Pod]] = defaultdict(list)
         for pod in list(self.api.pods.values()):
             if pod.machine and pod.name not in self._world.cloud.machines:
@@ -91,7 +124,10 @@ class Operator:
         for pod in self.api.pods.values():
             if pod.machine is None:
                 self._schedule(pod)
-        self._is_due = False
+            if pod.has_exited and pod.restarts_in_place and not pod.terminating:
+                kubelet.restart_container(self._world, pod)
+            if pod.wanted is not pod.granted:
+                kubelet.resize_container(self._world, pod)
 
     def _reconcile_group(self, group: Manifest, pods: list[Pod]) -> bool:
         """Whether the API server took every request. Surplus pods are left to the autoscaler."""
@@ -102,7 +138,7 @@ class Operator:
             replicas[pod.replica].append(pod)
         kept = 0
         for members in replicas.values():
-            is_doomed = any(pod.name in named or _has_crashed(pod) for pod in members)
+            is_doomed = any(pod.name in named or pod.has_failed for pod in members)
             if len(members) == hosts and not (is_doomed or is_suspended):
                 kept += 1
             elif not all(map(self._delete, members)):
@@ -111,23 +147,33 @@ class Operator:
         if is_suspended:
             text = f'group "{pool.name}" is suspended, so KubeRay gives it no pods'
             self.obstacles[pool.name] = Cause("launch_failed", text)
-        return all(self._create_replica(pool, hosts) for _ in range(_wanted_replicas(group) - kept))
+        missing = _wanted_replicas(group) - kept
+        return all(self._create_replica(pool, group) for _ in range(missing))
 
-    def _create_replica(self, pool: Pool, hosts: int) -> bool:
-        world, pods = self._world, self.api.pods
-        workers = (pod.pool.name for pod in pods.values() if pod.name != world.head.name)
-        if refusal := world.faults.over_quota(pool.name, workers, hosts):
-            text = f'KubeRay cannot create a pod of group "{pool.name}": {refusal}'
-            self.obstacles[pool.name] = Cause("launch_failed", text)
-            if self._is_news(events.LAUNCH_FAILED, pool.name):
-                world.record(events.LAUNCH_FAILED, pool=pool.name, detail=str(refusal))
-            return False
-        if len(pods) - 1 + hosts > MAX_NODES:
-            raise NotSimulated(f"A simulated cluster has at most {MAX_NODES:,} workers at once.")
-        names = [world.cloud.new_name(pool.name) for _ in range(hosts)]
-        for host_index, name in enumerate(names):
-            pods[name] = Pod(name, pool, names[0], host_index)
-        world.changed()
+    def _create_replica(self, pool: Pool, group: Manifest) -> bool:
+        """Create its pods one by one. If one is refused, the next pass deletes the others."""
+        world, pods, replica = self._world, self.api.pods, ""
+        for host_index in range(group["numOfHosts"]):
+            workers = (pod.pool.name for pod in pods.values() if not pod.is_head)
+            if refusal := world.faults.over_quota(pool.name, workers):
+                text = f'KubeRay cannot create a pod of group "{pool.name}": {refusal}'
+                if replica:
+                    text += "; it deletes the incomplete replica and starts it again, without end"
+                    self._requeue = world.kernel.clock.after(
+                        _REQUEUE_S, self._wake, background=True
+                    )
+                self.obstacles[pool.name] = Cause("launch_failed", text)
+                if self._is_news(events.LAUNCH_FAILED, pool.name + replica):
+                    world.record(events.LAUNCH_FAILED, pool=pool.name, detail=str(refusal))
+                return False
+            if len(pods) > MAX_NODES:
+                raise NotSimulated(
+                    f"A simulated cluster has at most {MAX_NODES:,} workers at once."
+                )
+            name = world.cloud.new_name(pool.name)
+            replica = replica or name
+            pods[name] = Pod(name, pool, replica, group["template"]["spec"], host_index)
+            world.changed()
         return True
 
     def _schedule(self, pod: Pod) -> None:
@@ -183,8 +229,3 @@ def host_resources(pool: Pool, host_index: int) -> dict[str, float]:
 def _wanted_replicas(group: Manifest) -> int:
     within: int = min(max(group["replicas"], group["minReplicas"]), group["maxReplicas"])
     return 0 if group.get("suspend") else within
-
-
-def _has_crashed(pod: Pod) -> bool:
-    """After a drain the container runs on, because `ray start --block` expects that exit."""
-    return pod.machine is not None and pod.machine.node.death == CRASHED

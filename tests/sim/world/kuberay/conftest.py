@@ -4,15 +4,16 @@ import json
 import pytest
 
 
-def _group(limits=None, selector=None, **fields):
+def _group(limits=None, selector=None, restart="", **fields):
     container = {"resources": {"limits": limits or {"cpu": 1}}}
     template = {"spec": {"containers": [container], "nodeSelector": selector or {}}}
+    template["spec"] |= {"restartPolicy": restart} if restart else {}
     return {"template": template, **fields}
 
 
 @pytest.fixture
 def manifest(tmp_path):
-    """Writes a RayCluster. Each keyword is a group: its fields, `limits` and `selector`."""
+    """Writes a RayCluster. Each keyword is a group: its fields, or those of `_group`."""
     serials = itertools.count()
 
     def write(**groups):

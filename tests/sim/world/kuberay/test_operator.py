@@ -116,7 +116,7 @@ def test_v2_rounds_part_of_a_replica_down_to_nothing(start):
 
 @pytest.mark.parametrize("keep_instance", [False, True])
 def test_the_operator_replaces_a_crashed_pod_while_the_autoscaler_is_down(start, keep_instance):
-    cluster = start(cpu={"replicas": 1})
+    cluster = start(cpu={"replicas": 1, "restart": "Never" if keep_instance else "Always"})
     cluster.advance(61)
     cluster.inject(faults.AutoscalerRestart(down_s=1000))
     cluster.inject(faults.Crash("cpu-1", keep_instance))

@@ -1,0 +1,90 @@
+"""The invariants that the autoscaler asks the cloud for nothing that is of no use."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+from fakecluster.record import events
+from fakecluster.record.violations import RAY
+from fakecluster.sim.world import demand
+from fakecluster.sim.world.audit import Report
+from fakecluster.sim.world.resources import UNIT, Amounts
+from fakecluster.sim.world.world import World
+from fakecluster.spec import faults
+from fakecluster.spec.pools import Pool, is_implicit
+
+# Under these the autoscaler is misled, or somebody else asks for nodes.
+_EXCUSES = (faults.StaleReports, faults.StalePodList, faults.ApiTimeout, faults.SetReplicas)
+
+
+def watch_terminations(world: World, report: Report) -> None:
+    """Report a machine that is asked to end twice in one round."""
+    asked_s: dict[str, float] = {}
+
+    def check(name: str) -> None:
+        if asked_s.get(name) == world.now:
+            report("ended_once", f"The autoscaler asked twice in one round to end {name}.", RAY)
+        asked_s[name] = world.now
+
+    world.cloud.on_terminate.append(check)
+
+
+class Economy:
+    """No pool grows past its minimum and the most nodes that its work could use at any one time.
+
+    A launch may wait in a queue until its work has gone, so the past counts too.
+    """
+
+    def __init__(self, world: World, report: Report) -> None:
+        self._world, self._report = world, report
+        self._most = Counter({pool.name: pool.fixed_workers for pool in world.spec.pools})
+        self._launched: dict[str, str] = {}  # since the last check: each pool's latest machine
+        self._kept: set[str] = set()  # against the autoscaler's will
+        self._is_excused = False
+        world.on_event.append(self._on_event)
+        world.on_settled.append(self._check)
+
+    def _on_event(self, event: events.Event) -> None:
+        if event.kind == events.LAUNCH_REQUESTED:
+            self._launched[event.pool] = event.node
+        elif event.kind == events.TERMINATION_FAILED:
+            self._kept.add(event.node)
+        elif event.kind == events.FAULT_INJECTED:
+            self._is_excused |= event.detail.startswith(tuple(x.__name__ for x in _EXCUSES))
+
+    def _check(self) -> None:
+        world, launched, self._launched = self._world, self._launched, {}
+        for pool in world.spec.pools if world.spec.autoscaler and not self._is_excused else ():
+            nodes = [
+                machine.node
+                for machine in world.cloud.machines.values()
+                if machine.node.pool == pool.name and not machine.node.is_head
+                if (machine.node.schedulable or not machine.joined)
+                if machine.name not in self._kept
+            ]
+            usable = pool.min_workers + sum(node.busy for node in nodes) + sum(self._needs(pool))
+            most = self._most[pool.name] = max(self._most[pool.name], usable)
+            hosts = world.spec.hosts_per_replica(pool.name)
+            if pool.name in launched and len(nodes) > math.ceil(most / hosts) * hosts:
+                found = (
+                    f'{launched[pool.name]} makes {len(nodes)} workers in pool "{pool.name}", but '
+                    f"its minimum and its work could never use more than {most}."
+                )
+                self._report("launch_is_needed", found, RAY)
+
+    def _needs(self, pool: Pool) -> Iterator[int]:
+        """For each kind of demand, the most nodes of the pool that a greedy packing gives it."""
+        world = self._world
+        has = world.spec.as_grown(pool).ray_resources
+        for request, count in (*demand.reported_requests(world), *world.requested):
+            if per_node := _how_many_fit(request.need, has, count):
+                yield min(count, 2 * math.ceil(count / per_node))  # mixed shapes leave gaps
+        for group in world.groups.waiting:
+            yield sum(_how_many_fit(bundle.amounts, has, 1) for bundle in group.bundles)
+
+
+def _how_many_fit(need: Amounts, has: dict[str, float], most: int) -> int:
+    shares = (has.get(name, is_implicit(name)) * UNIT // amount for name, amount in need)
+    return int(min([most, *shares]))
