@@ -1,11 +1,14 @@
 """The integration suite: Ray's autoscalers, end to end. See docs/changing-ray.md."""
 
 import pprint
+import re
 import subprocess
 import textwrap
+import warnings
 
 import pytest
 
+from .manifests import write_manifest
 from .own_cloud import Launcher
 
 
@@ -58,6 +61,19 @@ def eventually(fake_cluster):
         assert read() == expected
 
     return wait
+
+
+@pytest.fixture
+def kuberay(fake_cluster_factory, fakecluster_autoscaler, tmp_path):
+    """Starts a RayCluster, from the arguments of `write_manifest`. Its pods boot at once."""
+
+    def start(settings=None, **parts):
+        path = write_manifest(tmp_path / "cluster.json", **parts)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", re.escape(str(path)))  # the reader's remarks on it
+            return fake_cluster_factory(config=path, **{"boot_s": 0, **(settings or {})})
+
+    return start
 
 
 @pytest.fixture

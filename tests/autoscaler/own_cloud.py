@@ -32,6 +32,7 @@ class Machine:
     reachable_at: float = 0
     docker: dict | None = None
     commands: list = field(default_factory=list)
+    exports: str = ""  # what stood before its last command
     ray: object = None
 
     def end_ray(self):
@@ -50,6 +51,7 @@ class Cloud:
     restarts_stopped_machines: bool = False  # as AWS does, under their old names
     is_safe_to_scale: bool = True
     listing_fails: bool = False
+    without_address: set = field(default_factory=set)  # machines whose address it cannot give
     machines: dict = field(default_factory=dict)  # all that it ever had
     running: list = field(default_factory=list)
     creations: list = field(default_factory=list)  # (second, count)
@@ -97,6 +99,8 @@ class Provider(NodeProvider):
         self.node_tags(node_id).update(new_tags)
 
     def internal_ip(self, node_id):
+        if node_id in self._cloud.without_address:
+            raise LookupError("the cloud has no address for this machine")
         return self._cloud.machines[node_id].ip
 
     def create_node(self, node_config, node_tags, count):
@@ -129,7 +133,7 @@ class Shell(CommandRunnerInterface):
         self._machine = machine
 
     def run(self, cmd, environment_variables=None, **_):
-        command = cmd.rpartition("; ")[2]  # after Ray's exports
+        self._machine.exports, _, command = cmd.rpartition("; ")
         if (
             time.time() < self._machine.reachable_at
             or self._machine.name not in self._cloud.running

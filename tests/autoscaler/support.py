@@ -1,5 +1,6 @@
 """The words in which the cases are written. A tick comes every 5 s, so the first is at 5 s."""
 
+import math
 import re
 import time
 from collections import Counter
@@ -41,6 +42,20 @@ def launched_by(*versions):
 
 def since(major, minor):
     return pytest.mark.skipif(release() < (major, minor), reason=f"new in Ray {major}.{minor}")
+
+
+def fixed_in(fix, thread=""):
+    """For a case that must fail on the releases before `fix`, and pass from it on."""
+    where = f"https://github.com/ray-project/ray/{thread}" if thread else ""
+    reason = where or "fixed in Ray {}.{}".format(*fix)
+    return pytest.mark.xfail(release() < fix, reason=reason, raises=AssertionError, strict=True)
+
+
+def broken_since(first, fix=(math.inf, 0)):
+    """For a case that must fail on the releases from `first` on, until `fix` if there is one."""
+    reason = "broken in Ray {}.{}".format(*first)
+    is_broken = first <= release() < fix
+    return pytest.mark.xfail(is_broken, reason=reason, raises=AssertionError, strict=True)
 
 
 def by_version(cluster, v1, v2):
@@ -98,6 +113,29 @@ def alive(cluster):
 def said(cluster, about=""):
     """What the autoscaler has told the user."""
     return [each.detail for each in cluster.events("autoscaler_said") if about in each.detail]
+
+
+def swallowed(cluster):
+    return {event.detail for event in cluster.events("autoscaler_error")}
+
+
+def writes(cluster):
+    """The second and the changes of each patch that the RayCluster's groups were given."""
+    view = cluster.kubernetes()
+    names = [each["groupName"] for each in view.ray_cluster["spec"]["workerGroupSpecs"]]
+    found = []
+    for write in (each for each in view.writes if each.path.startswith("rayclusters")):
+        changes = {}
+        for operation in write.body if write.status == 200 else ():
+            *_, index, key = operation["path"].split("/")
+            if key == "replicas":
+                changes[f"{names[int(index)]}.replicas"] = operation["value"]
+            else:
+                changes[f"{names[int(index)]}.delete"] = sorted(
+                    operation["value"]["workersToDelete"]
+                )
+        found += [(round(write.time_s), changes)] if changes else []
+    return found
 
 
 def section(cluster, heading, verbose=False):

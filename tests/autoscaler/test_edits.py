@@ -5,6 +5,7 @@ import pytest
 from fakecluster import Pool, faults
 
 from .support import (
+    fixed_in,
     launched,
     launched_by,
     metric,
@@ -16,6 +17,7 @@ from .support import (
     said,
     since,
     submit,
+    swallowed,
     waves,
 )
 
@@ -156,3 +158,14 @@ def test_an_unknown_key_is_counted_once_and_the_rest_of_the_edit_applies(launche
     )
     assert launcher.cloud.creations == [(25, 1)]
     assert metric(cluster, "config_validation_exceptions_total") == 1
+
+
+@on_v2(Pool("cpu", boot_s=100), Pool("gpu", gpus=1))
+@fixed_in((2, 57), "issues/64177")
+def test_rounds_go_on_while_a_node_of_a_removed_pool_boots(fake_cluster):
+    fake_cluster.expect_autoscaler_error("KeyError: 'cpu'")
+    submit()
+    fake_cluster.advance(12)
+    fake_cluster.inject(faults.ConfigChange({"cpu": None}))
+    fake_cluster.advance(30)
+    assert swallowed(fake_cluster) == set()

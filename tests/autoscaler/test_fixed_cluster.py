@@ -2,9 +2,9 @@
 
 import pytest
 
-from fakecluster import Pool
+from fakecluster import Pool, faults
 
-from .support import launched_by, removed, section, submit
+from .support import fixed_in, launched_by, removed, said, section, submit, swallowed
 
 pytestmark = launched_by("v1", "v2")
 
@@ -29,3 +29,17 @@ def test_work_that_has_no_room_is_listed_and_nothing_is_launched_for_it(fixed):
     fixed.advance(30)
     assert section(fixed, "Pending Demands") == ["{'CPU': 1.0}: 3+ pending tasks/actors"]
     assert (section(fixed, "Pending"), len(fixed.nodes())) == (["(no pending nodes)"], 2)
+
+
+def test_a_dead_node_is_not_listed_as_alive(fixed, request, enable_v2):
+    request.applymarker(fixed_in((2, 0) if enable_v2 else (2, 59), "pull/65592"))
+    fixed.advance(12)
+    fixed.inject(faults.Crash("cpu-2"))
+    fixed.advance(60)
+    listed = section(fixed, "Active") + (section(fixed, "Idle") or [])
+    assert sum(int(line.split()[0]) for line in listed if line[0].isdigit()) == 2
+
+
+def test_nodes_of_one_type_are_not_taken_for_too_many(fixed):
+    fixed.advance(30)
+    assert (said(fixed), swallowed(fixed)) == ([], set())

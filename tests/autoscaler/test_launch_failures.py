@@ -9,6 +9,7 @@ from .support import (
     HOUR_S,
     alive,
     by_version,
+    fixed_in,
     launched,
     metric,
     on_both,
@@ -19,6 +20,7 @@ from .support import (
     section,
     since,
     submit,
+    swallowed,
     waves,
 )
 
@@ -154,3 +156,49 @@ def test_a_launch_that_has_failed_is_no_longer_pending(fake_cluster):
     submit()
     fake_cluster.advance(22)
     assert metric(fake_cluster, "pending_nodes") == 1
+
+
+@on_v2(Pool("cpu", boot_s=1200), update_interval_s=60)
+@fixed_in((2, 54))
+def test_a_boot_of_twenty_minutes_is_within_the_allocation_timeout(fake_cluster):
+    submit()
+    fake_cluster.advance(1400)
+    assert launched(fake_cluster) == {"cpu": 1}
+
+
+@on_v2(Pool("cpu"), autoscaler_env={"RAY_AUTOSCALER_RECONCILE_ALLOCATE_STATUS_TIMEOUT_S": 20})
+@since(2, 53)
+@fixed_in((2, 55), "issues/60566")
+@pytest.mark.filterwarnings("ignore:Ray's autoscaler has been changed")
+def test_a_machine_may_vanish_after_it_has_timed_out(fake_cluster, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("this round ends half-way")
+
+    fake_cluster.expect_autoscaler_error("half-way|from ALLOCATION_TIMEOUT")
+    with fake_cluster.inject(faults.NeverJoins("cpu")), monkeypatch.context() as patch:
+        submit()
+        fake_cluster.advance(22)
+        patch.setattr("ray.autoscaler.v2.scheduler.ResourceDemandScheduler.schedule", fail)
+        fake_cluster.advance(20)
+        fake_cluster.inject(faults.Crash("cpu-1"))
+    fake_cluster.advance(20)
+    assert swallowed(fake_cluster) == {"RuntimeError: this round ends half-way"}
+
+
+@on_v2(
+    Pool("cpu"),
+    autoscaler_env={
+        "RAY_AUTOSCALER_RECONCILE_REQUEST_STATUS_TIMEOUT_S": 1,
+        "RAY_AUTOSCALER_RECONCILE_MAX_NUM_RETRY_REQUEST_TO_ALLOCATE": 110,
+    },
+)
+@since(2, 61)
+def test_a_request_that_is_repeated_often_keeps_a_short_history_and_still_fails(fake_cluster):
+    fake_cluster.inject(faults.LostLaunch("cpu"))
+    submit()
+    fake_cluster.advance(570)
+    manager = fake_cluster._cluster.session.autoscaler.monitor.ray.autoscaler._instance_manager
+    records = manager._instance_storage.get_instances()[0].values()
+    assert max(len(record.status_history) for record in records) == 200
+    assert len(section(fake_cluster, "Recent failures")) == 1
+    assert "(no failures)" not in section(fake_cluster, "Recent failures")

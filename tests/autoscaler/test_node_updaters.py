@@ -3,7 +3,17 @@
 import pytest
 import ray
 
-from .support import launched_by, metric, run_until, said, section, since, submit
+from .support import (
+    fixed_in,
+    launched_by,
+    metric,
+    run_until,
+    said,
+    section,
+    since,
+    submit,
+    swallowed,
+)
 
 
 @launched_by("v1", "v2")
@@ -208,3 +218,22 @@ def test_the_half_hour_of_a_setup_starts_when_the_machine_runs(launcher):
     submit()
     cluster.advance(3000)
     assert (launcher.commands("m1"), launcher.cloud.terminations) == (["ray start"], {})
+
+
+@launched_by("v2")
+@fixed_in((2, 54), "issues/59219")
+def test_a_machine_that_is_being_set_up_is_ended_when_the_maximum_is_lowered(launcher):
+    cluster = launcher.start({"cpu": {"worker_setup_commands": ["sleep 100"]}})
+    cluster.expect_autoscaler_error("from RAY_INSTALLING")
+    submit()
+    cluster.advance(22)
+    launcher.edit({"cpu": {"max_workers": 0}})
+    cluster.advance(10)
+    assert (launcher.cloud.terminations, swallowed(cluster)) == ({"m1": 25}, set())
+
+
+@launched_by("v1", "v2")
+@since(2, 61)
+def test_ray_is_started_in_the_files_mode_of_authentication(launcher):
+    launcher.start({"cpu": {"min_workers": 1}}, auth_mode="disabled").advance(22)
+    assert "export RAY_AUTH_MODE=disabled" in launcher.cloud.machines["m1"].exports

@@ -1,12 +1,30 @@
 """Machines that are not plain workers, and a cloud that answers oddly."""
 
+import pytest
 import ray
 from ray.autoscaler import tags
 from ray.autoscaler.sdk import request_resources
 
-from .support import by_version, launched_by, metric, run_until, said, section, since, submit
+from .support import (
+    by_version,
+    fixed_in,
+    launched_by,
+    metric,
+    run_until,
+    said,
+    section,
+    since,
+    submit,
+)
 
+KIND, TYPE = tags.TAG_RAY_NODE_KIND, tags.TAG_RAY_USER_NODE_TYPE
 UP = {tags.TAG_RAY_NODE_STATUS: tags.STATUS_UP_TO_DATE}
+
+
+@pytest.fixture
+def no_status_log(monkeypatch):
+    """The status that v1 logs as a round begins asks for every address, and has no guard."""
+    monkeypatch.setattr("ray.autoscaler._private.autoscaler.AUTOSCALER_STATUS_LOG", False)
 
 
 @launched_by("v1", "v2")
@@ -134,3 +152,56 @@ def test_only_the_newer_autoscaler_counts_the_head_towards_its_types_minimum(lau
     cluster = launcher.start({"head": {"min_workers": 2, "max_workers": 5}}, head_cpus=1)
     cluster.advance(30)
     assert len(cluster.nodes()) == by_version(cluster, v1=2, v2=1)
+
+
+@launched_by("v1")
+@fixed_in((2, 54))
+@pytest.mark.usefixtures("no_status_log")
+def test_a_worker_whose_address_the_cloud_has_lost_is_ended(launcher):
+    cluster = launcher.start(provider={"disable_node_updaters": True})
+    launcher.cloud.add("lost", {KIND: tags.NODE_KIND_WORKER, TYPE: "cpu", **UP})
+    launcher.cloud.without_address.add("lost")
+    submit()
+    cluster.advance(7)
+    assert (launcher.cloud.terminations, launcher.cloud.creations) == ({"lost": 5}, [(5, 1)])
+
+
+@launched_by("v1")
+@fixed_in((2, 54))
+@pytest.mark.usefixtures("no_status_log")
+def test_an_unmanaged_machine_without_an_address_holds_up_no_launch(launcher):
+    cluster = launcher.start()
+    launcher.cloud.add("theirs", {KIND: tags.NODE_KIND_UNMANAGED})
+    launcher.cloud.without_address.add("theirs")
+    submit()
+    cluster.advance(7)
+    assert launcher.cloud.creations == [(5, 1)]
+
+
+@launched_by("v1")
+@fixed_in((2, 54))
+@pytest.mark.usefixtures("no_status_log")
+def test_a_setup_is_closed_though_the_machine_has_lost_its_address_since(launcher):
+    cluster = launcher.start({"cpu": {"min_workers": 2}})
+    cluster.advance(7)
+    launcher.cloud.without_address.add("m1")
+    cluster.advance(5)
+    assert metric(cluster, "successful_updates_total") == 2
+
+
+@launched_by("v1", "v2")
+@fixed_in((2, 54))
+def test_a_machine_is_tagged_with_a_sha256_that_is_short_enough_for_a_label(launcher):
+    launcher.start({"cpu": {"min_workers": 1}}).advance(12)
+    digest = launcher.cloud.machines["m1"].tags[tags.TAG_RAY_LAUNCH_CONFIG]
+    assert (len(digest), digest.isalnum(), digest.lower()) == (52, True, digest)
+
+
+@launched_by("v2")
+@fixed_in((2, 60), "pull/65705")
+def test_every_batch_of_a_launch_that_is_refused_is_asked_for_again(launcher):
+    launcher.cloud.refused_calls = {1, 2}
+    cluster = launcher.start(upscaling_speed=100)
+    submit(12)  # in batches of five
+    cluster.advance(12)
+    assert sum(count for second, count in launcher.cloud.creations if second == 10) == 10

@@ -14,17 +14,17 @@ from ray.autoscaler.sdk import request_resources
 from fakecluster import Pool, faults
 from fakecluster.rayside.versions import release
 
+from .support import fixed_in, swallowed
+
 pytestmark = pytest.mark.fakecluster(autoscaler=["v2"])
 
 HOUR_S = 3600  # also v2's allocation timeout
 GIB = 2**30
 TWINS = [Pool("a", max_workers=5), Pool("b", max_workers=5)]
 STILL_OPEN = (math.inf, 0)
-
-
-def fixed_in(fix, thread):
-    reason = f"https://github.com/ray-project/ray/{thread}"
-    return pytest.mark.xfail(release() < fix, reason=reason, raises=AssertionError, strict=True)
+AN_HOUR_TO_JOIN = {
+    "RAY_AUTOSCALER_RECONCILE_ALLOCATE_STATUS_TIMEOUT_S": HOUR_S
+}  # 300 s before 2.54
 
 
 @ray.remote
@@ -34,10 +34,6 @@ def work(seconds=0):
 
 def pools_of(happenings):
     return [each.pool for each in happenings]
-
-
-def swallowed(cluster):
-    return {event.detail for event in cluster.events("autoscaler_error")}
 
 
 @pytest.mark.fakecluster(
@@ -54,7 +50,8 @@ def test_1_the_smaller_pool_is_chosen_the_second_time_too(fake_cluster):
     assert pools_of(fake_cluster.nodes()) == ["small", "small"]
 
 
-@pytest.mark.fakecluster(pools=TWINS, update_interval_s=20)
+@fixed_in((2, 53), "issues/53636")
+@pytest.mark.fakecluster(pools=TWINS, update_interval_s=20, autoscaler_env=AN_HOUR_TO_JOIN)
 def test_2_an_equal_pool_is_tried_after_the_allocation_timeout(fake_cluster):
     fake_cluster.inject(faults.NeverJoins("a"))
     work.remote(HOUR_S)
@@ -73,8 +70,10 @@ def test_2_an_equal_pool_is_tried_when_launches_are_refused(fake_cluster):
     assert pools_of(fake_cluster.nodes()) == ["b"]
 
 
-@pytest.mark.fakecluster(pools=[Pool("cpu", max_workers=30, boot_s=300)], upscaling_speed=1)
+@fixed_in((2, 54), "issues/59219")
+@pytest.mark.fakecluster(pools=[Pool("cpu", max_workers=30, boot_s=200)], upscaling_speed=1)
 def test_3_lowering_a_maximum_cancels_queued_launches(fake_cluster):
+    fake_cluster.expect_autoscaler_error("from QUEUED")
     for _ in range(30):
         work.remote(HOUR_S)
     fake_cluster.wait_until(lambda: fake_cluster.events("launch_requested"), timeout_s=10)
@@ -84,6 +83,7 @@ def test_3_lowering_a_maximum_cancels_queued_launches(fake_cluster):
     assert len(fake_cluster.nodes()) == 2
 
 
+@fixed_in((2, 55), "issues/60566")
 @pytest.mark.filterwarnings("ignore:Ray's autoscaler has been changed")
 @pytest.mark.fakecluster(pools=[Pool("cpu")], idle_timeout_s=10)
 def test_4_a_node_may_vanish_after_its_termination_failed(fake_cluster, monkeypatch):
@@ -92,7 +92,7 @@ def test_4_a_node_may_vanish_after_its_termination_failed(fake_cluster, monkeypa
     def fail(*_):
         raise RuntimeError("this round ends half-way")
 
-    fake_cluster.expect_autoscaler_error("this round ends half-way")
+    fake_cluster.expect_autoscaler_error("this round ends half-way|from TERMINATION_FAILED")
     with fake_cluster.inject(faults.FailedTermination("cpu", silently=True)):
         ray.get(work.remote())
         fake_cluster.wait_until(lambda: fake_cluster.events("termination_failed"), timeout_s=60)
@@ -181,7 +181,9 @@ def test_9_a_request_beyond_the_maximum_gets_the_maximum(fake_cluster):
 
 
 @fixed_in((2, 57), "issues/63766")
-@pytest.mark.fakecluster(config="one_group.yaml", update_interval_s=20)
+@pytest.mark.fakecluster(
+    config="one_group.yaml", update_interval_s=20, autoscaler_env=AN_HOUR_TO_JOIN
+)
 def test_10_a_timed_out_pod_is_replaced_at_the_maximum(fake_cluster):
     for _ in range(2):
         work.remote(2 * HOUR_S)

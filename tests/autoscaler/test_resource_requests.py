@@ -7,6 +7,7 @@ from fakecluster import Pool, faults
 
 from .support import (
     alive,
+    broken_since,
     by_version,
     launched,
     on_both,
@@ -151,3 +152,27 @@ def test_a_request_keeps_the_node_of_the_higher_priority(fake_cluster):
     request_resources(num_cpus=1)
     fake_cluster.advance(40)
     assert alive(fake_cluster) == ["high-1"]
+
+
+@on_both(Pool("cpu"))
+@since(2, 56)
+def test_a_request_may_name_a_fraction(fake_cluster):
+    request_resources(bundles=[{"CPU": 0.5}] * 4)
+    fake_cluster.advance(10)
+    assert launched(fake_cluster) == {"cpu": 2}
+
+
+@on_both(Pool("cpu"))
+@since(2, 56)
+def test_true_is_not_taken_for_an_amount_of_one(fake_cluster):
+    with pytest.raises(TypeError, match="should be a number"):
+        request_resources(bundles=[{"CPU": True}])
+
+
+@on_v2(Pool("cpu", labels={"zone": "x"}), Pool("gpu", gpus=1))
+@pytest.mark.parametrize("bundle", [{}, {"node:__internal_implicit_resource_a": 1}], ids=len)
+@broken_since((2, 57), fix=(2, 60))
+def test_a_running_node_meets_a_bundle_that_needs_none_of_its_resources(fake_cluster, bundle):
+    request_resources(bundles=[{"GPU": 1}, bundle], bundle_label_selectors=[{}, {"zone": "x"}])
+    fake_cluster.advance(40)
+    assert launched(fake_cluster) == {"cpu": 1, "gpu": 1}

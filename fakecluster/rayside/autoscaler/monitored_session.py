@@ -109,9 +109,12 @@ class MonitoredSession(Session):
 
 
 def _is_injected(error: BaseException | None) -> bool:
-    while error is not None and not isinstance(error, CloudRefusal):
+    """Whether a refusal caused it. Where Ray drops the cause, it is still the first argument."""
+    while error is not None:
+        if any(isinstance(each, CloudRefusal) for each in (error, *error.args[:1])):
+            return True
         error = error.__cause__
-    return error is not None
+    return False
 
 
 def _is_a_providers(error: BaseException) -> bool:

@@ -33,7 +33,7 @@ class Machine:
     node: Node
     tags: dict[str, str]
     launched_ns: int
-    boot: Timer | None = None  # until Ray has joined. A machine that never boots has none
+    boot: Timer | None = None  # until Ray joins, or joins again. None if it never will
     joined: bool = False
     is_set_up: bool = False  # a node updater has finished with it
 

@@ -106,7 +106,7 @@ def test_v1_on_kuberay_exits_and_its_container_backs_off(manifest):
         assert "KeyError: 'workers'" in cluster.status().text
         cluster.advance(200)
         errors = times(cluster, "autoscaler_error")
-        assert [errors[n] - errors[n - 1] for n in (6, 12, 18)] == [15, 25, 45]
+        assert [errors[n] - errors[n - 1] for n in (6, 12, 18)] == [5, 15, 25]
         edit.heal()
         cluster.wait_until(lambda: len(cluster.nodes()) == 3)
         assert "The autoscaler failed" not in cluster.status().text

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from fakecluster.record import events
@@ -12,6 +14,7 @@ from fakecluster.spec.quantities import parse_quantity
 if TYPE_CHECKING:
     from fakecluster.sim.world.world import World
 
+_LIVENESS_PATIENCE_S = 600  # KubeRay's probe of the raylet may fail 120 times, 5 s apart
 # The kubelet counts CPU in thousandths, and Ray reads the numbers back from these messages.
 _UNITS = {"cpu": 1000, "memory": 1}
 _NO_ROOM = {
@@ -20,18 +23,25 @@ _NO_ROOM = {
 }
 
 
-def restart_container(world: World, pod: Pod) -> None:
-    """Have Ray started again, after the back-off. Its command line is the one it had at first."""
+def tend_container(world: World, pod: Pod, on_exit: Callable[[], None]) -> None:
+    """Kill a container whose raylet has left, and start one again that has exited."""
     machine = pod.machine
-    if machine is None or machine.boot is not None:
+    if machine is None or machine.boot is not None or machine.node.death is None:
         return
+
+    def kill() -> None:
+        machine.boot, pod.killed_with = None, machine.node
+        on_exit()
 
     def start() -> None:
         pod.restarts += 1
         world.cloud.restart_ray(machine)
 
-    delay_s = pod.back_off.next_delay_s(world.now)
-    machine.boot = world.kernel.clock.after(delay_s, start, background=True)
+    after = functools.partial(world.kernel.clock.after, background=True)
+    if not pod.has_exited:
+        machine.boot = after(_LIVENESS_PATIENCE_S, kill)
+    elif pod.restarts_in_place:
+        machine.boot = after(pod.back_off.next_delay_s(world.now), start)
 
 
 def resize_container(world: World, pod: Pod) -> None:

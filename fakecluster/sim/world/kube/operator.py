@@ -124,8 +124,8 @@ class Operator:
         for pod in self.api.pods.values():
             if pod.machine is None:
                 self._schedule(pod)
-            if pod.has_exited and pod.restarts_in_place and not pod.terminating:
-                kubelet.restart_container(self._world, pod)
+            if not pod.terminating:
+                kubelet.tend_container(self._world, pod, self._wake)
             if pod.wanted is not pod.granted:
                 kubelet.resize_container(self._world, pod)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from fakecluster.record.kubernetes import PodInfo
 from fakecluster.sim.world.cloud import CRASHED, Machine
+from fakecluster.sim.world.nodes import Node
 from fakecluster.spec.pools import Pool
 from fakecluster.spec.quantities import parse_quantity
 
@@ -42,6 +43,7 @@ class Pod:
     machine: Machine | None = None
     terminating: bool = False
     restarts: int = 0
+    killed_with: Node | None = None  # the node whose end the liveness probe has noticed
     back_off: BackOff = field(default_factory=BackOff)
     annotations: dict[str, str] = field(default_factory=dict)
     resize: Manifest | None = None  # the condition of a resize that has not ended
@@ -64,7 +66,8 @@ class Pod:
     @property
     def has_exited(self) -> bool:
         """After a drain the container runs on, because `ray start --block` expects that exit."""
-        return self.machine is not None and self.machine.node.death == CRASHED
+        node = self.machine and self.machine.node
+        return node is not None and (node.death == CRASHED or node is self.killed_with)
 
     @property
     def has_failed(self) -> bool:

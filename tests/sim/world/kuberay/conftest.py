@@ -1,35 +1,15 @@
 import itertools
-import json
 
 import pytest
 
-
-def _group(limits=None, selector=None, restart="", **fields):
-    container = {"resources": {"limits": limits or {"cpu": 1}}}
-    template = {"spec": {"containers": [container], "nodeSelector": selector or {}}}
-    template["spec"] |= {"restartPolicy": restart} if restart else {}
-    return {"template": template, **fields}
+from ....autoscaler.manifests import write_manifest
 
 
 @pytest.fixture
 def manifest(tmp_path):
-    """Writes a RayCluster. Each keyword is a group: its fields, or those of `_group`."""
+    """Writes a RayCluster, from the arguments of `write_manifest`."""
     serials = itertools.count()
-
-    def write(**groups):
-        spec = {
-            "enableInTreeAutoscaling": True,
-            "headGroupSpec": _group(rayStartParams={"num-cpus": "0"}),
-            "workerGroupSpecs": [
-                _group(**{"groupName": name, "maxReplicas": 4, **fields})
-                for name, fields in groups.items()
-            ],
-        }
-        path = tmp_path / f"cluster-{next(serials)}.json"
-        path.write_text(json.dumps({"apiVersion": "ray.io/v1", "kind": "RayCluster", "spec": spec}))
-        return path
-
-    return write
+    return lambda **parts: write_manifest(tmp_path / f"cluster-{next(serials)}.json", **parts)
 
 
 @pytest.fixture
