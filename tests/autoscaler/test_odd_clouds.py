@@ -21,9 +21,16 @@ KIND, TYPE = tags.TAG_RAY_NODE_KIND, tags.TAG_RAY_USER_NODE_TYPE
 UP = {tags.TAG_RAY_NODE_STATUS: tags.STATUS_UP_TO_DATE}
 
 
+def do_nothing(*_):
+    pass
+
+
 @pytest.fixture
 def no_status_log(monkeypatch):
-    """The status that v1 logs as a round begins asks for every address, and has no guard."""
+    """What v1 logs as a round begins asks for every address, and has no guard. Without it, an
+    address that is missing stands for one that goes missing later in the round.
+    """
+    monkeypatch.setattr("ray.autoscaler._private.autoscaler.legacy_log_info_string", do_nothing)
     monkeypatch.setattr("ray.autoscaler._private.autoscaler.AUTOSCALER_STATUS_LOG", False)
 
 
@@ -157,6 +164,7 @@ def test_only_the_newer_autoscaler_counts_the_head_towards_its_types_minimum(lau
 @launched_by("v1")
 @fixed_in((2, 54))
 @pytest.mark.usefixtures("no_status_log")
+@pytest.mark.filterwarnings("ignore:Ray's autoscaler has been changed")
 def test_a_worker_whose_address_the_cloud_has_lost_is_ended(launcher):
     cluster = launcher.start(provider={"disable_node_updaters": True})
     launcher.cloud.add("lost", {KIND: tags.NODE_KIND_WORKER, TYPE: "cpu", **UP})
@@ -169,6 +177,7 @@ def test_a_worker_whose_address_the_cloud_has_lost_is_ended(launcher):
 @launched_by("v1")
 @fixed_in((2, 54))
 @pytest.mark.usefixtures("no_status_log")
+@pytest.mark.filterwarnings("ignore:Ray's autoscaler has been changed")
 def test_an_unmanaged_machine_without_an_address_holds_up_no_launch(launcher):
     cluster = launcher.start()
     launcher.cloud.add("theirs", {KIND: tags.NODE_KIND_UNMANAGED})
@@ -181,6 +190,7 @@ def test_an_unmanaged_machine_without_an_address_holds_up_no_launch(launcher):
 @launched_by("v1")
 @fixed_in((2, 54))
 @pytest.mark.usefixtures("no_status_log")
+@pytest.mark.filterwarnings("ignore:Ray's autoscaler has been changed")
 def test_a_setup_is_closed_though_the_machine_has_lost_its_address_since(launcher):
     cluster = launcher.start({"cpu": {"min_workers": 2}})
     cluster.advance(7)

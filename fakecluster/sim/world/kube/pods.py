@@ -66,7 +66,7 @@ class Pod:
     @property
     def has_exited(self) -> bool:
         """After a drain the container runs on, because `ray start --block` expects that exit."""
-        node = self.machine and self.machine.node
+        node = self.machine.node if self.machine else None
         return node is not None and (node.death == CRASHED or node is self.killed_with)
 
     @property
