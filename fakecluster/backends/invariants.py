@@ -6,17 +6,21 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from fakecluster.analysis import liveness
+from fakecluster.analysis.explain import explain
 from fakecluster.errors import FakeClusterError, InvariantViolation
 from fakecluster.rayside import versions
 from fakecluster.rayside.autoscaler.agreement import Agreement, misreport
+from fakecluster.rayside.autoscaler.inspection import autoscaler_state
 from fakecluster.rayside.autoscaler.monitored_session import MonitoredSession
+from fakecluster.record import events
 from fakecluster.record.events import last_events
 from fakecluster.record.violations import RAY, SIMULATOR, violation
 from fakecluster.sim.world.audit import Audit
-from fakecluster.sim.world.economy import Economy, watch_terminations
+from fakecluster.sim.world.economy import Economy, Stubbornness, watch_terminations
 from fakecluster.sim.world.kube.write_rules import watch_writes
 from fakecluster.sim.world.maxima import Maxima
 from fakecluster.sim.world.rest import run_until_rest
+from fakecluster.sim.world.snapshots import take_snapshot
 from fakecluster.spec import faults
 
 if TYPE_CHECKING:
@@ -59,6 +63,7 @@ class Invariants:
         watch_terminations(world, self._report)
         if is_strict and not session.own_config:
             Economy(world, self._report)
+            Stubbornness(world, self._report)
         world.kernel.soon(self._watch_autoscaler)  # it starts after us
 
     def catch_up(self) -> None:
@@ -70,9 +75,26 @@ class Invariants:
         if self._session.own_config:  # it may keep other books than ours
             return
         if self._world.spec.autoscaler and (autoscaler := self._session.autoscaler):
-            Agreement(self._session, autoscaler, self._report, self._is_strict)
+            agreement = Agreement(self._session, autoscaler, self._report)
+            agreement.on_rest += [self._check_nothing_is_forgotten] * self._is_strict
         if operator := self._world.operator:
             watch_writes(self._world, operator.api, self._report)
+
+    def _check_nothing_is_forgotten(self) -> None:
+        """The autoscaler is at rest, so whatever it has not done by now it has overlooked."""
+        world, state = self._world, autoscaler_state(self._session)
+        writes = world.operator.api.writes if world.operator else ()
+        if state.failing or (writes and writes[-1].time_s == world.now):  # not yet acted on
+            return
+        snapshot = take_snapshot(world, state)
+        lost = {event.pool for event in world.events if event.kind == events.LAUNCH_LOST}
+        for pool in sorted(state.unanswered.keys() - lost - snapshot.obstacles.keys()):
+            found = f'v2 waits for a launch in pool "{pool}", on which the cloud is not working.'
+            self._report("launch_is_answered", found, RAY)
+        if not world.faults and all(machine.joined for machine in world.cloud.machines.values()):
+            for demand in explain(snapshot).pending:
+                if demand.cause.code == "not_launched":
+                    self._report("launch_is_prompt", f"{demand.summary}: {demand.cause}.", RAY)
 
     def _report(self, rule: str, found: str, at_fault: str) -> None:
         if rule not in self._not_to_report:

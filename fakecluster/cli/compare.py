@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import json
 import math
@@ -38,6 +39,14 @@ MAX_RUNS = 10_000
 @pool_option
 @setting_options(RunSettings, as_axes=True)
 @click.option("--seeds", type=click.IntRange(min=1), default=1, metavar="N", help="Runs a row.")
+@click.option(
+    "--ray",
+    "rays",
+    multiple=True,
+    metavar="RAY,...",
+    help="Run on these Rays, and say where their decisions differ: releases such as 2.55.1, "
+    "other Pythons, or installed.",
+)
 @replay_options
 @click.option(
     "--processes", type=click.IntRange(min=1), metavar="N", help="Runs at once.  [default: cores]"
@@ -60,6 +69,7 @@ def command(
     pool_flags: tuple[str, ...],
     settings: dict[Axis, list[Any]],
     seeds: int,
+    rays: tuple[str, ...],
     replay: ReplayOptions,
     processes: int | None,
     address: str | None,
@@ -80,6 +90,7 @@ def command(
     from fakecluster.report.comparison import complaints
     from fakecluster.tools.replay.comparison import compare
     from fakecluster.tools.replay.many import call_in_child
+    from fakecluster.tools.replay.rays import INSTALLED, find_ray
     from fakecluster.tools.replay.scenario import read_work
 
     if bool(cluster_files) == bool(pool_flags):
@@ -88,7 +99,15 @@ def command(
         raise InputError(Problem("--csv", "--json also prints to stdout.", "Name a file."))
     inputs = [*cluster_files, workload, *replay.price_files]
     check_outputs([None if csv_file == "-" else csv_file, report], inputs)
-    count = seeds * (len(cluster_files) or 1) * math.prod(map(len, settings.values()))
+    named = list(dict.fromkeys(name.strip() for each in rays for name in each.split(",")))
+    if named and address:
+        raise InputError(Problem("--ray", "the nodes of --address run their own Ray."))
+    count = (
+        seeds
+        * (len(cluster_files) or 1)
+        * (len(named) or 1)
+        * math.prod(map(len, settings.values()))
+    )
     if count > MAX_RUNS:
         cause = f"{count:,} runs pass the limit of {MAX_RUNS:,}."
         raise InputError(Problem("compare", cause, "Use fewer values or seeds."))
@@ -101,6 +120,14 @@ def command(
     files = read_compared([(sources[path], settings_at(point)) for path, point in cases])
     announce(files)
     scenarios, expectations = replay.scenarios(files, read_work(workload))
+    choices = [find_ray(name, "--ray") for name in named or [INSTALLED]]
+    if named:
+        scenarios = [
+            dataclasses.replace(each, python=ray.python, environment=ray.environment)
+            for each in scenarios
+            for ray in choices
+        ]
+    cases = [case for case in cases for _ in choices]
     traces = [
         StepTraceOutput(step_trace and f"{step_trace}/{number}", step_trace_format, each.work)
         for number, each in enumerate(scenarios, start=1)
@@ -108,9 +135,10 @@ def command(
     if save:
         os.makedirs(save, exist_ok=True)
 
-    rows = compare(scenarios, seeds, processes=processes, address=address, keep=keep)
+    rows = compare(scenarios, seeds, named, processes=processes, address=address, keep=keep)
     for number, ((path, point), scenario) in enumerate(zip(cases, scenarios, strict=True)):
         label = {"cluster": path, "autoscaler": scenario.spec.autoscaler, **_label(point, settings)}
+        label |= {"ray": named[number % len(named)]} if named else {}
         rows[number] = {"settings": label, **rows[number]}
         if save or step_trace:
             saved = save and f"{save}/{number + 1}.json"

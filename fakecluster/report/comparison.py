@@ -9,6 +9,7 @@ from typing import Any
 from fakecluster.analysis.expectations import Expectation
 from fakecluster.report.figures import aligned, format_duration, format_usd
 from fakecluster.report.files import csv_text
+from fakecluster.spec.text import escaped
 
 Row = Mapping[str, Any]
 
@@ -78,7 +79,25 @@ def comparison_table(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
 def comparison_text(rows: Sequence[Row]) -> str:
     headings, cells = comparison_table(rows)
     seeds = len(rows[0]["runs"])
-    return aligned([headings, *cells]) + (f"\n\n{_SPREAD_NOTE.format(seeds)}" if seeds > 1 else "")
+    below = [*[_SPREAD_NOTE.format(seeds)] * (seeds > 1), *_changes_of_ray(rows)]
+    return aligned([headings, *cells]) + "".join(f"\n\n{text}" for text in below)
+
+
+def _changes_of_ray(rows: Sequence[Row]) -> Iterator[str]:
+    """What each Ray decides otherwise than the first."""
+    settings, first = varied_settings(rows), rows[0]["settings"].get("ray")
+    for row in rows:
+        if change := row.get("against_first_ray"):
+            text = "the same decisions"
+            if count := change["differing_runs"]:
+                wait_s = change["mean_wait_change_s"]
+                text = (
+                    f"decisions differ in {count} of {len(row['runs'])} runs, first "
+                    f"{escaped(change['first_difference'])}.\n"
+                    f"  Node-hours {change['node_hours_change']:+,.2f}"
+                    + ("" if wait_s is None else f", mean wait {wait_s:+,.1f} s")
+                )
+            yield f"{escaped(row_label(row, settings))} against {escaped(str(first))}: {text}."
 
 
 def all_notes(rows: Sequence[Row]) -> list[str]:

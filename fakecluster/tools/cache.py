@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,10 @@ from fakecluster.report.files import check_writable, write_atomically
 def digest(value: object) -> str:
     """A key for anything whose `repr` says all of it."""
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]
+
+
+def cache_home() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "fakecluster")
 
 
 class Cache:

@@ -96,6 +96,8 @@ class PendingWork:
         if waiting.kind == GROUP and fitting.fits_somehow(asks, live, spread):
             self.awaited.update(fitting.pack(asks, live, spread)[1])
             return _demand(waiting, asks[0], _GREEDY, {})
+        if waiting.kind == REQUEST and fitting.fits_somehow(asks, rooms[: len(live)], False):
+            return None
         before = [room.copy() for room in rooms] if waiting.kind == GROUP else []
         left, used = fitting.pack(asks, rooms, spread)
         booting = [name for name in used if self._machines[name].state == BOOTING]

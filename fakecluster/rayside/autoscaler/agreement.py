@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ray.autoscaler._private import constants
 from ray.core.generated import autoscaler_pb2
 
-from fakecluster.rayside.autoscaler.inspection import autoscaler_state
 from fakecluster.rayside.autoscaler.status import read_status
 from fakecluster.record import events
 from fakecluster.record.violations import RAY, SIMULATOR
@@ -54,10 +53,8 @@ def misreport(session: MonitoredSession) -> str:
 class Agreement:
     """Checks when the autoscaler has come to rest: until then, its view may lag."""
 
-    def __init__(
-        self, session: MonitoredSession, autoscaler: Autoscaler, report: Report, is_strict: bool
-    ) -> None:
-        self._is_strict = is_strict
+    def __init__(self, session: MonitoredSession, autoscaler: Autoscaler, report: Report) -> None:
+        self.on_rest: list[Callable[[], object]] = []  # further checks to make with ours
         self._deaths = 0
         self._session = session
         self._world = session.world
@@ -89,6 +86,8 @@ class Agreement:
                 found = f"{source} gives {said} for {what}, but the cluster has {truth}."
                 untruth = misreport(self._session)
                 self._report(rule, f"{found} {untruth}".rstrip(), SIMULATOR if untruth else RAY)
+        for check in self.on_rest:
+            check()
 
     def _fingerprint(self) -> object:
         autoscaler = self._autoscaler
@@ -133,17 +132,6 @@ class Agreement:
         name, most = "autoscaler_stopped_nodes_total", world.cloud.names_given + self._deaths
         if (said := int(gauges.get((name, None), 0))) > most and world.spec.autoscaler == "v2":
             yield "stops_counted_once", name, "the nodes that have stopped", said, self._deaths
-        for pool_name, count in self._awaited_in_vain() if self._is_strict else ():
-            yield "launch_is_answered", "v2", f'the nodes to come in pool "{pool_name}"', count, 0
-
-    def _awaited_in_vain(self) -> Iterator[tuple[str, int]]:
-        """By pool: the launches for which v2 waits, though the cloud is not working on any."""
-        world = self._world
-        excused = {event.pool for event in world.events if event.kind == events.LAUNCH_LOST}
-        excused |= world.operator.obstacles.keys() if world.operator else set()
-        for pool, count in autoscaler_state(self._session).unanswered.items():
-            if pool not in excused:
-                yield pool, count
 
     def _total(self, resource: str) -> float:
         """0 if a node is not as its pool now says, since v2 adds up the configuration."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections import Counter
 from collections.abc import Iterator
@@ -17,6 +18,8 @@ from fakecluster.spec.pools import Pool, is_implicit
 
 # Under these the autoscaler is misled, or somebody else asks for nodes.
 _EXCUSES = (faults.StaleReports, faults.StalePodList, faults.ApiTimeout, faults.SetReplicas)
+_MOST_MISSES = {events.LAUNCH_FAILED: 10, events.LAUNCH_REQUESTED: 2}  # refusals, and timeouts
+_SHORTEST_TIMEOUT_S = 100
 
 
 def watch_terminations(world: World, report: Report) -> None:
@@ -88,3 +91,43 @@ class Economy:
 def _how_many_fit(need: Amounts, has: dict[str, float], most: int) -> int:
     shares = (has.get(name, is_implicit(name)) * UNIT // amount for name, amount in need)
     return int(min([most, *shares]))
+
+
+class Stubbornness:
+    """A pool that keeps giving nothing is not asked again while an equal one is left untried."""
+
+    def __init__(self, world: World, report: Report) -> None:
+        self._world, self._report = world, report
+        self._misses: dict[str, set[float]] = {}  # by pool: when, since any other was tried
+        self._booting: dict[str, float] = {}  # since when
+        world.on_event.append(self._on_event)
+
+    def _on_event(self, event: events.Event) -> None:
+        if event.kind in (events.LAUNCH_REQUESTED, events.LAUNCH_FAILED):
+            self._misses = {event.pool: self._misses.get(event.pool, set())}
+            if len(self._misses[event.pool]) >= _MOST_MISSES[event.kind]:
+                self._check(event.pool, event.kind)
+        if event.kind == events.LAUNCH_REQUESTED:
+            self._booting[event.node] = event.time_s
+        elif event.kind == events.NODE_ALIVE:
+            self._booting.pop(event.node, None)
+            self._misses.pop(event.pool, None)
+        elif event.kind == events.LAUNCH_FAILED or (
+            event.kind == events.NODE_TERMINATED
+            and event.time_s - self._booting.pop(event.node, math.inf) > _SHORTEST_TIMEOUT_S
+        ):
+            self._misses.setdefault(event.pool, set()).add(event.time_s)
+
+    def _check(self, name: str, kind: str) -> None:
+        spec, counts = self._world.spec, self._world.cloud.workers_by_pool()
+        is_refused = kind == events.LAUNCH_FAILED
+        # On KubeRay it is the operator that meets refusals, and the autoscaler sees none.
+        if name not in spec.pool_names or spec.autoscaler != "v2" or (spec.kuberay and is_refused):
+            return
+        pool = spec.pool(name)
+        for other in spec.pools if not pool.min_workers else ():
+            is_equal = dataclasses.replace(other, name=name) == pool and other.name != name
+            if is_equal and not counts[other.name] and spec.hosts_per_replica(other.name) == 1:
+                how = "refused" if is_refused else "timed out"
+                found = f'Pool "{name}" has {how} again and again, and "{other.name}" is untried.'
+                self._report("equal_pool_is_tried", found, RAY)

@@ -1,147 +1,112 @@
-"""Explores scenarios with Hypothesis, and shrinks one of each kind of failure."""
+"""Runs random scenarios within a budget, and shrinks one of each new kind of failure."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-
-import hypothesis
-from hypothesis import HealthCheck, Phase, Verbosity
-from hypothesis.configuration import set_hypothesis_home_dir
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 from fakecluster.backends.active import using_backend
-from fakecluster.scratch import scratch_folder
-from fakecluster.tools.fuzz.clusters import PLAIN_POOLS, Subject
+from fakecluster.real_time import real
+from fakecluster.tools.fuzz.choices import Recipe, shrunk
 from fakecluster.tools.fuzz.known import known_as
-from fakecluster.tools.fuzz.runner import FuzzFailure, as_test, run_scenario
-from fakecluster.tools.fuzz.strategies import scenarios
+from fakecluster.tools.fuzz.runner import SKIPPING, FuzzFailure, as_test, run_scenario
+from fakecluster.tools.fuzz.scenarios import Scenarios
 from fakecluster.tools.fuzz.written_test import FuzzCase
 
-_SHRINK_RUNS = 300
-_MOST_DRAWS_PER_CASE = 50
+SHRINK_RUNS = 150
+_EXACT_EVERY = 5  # cases; the run without short cuts costs several times as much
+
+
+@dataclass(frozen=True)
+class Budget:
+    """At most so many `cases` on each autoscaler, and so many `seconds` in all."""
+
+    cases: int | None
+    seconds: float = math.inf
+    _started_s: float = field(default_factory=real.monotonic)
+
+    @property
+    def is_spent(self) -> bool:
+        return bool(real.monotonic() - self._started_s >= self.seconds)
+
+    def turns(self, sources: Sequence[Scenarios]) -> Iterator[tuple[Scenarios, int]]:
+        """The number of each case to run, with the autoscalers taking turns."""
+        numbers = itertools.count(1) if self.cases is None else range(1, self.cases + 1)
+        turns = ((source, number) for number in numbers for source in sources)
+        return itertools.takewhile(lambda _: not self.is_spent, turns)
+
+    def smallest(
+        self, source: Scenarios, recipe: Recipe, fails: Callable[[FuzzCase], bool]
+    ) -> FuzzCase:
+        """Shrink a case that fails, for a limited number of runs."""
+        tried = {source.case(recipe): True}
+
+        def still_fails(simpler: Recipe) -> bool:
+            if (case := source.case(simpler)) not in tried:
+                tried[case] = len(tried) <= SHRINK_RUNS and not self.is_spent and fails(case)
+            return tried[case]
+
+        return source.case(shrunk(recipe, still_fails))
 
 
 @dataclass
-class Counterexample:
-    """The smallest scenario found for one kind of failure, and how many cases were of that kind."""
+class Finding:
+    """One kind of failure, the first case that had it, and how many had."""
 
     autoscaler: str
+    number: int
     failure: FuzzFailure
-    scenario: FuzzCase
     known_as: str
+    test: str = ""
     cases: int = 1
 
-    @property
-    def test(self) -> str:
-        return as_test(self.scenario, self.failure.rule)
 
-
-class _Stop(BaseException):
-    """Leaves Hypothesis, which would take an Exception for a failure to shrink."""
-
-
-class _Reproduced(Exception):
-    """The failure that is being shrunk."""
-
-
+@dataclass
 class Search:
-    """Runs random cases. The same seed gives the same cases, with the same Hypothesis."""
+    """`on_new` hears of a finding that is not known: as it is found, and again with its test."""
 
-    def __init__(
-        self, autoscaler: str, cases: int, seed: int, subject: Subject = PLAIN_POOLS
-    ) -> None:
-        self._subject = subject
-        self.autoscaler = autoscaler
-        self.cases_run = 0
-        self.is_shrinking = False
-        self.findings: list[Counterexample] = []
-        self._cases = cases
-        self._seed = seed
-        self._parts_drawn: set[tuple[str, ...]] = set()
-        self._results: dict[FuzzCase, FuzzFailure | None] = {}
+    sources: Sequence[Scenarios]
+    budget: Budget
+    on_new: Callable[[Finding], object]
+    cases_run: Counter[str] = field(default_factory=Counter)
+    findings: dict[object, Finding] = field(default_factory=dict)
 
-    def run(self) -> list[Counterexample]:
-        """Run the cases and shrink each new failure. Ray's known behaviour is only counted."""
-        with _scratch_folder_for_hypothesis(), using_backend("simulated"):
-            self._each_scenario(self._explore, [Phase.generate])
-            self.is_shrinking = True
-            for finding in self.findings:
-                if not finding.known_as:
-                    self._shrink(finding)
-        return self.findings
+    def run(self) -> None:
+        with using_backend("simulated"):
+            for source, number in self.budget.turns(self.sources):
+                self._explore(source, number)
+                self.cases_run[source.autoscaler] += 1
 
-    def _explore(self, scenario: FuzzCase) -> None:
-        # Hypothesis follows each fresh draw with variations of it, which seldom show more.
-        parts = {scenario.steps}
-        if self._subject.spec is None:
-            parts.add((*scenario.settings, scenario.file_text))
-        is_variation = not self._parts_drawn.isdisjoint(parts)
-        self._parts_drawn |= parts
-        if is_variation:
-            return
-        failure = self._results[scenario] = run_scenario(scenario)
-        self.cases_run += 1
-        if failure is not None:
-            name = known_as(self.autoscaler, scenario, failure)
-            alike = (f for f in self.findings if (f.failure.key, f.known_as) == (failure.key, name))
-            if finding := next(alike, None):
-                finding.cases += 1
+    def _explore(self, source: Scenarios, number: int) -> None:
+        recipe = source.recipe(number)
+        case = source.case(recipe)
+        failures = run_scenario(case, with_exact=number % _EXACT_EVERY == 1)
+        if any(self._key(source, case, each) not in self.findings for each in failures):
+            failures = run_scenario(case)  # Ray is blamed only for what it does in every tick
+        for failure in failures:
+            if (key := self._key(source, case, failure)) in self.findings:
+                self.findings[key].cases += 1
+                continue
+            finding = self.findings[key] = Finding(source.autoscaler, number, failure, key[-1])
+            if finding.known_as:
+                finding.test = as_test(case, failure, failures)
             else:
-                self.findings.append(Counterexample(self.autoscaler, failure, scenario, name))
-        if self.cases_run == self._cases:
-            raise _Stop
+                self.on_new(finding)
+                self._shrink(source, recipe, finding, key)
+                self.on_new(finding)
 
-    def _shrink(self, finding: Counterexample) -> None:
-        """Look for a smaller case with this failure. Cases that have run are not run again."""
-        most_runs = len(self._results) + _SHRINK_RUNS
-        first, is_found = finding.scenario, False
+    def _key(self, source: Scenarios, case: FuzzCase, failure: FuzzFailure) -> tuple[str, ...]:
+        return source.autoscaler, *failure.key, known_as(source.autoscaler, case, failure)
 
-        def attempt(scenario: FuzzCase) -> None:
-            nonlocal is_found
-            is_found |= scenario == first
-            if not is_found:
-                return
-            if scenario not in self._results:
-                if len(self._results) == most_runs:
-                    raise _Stop
-                self._results[scenario] = run_scenario(scenario)
-            failure = self._results[scenario]
-            if failure is None or failure.key != finding.failure.key:
-                return
-            if not known_as(self.autoscaler, scenario, failure):
-                if len(scenario.source()) < len(finding.scenario.source()):
-                    finding.scenario, finding.failure = scenario, failure
-                raise _Reproduced
+    def _shrink(self, source: Scenarios, recipe: Recipe, finding: Finding, key: object) -> None:
+        def failures_of(case: FuzzCase) -> dict[object, FuzzFailure]:
+            found = run_scenario(case, with_exact=finding.failure.rule == SKIPPING)
+            return {self._key(source, case, failure): failure for failure in found}
 
-        self._each_scenario(attempt, [Phase.generate, Phase.shrink])
-
-    def _each_scenario(self, visit: Callable[[FuzzCase], None], phases: list[Phase]) -> None:
-        @hypothesis.seed(self._seed)
-        @hypothesis.settings(
-            max_examples=self._cases * _MOST_DRAWS_PER_CASE,
-            phases=phases,
-            database=None,
-            deadline=None,
-            derandomize=False,
-            report_multiple_bugs=False,
-            suppress_health_check=list(HealthCheck),
-            verbosity=Verbosity.quiet,
-        )
-        @hypothesis.given(scenarios(self.autoscaler, self._subject))
-        def explore(scenario: FuzzCase) -> None:
-            visit(scenario)
-
-        with contextlib.suppress(_Stop, _Reproduced):
-            explore()
-
-
-@contextlib.contextmanager
-def _scratch_folder_for_hypothesis() -> Iterator[None]:
-    """Keep Hypothesis's caches out of the working directory."""
-    with scratch_folder() as folder:
-        set_hypothesis_home_dir(folder)
-        try:
-            yield
-        finally:
-            set_hypothesis_home_dir(None)
+        case = self.budget.smallest(source, recipe, lambda each: key in failures_of(each))
+        failures = failures_of(case)
+        finding.failure = failures.get(key, finding.failure)
+        finding.test = as_test(case, finding.failure, list(failures.values()))

@@ -15,12 +15,12 @@ from urllib.parse import urlsplit
 
 from fakecluster.errors import FakeClusterError, InputError, Problem
 from fakecluster.report.progress import showing_progress
-from fakecluster.tools.cache import Cache, digest
+from fakecluster.tools.cache import Cache, cache_home, digest
 from fakecluster.tools.replay.child import Child, T
 from fakecluster.tools.replay.fingerprints import are_unchanged, installed_code, watch_reading
 from fakecluster.tools.replay.scenario import Scenario, Script, ray_variables
 
-# One run's `summary`, `unpriced_pools`, `jobs`, `notes` and `failure`, and the `files` it read.
+# One run's `summary`, `unpriced_pools`, `jobs`, `decisions`, `notes`, `failure` and read `files`.
 Result = dict[str, Any]
 _Finished = Generator[tuple[str, Result], None, None]
 
@@ -42,8 +42,7 @@ def run_many(
 
     A finished run is cached until all are done, or for good in the folder `keep`.
     """
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    cache = Cache.create(keep) if keep else Cache(Path(home, "fakecluster", "compare"))
+    cache = Cache.create(keep) if keep else Cache(cache_home() / "compare")
     keys = _keys(scenarios, address)
     runs = dict(zip(keys, scenarios, strict=True))
     done = {key: old for key in runs if (old := cache.get(key)) and are_unchanged(old["files"])}
@@ -99,6 +98,7 @@ def _keys(scenarios: Sequence[Scenario], address: str | None) -> list[str]:
 def _result_of(scenario: Scenario) -> Result:
     """Replay it in this process, which must be a child."""
     from fakecluster.analysis.cost import unpriced_workers
+    from fakecluster.analysis.decisions import decisions
     from fakecluster.analysis.summary import job_rows, summarize
     from fakecluster.report.figures import run_notes
     from fakecluster.tools.replay.runner import Replay
@@ -110,6 +110,7 @@ def _result_of(scenario: Scenario) -> Result:
         "summary": summary,
         "unpriced_pools": unpriced_workers(record),
         "jobs": job_rows(record),
+        "decisions": decisions(record.events),
         "notes": run_notes(record),
         "failure": record.failure,
         "files": dict(files),
