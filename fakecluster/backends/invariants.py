@@ -12,11 +12,15 @@ from fakecluster.rayside import versions
 from fakecluster.rayside.autoscaler.agreement import Agreement, misreport
 from fakecluster.rayside.autoscaler.inspection import autoscaler_state
 from fakecluster.rayside.autoscaler.monitored_session import MonitoredSession
-from fakecluster.record import events
 from fakecluster.record.events import last_events
 from fakecluster.record.violations import RAY, SIMULATOR, violation
 from fakecluster.sim.world.audit import Audit
-from fakecluster.sim.world.economy import Economy, Stubbornness, watch_terminations
+from fakecluster.sim.world.economy import (
+    Economy,
+    Stubbornness,
+    watch_terminations,
+    why_none_will_come,
+)
 from fakecluster.sim.world.kube.write_rules import watch_writes
 from fakecluster.sim.world.maxima import Maxima
 from fakecluster.sim.world.rest import run_until_rest
@@ -87,10 +91,10 @@ class Invariants:
         if state.failing or (writes and writes[-1].time_s == world.now):  # not yet acted on
             return
         snapshot = take_snapshot(world, state)
-        lost = {event.pool for event in world.events if event.kind == events.LAUNCH_LOST}
-        for pool in sorted(state.unanswered.keys() - lost - snapshot.obstacles.keys()):
-            found = f'v2 waits for a launch in pool "{pool}", on which the cloud is not working.'
-            self._report("launch_is_answered", found, RAY)
+        for pool in sorted(state.unanswered.keys() - snapshot.obstacles.keys()):
+            if why := why_none_will_come(world, pool):
+                found = f'v2 waits for a launch in pool "{pool}", though {why}.'
+                self._report("launch_is_answered", found, RAY)
         if not world.faults and all(machine.joined for machine in world.cloud.machines.values()):
             for demand in explain(snapshot).pending:
                 if demand.cause.code == "not_launched":

@@ -99,6 +99,8 @@ class Agreement:
         """v1 counts a dead node as active until its heartbeats time out."""
         machines = self._world.cloud.machines.values()
         leaving = any(machine.joined and not machine.node.schedulable for machine in machines)
+        pods = self._world.operator.api.pods.values() if self._world.operator else ()
+        leaving |= any(pod.terminating for pod in pods)
         is_misled = any(isinstance(fault, _MISLEADING) for fault in self._world.faults)
         return leaving or is_misled
 

@@ -34,6 +34,28 @@ def watch_terminations(world: World, report: Report) -> None:
     world.cloud.on_terminate.append(check)
 
 
+def why_none_will_come(world: World, pool: str) -> str:
+    """Why it is plain that a launch will give no machine. Empty if one was lost unseen."""
+    own = [event for event in world.events if event.pool == pool]
+    launched_s = {x.node: x.time_s for x in own if x.kind == events.LAUNCH_REQUESTED}
+    lives_s = (x.time_s - launched_s[x.node] for x in own if x.kind == events.NODE_TERMINATED)
+    unseen_s = world.spec.update_interval_s
+    if any(x.kind == events.LAUNCH_LOST for x in own) or min(lives_s, default=math.inf) <= unseen_s:
+        return ""
+    if world.operator is None:
+        is_refused = any(event.kind == events.LAUNCH_FAILED for event in own)
+        return "the cloud has refused it" if is_refused else "the cloud has not been asked"
+    group = world.operator.api.groups.get(pool)
+    if group is None:
+        return ""
+    if group["numOfHosts"] > 1:
+        return "it is for part of a replica of several hosts"
+    if any(write.status != 200 for write in world.operator.api.writes):
+        return "Kubernetes has refused it"
+    is_full = group["replicas"] >= group["maxReplicas"]
+    return "the group is at its maxReplicas" if is_full else "its replicas has not been raised"
+
+
 class Economy:
     """No pool grows past its minimum and the most nodes that its work could use at any one time.
 

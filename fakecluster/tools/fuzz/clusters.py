@@ -63,7 +63,6 @@ def draw_cluster(pick: Pick, autoscaler: str, subject: Subject) -> DrawnCluster:
         "update_interval_s": pick([20, 10]),
         "seed": pick([None, 1, 2, 3]),
         "autoscaler_env": _V2_TIMEOUTS if autoscaler == "v2" else _V1_SHORT_SIGHT,
-        "system_config": pick([None] * 5 + [{"maximum_gcs_dead_node_cached_count": 0}]),
     }
     if is_kuberay:
         may_resize = autoscaler == "v2" and subject.release >= (2, 56)
@@ -74,6 +73,7 @@ def draw_cluster(pick: Pick, autoscaler: str, subject: Subject) -> DrawnCluster:
         max_workers=pick([None, None, None, least + 2, least + 6]),
         head_resources=pick([None, None, {"CPU": 1}]),
         upscaling_speed=pick([None, 100]),
+        system_config=pick([None] * 4 + [{"maximum_gcs_dead_node_cached_count": 0}]),
         **settings,
     )
     listed = "".join(f"    {pool_source(pool)},\n" for pool in pools)

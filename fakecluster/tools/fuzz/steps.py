@@ -152,7 +152,8 @@ class StepWriter:
 
     def _of_nodes(self, fault: str, times: int = 1) -> Step:
         loop = f"for node in cluster.nodes()[{self._pick([':1', '-1:', ':'])}]:"
-        return Step(loop + f"\n    cluster.inject(faults.{fault})" * times, is_fault=True)
+        lines = [loop, f"    cluster.inject(faults.{fault})"] * times
+        return Step("\n".join(lines), is_fault=True)
 
     def _crash(self) -> Step:
         if self._pick([False, True, True]):  # twice, for a Ray that starts again and dies again
