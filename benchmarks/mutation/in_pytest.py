@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import json
 import os
 import sys
@@ -12,14 +13,20 @@ from types import CodeType
 
 import pytest
 from mutants import MODULES, mutated, path_of
+from regressions import regressions
 
 _BROKEN, _, _NUMBER = os.environ.get("MUTANT", "").partition(":")
+_WATCHED = sorted({*MODULES, *(each.module for each in regressions())})
 
 
 class _BreakingLoader(SourceFileLoader):
     def get_code(self, name: str) -> CodeType:
         """Past Python's bytecode cache, so that the change never reaches the disk."""
-        tree = mutated(self.get_data(self.path), int(_NUMBER))
+        source = self.get_data(self.path)
+        if _NUMBER.startswith("fix"):
+            tree = ast.parse(regressions()[int(_NUMBER[3:])].undone(source.decode()))
+        else:
+            tree = mutated(source, int(_NUMBER))
         return compile(tree, self.path, "exec", dont_inherit=True)
 
 
@@ -60,7 +67,7 @@ class _Reach:
         self._path = path
         self._seconds: dict[str, float] = {}
         self._coverage = coverage.Coverage(
-            data_file=None, include=[*map(str, map(path_of, MODULES))]
+            data_file=None, include=[*map(str, map(path_of, _WATCHED))]
         )
         self._coverage.set_option("run:core", "ctrace")  # the others know no contexts
         self._coverage.start()
@@ -78,7 +85,7 @@ class _Reach:
         data = self._coverage.get_data()
         lines = {
             f"{module}:{line}": sorted(self._seconds.keys() & tests, key=self._seconds.get)
-            for module in MODULES
+            for module in _WATCHED
             for line, tests in data.contexts_by_lineno(str(path_of(module).resolve())).items()
         }
         self._path.write_text(json.dumps(lines))

@@ -1,4 +1,4 @@
-"""Breaks one expression of the installed Ray at a time, and lists what a suite does not catch.
+"""Breaks one expression or undoes one fix of the installed Ray, and lists what a suite misses.
 
 mutmut, Cosmic Ray and mutatest all write their changes to disk, so none of them can be used on an
 installed package.
@@ -15,10 +15,12 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from mutants import MODULES, Mutant, mutants_of
+from regressions import Regression, regressions
 
 from fakecluster.tools.replay.many import usable_cores
 
@@ -45,9 +47,9 @@ class Suite:
             sys.exit(f"The {half} half does not pass on Ray as it is:\n{run.stdout}{run.stderr}")
         self._reach[half] = json.loads(path.read_text())
 
-    def verdict(self, mutant: Mutant) -> str:
+    def verdict(self, mutant: Mutant | Regression) -> str:
         options = ["--exitfirst", f"--timeout={TEST_TIMEOUT_S}", "--timeout-method=thread"]
-        if self._by_reach:
+        if self._by_reach and mutant.statement_lines:
             reach = self._reach[mutant.half]
             keys = {f"{mutant.module}:{line}" for line in mutant.statement_lines} & reach.keys()
             if not keys:
@@ -76,6 +78,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add = parser.add_argument
     add("--sample", type=int, metavar="N", help="try N random changes (default: all)")
+    add("--regressions", action="store_true", help="undo real fixes instead; needs Ray 2.61")
     add("--seed", type=int, default=0)
     add("--match", default="", metavar="REGEX", help="only changes whose report line matches")
     add("--jobs", type=int, default=usable_cores())
@@ -83,12 +86,13 @@ def main() -> None:
     add("pytest", nargs="*", default=[str(SUITE)], help="another suite's arguments, after --")
     options = parser.parse_args()
 
-    every = (mutant for module in MODULES for mutant in mutants_of(module))
+    changes = (mutant for module in MODULES for mutant in mutants_of(module))
+    every: Iterable[Mutant | Regression] = regressions() if options.regressions else changes
     mutants = [mutant for mutant in every if re.search(options.match, str(mutant))]
     print(f"{len(mutants)} possible changes")
     if options.sample is not None:
         mutants = random.Random(options.seed).sample(mutants, min(options.sample, len(mutants)))
-    mutants.sort(key=lambda mutant: (mutant.module, mutant.line, mutant.number))
+    mutants.sort(key=lambda mutant: (mutant.module, min(mutant.statement_lines, default=0), mutant.number))
 
     verdicts: Counter[tuple[str, str]] = Counter()
     halves = sorted({mutant.half for mutant in mutants})
