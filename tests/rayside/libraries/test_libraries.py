@@ -2,8 +2,10 @@
 
 import collections
 import gc
+import importlib
 import logging
 import re
+import subprocess
 import sys
 import threading
 import time
@@ -28,6 +30,7 @@ SHARED_ON_PURPOSE = (
     r"CACHED_FUNCTIONS|MethodMetadata\._cache|SchemaManager|_signatures|cached_is_autoscaler_v2"
     r"|\.usage\.|_recorded_operators$"
     r"|ray\.util\.debug\.|_warned$|_abc_impl|\._runtime_context$"
+    r"|protobuf_compat\.|\.bundle_reservation_check$|channel\.common\._default_context$"
 )
 POOLS = [Pool("cpu", cpus=2, memory="8GiB", max_workers=3, boot_s=5)]
 
@@ -121,11 +124,28 @@ def library_state():
     return state
 
 
+def run_in_a_task(work, folder):
+    ray.get(ray.remote(num_cpus=0)(lambda: work(folder)).remote())
+
+
+@pytest.fixture(scope="module")
+def late_imports(tmp_path_factory):
+    """Imports all that the libraries import as they work: only then can its state be compared.
+
+    Another Python does the work to find them. Here that would change the names too early.
+    """
+    folder = tmp_path_factory.mktemp("imports")
+    subprocess.run([sys.executable, __file__, folder], check=True)
+    for name in (folder / "modules").read_text().split():
+        importlib.import_module(name)
+
+
+@pytest.mark.usefixtures("late_imports")
 @pytest.mark.parametrize("work", [serving, mapping, training, tuning])
 def test_a_library_in_one_process_changes_no_name_in_another(work, tmp_path):
     with FakeCluster(POOLS):
         before = library_state()
-        ray.get(ray.remote(num_cpus=0)(lambda: work(tmp_path)).remote())
+        run_in_a_task(work, tmp_path)
         after = library_state()
     changed = [name for name in before if after.get(name) != before[name]]
     assert [name for name in changed if not re.search(SHARED_ON_PURPOSE, name)] == []
@@ -201,3 +221,11 @@ def test_serve_leaves_no_file_or_thread_behind(tmp_path):
 
     first = held_after_a_run()
     assert all(later <= early for later, early in zip(held_after_a_run(), first, strict=True))
+
+
+if __name__ == "__main__":  # for the fixture `late_imports`
+    for each in (serving, mapping, training, tuning):
+        with FakeCluster(POOLS):
+            run_in_a_task(each, sys.argv[1])
+    with open(f"{sys.argv[1]}/modules", "w") as file:
+        print(*(name for name in sys.modules if name.startswith("ray.")), file=file)
