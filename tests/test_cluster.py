@@ -16,6 +16,7 @@ from fakecluster import (
     WaitTimeout,
     faults,
 )
+from fakecluster.rayside.versions import release
 
 both = pytest.mark.fakecluster([Pool("gpu", gpus=1, max_workers=2)], autoscaler=["v1", "v2"])
 
@@ -181,6 +182,7 @@ def test_a_seed_gives_the_same_events_whatever_the_hash_seed_and_time_zone(autos
 
 @pytest.mark.parametrize("backend", ["simulated", pytest.param("real", marks=pytest.mark.real_ray)])
 def test_with_none_of_rays_variables_no_token_is_needed_and_nothing_dials_out(backend):
+    helpers = "ray._private.test_utils" if release() < (2, 55) else "ray._common.test_utils"
     program = f"""if True:
         import sys
         def only_loopback(event, args):
@@ -189,7 +191,7 @@ def test_with_none_of_rays_variables_no_token_is_needed_and_nothing_dials_out(ba
         sys.addaudithook(only_loopback)
 
         import ray
-        from ray._common.test_utils import fetch_prometheus
+        from {helpers} import fetch_prometheus
         from fakecluster import FakeCluster, Pool
         with FakeCluster([Pool("cpu")], backend="{backend}", update_interval_s=1) as cluster:
             ray.get(ray.remote(lambda: ray.util.get_node_ip_address()).remote())

@@ -74,7 +74,7 @@ def test_a_refusal_names_a_release_that_is_untested(monkeypatch):
     monkeypatch.setattr(FakeClusterError, "release_note", "")  # so that it is put back
     monkeypatch.setenv("FAKECLUSTER_WARNED_OF_RAY", "")
     with (
-        pytest.warns(UserWarning, match="tested on Ray 2.55 to"),
+        pytest.warns(UserWarning, match="tested on Ray 2.52 to"),
         FakeCluster([Pool("cpu")]),
         pytest.raises(NotSimulated, match=r"Ray 3\.1\.0\.dev0 may differ"),
     ):

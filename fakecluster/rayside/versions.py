@@ -97,6 +97,11 @@ def availability_recovery_s(constants: Any) -> float:
     return float(getattr(constants, "RAY_AUTOSCALER_AVAILABILITY_RECOVERY_S", 0))
 
 
+def takes_requests(autoscaler: str | None) -> bool:
+    """Whether `request_resources` works. Before Ray 2.54, it makes every round of v1 fail."""
+    return autoscaler != "v1" or release() >= (2, 54)
+
+
 def thread_counts() -> list[str]:
     """The variables that Ray sets to a task's CPUs. Older releases set only OpenMP's."""
     from ray._private import ray_constants
@@ -120,9 +125,41 @@ def yield_receipt() -> Any:
     return stats(object_creation_dur_s=0.0) if stats else None
 
 
+def cancels_running_calls() -> bool:
+    """Whether a plain actor's call counts as cancelled though it has begun: since Ray 2.54."""
+    return release() >= (2, 54)
+
+
 def error_type(kind: str) -> str:
     """The installed Ray's ErrorType for a kind of failure, which we name as the newest Ray does."""
     return kind if release() >= (2, 54) else _ERROR_TYPES_BEFORE_2_54.get(kind, kind)
+
+
+def may_be_infeasible(strategy: str, lacks_nodes: bool) -> bool:
+    """Whether the GCS can call such a group infeasible. Before Ray 2.54, it seldom checks sizes."""
+    is_found_early = strategy == "STRICT_PACK" or (strategy == "STRICT_SPREAD" and lacks_nodes)
+    return is_found_early or release() >= (2, 54)
+
+
+def gitignore_option() -> dict[str, bool]:
+    """Tells Ray's uploads whether to obey .gitignore. Before Ray 2.53 they look it up."""
+    obeys_git = os.environ.get("RAY_RUNTIME_ENV_IGNORE_GITIGNORE") != "1"
+    return {"include_gitignore": obeys_git} if release() >= (2, 53) else {}
+
+
+def agent_port_files() -> list[str]:
+    """The files in which a raylet awaits its dashboard agent's ports. Ray 2.54 began to wait."""
+    from ray import _raylet
+
+    if release() < (2, 54):
+        return []
+    ports = ("METRICS_AGENT", "METRICS_EXPORT", "DASHBOARD_AGENT_LISTEN")
+    return [getattr(_raylet, f"{port}_PORT_NAME") for port in ports]
+
+
+def fields_of_model(model: Any) -> list[str]:
+    """The fields of one of Serve's models. Before Ray 2.55 they are of pydantic's version 1."""
+    return list(model.model_fields if release() >= (2, 55) else model.__fields__)
 
 
 def set_pending_groups(state: Any, rows: list[Any]) -> None:

@@ -10,6 +10,8 @@ import pytest
 import ray
 from ray import exceptions as errors
 
+from fakecluster.rayside.versions import release
+
 from .support import Runner, error_of, eventually, free, get, here, pending, run
 
 pytestmark = pytest.mark.usefixtures("one_node")
@@ -167,6 +169,18 @@ def test_concurrency_groups_have_their_own_limits(gate):
     get([*fetches, behind])
 
 
+@pytest.mark.skipif(release() >= (2, 54), reason="newer releases report it as cancelled")
+def test_a_running_call_of_a_plain_actor_ignores_a_cancel(gate):
+    actor = Runner.remote()
+    running = actor.run.remote(gate.wait)
+    gate.expect(1)
+    ray.cancel(running)
+    assert pending(running)
+    gate.open()
+    assert get(running) == here()
+
+
+@pytest.mark.skipif(release() < (2, 54), reason="is_canceled came with Ray 2.54")
 def test_a_running_call_of_a_plain_actor_is_only_told_of_a_cancel(gate):
     def until_cancelled():
         gate.arrive()

@@ -27,7 +27,8 @@ def test_an_actor_pool_grows_to_its_limit_on_gpus(add_node):
 
     pool = data.ActorPoolStrategy(min_size=1, max_size=2, max_tasks_in_flight_per_actor=2)
     rows = data.range(24, override_num_blocks=24)
-    rows = rows.map_batches(Model, compute=pool, num_gpus=1, batch_size=1).take_all()
+    # By default, older releases give each actor a CPU too, and then none is left to read with.
+    rows = rows.map_batches(Model, compute=pool, num_cpus=0, num_gpus=1, batch_size=1).take_all()
     assert (len(rows), len({row["gpu"] for row in rows})) == (24, 2)
 
 

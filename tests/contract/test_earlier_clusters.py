@@ -6,8 +6,10 @@ from types import SimpleNamespace
 
 import pytest
 import ray
-from ray.exceptions import ActorHandleNotFoundError, GetTimeoutError
+from ray.exceptions import GetTimeoutError
 from ray.util.placement_group import placement_group_table, remove_placement_group
+
+from fakecluster.rayside.versions import release
 
 from .support import Runner, eventually, get, run
 
@@ -50,12 +52,16 @@ def test_an_old_ref_is_refused(both):
     assert get([new.put, new.result]) == ["new", "new"]
 
 
-def test_an_old_handle_is_refused(both):
+def test_an_old_handle_is_refused(both, backend):
+    if backend.name == "real" and release() < (2, 54):
+        pytest.skip("older releases abort the driver")
     old, new = both
     assert old.actor != new.actor
     with pytest.raises(Exception, match="different cluster"):
         old.actor.run.remote(int)
-    with pytest.raises(ActorHandleNotFoundError):
+    with pytest.raises(
+        ValueError if release() < (2, 54) else ray.exceptions.ActorHandleNotFoundError
+    ):
         ray.kill(old.actor)
     assert get(new.actor.run.remote(int)) == 0
 

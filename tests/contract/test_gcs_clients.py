@@ -9,6 +9,8 @@ import ray
 from ray._private import test_utils
 from ray.core.generated import autoscaler_pb2, gcs_pb2
 
+from fakecluster.rayside.versions import release
+
 from .support import Runner, error_of, eventually, finish, get, on, run
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -85,7 +87,10 @@ def test_the_chaos_helper_kills_the_raylet_that_it_names(add_node):
     pytest.importorskip("grpc")
     workers = [add_node(num_cpus=1).node_id for _ in range(2)]
     killer = test_utils.get_and_run_resource_killer(test_utils.RayletKiller, 1, max_to_kill=1)
-    [(victim, *_)] = get(killer.get_killed_nodes.remote())
+    if release() < (2, 55):
+        [victim] = get(killer.get_total_killed.remote())
+    else:
+        [(victim, *_)] = get(killer.get_killed_nodes.remote())
     eventually(lambda: [node_id for node_id in workers if not is_alive(node_id)], [victim])
 
 

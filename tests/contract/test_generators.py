@@ -6,6 +6,8 @@ import pytest
 import ray
 from ray import exceptions as errors
 
+from fakecluster.rayside.versions import release
+
 from .support import error_of, eventually, free, get, pending, run
 
 pytestmark = pytest.mark.usefixtures("one_node")
@@ -27,6 +29,17 @@ def test_items_arrive_before_the_task_ends(gate):
     assert get(stream.completed()) is None and stream.is_finished()
 
 
+@pytest.mark.skipif(release() >= (2, 54), reason="newer releases answer it")
+def test_a_yield_gives_none():
+    @ray.remote
+    def pages():
+        yield repr((yield "one"))
+        yield from ["two", "three"]
+
+    assert get(list(pages.remote())) == ["one", "None", "two", "three"]
+
+
+@pytest.mark.skipif(release() < (2, 54), reason="older releases do not answer it")
 def test_a_yield_is_answered_so_a_list_cannot_be_yielded_from():
     @ray.remote(max_retries=0)
     def pages():

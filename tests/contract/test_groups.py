@@ -11,6 +11,8 @@ from ray.util import (
     remove_placement_group,
 )
 
+from fakecluster.rayside.versions import release
+
 from .support import Runner, error_of, eventually, free, get, here, inside, pending, run
 
 pytestmark = pytest.mark.usefixtures("one_node")
@@ -98,10 +100,14 @@ def test_a_removed_group_never_becomes_ready():
     group = placement_group([{"CPU": 9}], name="huge")
     early = group.ready()
     assert not group.wait(1)
-    eventually(lambda: placement_group_table(group)["stats"]["scheduling_state"], "INFEASIBLE")
+    state = "INFEASIBLE" if release() >= (2, 54) else "NO_RESOURCES"
+    eventually(lambda: placement_group_table(group)["stats"]["scheduling_state"], state)
     remove_placement_group(group)
-    assert type(error_of(early)) is errors.TaskPlacementGroupRemoved
-    assert type(error_of(group.ready())) is errors.TaskPlacementGroupRemoved
+    if release() < (2, 55):  # `ready` is a task in the group, and nothing tells it of the removal
+        assert pending(early, group.ready())
+    else:
+        assert type(error_of(early)) is errors.TaskPlacementGroupRemoved
+        assert type(error_of(group.ready())) is errors.TaskPlacementGroupRemoved
     with pytest.raises(Exception, match="does not exist"):
         group.wait(40)
     with pytest.raises(ValueError):

@@ -7,6 +7,8 @@ import tempfile
 import pytest
 import ray
 
+from fakecluster.rayside.versions import release
+
 train = pytest.importorskip("ray.train", exc_type=ImportError)
 trainers = pytest.importorskip("ray.train.v2.api.data_parallel_trainer", exc_type=ImportError)
 
@@ -41,6 +43,7 @@ def test_workers_restart_together_from_their_checkpoint(tmp_path):
     assert result.metrics == {"step": 2, "first": 2}
 
 
+@pytest.mark.skipif(release() < (2, 55), reason="elastic training came with Ray 2.55")
 def test_elastic_training_starts_with_the_workers_that_fit(tmp_path):
     def loop():
         context = train.get_context()

@@ -41,7 +41,7 @@ PAIRS = [
             experimental_channel_put_serialized experimental_channel_register_reader
             experimental_channel_register_writer experimental_channel_set_error
             get_if_local put_file_like_object free_objects get_move_state
-            profile_event update_task_is_debugger_paused
+            profile_event update_task_is_debugger_paused set_webui_display
         """,
         other_callers="""
             remove_object_ref_reference
@@ -54,7 +54,6 @@ PAIRS = [
         GcsClient,
         _raylet.InnerGcsClient,
         r"gcs_client|gcs_aio_client|GcsClient",
-        refused="resize_raylet_resource_instances",
         other_callers="set_requested report_cluster_config",
     ),
     Pair(
@@ -63,7 +62,7 @@ PAIRS = [
         "accessor",
         refused="""
             get_node get_worker_debugger_port update_worker_debugger_port
-            update_worker_num_paused_threads
+            update_worker_num_paused_threads get_node_to_connect_for_driver
         """,
         other_callers="get_all_resource_usage",
     ),
@@ -74,8 +73,9 @@ PAIRS = [
         RaysNode,
         r"^node|_global_node|head_node",
         refused="""
-            check_version_info dead_processes get_log_file_handles get_log_file_names
+            dead_processes get_log_file_handles get_log_file_names
             get_runtime_env_dir_path metrics_agent_port should_redirect_logs
+            get_resource_and_label_spec
         """,
         other_callers="kill_raylet",
     ),

@@ -18,6 +18,7 @@ from ray import _raylet
 
 from fakecluster.backends.real import late_agent, processes
 from fakecluster.backends.real.keeper import Keeper, python_path
+from fakecluster.rayside import versions
 
 _DEFAULT_ENV = {
     # Ray takes up to 20 s to notice that a raylet was killed. A slow raylet is still given 10 s
@@ -27,11 +28,6 @@ _DEFAULT_ENV = {
     "RAY_worker_niceness": "0",  # at Ray's 15, other tests on the machine starve the workers
 }
 _IDLE_AGENT = 'sh -c "exec sleep 2000000000"'  # a raylet exits if its agent does
-_AGENT_PORTS = (
-    _raylet.METRICS_AGENT_PORT_NAME,
-    _raylet.METRICS_EXPORT_PORT_NAME,
-    _raylet.DASHBOARD_AGENT_LISTEN_PORT_NAME,
-)
 
 
 @dataclass
@@ -143,14 +139,14 @@ def _tamed(command: list[str], serves_jobs: bool) -> list[str]:
 def _without_dashboard_agent(raylet: list[str]) -> list[str]:
     """That agent serves jobs, logs and hardware metrics, and is most of a node's start-up."""
     flags = _flags(raylet)
-    for name in _AGENT_PORTS:  # as without ray[default]: there are no such ports
+    for name in versions.agent_port_files():  # as without ray[default]: there are no such ports
         _raylet.persist_port(flags["--session_dir"], flags["--node_id"], name, -1)
     return _with_flag(raylet, "--dashboard_agent_command", _IDLE_AGENT)
 
 
 def _with_late_runtime_env_agent(raylet: list[str]) -> list[str]:
     flags = _flags(raylet)
-    if flags["--runtime_env_agent_port"] != "0":
+    if flags["--runtime_env_agent_port"] != "0":  # before Ray 2.54 it is always chosen beforehand
         return raylet
     name = _raylet.get_port_filename(flags["--node_id"], _raylet.RUNTIME_ENV_AGENT_PORT_NAME)
     port_file = os.path.join(flags["--session_dir"], name)

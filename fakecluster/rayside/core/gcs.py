@@ -116,7 +116,7 @@ class GcsClient(GcsConnection):
         if is_new or overwrite:
             self._session.kv[_bytes(namespace), _key(key)] = _bytes(value)
             if key == _bytes(ray_constants.AUTOSCALER_RESOURCE_REQUEST_CHANNEL):  # v1's way
-                self.set_requested(Counter(map(Request.of, json.loads(value))).items())
+                self.set_requested(Counter(map(_wish, json.loads(value))).items())
         return int(is_new)
 
     def internal_kv_del(
@@ -232,7 +232,7 @@ class GcsClient(GcsConnection):
         return asked
 
     def get_all_node_info(
-        self, timeout: Any = None, node_selectors: Any = None, state_filter: int | None = None
+        self, timeout: Any = None, *, node_selectors: Any = None, state_filter: int | None = None
     ) -> dict[Any, Any]:
         self._round_trip()
         rows = map(reports.node_info, (*self._world.nodes.values(), *self._world.dead_nodes))
@@ -245,13 +245,14 @@ class GcsClient(GcsConnection):
 
     async def async_get_all_node_info(
         self,
+        *,
         timeout: Any = None,
         node_selectors: Any = None,
         state_filter: int | None = None,
         limit: int | None = None,
     ) -> tuple[dict[Any, Any], int]:
         """Return the first `limit` nodes that match, and how many nodes do not match."""
-        rows = self.get_all_node_info(timeout, node_selectors, state_filter)
+        rows = self.get_all_node_info(node_selectors=node_selectors, state_filter=state_filter)
         unmatched = len(self._world.nodes) + len(self._world.dead_nodes) - len(rows)
         return dict(list(rows.items())[:limit]), unmatched
 
@@ -270,6 +271,13 @@ class GcsClient(GcsConnection):
     def check_alive(self, node_ids: Iterable[Any], timeout: Any = None) -> list[bool]:
         self._round_trip()
         return [node_id.hex() in self._world.nodes for node_id in node_ids]
+
+
+def _wish(entry: Mapping[str, Any]) -> Request:
+    """One bundle of `request_resources`. Before Ray 2.54 it is stored beside its label selector."""
+    if isinstance(entry.get("resources"), Mapping):
+        return Request.of(entry["resources"], entry["label_selector"])
+    return Request.of(entry)
 
 
 def _selects(selector: Any, row: Any) -> bool:

@@ -125,6 +125,8 @@ def group_row(world: World, group: Group) -> Any:
 def scheduling_state(world: World, group: Group) -> str:
     if group not in world.groups.waiting:
         return "REMOVED" if group.state == "REMOVED" else "FINISHED"
+    if not versions.may_be_infeasible(group.strategy, len(group.bundles) > len(world.nodes)):
+        return "NO_RESOURCES"
     return "NO_RESOURCES" if packing.is_feasible(group, world.nodes.values()) else "INFEASIBLE"
 
 

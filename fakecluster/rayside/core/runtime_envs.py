@@ -14,9 +14,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
-from ray._private import ray_constants
 from ray._private.runtime_env import py_modules, setup_hook, working_dir
 
+from fakecluster.rayside import versions
 from fakecluster.rayside.stand_ins import refusal
 from fakecluster.sim.runtime.processes import RuntimeEnv
 
@@ -30,8 +30,7 @@ _INSTALLS = re.compile(r"(?:-e|--editable)[ =]*")
 def upload(job_config: Any, ray_worker: Any, scratch: str) -> None:
     """As Ray's `connect` does. The job's files and its hook go to the GCS."""
     if runtime_env := job_config.runtime_env:
-        obeys_git = os.environ.get(ray_constants.RAY_RUNTIME_ENV_IGNORE_GITIGNORE, "0") != "1"
-        options = {"include_gitignore": obeys_git, "scratch_dir": scratch}
+        options = {**versions.gitignore_option(), "scratch_dir": scratch}
         runtime_env = py_modules.upload_py_modules_if_needed(runtime_env, **options)
         runtime_env = working_dir.upload_working_dir_if_needed(runtime_env, **options)
         runtime_env = setup_hook.upload_worker_process_setup_hook_if_needed(runtime_env, ray_worker)

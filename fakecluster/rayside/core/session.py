@@ -89,6 +89,7 @@ class Session(abc.ABC):
         self.runtime = Runtime(
             self.world, self.codec, self.variables, versions.thread_counts, self.mark
         )
+        self.runtime.calls.cancels_running = versions.cancels_running_calls()
         self.runtime.notices.listeners.append(functools.partial(pubsub.print_on_drivers, self))
         # Ray exports a function again only if the cluster's id is unequal, as its mark makes it.
         self.cluster_id = ids.ClusterID(stream(seed, "cluster").randbytes(28), self.mark)

@@ -38,7 +38,12 @@ PATCHES.value(f"{_PRIVATE}.proxy:gc", _NO_GC, _ONE_HEAP)
 PATCHES.value(f"{_PRIVATE}.replica:gc", _NO_GC, _ONE_HEAP, since=(2, 57))
 PATCHES.value(f"{_PRIVATE}.router:RAY_SERVE_METRICS_EXPORT_INTERVAL_MS", 300_000, _RARELY)
 PATCHES.value(f"{_PRIVATE}.replica:RAY_SERVE_METRICS_EXPORT_INTERVAL_MS", 300_000, _RARELY)
-PATCHES.value(f"{_PRIVATE}.replica:RAY_SERVE_REPLICA_UTILIZATION_REPORT_INTERVAL_S", 300, _RARELY)
+PATCHES.value(
+    f"{_PRIVATE}.replica:RAY_SERVE_REPLICA_UTILIZATION_REPORT_INTERVAL_S",
+    300,
+    _RARELY,
+    since=(2, 55),
+)
 PATCHES.value(
     f"{_PRIVATE}.replica:RAY_SERVE_REPLICA_MAX_PROCESSING_LATENCY_REPORT_INTERVAL_S",
     300,
@@ -48,13 +53,15 @@ PATCHES.value(
 PATCHES.silence(
     f"{_PRIVATE}.event_loop_monitoring:EventLoopMonitor.start",
     "It measures how late a loop runs, and a virtual loop is never late.",
+    since=(2, 54),
 )
 
 
 def check_settings(variables: Mapping[str, str], warned: set[str]) -> None:
     """Refuse or warn of settings that cannot work. `variables` are those of a new actor."""
     constants = sys.modules[f"{_PRIVATE}.constants"]
-    if constants.RAY_SERVE_ENABLE_DIRECT_INGRESS or constants.RAY_SERVE_ENABLE_HA_PROXY:
+    switches = ("RAY_SERVE_ENABLE_DIRECT_INGRESS", "RAY_SERVE_ENABLE_HA_PROXY")
+    if any(map(vars(constants).get, switches)):  # Ray 2.54 added one, and 2.55 the other
         raise refusal("Ray Serve's direct ingress, and HAProxy,", "are not simulated")
     for name, value in _own_variables({**os.environ, **variables}).items():
         is_late = _variables_at_import.get(name) != value and name not in warned

@@ -13,6 +13,7 @@ import ray
 from ray._private import state, worker
 from ray.experimental import internal_kv
 
+from fakecluster.errors import NotSimulated
 from fakecluster.rayside import settings
 from fakecluster.rayside.core import addresses, runtime_envs, state_api
 from fakecluster.rayside.core.core_worker import CoreWorker
@@ -106,6 +107,11 @@ def _connect(
     ray_worker.node = node
     host.running_session().is_private |= node.is_head()
     try:
+        if more["mode"] != worker.SCRIPT_MODE:  # Ray 2.55 removed it
+            raise NotSimulated(
+                "ray.init(local_mode=True) is not simulated.\n"
+                "  Delete that argument: the simulation runs everything in one process already."
+            )
         job.config = type(job_config)()._get_proto_job_config()  # until its files are uploaded
         attach(host, process, worker.SCRIPT_MODE)
         runtime_envs.upload(job_config, ray_worker, host.folder)
@@ -160,3 +166,15 @@ def _remember_handle(handle: Any, *args: Any, host: Host, original: Any, **kwarg
     """Ray rebuilds a handle in Cython. We copy the first one, which Ray's Python makes."""
     original(handle, *args, **kwargs)
     host.running_session().actor(handle._ray_actor_id).handle_state = dict(vars(handle))
+
+
+@PATCHES.computed("ray.actor:ActorHandle.__eq__", before=(2, 55))
+def _compare_handles(*, original: Any) -> object:
+    """Ray's compares only hashes, and those of our ids repeat from one cluster to the next."""
+
+    def is_equal(handle: Any, other: Any) -> bool:
+        if isinstance(other, ray.actor.ActorHandle):
+            return bool(handle._ray_actor_id == other._ray_actor_id)
+        return bool(original(handle, other))
+
+    return is_equal

@@ -62,7 +62,10 @@ class Callee:
 
     def nodes(self, request: Any) -> Any:
         state = request.state_filter if request.HasField("state_filter") else None
-        rows = list(self._gcs.get_all_node_info(None, request.node_selectors, state).values())
+        info = self._gcs.get_all_node_info(
+            node_selectors=request.node_selectors, state_filter=state
+        )
+        rows = list(info.values())
         return gcs_service_pb2.GetAllNodeInfoReply(
             node_info_list=rows[: request.limit or None], total=len(rows)
         )

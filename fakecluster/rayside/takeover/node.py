@@ -218,6 +218,9 @@ class Node(StandIn):
 
     remaining_processes_alive = any_processes_alive
 
+    def check_version_info(self) -> None:
+        """Every simulated node runs the one Ray that is installed."""
+
     def destroy_external_storage(self) -> None:
         """Nothing is ever spilled."""
 

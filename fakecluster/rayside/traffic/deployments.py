@@ -7,11 +7,11 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import ValidationError
 from ray import serve
 from ray.serve.schema import DeploymentSchema
 
 from fakecluster.errors import InputError, nearest
+from fakecluster.rayside import versions
 from fakecluster.rayside.traffic.stand_in_replica import StandInReplica
 from fakecluster.sim.patching.table import PatchTable
 from fakecluster.spec.serving import Deployment, Service
@@ -22,8 +22,10 @@ SLOW_CONTROLLER = PatchTable()
 
 
 @SLOW_CONTROLLER.computed(_INTERVAL.format("controller"))
-@SLOW_CONTROLLER.computed(_INTERVAL.format("controller_health_metrics_tracker"))
+@SLOW_CONTROLLER.computed(_INTERVAL.format("controller_health_metrics_tracker"), since=(2, 54))
 @SLOW_CONTROLLER.computed(_INTERVAL.format("deployment_state"), since=(2, 58))
+# Its policy counted a delay in rounds of that loop.
+@SLOW_CONTROLLER.computed("ray.serve.autoscaling_policy:CONTROL_LOOP_INTERVAL_S", before=(2, 55))
 def _interval(*, interval_s: float) -> float:
     """Set the interval of Serve's control loop, as RAY_SERVE_CONTROL_LOOP_INTERVAL_S would."""
     return interval_s
@@ -63,7 +65,7 @@ def shut_down() -> None:
 def _stand_in(deployment: Deployment) -> Any:
     options = {"name": deployment.name, **deployment.options}
     try:
-        known = DeploymentSchema.model_fields
+        known = versions.fields_of_model(DeploymentSchema)
         if stranger := next((key for key in options if key not in known), None):
             guess = nearest(stranger, known)
             raise ValueError(f"it has no {stranger}" + (f", but {guess}" if guess else ""))
@@ -71,7 +73,7 @@ def _stand_in(deployment: Deployment) -> Any:
             raise ValueError("its autoscaling policy is your code, which is not imported")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
-            DeploymentSchema.model_validate(options)
+            DeploymentSchema(**options)
             return serve.deployment(StandInReplica, **options, logging_config=_QUIET)
     except (TypeError, ValueError) as error:
         cause = f"Serve cannot run this deployment: {_why(error).rstrip('.')}."
@@ -79,7 +81,7 @@ def _stand_in(deployment: Deployment) -> Any:
 
 
 def _why(error: Exception) -> str:
-    if not isinstance(error, ValidationError):
+    if not hasattr(error, "errors"):  # a ValidationError has, in both versions of pydantic
         return str(error)
     first = error.errors()[0]
     return ": ".join(filter(None, (".".join(map(str, first["loc"])), first["msg"])))

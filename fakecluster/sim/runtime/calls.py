@@ -26,6 +26,7 @@ class Calls:
         self._retry_delay_s = settings.task_retry_delay_ms / 1000
         # A caller waits this long to hear whether the actor is dead.
         self._death_info_wait_s = settings.timeout_ms_task_wait_for_death_info / 1000
+        self.cancels_running = True  # if not, a plain actor's call that has begun keeps its outcome
 
     def submit(self, task: Task) -> None:
         actor = _actor_of(task)
@@ -54,7 +55,8 @@ class Calls:
     def on_outcome(self, task: Task, outcome: list[Payload] | Raised) -> None:
         actor = _actor_of(task)
         actor.in_flight.pop(task, None)
-        if task.cancelled and not (actor.is_async and isinstance(outcome, Raised)):
+        keeps_outcome = isinstance(outcome, Raised) if actor.is_async else not self.cancels_running
+        if task.cancelled and not keeps_outcome:
             self._ledger.fail(task, CANCELLED)
         elif not isinstance(outcome, Raised):
             self._ledger.succeed(task, outcome)

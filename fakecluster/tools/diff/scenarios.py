@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Sequence
 
+from fakecluster.rayside import versions
 from fakecluster.sim.kernel.random_streams import stream
 from fakecluster.spec.pools import AUTOSCALERS, ClusterSpec, Pool
 from fakecluster.spec.training import STRATEGIES
@@ -165,6 +166,8 @@ class _Moves:
         return Submit((work,))
 
     def request(self) -> Step:
+        if not versions.takes_requests(self._spec.autoscaler):
+            return self.calls()
         dice = self._dice
         if self._seen.requests and dice.random() < 0.3:
             return RequestResources()

@@ -4,6 +4,7 @@ from ray.autoscaler.sdk import request_resources
 from ray.util.placement_group import placement_group
 
 from fakecluster import Pool, faults
+from fakecluster.rayside.versions import release, takes_requests
 
 pytestmark = pytest.mark.fakecluster([Pool("cpu")], autoscaler=["v1", "v2"], idle_timeout_s=60)
 
@@ -49,6 +50,8 @@ def test_an_idle_node_says_how_long_it_has_left(fake_cluster):
 
 @pytest.mark.fakecluster([Pool("cpu", min_workers=1)])
 def test_the_minimum_and_a_standing_request_hold_a_node_each(fake_cluster):
+    if not takes_requests(fake_cluster.autoscaler):
+        pytest.skip("v1 fails on every request before Ray 2.54")
     request_resources(num_cpus=2)
     fake_cluster.advance(600)
     assert sorted(codes(fake_cluster)) == ["min_workers", "request_resources"]
@@ -62,7 +65,7 @@ def test_pending_nodes_that_outlive_their_demand_are_named(fake_cluster):
     assert codes(fake_cluster) == ["never_joined"] * 3
     for ref in refs:
         ray.cancel(ref)
-    fake_cluster.advance(1800)
+    fake_cluster.advance(1800 if release() >= (2, 54) else 200)  # older v2 gives up after 300 s
     assert codes(fake_cluster) == ["pending_unneeded"] * 3
 
 

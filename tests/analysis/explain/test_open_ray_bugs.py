@@ -7,6 +7,7 @@ import ray
 from ray.autoscaler.sdk import request_resources
 
 from fakecluster import Pool, faults
+from fakecluster.rayside.versions import release
 
 work = ray.remote(lambda: time.sleep(3600))
 
@@ -29,7 +30,7 @@ def test_the_booting_nodes_that_nothing_needs(fake_cluster):
     fake_cluster.advance(60)
     for ref in refs:
         ray.cancel(ref)
-    fake_cluster.advance(1800)
+    fake_cluster.advance(1800 if release() >= (2, 54) else 200)  # older v2 gives up after 300 s
     held = fake_cluster.explain().nodes
     assert [node.causes[0].code for node in held] == ["pending_unneeded"] * 5
 

@@ -12,6 +12,7 @@ from ray.util.scheduling_strategies import (
 )
 
 from fakecluster import FakeCluster, Pool, faults
+from fakecluster.rayside.versions import takes_requests
 
 BOTH = ["v1", "v2"]
 
@@ -166,6 +167,8 @@ def test_work_tied_to_a_full_bundle_or_node_is_not_blamed_on_the_pools(fake_clus
 
 @pytest.mark.fakecluster([Pool("cpu", max_workers=4)], autoscaler=BOTH)
 def test_a_request_beyond_the_maximum_is_named(fake_cluster):
+    if not takes_requests(fake_cluster.autoscaler):
+        pytest.skip("v1 fails on every request before Ray 2.54")
     request_resources(num_cpus=5)
     fake_cluster.advance(60)
     cause = only_demand(fake_cluster).cause

@@ -5,6 +5,7 @@ import pytest
 import ray
 
 from fakecluster.errors import NotSimulated
+from fakecluster.rayside.versions import release
 
 pytestmark = pytest.mark.usefixtures("local_ray")
 
@@ -30,6 +31,16 @@ def test_a_signal_that_would_not_end_a_worker_is_refused():
 def test_a_compiled_graph_is_refused():
     with pytest.raises(NotSimulated, match="compiled graph"):
         ray.remote(lambda: None).bind().experimental_compile()
+
+
+@pytest.mark.skipif(release() >= (2, 55), reason="newer releases refuse it themselves")
+@pytest.mark.filterwarnings("ignore:`local_mode` is an experimental")
+def test_local_mode_is_refused():
+    ray.shutdown()
+    with pytest.raises(NotSimulated, match="local_mode"):
+        ray.init(local_mode=True)
+    assert not ray.is_initialized()
+    assert ray.get(ray.remote(lambda: 7).remote()) == 7
 
 
 def test_no_client_dials_the_simulated_address():

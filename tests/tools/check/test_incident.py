@@ -16,6 +16,7 @@ from fakecluster.errors import InputError
 from fakecluster.formats.clusters import read_cluster
 from fakecluster.formats.pasted_status import MAX_BYTES, parse_pasted_status
 from fakecluster.formats.source import Source
+from fakecluster.rayside.versions import takes_requests
 from fakecluster.tools.check.incident import explain_incident
 
 POOLS = {
@@ -165,7 +166,7 @@ def add_some_work(cluster, choose):
         held += [nap.options(**shape).remote(seconds) for _ in range(choose.randint(1, 8))]
     if choose.random() < 0.3:
         held.append(placement_group([{"CPU": 4}] * choose.choice([1, 7]), "STRICT_SPREAD"))
-    if choose.random() < 0.2:
+    if choose.random() < 0.2 and takes_requests(cluster.autoscaler):
         request_resources(bundles=[{"CPU": 4}] * choose.choice([2, 9]))
     return held
 
