@@ -17,9 +17,9 @@ jobs:
       fail-fast: false
       matrix:
         autoscaler: [v1, v2]
-        ray: ["2.55", "2.61"]
+        ray: ["2.52", "2.61"]
         include:
-          - { ray: "2.55", python: "3.10", pins: --constraint .ci/oldest-ray.txt }
+          - { ray: "2.52", python: "3.10", pins: --constraint .ci/oldest-ray.txt }
           - { ray: "2.61", python: "3.13" }
     steps:
       - uses: actions/checkout@v4
