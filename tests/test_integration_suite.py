@@ -1,5 +1,6 @@
 """What docs/changing-ray.md promises of tests/autoscaler."""
 
+import json
 import os
 import pathlib
 import shutil
@@ -8,6 +9,8 @@ import sys
 
 import pytest
 import ray
+
+from fakecluster.rayside.versions import release
 
 SUITE = pathlib.Path(__file__).parent / "autoscaler"
 BENCHMARK = SUITE.parents[1] / "benchmarks" / "mutation" / "run.py"
@@ -121,3 +124,47 @@ def test_the_benchmark_tells_a_caught_change_from_one_that_survives():
         "v1: 1 caught, 1 survived, 0 not reached",
         "Caught 1 of 2.",
     ]
+
+
+@pytest.mark.skipif(release() != (2, 61), reason="the fixes are undone in Ray 2.61")
+def test_every_fix_can_be_undone_and_the_benchmark_catches_one():
+    pytest.importorskip("coverage")
+    every = "import regressions as r; [x.statement_lines for x in r.regressions()]"
+    assert run("-c", every, PYTHONPATH=str(BENCHMARK.parent)).stderr == ""
+    suite = [SUITE / "test_kuberay_provider.py", "-k", "below_the_minimum"]
+    result = run(BENCHMARK, "--regressions", "--match", "v2 writes replicas", "--", *suite)
+    assert result.stdout.splitlines()[-1] == "Caught 1 of 1."
+
+
+HASTY = ("v2/scheduler.py", "idle_timeout_s * s_to_ms", "idle_timeout_s")  # idle nodes go at once
+AGAINST = ("-m", "fakecluster", "fuzz", "--autoscaler", "v2", "--against", sys.executable)
+
+
+def test_two_equal_rays_do_not_differ(edited_ray):
+    path = edited_ray("v2/scheduler.py", "cur_count < min_count", "min_count > cur_count")
+    result = run(*AGAINST, "--cases", "3", PYTHONPATH=path)
+    assert (result.returncode, "differ in 0 of 3 cases" in result.stdout) == (0, True)
+
+
+def test_a_change_is_measured_and_its_example_fails_only_with_it(edited_ray, tmp_path):
+    path = edited_ray(*HASTY)
+    result = run(*AGAINST, "--cases", "2", "--json", PYTHONPATH=path)
+    found = json.loads(result.stdout)
+    assert (result.returncode, found["differing"]) == (1, {"v2": 2})
+    assert found["node_hours"]["installed"] < found["node_hours"]["other"]
+    (example := tmp_path / "example" / "test_example.py").parent.mkdir()
+    example.write_text(found["test"])
+    verdicts = (run_pytest(example, PYTHONPATH=each).splitlines()[-1] for each in (path, ""))
+    assert [verdict[:8] for verdict in verdicts] == ["1 failed", "1 passed"]
+
+
+def test_compare_says_what_another_ray_changes_for_a_workload(edited_ray, tmp_path):
+    (tmp_path / "work.yaml").write_text("jobs: [{name: a, duration: 1m}]")
+    words = ["-m", "fakecluster", "compare", "--pool", "cpu:CPU=1", "--autoscaler", "v2"]
+    words += ["--workload", tmp_path / "work.yaml", "--ray", f"{sys.executable},installed"]
+    assert "against " + sys.executable + ": the same decisions." in run(*words).stdout
+    _, row = json.loads(run(*words, "--json", PYTHONPATH=edited_ray(*HASTY)).stdout)
+    change = row["against_first_ray"]
+    assert (change["differing_runs"], change["mean_wait_change_s"]) == (1, 0)
+    assert change["node_hours_change"] == pytest.approx(-300 / 3600, abs=0.002)
+    assert "only installed: node_draining cpu-1" in change["first_difference"]

@@ -92,7 +92,9 @@ def main() -> None:
     print(f"{len(mutants)} possible changes")
     if options.sample is not None:
         mutants = random.Random(options.seed).sample(mutants, min(options.sample, len(mutants)))
-    mutants.sort(key=lambda mutant: (mutant.module, min(mutant.statement_lines, default=0), mutant.number))
+    mutants.sort(
+        key=lambda mutant: (mutant.module, min(mutant.statement_lines, default=0), mutant.number)
+    )
 
     verdicts: Counter[tuple[str, str]] = Counter()
     halves = sorted({mutant.half for mutant in mutants})

@@ -47,7 +47,7 @@ def since(major, minor):
 def fixed_in(fix, thread=""):
     """For a case that must fail on the releases before `fix`, and pass from it on."""
     where = f"https://github.com/ray-project/ray/{thread}" if thread else ""
-    reason = where or "fixed in Ray {}.{}".format(*fix)
+    reason = where or ("fixed in Ray {}.{}".format(*fix) if fix[0] < math.inf else "not reported")
     return pytest.mark.xfail(release() < fix, reason=reason, raises=AssertionError, strict=True)
 
 

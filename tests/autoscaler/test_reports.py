@@ -248,3 +248,14 @@ def test_14_work_is_counted_twice_when_demand_lags_usage(fake_cluster):
     """The lag is the GCS's, so no release of the autoscaler's Python is proof against it."""
     fake_cluster.inject(faults.StaleReports(lag_s=1, demand_only=True))
     assert launches_for_64_actors(fake_cluster) > 64
+
+
+@fixed_in(STILL_OPEN)
+@pytest.mark.fakecluster(pools=[Pool("cpu", min_workers=2)])
+def test_15_a_maximum_may_be_lowered_while_reports_are_stale(fake_cluster):
+    fake_cluster.advance(20)
+    fake_cluster.expect_autoscaler_error("from RAY_STOP_REQUESTED to RAY_STOP_REQUESTED")
+    fake_cluster.inject(faults.StaleReports(lag_s=22))
+    fake_cluster.inject(faults.ConfigChange({"cpu": {"min_workers": 0, "max_workers": 1}}))
+    fake_cluster.advance(50)
+    assert swallowed(fake_cluster) == set()

@@ -286,6 +286,7 @@ class Autoscaler:
             return
         if self.platform and (waited_s := self.platform.take_wait_s()):
             self._busy_until_ns, self._counts = now_ns + to_ns(waited_s), []
+            self._disarm()
         # It only reports, and v2 takes some ticks to see a new node.
         if self.platform is None and self.is_known:
             if self._session.is_monitored and before != self._fingerprint(monitor):

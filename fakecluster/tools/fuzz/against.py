@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import inspect
 import itertools
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,9 +14,10 @@ from typing import NamedTuple
 
 from fakecluster.analysis.cost import node_seconds
 from fakecluster.analysis.decisions import Decision, decisions, first_difference
-from fakecluster.backends.active import on_simulated_start, using_backend
+from fakecluster.backends.active import on_simulated_start
 from fakecluster.rayside import versions
 from fakecluster.sim.recording.recorder import Recorder
+from fakecluster.sim.world.world import World
 from fakecluster.tools.fuzz.choices import Recipe
 from fakecluster.tools.fuzz.scenarios import Scenarios
 from fakecluster.tools.fuzz.search import Budget
@@ -128,20 +127,17 @@ def _supported_release() -> str:
     return versions.installed()
 
 
-@functools.cache
-def _open_for_good() -> contextlib.ExitStack:
-    """A child runs many cases on one backend."""
-    warnings.simplefilter("ignore")
-    stack = contextlib.ExitStack()
-    stack.enter_context(using_backend("simulated"))
-    return stack
-
-
 def _outcome_of(case: FuzzCase) -> Outcome:
-    _open_for_good()
+    """Run it in this process, which must be a child."""
     recorders: list[Recorder] = []
-    on_simulated_start[:] = [lambda world: recorders.append(Recorder(world))]
-    lines = [f"return {_DECISIONS[case.is_kuberay]}, recorders[0].record(())"]
+
+    def watch(world: World) -> None:
+        world.kernel.real_waits.ignore_older_threads()  # the one that listens to the parent
+        recorders.append(Recorder(world))
+
+    on_simulated_start[:] = [watch]
+    recorded = "recorders[0].record((), workload='', cluster='')"
+    lines = [f"return {_DECISIONS[case.is_kuberay]}, {recorded}"]
     source = case.module(_function(case, "play()", lines))
     made, record = load(source, decisions=decisions, recorders=recorders)["play"]()
     spans = itertools.pairwise([*record.pending, (record.end_s, 0)])

@@ -17,6 +17,7 @@ from fakecluster.tools.fuzz.scenarios import Scenarios
 from fakecluster.tools.fuzz.written_test import FuzzCase
 
 SHRINK_RUNS = 150
+monotonic: Callable[[], float] = real.monotonic  # the simulation replaces `time`'s
 _EXACT_EVERY = 5  # cases; the run without short cuts costs several times as much
 
 
@@ -26,11 +27,11 @@ class Budget:
 
     cases: int | None
     seconds: float = math.inf
-    _started_s: float = field(default_factory=real.monotonic)
+    _started_s: float = field(default_factory=lambda: monotonic())
 
     @property
     def is_spent(self) -> bool:
-        return bool(real.monotonic() - self._started_s >= self.seconds)
+        return monotonic() - self._started_s >= self.seconds
 
     def turns(self, sources: Sequence[Scenarios]) -> Iterator[tuple[Scenarios, int]]:
         """The number of each case to run, with the autoscalers taking turns."""

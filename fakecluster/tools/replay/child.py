@@ -63,7 +63,7 @@ class Child:
     def close(self) -> None:
         """End the process. A `call` that is waiting in another thread raises."""
         self._process.kill()
-        with contextlib.suppress(OSError), self._errors, self._process:
+        with contextlib.suppress(OSError), contextlib.closing(self._errors), self._process:
             pass
         sweep(socket_root())  # a run that was cut short has left its folder
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from ray.autoscaler.v2 import scheduler
 
+from fakecluster.rayside import versions
 from fakecluster.rayside.autoscaler.short_cuts.detours import PATCHES, SCHEDULER, Detours, Rays
 
 PATCHES.value(
@@ -31,7 +32,7 @@ def _copy(_: Detours, deepcopy: Rays, value: Any) -> Any:
         return copy_node(value)
     if type(value) is list:
         # For a pool's minimum, Ray lists one node several times. A deep copy keeps that.
-        copies = {id(node): _copy_for_a_stage(node) for node in value}
+        copies = {id(node): _copy_in_a_list(node) for node in value}
         return [copies[id(node)] for node in value]
     return {} if type(value) is dict and not value else deepcopy(value)
 
@@ -56,3 +57,7 @@ def copy_node(node: Any) -> Any:
 
 def _each_copied(by_source: dict[Any, Any]) -> dict[Any, Any]:
     return {source: each.copy() for source, each in by_source.items()}
+
+
+# Before Ray 2.55, work is tried on the nodes of a copied list themselves.
+_copy_in_a_list = _copy_for_a_stage if versions.release() >= (2, 55) else copy_node
