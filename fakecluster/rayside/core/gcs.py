@@ -47,9 +47,7 @@ class GcsConnection(StandIn):
         self._world = session.world
 
     def _round_trip(self) -> None:
-        self._session.check_running()
-        if self._world.head.death is not None:
-            raise ConnectionError("KubeRay has ended this cluster, since no driver was attached.")
+        self._session.check_reachable()
         self._world.kernel.round_trip(RPC_S)
 
     def get_draining_nodes(self, timeout: Any = None) -> dict[str, int]:

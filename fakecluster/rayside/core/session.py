@@ -132,6 +132,11 @@ class Session(abc.ABC):
         if self.world.stopped:
             raise ConnectionError("The simulated cluster has been stopped.")
 
+    def check_reachable(self) -> None:
+        self.check_running()
+        if self.world.head.death is not None:
+            raise ConnectionError("KubeRay has ended this cluster, since no driver was attached.")
+
     def could_own(self, ref: Any) -> bool:
         """False for an ObjectRef that is left from an earlier cluster."""
         return ids.marks_agree(self.mark, ref.owner_address())

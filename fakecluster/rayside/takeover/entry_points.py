@@ -102,6 +102,7 @@ def _connect(
     if namespace is not None:
         ray._private.utils.validate_namespace(namespace)
         job_config.set_ray_namespace(namespace)
+    host.running_session().check_reachable()
     ray_worker, runtime = worker.global_worker, host.running_session().runtime
     job = runtime.start_job(process, job_config.ray_namespace, NO_RUNTIME_ENV, None)
     ray_worker.node = node
