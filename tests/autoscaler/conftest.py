@@ -8,6 +8,8 @@ import warnings
 
 import pytest
 
+from fakecluster.rayside.versions import takes_requests
+
 from .manifests import write_manifest
 from .own_cloud import Launcher
 
@@ -39,6 +41,15 @@ def _skip_on_real_ray(request):
     is_real = request.config.getoption("fakecluster_backend") == "real"
     if is_real and not request.node.get_closest_marker("any_clock"):
         pytest.skip("this case needs the virtual clock")
+
+
+@pytest.fixture(autouse=True)
+def _expect_failure_of_requests_on_old_v1(request, monkeypatch):
+    """Before Ray 2.54, any `request_resources` makes every round of v1 fail."""
+    if "v1" in request.node.name and not takes_requests("v1"):
+        reason = "request_resources on v1 is fixed in Ray 2.54"
+        name = "ray.autoscaler._private.commands.request_resources"
+        monkeypatch.setattr(name, lambda *_: pytest.xfail(reason))
 
 
 @pytest.fixture

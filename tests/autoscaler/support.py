@@ -13,6 +13,7 @@ from fakecluster.rayside.versions import release
 
 HOUR_S = 3600
 GIB = 2**30
+STILL_OPEN = (math.inf, 0)
 HEAD = "ray.head.default"
 
 
@@ -51,8 +52,8 @@ def fixed_in(fix, thread=""):
     return pytest.mark.xfail(release() < fix, reason=reason, raises=AssertionError, strict=True)
 
 
-def broken_since(first, fix=(math.inf, 0)):
-    """For a case that must fail on the releases from `first` on, until `fix` if there is one."""
+def broken_since(first, fix):
+    """For a case that must fail on the releases from `first` on, until `fix`."""
     reason = "broken in Ray {}.{}".format(*first)
     is_broken = first <= release() < fix
     return pytest.mark.xfail(is_broken, reason=reason, raises=AssertionError, strict=True)

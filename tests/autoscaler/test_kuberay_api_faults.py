@@ -5,8 +5,8 @@ import pytest
 from fakecluster import faults
 
 from .support import (
+    STILL_OPEN,
     alive,
-    broken_since,
     fixed_in,
     launched,
     launched_by,
@@ -31,7 +31,7 @@ def test_a_refused_patch_is_repeated_at_the_next_round(kuberay, status):
     assert waves(cluster) == {15: 2}
 
 
-@launched_by(pytest.param("v1", marks=broken_since((2, 59))), "v2")
+@launched_by(pytest.param("v1", marks=fixed_in(STILL_OPEN)), "v2")
 def test_a_refused_deletion_is_repeated_until_the_pod_has_gone(kuberay):
     cluster = kuberay(cpu={"replicas": 1})
     run_until(cluster, 61)

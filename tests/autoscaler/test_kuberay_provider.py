@@ -126,17 +126,27 @@ def test_a_launch_counts_from_the_pods_if_replicas_was_lowered_by_hand(kuberay):
     assert writes(cluster) == [(15, {"cpu.replicas": 3})]
 
 
-@on_both
+@launched_by("v2")
 @fixed_in((2, 61))
-def test_replicas_never_go_below_the_minimum(kuberay):
-    cluster = kuberay({"boot_s": 30}, cpu={"minReplicas": 2}, gpu=GPU)
-    if cluster.autoscaler == "v1":  # it counts pods, and one cannot be made again
-        cluster.inject(faults.Quota("cpu", 1))
-    cluster.advance(31)
-    cluster.inject(faults.Preempt("cpu-1", notice_s=20 if cluster.autoscaler == "v2" else 0))
-    cluster.inject(faults.ConfigChange({"gpu": {"min_workers": 1}}))
-    cluster.advance(30)
-    assert min(change.get("cpu.replicas", 2) for _, change in [(0, {}), *writes(cluster)]) == 2
+def test_replicas_do_not_go_below_the_minimum_when_a_pod_of_it_is_deleted(kuberay):
+    cluster = kuberay(cpu={"minReplicas": 2, "maxReplicas": 2})
+    cluster.advance(11)
+    cluster.inject(faults.Preempt("cpu-1", notice_s=20))
+    cluster.advance(5)
+    assert writes(cluster)[0] == (15, {"cpu.delete": ["cpu-1"]})
+
+
+@launched_by("v1")
+@fixed_in((2, 61))
+@pytest.mark.filterwarnings("ignore:Ray's autoscaler has been changed")
+def test_replicas_do_not_go_below_a_minimum_that_the_round_has_not_read(kuberay, monkeypatch):
+    cluster = kuberay(cpu={"replicas": 1})
+    cluster.expect_autoscaler_error("not callable")
+    producer = "ray.autoscaler._private.kuberay.autoscaling_config"
+    monkeypatch.setattr(f"{producer}._generate_provider_config", None)
+    cluster.inject(faults.ConfigChange({"cpu": {"min_workers": 1}}))
+    cluster.advance(66)
+    assert writes(cluster)[0] == (65, {"cpu.delete": ["cpu-1"]})
 
 
 @launched_by("v2")
@@ -176,6 +186,7 @@ def test_a_pod_whose_ray_restarts_in_place_is_kept(kuberay):
 
 
 @launched_by("v1")
+@fixed_in((2, 59), "pull/65592")
 def test_a_pod_that_waits_to_restart_is_pending_and_counts_as_room(kuberay):
     cluster = kuberay(cpu={"replicas": 1, "restart": "Always"})
     submit()

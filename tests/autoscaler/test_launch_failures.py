@@ -98,6 +98,7 @@ def test_a_machine_goes_to_the_oldest_request_so_that_a_newer_one_waits_its_own_
 
 
 @on_both(update_interval_s=250, idle_timeout_s=9 * HOUR_S)
+@since(2, 54)
 def test_only_the_newer_autoscaler_replaces_a_node_that_has_not_joined_in_an_hour(fake_cluster):
     with fake_cluster.inject(faults.NeverJoins("cpu")):
         submit()

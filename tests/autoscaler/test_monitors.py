@@ -119,7 +119,11 @@ def test_an_autoscaler_that_dies_between_two_launches_launches_only_the_rest(fak
 
 
 @on_both(Pool("cpu"), idle_timeout_s=20, upscaling_speed=100)
-def test_an_autoscaler_that_dies_between_a_drain_and_the_termination_catches_up(fake_cluster):
+def test_an_autoscaler_that_dies_between_a_drain_and_the_termination_catches_up(
+    fake_cluster, request
+):
+    if fake_cluster.autoscaler == "v1":
+        request.applymarker(fixed_in((2, 59), "pull/65592"))
     ray.get(submit(2, seconds=0))
     fake_cluster.inject(faults.AutoscalerRestart(at_call=1))
     run_until(fake_cluster, 100)

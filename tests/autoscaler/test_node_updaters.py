@@ -212,6 +212,7 @@ def test_a_failed_setup_is_not_repeated_on_a_machine_that_will_not_end(launcher)
 
 
 @launched_by("v2")
+@fixed_in((2, 54))
 def test_the_half_hour_of_a_setup_starts_when_the_machine_runs(launcher):
     launcher.cloud.boot_s = 2400
     cluster = launcher.start(tick_s=250)

@@ -208,7 +208,6 @@ def test_a_machine_is_tagged_with_a_sha256_that_is_short_enough_for_a_label(laun
 
 
 @launched_by("v2")
-@fixed_in((2, 60), "pull/65705")
 def test_every_batch_of_a_launch_that_is_refused_is_asked_for_again(launcher):
     launcher.cloud.refused_calls = {1, 2}
     cluster = launcher.start(upscaling_speed=100)

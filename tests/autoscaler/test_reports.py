@@ -4,7 +4,6 @@ Each test asserts what is right, and must fail on the releases that have the bug
 premises are awaited rather than asserted, so that only its verdict can be the expected failure.
 """
 
-import math
 import time
 
 import pytest
@@ -14,14 +13,13 @@ from ray.autoscaler.sdk import request_resources
 from fakecluster import Pool, faults
 from fakecluster.rayside.versions import release
 
-from .support import fixed_in, swallowed
+from .support import STILL_OPEN, broken_since, fixed_in, swallowed
 
 pytestmark = pytest.mark.fakecluster(autoscaler=["v2"])
 
 HOUR_S = 3600  # also v2's allocation timeout
 GIB = 2**30
 TWINS = [Pool("a", max_workers=5), Pool("b", max_workers=5)]
-STILL_OPEN = (math.inf, 0)
 AN_HOUR_TO_JOIN = {
     "RAY_AUTOSCALER_RECONCILE_ALLOCATE_STATUS_TIMEOUT_S": HOUR_S
 }  # 300 s before 2.54
@@ -155,7 +153,7 @@ def abandon_five_pending_nodes(cluster):
 
 @fixed_in(STILL_OPEN, "issues/45195")
 @pytest.mark.fakecluster(pools=[Pool("cpu", max_workers=5)], autoscaler=["v1", "v2"])
-@pytest.mark.fakecluster(update_interval_s=30)
+@pytest.mark.fakecluster(update_interval_s=30, autoscaler_env=AN_HOUR_TO_JOIN)
 def test_8_pending_nodes_go_with_their_demand(fake_cluster):
     abandon_five_pending_nodes(fake_cluster)
     assert len(fake_cluster.events("node_terminated")) == 5
@@ -180,7 +178,7 @@ def test_9_a_request_beyond_the_maximum_gets_the_maximum(fake_cluster):
     assert len(fake_cluster.nodes()) == 4
 
 
-@fixed_in((2, 57), "issues/63766")
+@broken_since((2, 53), fix=(2, 57))
 @pytest.mark.fakecluster(
     config="one_group.yaml", update_interval_s=20, autoscaler_env=AN_HOUR_TO_JOIN
 )
