@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from fakecluster.errors import InputError
 from fakecluster.formats.clusters.inner_yaml import parse_inner
 from fakecluster.formats.clusters.overrides import set_path
-from fakecluster.formats.clusters.trees import from_plain
+from fakecluster.formats.clusters.trees import from_plain, put
 from fakecluster.formats.documents import resolve_scalar
 from fakecluster.formats.source import Source
 from fakecluster.formats.values import Value
@@ -24,7 +24,7 @@ def argo_values(document: Value, file: Source) -> Iterator[Value]:
         helm = source["helm"]
         values = helm["valuesObject"]
         if values.absent and isinstance(helm["values"].data, str):
-            values = parse_inner(helm["values"], file)
+            values = put(helm, "values", parse_inner(helm["values"], file))
         if not isinstance(values.data, dict):
             values = from_plain({}, helm)
         values.parent = None

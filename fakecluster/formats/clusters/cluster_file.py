@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from fakecluster.analysis.sizing import MachineCount, Sizing, size_cluster
 from fakecluster.errors import InputError, Problem
 from fakecluster.formats.clusters.instance_types import InstanceType
+from fakecluster.formats.clusters.leaves import Leaf
 from fakecluster.formats.clusters.trees import is_given
 from fakecluster.formats.source import Source
 from fakecluster.formats.values import Value, printable
@@ -43,6 +44,7 @@ class ClusterFile:
     # Where each setting stands: max_workers, idle_timeout_minutes, upscaling_speed, autoscaler,
     # POOL (the pool itself), POOL.min_workers and POOL.max_workers.
     places: Mapping[str, Value]
+    leaves: Mapping[str, Leaf] = field(default_factory=dict)  # by key, in the file's order
     service: Service = field(default_factory=Service)
     assumptions: tuple[str, ...] = ()
     warnings: tuple[Problem, ...] = ()

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from fakecluster.errors import InputError, Problem, nearest
-from fakecluster.formats.clusters.trees import from_plain, put
+from fakecluster.formats.clusters.trees import from_plain, item_name, put
 from fakecluster.formats.documents import MAX_DEPTH, parse_document, resolve_scalar
 from fakecluster.formats.source import Source
 from fakecluster.formats.values import Value, printable, quoted
@@ -16,7 +16,6 @@ CLUSTER_SETTINGS = ("idle_timeout_minutes", "upscaling_speed", "max_workers")
 POOL_SETTINGS = ("min_workers", "max_workers")
 # The keys of these mappings are names that may hold dots, such as nvidia.com/gpu.
 _NAME_MAPPINGS = ("limits", "requests", "labels", "nodeSelector", "custom_resources")
-_ITEM_NAMES = ("groupName", "name", "instance_type")
 
 
 def is_common_setting(key: str) -> bool:
@@ -75,7 +74,7 @@ def _children(parent: Value) -> dict[str, str | int]:
     names: dict[str, str | int] = {}
     for index, item in enumerate(parent.data):
         names[str(index)] = index
-        if name := next((item[key].raw for key in _ITEM_NAMES if item[key].raw), None):
+        if name := item_name(item):
             names.setdefault(name, index)
     return names
 

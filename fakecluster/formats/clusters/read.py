@@ -12,6 +12,7 @@ from fakecluster.errors import InputError, Problem, nearest
 from fakecluster.formats.clusters import anyscale, helm, kuberay, launcher
 from fakecluster.formats.clusters.cluster_file import ClusterFile
 from fakecluster.formats.clusters.detect import Found, find_clusters
+from fakecluster.formats.clusters.leaves import account_for, leaves_of
 from fakecluster.formats.clusters.overrides import (
     CLUSTER_SETTINGS,
     POOL_SETTINGS,
@@ -85,6 +86,7 @@ def read_cluster(
     serve = ServeConfig(found.owner, source)
     new_keys = _set_paths(reading, found.body, values, serve)
     reading.used.update(within(serve.root))
+    leaves = list(leaves_of(found.owner))  # now, since a reader may rearrange the document
     spec = _READERS[found.format](reading, found)
     if reading.nodes:  # or else the reader gave up before it came to the overrides
         _check_overrides(reading, values, new_keys)
@@ -104,6 +106,7 @@ def read_cluster(
         cloud=reading.cloud,
         nodes=reading.nodes,
         places=reading.places,
+        leaves=account_for(leaves, reading.used),
         service=serve.service(),
         assumptions=tuple(dict.fromkeys(reading.notes)),
         warnings=tuple(reading.warnings),

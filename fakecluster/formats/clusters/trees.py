@@ -7,6 +7,8 @@ from typing import Any
 
 from fakecluster.formats.values import Value
 
+_ITEM_NAMES = ("groupName", "name", "instance_type")
+
 
 class DefaultValue(Value):
     """A value that the file leaves to its tool. It stands at the mapping that lacks it."""
@@ -17,6 +19,11 @@ class DefaultValue(Value):
 def is_given(value: Value) -> bool:
     """Whether the user wrote this value."""
     return not value.absent and not isinstance(value, DefaultValue)
+
+
+def item_name(item: Value) -> str:
+    """What an item of a list calls itself. Empty if it has no name."""
+    return next((item[key].raw for key in _ITEM_NAMES if item[key].raw), "")
 
 
 def within(value: Value) -> Iterator[Value]:
