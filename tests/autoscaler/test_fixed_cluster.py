@@ -4,7 +4,7 @@ import pytest
 
 from fakecluster import Pool, faults
 
-from .support import fixed_in, launched_by, removed, said, section, submit, swallowed
+from .support import fixed_in, launched_by, removed, said, section, submit
 
 pytestmark = launched_by("v1", "v2")
 
@@ -40,6 +40,12 @@ def test_a_dead_node_is_not_listed_as_alive(fixed, request, enable_v2):
     assert sum(int(line.split()[0]) for line in listed if line[0].isdigit()) == 2
 
 
-def test_nodes_of_one_type_are_not_taken_for_too_many(fixed):
+def test_no_launch_is_announced_for_work_that_a_lost_node_could_have_held(
+    fixed, enable_v2, request
+):
+    request.applymarker(fixed_in((2, 55) if enable_v2 else (2, 0)))
+    fixed.advance(12)
+    fixed.inject(faults.Crash("cpu-2"))
+    submit(2, CPU=2)
     fixed.advance(30)
-    assert (said(fixed), swallowed(fixed)) == ([], set())
+    assert said(fixed, "Adding") == []

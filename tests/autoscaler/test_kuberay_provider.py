@@ -8,6 +8,7 @@ from fakecluster import faults
 from .manifests import GPU, tpu_slice
 from .support import (
     alive,
+    broken_since,
     by_version,
     fixed_in,
     group,
@@ -159,6 +160,17 @@ def test_a_launch_that_the_maximum_caps_fails_at_once_and_the_rest_of_it_stands(
     cluster.advance(12)
     assert section(cluster, "Pending") == ["cpu, 2 launching"]
     assert len(section(cluster, "Recent failures")) == 1
+
+
+@launched_by("v2")
+@broken_since((2, 53), fix=(2, 57))
+def test_a_pod_that_has_timed_out_is_deleted_before_another_is_asked_for(kuberay):
+    timeout = {"RAY_AUTOSCALER_RECONCILE_ALLOCATE_STATUS_TIMEOUT_S": 22}
+    cluster = kuberay({"autoscaler_env": timeout}, cpu={})
+    cluster.inject(faults.Stockout("cpu"))
+    submit()
+    cluster.advance(42)
+    assert writes(cluster)[1] == (35, {"cpu.replicas": 0, "cpu.delete": ["cpu-1"]})
 
 
 @on_both

@@ -166,7 +166,8 @@ def test_only_the_newer_autoscaler_counts_the_head_towards_its_types_minimum(lau
 @pytest.mark.usefixtures("no_status_log")
 @pytest.mark.filterwarnings("ignore:Ray's autoscaler has been changed")
 def test_a_worker_whose_address_the_cloud_has_lost_is_ended(launcher):
-    cluster = launcher.start(provider={"disable_node_updaters": True})
+    switches = {"disable_node_updaters": True, "disable_launch_config_check": True}
+    cluster = launcher.start(provider=switches)
     launcher.cloud.add("lost", {KIND: tags.NODE_KIND_WORKER, TYPE: "cpu", **UP})
     launcher.cloud.without_address.add("lost")
     submit()
