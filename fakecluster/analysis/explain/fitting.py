@@ -102,6 +102,7 @@ def pack_into_new_nodes(
 
 def fits_somehow(asks: Sequence[Ask], rooms: Sequence[Room], spread: bool) -> bool:
     """Whether a short search finds a place for every bundle."""
+    asks = sorted(asks, key=lambda ask: -sum(ask.resources.values()))  # the hardest first
     if total(asks) > _MOST_BUNDLES_SEARCHED:
         return not pack(asks, [room.copy() for room in rooms], spread)[0]
     bundles = [dataclasses.replace(ask, count=1) for ask in asks for _ in range(ask.count)]

@@ -77,14 +77,14 @@ class MonitoredSession(Session):
 
     def note_autoscaler_error(self, error: Exception) -> None:
         """An exception that Ray's loop swallowed. It counts unless the test caused it."""
-        summary = f"{type(error).__name__}: {error}"
+        summary = f"{type(error).__name__}: {error}".partition("\n")[0]
         self.world.record(events.AUTOSCALER_ERROR, detail=summary)
         details = "".join(traceback.format_exception(error))
         is_meant = _is_injected(error) or (self.own_config and _is_a_providers(error))
         if is_meant or any(re.search(p, details) for p in self.expected_errors):
             return
         frames = traceback.extract_tb(error.__traceback__)[-1:]
-        kind = repr(frames) + re.sub(r"\S*\d\S*", "", summary.partition("\n")[0])  # less its ids
+        kind = repr(frames) + re.sub(r"\S*\d\S*", "", summary)  # less its ids
         if kind not in self._errors_seen:
             self._errors_seen.add(kind)
             when = f"Ray's autoscaler swallowed an exception at {self.world.now:g} s"

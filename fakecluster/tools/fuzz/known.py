@@ -53,7 +53,8 @@ _OPEN = (
     ),
     _Known(
         "A group that fits the live nodes may never be placed",
-        "v[12] demand_met greedy_placement",
+        "v[12] (demand_met greedy_placement|idle_nodes_leave pending_group)",
+        said="places one bundle after another",
     ),
     _Known(
         "Work waits for ever on a node whose GPUs are partly in use",
@@ -96,7 +97,7 @@ _OPEN = (
     ),
     _Known(
         "v2 never counts a node that joins before its pod is listed",
-        "v2 metrics_agree",
+        "v2 (metrics_agree|launch_is_answered)",
         done="StalePodList",
     ),
 )
@@ -139,6 +140,12 @@ _FIXED = (
         fixed_in=(2, 57),
     ),
     _Known(
+        "A node that the GCS forgets makes every round fail",
+        "v2 idle_nodes_leave ray_stopped",
+        done="maximum_gcs_dead_node_cached_count",
+        fixed_in=(2, 57),
+    ),
+    _Known(
         "When two pools fail in one launch, one waits ten minutes for its retry",
         "v2 launch_is_answered",
         said="refused",
@@ -149,12 +156,28 @@ _FIXED = (
         "v1 idle_nodes_leave (ray_stopped|termination_failed)",
         fixed_in=(2, 59),
     ),
-    _Known("One machine is ended twice", "v2 ended_once", fixed_in=(2, 59)),
+    _Known(
+        "v1 takes a restarted Ray for the dead one at its address",
+        "v1 (idle_nodes_leave overdue|metrics_agree|status_agrees|launch_is_needed)",
+        done="(?s)RayCluster.*(keep_instance=True|Api|FailedTermination|AutoscalerRestart)",
+        fixed_in=(2, 59),
+    ),
+    _Known(
+        "One machine is ended twice",
+        "v2 (ended_once|autoscaler_error _initialize_scale_request)",
+        fixed_in=(2, 59),
+    ),
     _Known(
         "A launch that maxReplicas has capped is awaited for ten minutes",
         "v2 launch_is_answered",
-        said="at its maxReplicas",
+        said="at its maxReplicas|has not been raised",
         fixed_in=(2, 60),
+    ),
+    _Known(
+        "A long queue hides other shapes from v1",
+        "v1 launch_is_prompt",
+        done=r"range\((40|150)\)",
+        fixed_in=(2, 61),
     ),
     _Known(
         "replicas is written below minReplicas", "v[12] replicas_within_minimum", fixed_in=(2, 61)

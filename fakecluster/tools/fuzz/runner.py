@@ -35,7 +35,7 @@ class FuzzFailure:
     @property
     def key(self) -> tuple[str, ...]:
         """Failures with the same key count as one finding."""
-        words = re.sub(r"\S*[\d'\"]\S*", "", self.summary.partition("\n")[0])
+        words = re.sub(r"\S*[\d'\"]\S*", "", self.summary)
         return self.rule, self.at_fault, self.where, words
 
 
