@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from fakecluster.errors import InputError
 from fakecluster.formats.clusters import ClusterFile
@@ -14,30 +14,38 @@ from fakecluster.sim.world.nodes import OBJECT_STORE
 from fakecluster.spec.pools import ClusterSpec
 from fakecluster.spec.workload import Workload
 from fakecluster.tools.check.placing import PlacingTrial
-from fakecluster.tools.review.settings import Change
+from fakecluster.tools.review.changes import Change
 from fakecluster.tools.work import Work
 
 MOST_SHAPES = 20  # of a workload's, the most common
+Landing = tuple[str | None, str]  # the pool, or else why there is none
+
+
+def work_to_try(old: ClusterFile, new: ClusterFile, workload: Workload | None) -> list[Work]:
+    return list({str(each): each for each in _probes(old, new, workload)}.values())
+
+
+def landings(file: ClusterFile, works: Sequence[Work], seed: int) -> list[Landing]:
+    """Each task is given alone to a cluster that has no workers."""
+    spec = _emptied(file)
+    try:
+        return [_landing(spec, work, seed) for work in works]
+    except InputError:  # Ray refuses the file, and `check` says so
+        return []
 
 
 def moved_work(
-    old: ClusterFile, new: ClusterFile, workload: Workload | None, seed: int
+    trials: Iterable[tuple[Work, str, Landing]], heads: tuple[str, str]
 ) -> Iterator[Change]:
-    """Each task is given alone to a cluster that has no workers."""
-    before, after = _emptied(old), _emptied(new)
+    """Each trial is some work, the pool that it had before, and where it lands now."""
     told = set()
-    for work in {str(each): each for each in _probes(old, new, workload)}.values():
-        try:
-            was, _ = _landing(before, work, seed)
-            now, why_not = _landing(after, work, seed) if was else (None, "")
-        except InputError:  # Ray refuses the file, and `check` says so
-            return
+    for work, was, (now, why_not) in trials:
         task = str(work).replace("1 task", "a task", 1)
-        if was and not now and (was, why_not) not in told:
+        if not now and (was, why_not) not in told:
             told.add((was, why_not))
             text = f"{task} ran on {quoted(was)}, and no longer fits: {why_not}"
             yield Change("no-longer-fits", was, text)
-        elif was and now and was != now and (was, now) != (before.head.name, after.head.name):
+        elif now and was != now and (was, now) != heads:
             text = f"{task} lands on {quoted(now)} instead of {quoted(was)}"
             yield Change("lands-elsewhere", now, text)
 
@@ -87,8 +95,7 @@ def _emptied(file: ClusterFile) -> ClusterSpec:
     return dataclasses.replace(spec, pools=tuple(pools))
 
 
-def _landing(spec: ClusterSpec, work: Work, seed: int) -> tuple[str | None, str]:
-    """The pool, or else why there is none."""
+def _landing(spec: ClusterSpec, work: Work, seed: int) -> Landing:
     outcome = PlacingTrial(spec, work, seed).run()
     causes = "; ".join(str(demand.cause) for demand in outcome.explanation.pending)
     return next(iter(outcome.placements[0].pools), None), causes

@@ -3,70 +3,158 @@
 from __future__ import annotations
 
 import dataclasses
-import html
 import math
-import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from tabulate import tabulate
 
-from fakecluster.formats.values import printable
+from fakecluster.errors import Problem
+from fakecluster.formats.values import printable, quoted
+from fakecluster.report import github
 from fakecluster.report.comparison import comparison_table
 from fakecluster.report.figures import aligned
-from fakecluster.tools.review.plan import NEW_FINDING, Plan, hourly
+from fakecluster.tools.review import applying
+from fakecluster.tools.review.changes import EDIT, FAILING, REFUSED_EDIT, Change
+from fakecluster.tools.review.plan import Plan
+from fakecluster.tools.review.sizes import hourly
 
 _SIDES = ("before", "after")
-_MARKS = {"pool-added": "+", "pool-removed": "-", "no-longer-fits": "!", NEW_FINDING: "!"}
-# An underscore within a word is no emphasis.
-_MARKUP = re.compile(r"[\\`*\[\]|~#!$]|(?<![^\W_])_|_(?![^\W_])")
-_LINKED = re.compile(r"@|:(?=//)|(?<=\bwww)\.")  # GitHub would notify a user, or make a link
+_DISRUPTIVE = ("no-longer-fits", applying.NEW_CLUSTER, applying.REPLACED, applying.STOPPED)
+_MARKS = {
+    **dict.fromkeys(("cluster-added", "pool-added"), "+"),
+    **dict.fromkeys(("cluster-removed", "pool-removed"), "-"),
+    **dict.fromkeys((*FAILING, *_DISRUPTIVE), "!"),
+}
 
 
-def as_json(plan: Plan) -> dict[str, Any]:
-    most = (None if usd == math.inf else usd for usd in plan.most_usd_per_hour)
-    runs = ({key: row[key] for key in (*row["spread"], "failure")} for row in plan.rows)
+@dataclass
+class Review:
+    """A plan for each cluster that was compared, and the problems of those that could not be."""
+
+    plans: list[Plan] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    base: str | None = None  # what --base said
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems and all(plan.ok for plan in self.plans)
+
+
+def as_json(review: Review) -> dict[str, Any]:
+    plans = review.plans
+    figures = [_figures(plan) for plan in plans]
+    unknown = {"max_usd_per_hour": dict.fromkeys(_SIDES), "workload": None}
     return {
-        "ok": plan.ok,
-        "changes": [dataclasses.asdict(change) for change in plan.changes],
-        "max_usd_per_hour": dict(zip(_SIDES, most, strict=True)),
-        "workload": dict(zip(_SIDES, runs, strict=False)) or None,
-        "unmet": plan.unmet,
-        "notes": plan.notes,
+        "ok": review.ok,
+        "changes": [_change_json(plan, change) for plan in plans for change in plan.changes],
+        **(figures[0] if len(plans) == 1 else unknown),
+        "unmet": [text for plan in plans for text in plan.unmet],
+        "notes": [
+            f"{_where(plan)}: {note}" if len(plans) > 1 else note
+            for plan in plans
+            for note in plan.notes
+        ],
+        "clusters": [
+            {"file": plan.file, "cluster": plan.cluster, "ok": plan.ok, **own}
+            for plan, own in zip(plans, figures, strict=True)
+        ],
+        "problems": [dataclasses.asdict(problem) for problem in review.problems],
     }
 
 
-def as_text(plan: Plan) -> str:
-    changes = (f"  {_MARKS.get(each.code, '~')} {_one_line(each.text)}" for each in plan.changes)
-    sections = (
-        "\n".join([_title(plan), *changes]),
-        _unchanged_cost(plan),
-        aligned(_table(plan)) if plan.rows else "",
-        "\n".join(plan.unmet),
-        "\n".join(f"note: {_one_line(note)}" for note in plan.notes),
+def as_text(review: Review) -> str:
+    sections: list[str] = []
+    for plan in _worth_telling(review):
+        lines = [_title(plan)]
+        for heading, changes in _parts(plan):
+            lines += [f"{heading}:"] * bool(heading)
+            lines += (f"  {_mark(each)} {printable(each.text, 2000)}" for each in changes)
+        sections += (
+            "\n".join(lines),
+            _unchanged_cost(plan),
+            aligned(_table(plan)) if plan.rows else "",
+            "\n".join(plan.unmet),
+            "\n".join(f"note: {printable(note, 2000)}" for note in plan.notes),
+        )
+    return "\n\n".join(filter(None, sections)) or _nothing_changed(review)
+
+
+def as_markdown(review: Review) -> str:
+    """What fails comes first, since a long comment is cut short."""
+    sections = [github.bad_input(review.problems)]
+    for plan in sorted(_worth_telling(review), key=lambda plan: plan.ok):
+        sections.append(f"### {github.plain(_title(plan))}")
+        for heading, changes in _parts(plan):
+            items = (github.bullets([each.text], bold=_mark(each) == "!") for each in changes)
+            sections += (heading and f"#### {heading}", "\n".join(items))
+        table = [[github.plain(cell) for cell in row] for row in _table(plan)] if plan.rows else []
+        sections += (
+            github.plain(_unchanged_cost(plan)),
+            tabulate(table, "firstrow", "github", disable_numparse=True) if table else "",
+            github.bullets(plan.unmet, bold=True),
+            github.bullets(f"Note: {note}" for note in plan.notes),
+        )
+    return github.comment(sections) or f"### {github.plain(_nothing_changed(review))}"
+
+
+def as_annotations(review: Review) -> Iterator[str]:
+    """Errors for what fails, warnings for what disrupts, and notices for what is not judged."""
+    for problem in review.problems:
+        yield github.annotation("error", "bad input", problem)
+    for plan in review.plans:
+        for text in plan.unmet:
+            yield github.annotation("error", "unmet", Problem(plan.file, text))
+        for change in plan.changes:
+            level = "error" if change.code in FAILING else "warning"
+            if change.code not in (*FAILING, *_DISRUPTIVE):
+                if change.judged:
+                    continue
+                level = "notice"
+            place = change.place or Problem(plan.file, "")
+            problem = dataclasses.replace(place, cause=change.text, remedy="")
+            yield github.annotation(level, change.code, problem)
+
+
+def _worth_telling(review: Review) -> Sequence[Plan]:
+    """Of several clusters, those of which there is something to say."""
+    told = [plan for plan in review.plans if plan.changes or plan.rows or plan.unmet]
+    return told or (() if review.problems else review.plans)
+
+
+def _nothing_changed(review: Review) -> str:
+    return "" if review.problems else f"No cluster file has changed since {review.base}"
+
+
+def _parts(plan: Plan) -> Iterator[tuple[str, list[Change]]]:
+    """The changes under their headings: first what they do, and then the edits themselves."""
+    parts: dict[str, list[Change]] = {"": [], "When it is applied": [], "Edits": []}
+    for change in sorted(plan.changes, key=lambda each: each.code == EDIT and each.judged):
+        is_applying = change.code in (*applying.CODES, REFUSED_EDIT)
+        heading = "Edits" if change.code == EDIT else "When it is applied" * is_applying
+        parts[heading].append(change)
+    return ((heading, changes) for heading, changes in parts.items() if changes)
+
+
+def _mark(change: Change) -> str:
+    return _MARKS.get(change.code, "~" if change.judged else "?")
+
+
+def _where(plan: Plan) -> str:
+    return printable(plan.file, 2000) + (
+        f", cluster {quoted(plan.cluster)}" if plan.cluster else ""
     )
-    return "\n\n".join(filter(None, sections))
-
-
-def as_markdown(plan: Plan) -> str:
-    def item(text: str, is_grave: bool) -> str:
-        return f"- **{_plain(text)}**" if is_grave else f"- {_plain(text)}"
-
-    table = [[_plain(cell) for cell in row] for row in _table(plan)] if plan.rows else []
-    sections = (
-        f"### {_plain(_title(plan))}",
-        "\n".join(item(each.text, _MARKS.get(each.code) == "!") for each in plan.changes),
-        _plain(_unchanged_cost(plan)),
-        tabulate(table, "firstrow", "github", disable_numparse=True) if table else "",
-        "\n".join(item(text, True) for text in plan.unmet),
-        "\n".join(item(f"Note: {note}", False) for note in plan.notes),
-    )
-    return "\n\n".join(filter(None, sections))
 
 
 def _title(plan: Plan) -> str:
-    count = len(plan.changes)
+    count, old, new = len(plan.changes), plan.pair.old, plan.pair.new
     what = f"{count:,} change{'s' * (count > 1)}" if count else "No changes"
-    return f"{what} from {_one_line(plan.files[0])} to {_one_line(plan.files[1])}"
+    if unjudged := sum(not change.judged for change in plan.changes):
+        what += f" ({unjudged:,} not judged)"
+    if old and new:
+        return f"{what} from {printable(old.source.name, 2000)} to {_where(plan)}"
+    return f"{what} in {_where(plan)}"
 
 
 def _unchanged_cost(plan: Plan) -> str:
@@ -83,11 +171,16 @@ def _table(plan: Plan) -> list[list[str]]:
     return [headings, *cells]
 
 
-def _one_line(text: str) -> str:
-    return printable(text, 2000)
+def _figures(plan: Plan) -> dict[str, Any]:
+    most = (None if usd == math.inf else usd for usd in plan.most_usd_per_hour)
+    runs = ({key: row[key] for key in (*row["spread"], "failure")} for row in plan.rows)
+    return {
+        "max_usd_per_hour": dict(zip(_SIDES, most, strict=True)),
+        "workload": dict(zip(_SIDES, runs, strict=False)) or None,
+    }
 
 
-def _plain(text: str) -> str:
-    """Text that Markdown shows as it is."""
-    escaped = _MARKUP.sub(r"\\\g<0>", html.escape(_one_line(text.strip()), quote=False))
-    return _LINKED.sub("\\g<0>\u200b", escaped).replace("\u200b", "&#8203;")
+def _change_json(plan: Plan, change: Change) -> dict[str, Any]:
+    fields = {name: getattr(change, name) for name in ("code", "pool", "text", "key", "judged")}
+    line = change.place.line if change.place else None
+    return {**fields, "file": plan.file, "cluster": plan.cluster, "line": line}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 from fakecluster.analysis.explain.shapes import amount_text
 from fakecluster.formats.clusters import ClusterFile
@@ -11,26 +10,20 @@ from fakecluster.formats.values import quoted
 from fakecluster.report.figures import format_duration
 from fakecluster.spec.pools import UNBOUNDED, ClusterSpec, Pool
 from fakecluster.tools.check.scaling import group_of
+from fakecluster.tools.review.changes import Change
 from fakecluster.tools.work import format_resources
 
 Settings = Mapping[tuple[str, str], object]  # by the code of a change to it, and its name
 
 
-@dataclass(frozen=True)
-class Change:
-    """`code` is for programs and stays the same. `pool` is None for the whole cluster."""
-
-    code: str
-    pool: str | None
-    text: str
-
-
 def changed_settings(old: ClusterFile, new: ClusterFile) -> Iterator[Change]:
     before, after = ({pool.name: pool for pool in file.spec.pools} for file in (old, new))
     for name in sorted(before.keys() - after.keys()):
-        yield Change("pool-removed", name, f"pool {quoted(name)} is removed: {_size(before[name])}")
+        yield Change(
+            "pool-removed", name, f"pool {quoted(name)} is removed: {pool_size(before[name])}"
+        )
     for name in sorted(after.keys() - before.keys()):
-        yield Change("pool-added", name, f"pool {quoted(name)} is added: {_size(after[name])}")
+        yield Change("pool-added", name, f"pool {quoted(name)} is added: {pool_size(after[name])}")
     for name in sorted(before.keys() & after.keys()):
         yield from _differences(name, _of_pool(old, before[name]), _of_pool(new, after[name]))
     if not (old.spec.head.name in before and new.spec.head.name in after):
@@ -58,7 +51,8 @@ def _duration(seconds: float) -> str:
     return format_duration(seconds) if is_round else f"{seconds:.10g}s"
 
 
-def _size(pool: Pool) -> str:
+def pool_size(pool: Pool) -> str:
+    """Its limits, and what one node has."""
     resources = format_resources({name: n for name, n in pool.ray_resources.items() if n})
     return f"{pool.min_workers:,} to {_count(pool.max_workers)} workers of {resources}"
 

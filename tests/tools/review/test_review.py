@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from fakecluster.sim.kernel.real_waits import RealWaits
+from fakecluster.tools.review.applying import CODES
 
 GPU = {"resources": {"CPU": 4, "GPU": 1}, "max_workers": 4}
 POOLS = {"cpu": {"max_workers": 10}, "gpu": GPU}
@@ -24,14 +25,16 @@ def review(cli, launcher):
 
 
 def changes(plan):
-    return [(change["code"], change["pool"], change["text"]) for change in plan["changes"]]
+    """What the cluster does otherwise. Other files test the edits, and what applying them does."""
+    found = (change for change in plan["changes"] if change["code"] not in ("edit", *CODES))
+    return [(change["code"], change["pool"], change["text"]) for change in found]
 
 
 def test_a_reformatted_file_has_no_changes(cli, launcher):
     old = launcher(POOLS)
     config = yaml.safe_load(Path(old).read_text())
     config["available_node_types"] = dict(reversed(config["available_node_types"].items()))
-    Path("new.json").write_text(json.dumps({**config, "idle_timeout_minutes": 5.0}))
+    Path("new.json").write_text(json.dumps({**config, "max_workers": 20.0}))
     assert cli("review", old, "new.json").stdout == "No changes from cluster.yaml to new.json\n"
 
 
@@ -111,9 +114,18 @@ def test_a_name_stays_text_in_markdown(cli, launcher):
     assert r'"&lt;img src=x&gt;\|@&#8203;all \[a\](b) \*c\*" is added' in comment
 
 
-def test_a_file_of_several_clusters_needs_a_choice(cli, manifest):
+def test_a_workload_needs_a_choice_among_several_clusters(cli, manifest):
     manifest("first"), manifest("second")
-    assert "Name one with --cluster" in cli("review", "ray.yaml", "ray.yaml", exits=2).stderr
+    Path("jobs.csv").write_text("name,duration_s\na,10\n")
+    result = cli("review", "ray.yaml", "ray.yaml", "--workload", "jobs.csv", exits=2)
+    assert "Name one with --cluster" in result.stderr
+
+
+def test_one_price_does_not_tell_what_another_machine_costs(review):
+    spot = {"node_config": {"InstanceMarketOptions": {"MarketType": "spot"}}}
+    plan = review({**POOLS, "gpu": {**GPU, **spot}}, *PRICES)
+    assert plan["max_usd_per_hour"] == {"before": None, "after": None}
+    assert "The machines of gpu change" in plan["notes"][-1]
 
 
 def test_a_command_spends_no_real_time_on_a_thread_of_its_process(cli, launcher, monkeypatch):
