@@ -92,7 +92,7 @@ def test_a_request_that_ray_spreads_over_more_nodes_than_it_needs_holds_them_all
     assert codes(fake_cluster) == ["request_resources"] * 2
 
 
-@pytest.mark.fakecluster([Pool("cpu", cpus=4)], upscaling_speed=100)
+@pytest.mark.fakecluster([Pool("cpu", cpus=4)], autoscaler=["v2"], upscaling_speed=100)
 def test_a_request_of_mixed_sizes_is_met_by_the_fewest_nodes_that_hold_it(fake_cluster):
     request_resources(bundles=[{"CPU": 1}, {"CPU": 3}] * 4)
     fake_cluster.advance(60)
