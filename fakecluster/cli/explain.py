@@ -30,6 +30,7 @@ def command(
     The cluster starts with each pool at its minimum, and is given all the work at once. Exits
     with 0 if all of it is placed, and with 1 if not. With --status, it says why each demand in
     the paste is pending and why each node stays, and exits with 1 if anything is pending.
+    kubectl's output and the autoscaler's errors in the same paste count as evidence.
 
     \b
       fakecluster explain cluster.yaml --task CPU=4,GPU=1 --count 3
@@ -69,5 +70,5 @@ def _explain_paste(file: str, status: str, settings: ClusterSettings, as_json: b
         click.echo(json.dumps(incident.as_dict(), indent=2))
     else:
         print_lines(str(incident))
-    if incident.explanation.pending:
+    if not incident.is_all_clear:
         click.get_current_context().exit(1)

@@ -11,6 +11,7 @@ from fakecluster.spec.text import escaped
 
 PENDING_HEADING = "Still pending"
 NODES_HEADING = "Nodes that stay up"
+NOTHING_TO_EXPLAIN = "Nothing is pending, and no worker is up."
 _MAX_ENTRIES = 20
 _MAX_POOLS = 8
 _MAX_NAMES = 3
@@ -83,7 +84,7 @@ class Explanation:
             if lines
         ]
         if not (self.pending or self.nodes):
-            blocks.insert(0, "Nothing is pending, and no worker is up.")
+            blocks.insert(0, NOTHING_TO_EXPLAIN)
         return "\n\n".join(blocks)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -34,6 +35,33 @@ class FailedLaunch:
     ago_s: float | None  # None: the paste lacks the status's own time
 
 
+class PodStage(enum.Enum):
+    """How far a pod has come."""
+
+    REFUSED = enum.auto()  # the API server did not let it be created
+    PENDING = enum.auto()  # for no reason that is shown
+    UNSCHEDULABLE = enum.auto()
+    NO_IMAGE = enum.auto()
+    FAILING = enum.auto()  # a container or a volume fails, and is tried again
+    STARTING = enum.auto()
+    READY = enum.auto()
+    ENDED = enum.auto()  # by a failure
+    GONE = enum.auto()  # as it should
+
+
+@dataclass
+class PastedPod:
+    """What kubectl's output in the paste says of a pod. `reason` is Kubernetes' own word."""
+
+    name: str  # empty if the paste has only its events
+    group: str = ""  # its label ray.io/group
+    stage: PodStage | None = None
+    reason: str = ""
+    message: str = ""
+    age_s: float | None = None
+    is_waiting: bool = False  # `reason` is a container's present state, which no event overrules
+
+
 @dataclass
 class PastedStatus:
     """Counts of nodes are by pool. `sections` are the kinds of heading that it has."""
@@ -51,6 +79,8 @@ class PastedStatus:
     groups: list[tuple[str, tuple[Ask, ...], int]] = field(default_factory=list)  # and how many
     requested: list[Ask] = field(default_factory=list)
     error: str = ""  # with which the autoscaler has failed
+    has_exited: bool = False  # the error has ended the autoscaler, and not just one round
+    pods: list[PastedPod] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     @property

@@ -66,6 +66,7 @@ class MachineState:
     # A pasted status names no holders and has few times, so these stand in for them.
     shown: tuple[Cause, ...] = ()
     untimed: Cause | None = None
+    held_up: Cause | None = None  # why Ray has not started on it, by other evidence in the paste
 
 
 @dataclass(frozen=True)

@@ -130,8 +130,8 @@ def _has_outstayed(snapshot: Snapshot, machine: MachineState, asks: Sequence[Ask
 
 
 def _boot(snapshot: Snapshot, machine: MachineState, is_needed: bool) -> Cause:
-    if machine.untimed:
-        code, text = machine.untimed.code, machine.untimed.text
+    if shown := machine.held_up or machine.untimed:
+        code, text = shown.code, shown.text
     elif machine.boot_left_s is None:
         code, text = "never_joined", f"Ray has not started after {format_clock(machine.age_s)}"
     else:

@@ -9,8 +9,11 @@ from collections.abc import Iterator, Mapping
 
 from fakecluster.analysis.explain import fitting
 from fakecluster.analysis.explain.held import timeout_s
+from fakecluster.analysis.explain.pasted_pods import PodEvidence
 from fakecluster.analysis.explain.pasted_pools import PoolNames
+from fakecluster.analysis.explain.pasted_untyped import with_pools_of_untyped_nodes
 from fakecluster.analysis.explain.shapes import amount_text
+from fakecluster.analysis.explain.supply import autoscaler_trouble
 from fakecluster.record import events
 from fakecluster.record.explanation import Cause
 from fakecluster.record.pasted import PastedNode, PastedStatus, PastedUsage
@@ -37,9 +40,12 @@ _BOOTING = Cause("booting", "booting; a status does not show for how long")
 
 
 class PastedCluster:
-    def __init__(self, status: PastedStatus, spec: ClusterSpec) -> None:
-        self._status, self._spec = status, spec
-        self.names = PoolNames(status, spec)
+    def __init__(self, status: PastedStatus, spec: ClusterSpec, name: str | None) -> None:
+        """`name` is the one with which the names of its pods begin, if the file says."""
+        self._status, self._spec = with_pools_of_untyped_nodes(status, spec), spec
+        self.names = PoolNames(self._status, spec)
+        coming = {self.names[each] for each in status.booting + status.launching}
+        self.pods = PodEvidence(status.pods, spec, name, coming)
         self._numbers = Counter[str]()
         self._has_head = False
 
@@ -48,19 +54,40 @@ class PastedCluster:
         alive = list(self._alive())
         if not self._has_head:  # the paste begins after the list of nodes
             alive.append(self._machine(self._spec.head.name, {}, {}))
-        launching = {n: c for n, c in status.launching.items() if self.names[n] not in failures}
-        booting = [self._booting(name) for name in (status.booting + Counter(launching)).elements()]
-        machines = tuple(sorted([*alive, *booting], key=lambda machine: not machine.is_head))
         error = events.Event(0, events.AUTOSCALER_ERROR, detail=status.error)
-        return Snapshot(
+        snapshot = Snapshot(
             0,
             self._spec,
-            machines,
+            (),
             tuple(self._waiting(alive)),
-            AutoscalerState(down=bool(status.error), failing=bool(status.error)),
-            obstacles=self._launches_in_hand() | failures,
+            AutoscalerState(down=status.has_exited, failing=bool(status.error)),
             errors=(error,) if status.error else (),
         )
+        trouble = autoscaler_trouble(snapshot)
+        in_hand = {} if trouble else self._launches_in_hand()
+        machines = [*alive, *self._coming(alive, failures, trouble)]
+        return dataclasses.replace(
+            snapshot,
+            machines=tuple(sorted(machines, key=lambda machine: not machine.is_head)),
+            obstacles=in_hand | failures | self.pods.obstacles(),
+        )
+
+    def _coming(
+        self, alive: list[MachineState], failures: Mapping[str, Cause], trouble: Cause | None
+    ) -> Iterator[MachineState]:
+        """The nodes on which Ray has not started, each with what holds it up, if that is shown."""
+        counts = Counter[str]()
+        for name, count in self._status.booting.items():
+            counts[self.names[name]] += count
+        for name, count in self._status.launching.items():
+            counts[self.names[name]] += 0 if self.names[name] in failures else count
+        if self._spec.autoscaler is None:  # only an autoscaler lists the nodes that are to come
+            up = Counter(machine.pool for machine in alive if not machine.is_head)
+            for pool in (pool for pool in self._spec.pools if self.pods.has_unready(pool.name)):
+                counts[pool.name] = max(counts[pool.name], pool.fixed_workers - up[pool.name])
+        for name, count in counts.items():
+            for cause in self.pods.causes(name, count):
+                yield dataclasses.replace(self._booting(name), held_up=cause or trouble)
 
     def _failures(self) -> dict[str, Cause]:
         """An old failure still counts, unless a later launch has given a machine."""
@@ -104,6 +131,8 @@ class PastedCluster:
         room = Counter[str]()
         for _, size in sizes:
             room.update(size)
+        if not (status.idle or status.nodes):  # the file may not know all of the nodes
+            room |= Counter(status.usage.total)
         for name, size in sizes:
             yield self._by_totals(name, size, usage, room)
 
@@ -130,10 +159,12 @@ class PastedCluster:
         used = {each: n for each in size if size[each] and (n := usage.taken.get(each, 0))}
         share = {each: size[each] * min(1, n / room[each]) for each, n in used.items()}
         must_hold = any(n > room[each] - size[each] + 1e-4 for each, n in used.items())
-        if self._spec.autoscaler == "v1" and not must_hold:  # it lists idle nodes as active
+        if "idle" not in self._status.sections and not must_hold:  # idle nodes are listed as active
             machine = self._machine(name, size, share)
             return dataclasses.replace(machine, untimed=_NOT_SHOWN) if used else machine
-        if any(usage.reserved.get(each, 0) >= n for each, n in used.items()):
+        if not used:
+            cause = Cause("task", "Ray lists it as active, as for actors that hold no resources")
+        elif any(usage.reserved.get(each, 0) >= n for each, n in used.items()):
             cause = Cause("placement_group", "in use, as by a placement group")
         elif set(used) == {OBJECT_STORE}:
             cause = Cause("object", "in use, as by objects that are still referred to")
@@ -142,10 +173,10 @@ class PastedCluster:
         return self._machine(name, size, share, (cause,))
 
     def _booting(self, name: str) -> MachineState:
-        pool = next((p for p in self._spec.pools if p.name == self.names[name]), None)
+        pool = next((p for p in self._spec.pools if p.name == name), None)
         size, labels = (pool.ray_resources, pool.labels) if pool else ({}, {})
-        own = self._next_name(self.names[name])
-        return MachineState(own, self.names[name], BOOTING, size, size, labels, untimed=_BOOTING)
+        own = self._next_name(name)
+        return MachineState(own, name, BOOTING, size, size, labels, untimed=_BOOTING)
 
     def _machine(
         self,

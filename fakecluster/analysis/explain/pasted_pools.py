@@ -51,12 +51,14 @@ class PoolNames:
         counts = Counter[str]()
         for name, count in (self._status.alive + self._status.booting).items():
             counts[self[name]] += count
-        for pool in self._spec.pools if self._spec.autoscaler else ():
-            if (
-                count := counts[pool.name] - (pool.name == self._spec.head.name)
-            ) > pool.max_workers:
-                most = f"the file allows {pool.max_workers:,}"
-                yield f'The paste has {count:,} workers of pool "{pool.name}", but {most}.'
+        for pool in self._spec.pools:
+            count = counts[pool.name] - (pool.name == self._spec.head.name)
+            has = f'The paste has {count:,} worker{"s" * (count != 1)} of pool "{pool.name}"'
+            if self._spec.autoscaler:
+                if count > pool.max_workers:
+                    yield f"{has}, but the file allows {pool.max_workers:,}."
+            elif counts and not unknown and count != pool.fixed_workers:
+                yield f"{has}, but the file asks for {pool.fixed_workers:,}."
 
     def _spelled_alike(self, name: str, pool: Pool) -> bool:
         return _letters(name) == _letters(pool.name)
@@ -74,7 +76,7 @@ class PoolNames:
         if size is None:
             others = self._totals(without=name)
             size = {each: (n - others[each]) / count for each, n in status.usage.total.items()}
-        return _countable(size) == _countable(self.resources(pool.name))
+        return countable(size) == countable(self.resources(pool.name))
 
     def _totals(self, without: str = "") -> Counter[str]:
         totals = Counter[str]()
@@ -84,7 +86,7 @@ class PoolNames:
         return totals
 
     def _other_totals(self) -> Iterator[str]:
-        pasted, stated = _countable(self._status.usage.total), _countable(self._totals())
+        pasted, stated = countable(self._status.usage.total), countable(self._totals())
         for name in sorted({*pasted, *stated}):
             has, should = pasted.get(name, 0), stated.get(name, 0)
             if not math.isclose(has, should):
@@ -98,7 +100,7 @@ def _letters(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
-def _countable(resources: Mapping[str, float]) -> dict[str, float]:
+def countable(resources: Mapping[str, float]) -> dict[str, float]:
     """Without what Ray measures for itself, or shows only with -v."""
     return {
         name: round(amount, 4)

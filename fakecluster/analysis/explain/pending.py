@@ -20,6 +20,7 @@ from fakecluster.spec.units import format_clock
 _MOST_TELLING = (
     "launch_failed",
     "launch_lost",
+    "never_joined",
     "throttled",
     "booting",
     "not_launched",
@@ -125,8 +126,8 @@ class PendingWork:
                 pools = _without_untried(pools)
             elif booting:
                 also = self._boot_cause(booting)
-                code = also.code if also.code == "never_joined" else cause.code
-                cause = Cause(code, f"{also}; for the rest, {cause}")
+                code = cause.code if also.code == "booting" else also.code
+                cause = also if also == cause else Cause(code, f"{also}; for the rest, {cause}")
         self.awaited.update(booting if waiting.kind == REQUEST and used else used)
         return _demand(waiting, ask, cause, pools)
 
@@ -182,6 +183,8 @@ class PendingWork:
     def _boot_cause(self, names: Sequence[str]) -> Cause:
         machines = [self._machines[name] for name in names]
         verb = "is" if len(names) == 1 else "are"
+        if held_up := next((machine.held_up for machine in machines if machine.held_up), None):
+            return held_up
         if any(machine.untimed for machine in machines):
             return Cause("booting", f"{some_of(names)} {verb} booting")
         stuck = [

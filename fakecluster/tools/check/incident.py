@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from fakecluster.analysis.explain import explain, fitting
 from fakecluster.analysis.explain.pasted import MOST_EQUAL_GROUPS, PastedCluster
+from fakecluster.analysis.explain.pasted_pods import PodEvidence
+from fakecluster.analysis.explain.pasted_untyped import shows_no_autoscaler
 from fakecluster.analysis.explain.shapes import ask_text
 from fakecluster.errors import Problem
 from fakecluster.formats.clusters import ClusterFile
 from fakecluster.formats.values import quoted
-from fakecluster.record.explanation import Explanation, PendingDemand
+from fakecluster.record.explanation import NOTHING_TO_EXPLAIN, Explanation, PendingDemand
 from fakecluster.record.pasted import PastedStatus
 from fakecluster.record.snapshot import TASK, Ask, Snapshot
 
@@ -30,6 +33,8 @@ _CHANGES = {
     "launch_failed": ("", "add a pool of another machine type or zone that has {ask}."),
     "no_autoscaler": ("autoscaler", "turn autoscaling on, or add workers that have {ask}."),
 }
+_NO_ACCESS = re.compile(r"403 Client Error|is forbidden")
+_GIVE_ACCESS = "let the head pod's service account get and patch its RayCluster, and list pods."
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,11 @@ class Incident:
     autoscaler: str | None
     explanation: Explanation
     remedies: tuple[Problem, ...]
+    shows_demands: bool
+
+    @property
+    def is_all_clear(self) -> bool:
+        return self.shows_demands and not self.explanation.pending
 
     def as_dict(self) -> dict[str, Any]:
         found = self.explanation.as_dict()
@@ -48,26 +58,41 @@ class Incident:
 
     def __str__(self) -> str:
         remedies = "".join(f"\n  {remedy}" for remedy in self.remedies)
-        return str(self.explanation) + (f"\n\nWhat would help{remedies}" if remedies else "")
+        text = str(self.explanation)
+        if not self.shows_demands:
+            text = text.replace(NOTHING_TO_EXPLAIN, "What is pending is unknown.", 1)
+        return text + (f"\n\nWhat would help{remedies}" if remedies else "")
 
 
 def explain_incident(file: ClusterFile, status: PastedStatus, is_version_given: bool) -> Incident:
     """Explain a pasted status, for the autoscaler that printed it unless the user named one."""
     notes = list(status.notes)
     shown, stated = status.autoscaler, file.spec.autoscaler
-    if shown and stated and shown != stated:
+    if stated and not is_version_given and shows_no_autoscaler(status):
+        notes.append("No node in the paste has a type, so it is explained as having no autoscaler.")
+        file = dataclasses.replace(file, spec=dataclasses.replace(file.spec, autoscaler=None))
+    elif shown and stated and shown != stated:
         used = stated if is_version_given else shown
         notes.append(f"The paste is in {shown}'s form, not {stated}'s; it is explained as {used}.")
         file = file.with_autoscaler(used)
-    cluster = PastedCluster(status, file.spec)
+    cluster = PastedCluster(status, file.spec, _name_in_pods(file))
     snapshot = cluster.snapshot()
     explanation = explain(snapshot)
-    notes += [*cluster.names.disagreements(), *_blind_spots(status)]
+    notes += [*cluster.pods.notes(explanation), *cluster.names.disagreements()]
+    if file.spec.kuberay and status.booting and not status.pods:
+        notes.append("`kubectl describe pod` in the same paste would show what holds a pod up.")
+    notes += _blind_spots(status)
     if status.error:
         notes.insert(0, f"The autoscaler has failed with {status.error}")
-    remedies = tuple(dict.fromkeys(_remedies(file, snapshot, explanation)))
+    remedies = tuple(dict.fromkeys(_remedies(file, snapshot, explanation, cluster.pods)))
     explanation = dataclasses.replace(explanation, notes=tuple(notes))
-    return Incident(file.spec.autoscaler, explanation, remedies)
+    return Incident(file.spec.autoscaler, explanation, remedies, "demands" in status.sections)
+
+
+def _name_in_pods(file: ClusterFile) -> str | None:
+    """The name with which KubeRay begins those of the cluster's pods, if the file decides it."""
+    name = file.spec.kuberay["metadata"]["name"] if file.spec.kuberay else None
+    return None if name == "raycluster" else name  # that stands in for a release's or a template's
 
 
 def _blind_spots(status: PastedStatus) -> Iterator[str]:
@@ -82,15 +107,21 @@ def _blind_spots(status: PastedStatus) -> Iterator[str]:
     if status.autoscaler == "v2" and any(count > 1 for _, _, count in status.groups):
         yield "v2 shows all groups of one strategy with the bundles of one of them."
     yield (
-        "A paste cannot show names, label selectors, node affinity, how long a node has booted, "
-        "or why Kubernetes leaves a pod pending. Its counts of demands are lower bounds."
+        "A status cannot show names, label selectors, node affinity, or how long a node has "
+        "booted. Its counts of demands are lower bounds."
     )
 
 
-def _remedies(file: ClusterFile, snapshot: Snapshot, found: Explanation) -> Iterator[Problem]:
+def _remedies(
+    file: ClusterFile, snapshot: Snapshot, found: Explanation, pods: PodEvidence
+) -> Iterator[Problem]:
     at_a_maximum = []
     for demand in found.pending:
-        if demand.cause.code in _AT_A_MAXIMUM:
+        if change := pods.remedy(demand.cause):
+            yield file.problem("", change)
+        elif demand.cause.code == "autoscaler_error" and _NO_ACCESS.search(demand.cause.text):
+            yield file.problem("", _GIVE_ACCESS)
+        elif demand.cause.code in _AT_A_MAXIMUM:
             at_a_maximum.append(demand)
         elif demand.cause.code in _CHANGES:
             setting, change = _CHANGES[demand.cause.code]

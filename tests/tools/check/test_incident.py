@@ -95,6 +95,10 @@ def test_a_full_pool_is_named_with_the_line_to_change(explain):
         json.dumps({"level": "info", "message": FULL}),
         FULL.replace("Active", "Healthy").replace("Total U", "U").replace("Pending Dem", "Dem"),
         FULL.encode("utf-16"),
+        "`$ ray status " + FULL.replace("\n", " ") + "` any idea?",
+        FULL.replace("'", "&#39;").replace("t_r", "t\\_r"),
+        FULL + "Why {'CPU': 1.0, 'GPU': 1.0}: 3+ pending tasks/actors? I asked for {'GPU': 1}.",
+        FULL.replace("Idle:", "2026-03-01 10:00:31,001 INFO scripts.py:9 -- Next steps\nIdle:"),
     ],
 )
 def test_a_status_as_people_paste_it_reads_like_a_clean_one(explain, pasted):
@@ -130,9 +134,20 @@ def test_a_failed_launch_is_the_cause_while_the_pool_has_room(explain):
     }
 
 
-def test_a_line_that_is_not_understood_is_mentioned(explain):
-    notes = explain(FULL + " {'CPU': 64.0}: 2+ pend")["notes"]
-    assert notes[0].startswith("Line 25 was not understood")
+@pytest.mark.parametrize(
+    ("pasted", "refusal"),
+    [
+        (
+            FULL + " {'CPU': 64.0}: 2+ pend",
+            "<stdin>:25:1: \"{'CPU': 64.0}: 2+ pend\" is not a whole",
+        ),
+        (FULL.replace(" 1 cpu", " ..."), '<stdin>:8:1: "..." is not a whole entry'),
+        (FULL.partition("From")[0], "ends before the demands"),
+        (FULL.partition(" {")[0], "ends before the demands"),
+    ],
+)
+def test_a_status_with_a_piece_missing_is_refused(explain, pasted, refusal):
+    assert refusal in explain(pasted, exits=2)
 
 
 def test_text_with_no_status_is_bad_input(explain):
