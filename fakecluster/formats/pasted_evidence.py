@@ -52,6 +52,8 @@ _RECOVERIES = {
     "Scheduled": (PodStage.PENDING, PodStage.UNSCHEDULABLE),
     "Pulled": (PodStage.PENDING, PodStage.UNSCHEDULABLE, PodStage.NO_IMAGE),
 }
+# The events with which a node autoscaler says that it has asked for a machine.
+_SCALE_UPS = ("TriggeredScaleUp", "Nominated")
 _AGE = r"(?:\d{1,9}[ydhms]){1,3}"
 _WAITING_REASONS = wrappable(*(word for word, stage in _STAGES.items() if stage in _STUCK))
 _SIGN = re.compile(
@@ -66,8 +68,9 @@ _SIGN = re.compile(
     rf"|\b[Rr]eason:{_GAP}(?P<waits>{_WAITING_REASONS}|OOMKilled)"
     rf"|\bReady{_GAP}(?P<is_ready>True){_GAP}ContainersReady"
     # An event, with its pod as in `kubectl get events`, or its age and source as in `describe`.
-    rf"|\b(?:Warning|Normal){_GAP}(?P<event>{wrappable(*_EVENT_STAGES, *_RECOVERIES)}){_GAP}"
-    rf"(?:pod/(?P<object>{_NAME}){_GAP}|(?:{_AGE}|<\w{{7}}>)(?:{_GAP}\(x[^()]{{1,40}}\))?{_GAP}"
+    rf"|\b(?:(?P<seen>{_AGE}) {{1,40}})?(?:Warning|Normal){_GAP}"
+    rf"(?P<event>{wrappable(*_EVENT_STAGES, *_RECOVERIES, *_SCALE_UPS)}){_GAP}"
+    rf"(?:pod/(?P<object>{_NAME}){_GAP}|(?P<ago>{_AGE}|<\w{{7}}>)(?:{_GAP}\(x[^()]{{1,40}}\))?{_GAP}"
     rf"(?:[\w./-]{{1,80}}(?:, \S{{1,200}})?{_GAP})?)?"
     # Messages that are plain wherever they stand, as in the operator's log.
     rf"""|\bpods{_GAP}\\?"(?P<refused>{_NAME})\\?"{_GAP}{wrappable("is forbidden:")}{_GAP}"""
@@ -207,6 +210,10 @@ def _add_message(pod: PastedPod, sign: re.Match[str], message: str) -> None:
     event = squeezed(sign["event"] or "FailedScheduling")
     if sign["refused"] or sign["quota"] is not None:
         pod.stage, pod.reason, pod.message = PodStage.REFUSED, "Forbidden", message
+    elif event in _SCALE_UPS:
+        if pod.stage in (None, PodStage.UNSCHEDULABLE):
+            pod.stage, pod.reason = PodStage.PENDING, "Pending"
+            pod.age_s = _seconds(sign["ago"] or sign["seen"])
     elif event in _RECOVERIES:
         if pod.stage in (None, *_RECOVERIES[event]) and not pod.is_waiting:
             pod.stage, pod.reason, pod.message = PodStage.STARTING, event, ""
@@ -234,9 +241,13 @@ def _add_row(pod: PastedPod, row: re.Match[str]) -> None:
     stage = PodStage.STARTING if "/" in reason else _STAGES.get(reason, PodStage.ENDED)
     if status == "Running" and row["ready"] == row["all"]:
         stage = PodStage.READY
-    ages = re.findall(r"(\d+)(\w)", row["age"] or "")
-    pod.age_s = sum(int(count) * _SECONDS[unit] for count, unit in ages) if ages else None
+    pod.age_s = _seconds(row["age"])
     says_more = {PodStage.PENDING: PodStage.UNSCHEDULABLE, PodStage.STARTING: PodStage.FAILING}
     if pod.stage is None or pod.stage != says_more.get(stage) or status == "Running":
         pod.message = pod.message if pod.stage == stage else ""
         pod.stage, pod.reason = stage, status
+
+
+def _seconds(age: str | None) -> int | None:
+    terms = re.findall(r"(\d+)([ydhms])", age or "")
+    return sum(int(count) * _SECONDS[unit] for count, unit in terms) if terms else None

@@ -47,12 +47,12 @@ _SECTIONS = {
 _ORDER = ["", *_SECTIONS]
 _FIRST_ENTRY = {name: re.compile(rf"[\s*`]*(?:{each[1]})") for name, each in _SECTIONS.items()}
 HEADING = re.compile(wrappable(*(text for texts, _ in _SECTIONS.values() for text in texts)))
-RESOURCES_HEADING = rf"{wrappable('Resources')}{_GAP}-\n?-\n?-"
+RESOURCES_HEADING = rf"{wrappable('Resources')}{_GAP}(?:-\n?-\n?-|(?=(?:Total\s)?Usage:))"
 _BOUNDARY = re.compile(
     # A pod's description has a "Node:" too, so a node's own lines must follow.
     rf"(?P<node>{wrappable('Node:')}{_GAP}(?P<name>[^\s(]{{0,200}}){_GAP}"
     rf"(?:\((?P<pool>[^()\n]{{1,200}})\){_GAP})?(?:{wrappable('Id:')}[\s\w]{{0,300}}?)?"
-    rf"(?:{wrappable('Idle:')}{_GAP}(?P<idle_ms>{_NUMBER}){_GAP}m\n?s{_GAP})?"
+    rf"(?:#.{{0,200}}\n{_GAP})?(?:{wrappable('Idle:')}{_GAP}(?P<idle_ms>{_NUMBER}){_GAP}m\n?s{_GAP})?"
     rf"{wrappable('Usage:')})|(?P<resources>{RESOURCES_HEADING})|"
     + "|".join(f"(?P<{name}>{wrappable(*texts)})" for name, (texts, _) in _SECTIONS.items())
 )
@@ -105,7 +105,7 @@ _PIECE_OF_A_DEMAND = re.compile(
     rf"|\({_GAP}\d[\d\s]{{0,9}}\+{_GAP}u|{wrappable('+ using placement')}"
 )
 _START_OF_A_DEMAND = re.compile(r"""\s*(?:\{\s*(?:\\?['"][^'"]*(?:\Z|['"]\s*:?\s*(?:\d|\Z))|\Z))""")
-_DECORATION = re.compile(rf"{_NONE}|(?<!\S)(?:#|<-|//).*|^ *Resources *$|[-=`*|]", re.MULTILINE)
+_DECORATION = re.compile(rf"{_NONE}|(?<!\S)(?:#|<-|//).*|[-=`*|]", re.MULTILINE)
 _PROSE = re.compile(r"[^\W\d_]+(?:[ ,']+[^\W\d_]+){2,}[.:?!]*")
 
 
@@ -168,7 +168,7 @@ class SectionReader:
                 elif reached or self._clock:
                     passed_over.setdefault(section, found.start())
             elif has_entry and section in ("active", "usage", "demands"):
-                cause = f"{quoted(on_one_line(found[0]))} is out of place in a status"
+                cause = f"{quoted(on_one_line(found[0]))} is out of place, as in a second status"
                 raise Unreadable(found.start(), cause)
 
     def _read_section(self, section: str, start: int, end: int, is_last: bool) -> None:
@@ -242,7 +242,8 @@ class SectionReader:
     def _add_node(self, heading: re.Match[str]) -> None:
         idle_s = float(heading["idle_ms"]) / 1000 if heading["idle_ms"] else None
         pool = heading["pool"] or ""
-        if squeezed(pool) in self._status.active or squeezed(pool) in self._status.idle:
+        lists = (self._status.active, self._status.idle, self._status.booting)
+        if any(squeezed(pool) in each for each in lists):
             pool = squeezed(pool)  # a wrap and then a join have left a space in it
         self._status.nodes.append(PastedNode(heading["name"], pool, idle_s=idle_s))
         self._check_nodes(heading, len(self._status.nodes))

@@ -29,6 +29,7 @@ from fakecluster.formats.source import Source, read_source
 from fakecluster.record.pasted import PastedStatus
 
 MAX_BYTES = 16 * 2**20
+_MAX_LINES = 500_000  # of one status and what follows it; the most nodes need about half
 
 # A status has these in this order, so the next status begins where the order is broken.
 _LANDMARK = re.compile(
@@ -56,7 +57,11 @@ def parse_pasted_status(source: Source) -> PastedStatus:
     blocks = _blocks(text)
     whole = [block for block in blocks if _DEMANDS.search(text, *block)]
     titled = [block for block in whole if HEADING.search(text, *block)]
-    lines = _lines(text, *(titled or whole or blocks)[-1])
+    start, end = (titled or whole or blocks)[-1]
+    if text.count("\n", start, end) + text.count("\r", start, end) > _MAX_LINES:
+        cause = f"the status and what follows it have more lines than the limit of {_MAX_LINES:,}."
+        raise InputError(Problem(source.name, cause, _AS_PRINTED))
+    lines = _lines(text, start, end)
     status = _read_status(source.name, lines)
     if len(titled) > 1:
         which = f"the last, from line {lines[0].number:,}"

@@ -55,8 +55,8 @@ def split_lines(text: str, start: int, end: int) -> Iterator[Line]:
     before = start - text.rfind("\n", 0, start) - 1
     for number, line in enumerate(text[start:end].split("\n"), text.count("\n", 0, start) + 1):
         for part in line.split(_JSON_LINE_END):
-            is_table_row = part.rstrip().endswith(" |")  # as a log viewer copies them
-            yield Line(number, part.rstrip(" |") if is_table_row else part, before + len(part))
+            kept = part.rstrip(" |")  # a log viewer copies table rows, and a terminal pads lines
+            yield Line(number, kept + " " * (kept != part), before + len(part))
             before = 0
 
 
@@ -72,10 +72,10 @@ def without_prefix(lines: Sequence[Line], heading: re.Pattern[str]) -> list[Line
         return list(lines)
     words = (re.escape(word).replace("0", r"\d{1,30}") for word in shape.split())
     # An empty row of a table has lost the bar at the end of its prefix.
-    prefix = re.compile(r"\s*" + r"\s+".join(words).replace(r"\s+\|", r"(?:\s+\||$)"))
+    prefix = re.compile(r"\s*" + r"\s+".join(words).replace(r"\s+\|", r"(?:\s+\||\s*$)"))
     return [
-        Line(line.number, line.text[found.end() :], line.width, True)
-        if (found := prefix.match(line.text))
+        Line(line.number, line.text[before.end() :], line.width, True)
+        if (before := prefix.match(line.text))
         else line
         for line in lines
     ]

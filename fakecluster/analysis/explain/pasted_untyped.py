@@ -12,7 +12,9 @@ from fakecluster.analysis.explain.pasted_pools import countable
 from fakecluster.record.pasted import PastedNode, PastedStatus
 from fakecluster.spec.pools import ClusterSpec, Pool
 
-_UNTYPED = re.compile(r"node_[0-9a-f]{6,}\.{0,3}")
+_UNTYPED = re.compile(
+    r"node_(?:[0-9a-f]{6,}|[0-9a-f]*(?:xxx+|\.\.\.)[0-9a-f]*)"
+)  # or as people hide it
 _MOST_COUNTS_TRIED = 5_000
 
 

@@ -156,6 +156,7 @@ def test_text_with_no_status_is_bad_input(explain):
 
 def test_a_paste_past_a_limit_is_refused(explain):
     assert "limit of 16 MiB" in explain(" " * (MAX_BYTES + 1), exits=2)
+    assert "limit of 500,000" in explain(FULL + "\n" * 500_000, exits=2)
     assert "<stdin>:5:1" in explain(FULL.replace("2 gpu", "99999999 gpu"), exits=2)
 
 
