@@ -90,7 +90,7 @@ _EXITED = wrappable("The autoscaler failed with the following error", "Error in 
 # The autoscaler's loop runs in these files. Others of its files also serve `ray up` and drivers.
 _IN_THE_LOOP = re.compile(
     rf"{_EXITED}|Monitor: Execution exception|ray/autoscaler/(?:_private|v2)/(?:[\w/]{{0,80}}/)?"
-    r'(?:kuberay/\w{1,40}|monitor|autoscaler|reconciler|\w{0,40}scheduler)\.py", line'
+    r'(?:kuberay/\w{1,40}|monitor|autoscaler|reconciler|\w{0,40}scheduler)\.py"'
 )
 _EXCEPTION = re.compile(
     r"(?<![\w.])(?<!raise )(?<!except )(?:[\w.]{0,200}(?:Error|Exception|Timeout)(?::|$)"
@@ -116,7 +116,8 @@ def without_cuts(text: str) -> str:
 
     It shows as several lines of the greatest width, and fewer that fall just short of it.
     """
-    widths = Counter(map(len, text.split("\n")))
+    # A status's title and rules are equally wide, so they count only if they are cut themselves.
+    widths = Counter(map(len, re.sub(r"(?m)^.*[-=]{3}$(?!\n[-=])", "", text).split("\n")))
     width = max(widths)
     nearly = sum(widths[each] for each in range(width - 8, width - 1))
     if width not in _TERMINAL_WIDTHS or widths[width] < max(2, nearly):
@@ -124,8 +125,8 @@ def without_cuts(text: str) -> str:
 
     def joined(line: re.Match[str]) -> str:
         row = _SIGN.match(line[1])
-        is_whole = (row and row["age"]) or _NEW_LINE.match(text, line.end())
-        return line[0] if is_whole else line[1]
+        is_of_a_table = (row and row["age"]) or re.match(r"NAME +READY.* AGE", line[1])
+        return line[0] if is_of_a_table or _NEW_LINE.match(text, line.end()) else line[1]
 
     return re.sub(rf"(?m)^(.{{{width}}})\n", joined, text)
 

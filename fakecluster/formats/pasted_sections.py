@@ -84,7 +84,8 @@ _RESERVED = (
 )
 _USAGE = re.compile(rf"{_USED}(?![KMGTP]?i?B\b)({_WORD}){_RESERVED}")
 _USAGE_ON_A_LINE = re.compile(
-    rf"^ {{1,40}}{_USED}(?![KMGTP]?i?B\b)({_WORDS}){_RESERVED} *$", re.MULTILINE
+    rf"^ {{1,40}}{_USED}(?!(?:[KMGTP]?i?B|[CG]PU|\w*memory)\b)({_WORDS}){_RESERVED} *$",
+    re.MULTILINE,
 )
 _HOW_MANY = rf"{_GAP}:{_GAP}({_COUNT})\n?\+?{_GAP}"
 _BUNDLE = re.compile(r"\{([^{}]{0,20000})\}")

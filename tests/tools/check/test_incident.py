@@ -142,6 +142,7 @@ def test_a_failed_launch_is_the_cause_while_the_pool_has_room(explain):
             "<stdin>:25:1: \"{'CPU': 64.0}: 2+ pend\" is not a whole",
         ),
         (FULL.replace(" 1 cpu", " ..."), '<stdin>:8:1: "..." is not a whole entry'),
+        (FULL.replace("2.0 GPU", "2.0 GPU all gone"), '"all gone" is not a whole entry'),
         (FULL.partition("From")[0], "ends before the demands"),
         (FULL.partition(" {")[0], "ends before the demands"),
     ],

@@ -74,6 +74,7 @@ def cause(found):
     ("evidence", "code", "words"),
     [
         (row("ImagePullBackOff"), "never_joined", "its image after 00:40:00 (ImagePullBackOff)"),
+        (row("ErrImagePull", age="9s").replace("AGE", "AGE".ljust(34)), "never_joined", "ErrImage"),
         (row("Init:CrashLoopBackOff"), "never_joined", "(Init:CrashLoopBackOff)"),
         (row("ErrImagePull", "demo-4fz9q-worker-workers-abcde"), "never_joined", "ErrImagePull"),
         (row("Pending"), "launch_lost", "has no machine after 00:40:00 (Pending)"),
