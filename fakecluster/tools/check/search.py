@@ -9,10 +9,9 @@ from pathlib import Path
 
 from fakecluster.errors import InputError, Problem
 from fakecluster.formats.clusters import cluster_source
-from fakecluster.formats.clusters.detect import KUBERAY_KINDS, Found, find_clusters
+from fakecluster.formats.clusters.detect import Found, find_clusters
 from fakecluster.formats.clusters.placeholders import Template
 from fakecluster.formats.clusters.read import MAX_BYTES, MAX_VALUES
-from fakecluster.formats.clusters.reading import misspelling_of
 from fakecluster.formats.clusters.trees import within
 from fakecluster.formats.documents import parse_documents
 from fakecluster.formats.source import Source
@@ -82,7 +81,8 @@ def holds_cluster(source: Source, variables: Mapping[str, object]) -> bool:
         return any(_is_rays(found, source) for found in find_clusters(source, documents))
     except InputError as error:
         is_in_part_read = any("other files" in problem.cause for problem in error.problems)
-        return is_in_part_read or any(map(_has_misspelt_kind, documents))
+        has_unknown_kind = any(_is_kuberays(each) and "spec" in each for each in documents)
+        return is_in_part_read or has_unknown_kind
 
 
 def why_not_whole(source: Source, problems: Sequence[Problem]) -> Problem | None:
@@ -114,11 +114,6 @@ def _is_rays(found: Found, source: Source) -> bool:
 
 def _is_kuberays(document: Value) -> bool:
     return document["apiVersion"].raw.startswith("ray.io/")
-
-
-def _has_misspelt_kind(document: Value) -> bool:
-    kind = document["kind"].raw
-    return _is_kuberays(document) and (not kind or bool(misspelling_of(kind, KUBERAY_KINDS)))
 
 
 def _is_patch(path: Path) -> bool:
