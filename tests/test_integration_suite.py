@@ -150,7 +150,7 @@ def test_a_change_is_measured_and_its_example_fails_only_with_it(edited_ray, tmp
     path = edited_ray(*HASTY)
     result = run(*AGAINST, "--cases", "2", "--json", PYTHONPATH=path)
     found = json.loads(result.stdout)
-    assert (result.returncode, found["differing"]) == (1, {"v2": 2})
+    assert (result.returncode, found["differing"]) == (1, {"v2": 1})
     assert found["node_hours"]["installed"] < found["node_hours"]["other"]
     (example := tmp_path / "example" / "test_example.py").parent.mkdir()
     example.write_text(found["test"])
@@ -166,5 +166,5 @@ def test_compare_says_what_another_ray_changes_for_a_workload(edited_ray, tmp_pa
     _, row = json.loads(run(*words, "--json", PYTHONPATH=edited_ray(*HASTY)).stdout)
     change = row["against_first_ray"]
     assert (change["differing_runs"], change["mean_wait_change_s"]) == (1, 0)
-    assert change["node_hours_change"] == pytest.approx(-300 / 3600, abs=0.002)
+    assert change["node_hours_change"] == pytest.approx(-2 * 300 / 3600, abs=0.002)  # and the head
     assert "only installed: node_draining cpu-1" in change["first_difference"]

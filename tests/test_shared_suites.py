@@ -67,6 +67,7 @@ PROCESSES = "collector http_clients imported_twice jobs leaks native_threads ord
 PROCESSES += " plain_pickle requirements slow_child time_budget trainers"
 ANSWERS = "repeats script_sizes_its_node serve_scripts unittest_versions"
 ANSWERS += " old_ray one_scenario placeholders skipped_rounds"
+ANSWERS += " resizing resizing_commands quota evidence pastes wrapped_pastes fixed_cluster_pastes"
 
 
 @pytest.mark.parametrize("name", PROCESSES.split())

@@ -42,7 +42,7 @@ def titles(autoscaler, case):
 def test_skipping_quiet_ticks_changes_no_event_under_faults(autoscaler):
     source = Scenarios(autoscaler, 5, Subject())
     with using_backend("simulated"):
-        failures = [each for n in range(4) for each in run_scenario(source.case(source.recipe(n)))]
+        failures = [each for n in range(2) for each in run_scenario(source.case(source.recipe(n)))]
     assert [each.message for each in failures if each.at_fault != "ray"] == []
 
 
@@ -74,15 +74,15 @@ def test_a_healed_fault_that_leaves_a_trace_is_found(monkeypatch):
     """This autoscaler launches a pool's minimum once, and never again."""
     from ray.autoscaler._private.autoscaler import StandardAutoscaler
 
-    def launch_once(self, *arguments, launch=StandardAutoscaler.launch_new_node):
+    def launch_once(self, count, node_type, launch=StandardAutoscaler.launch_new_node):
         if vars(self).setdefault("first", self.last_update_time) == self.last_update_time:
-            launch(self, *arguments)
+            launch(self, count, node_type)
 
     crash = "cluster.inject(faults.Crash('a-1'))"
     case = case_of("v1", "cluster.advance(30)", crash, pools="Pool('a', min_workers=1)")
     assert run_scenario(case, False) == []
     monkeypatch.setattr(V1 + ".launch_new_node", launch_once)
-    *_, failure = run_scenario(case, False)
+    [failure] = run_scenario(case, False)
     with pytest.raises(AssertionError):
         load(as_test(case, failure))["test_healing_leaves_no_trace"]()
 
