@@ -41,6 +41,7 @@ class Host:
         self.folder = folder  # for sockets and scratch files
         self.session: MonitoredSession | None = None
         self.on_start: Callable[[MonitoredSession], object] = do_nothing
+        self.before_start: list[Callable[[ClusterSpec], object]] = []
         self.on_stop: list[Callable[[], object]] = []  # after each cluster
         # Called with a library that is about to use the cluster, and its actor's variables.
         self.admit: Callable[[str, Mapping[str, str] | None], object] = do_nothing
@@ -68,6 +69,8 @@ class Host:
         self.session, session.admit = session, self.admit
         forget_autoscaler_version()
         try:
+            for prepare in self.before_start:
+                prepare(spec)
             self.on_start(session)
             session.start(self.settings.exact)
         except BaseException:

@@ -12,6 +12,7 @@ from fakecluster.errors import FakeClusterError
 from fakecluster.rayside.core import codec, serializers
 from fakecluster.rayside.host import Host, Settings
 from fakecluster.rayside.libraries.adoption import Libraries
+from fakecluster.rayside.libraries.node_variables import NodeVariables
 from fakecluster.rayside.takeover import (
     children,
     clients,
@@ -72,6 +73,7 @@ def open_simulation(
     libraries = Libraries(host, patches)
     host.admit = libraries.admit
     libraries.install()
+    NodeVariables(host, patches)
     patches.callback(host.kernel.close)
     patches.callback(lambda: host.stop(host.session))
     patches.callback(lambda: ray.shutdown())

@@ -157,9 +157,9 @@ def agent_port_files() -> list[str]:
     return [getattr(_raylet, f"{port}_PORT_NAME") for port in ports]
 
 
-def fields_of_model(model: Any) -> list[str]:
-    """The fields of one of Serve's models. Before Ray 2.55 they are of pydantic's version 1."""
-    return list(model.model_fields if release() >= (2, 55) else model.__fields__)
+def has_serve() -> bool:
+    """Whether Ray is installed with its extra for Serve."""
+    return all(map(importlib.util.find_spec, ("fastapi", "uvicorn", "grpc")))
 
 
 def set_pending_groups(state: Any, rows: list[Any]) -> None:

@@ -8,11 +8,13 @@ from typing import Any
 from fakecluster.analysis.sizing import Sizing
 from fakecluster.errors import Problem
 from fakecluster.formats.clusters import ClusterFile
+from fakecluster.formats.clusters.leaves import HARMLESS, REPORTED, USED, Leaf, subjects_of
 from fakecluster.formats.values import printable, quoted
 from fakecluster.report.figures import aligned
 from fakecluster.spec.pools import UNBOUNDED, Pool
 
 _OWN_COLUMNS = ("CPU", "GPU", "memory")
+_CLASSES = {USED: "used", HARMLESS: "harmless", REPORTED: "not simulated"}
 
 
 def as_json(file: ClusterFile, sizing: Sizing) -> dict[str, Any]:
@@ -52,6 +54,34 @@ def as_text(file: ClusterFile, sizing: Sizing) -> str:
             f"Concurrency group:  {sizing.group.name} (limit {sizing.group.limit})",
         ]
     )
+
+
+def keys_as_json(file: ClusterFile) -> dict[str, Any]:
+    return {
+        key: {"class": leaf.kind, "reason": leaf.reason, "line": leaf.place.line}
+        for key, leaf in file.leaves.items()
+    }
+
+
+def keys_as_text(file: ClusterFile, each_key: bool) -> str:
+    """How many keys each class has, and then each key, or else the reasons for those not used."""
+    by_kind: dict[str, dict[str, Leaf]] = {kind: {} for kind in _CLASSES}
+    for key, leaf in file.leaves.items():
+        by_kind[leaf.kind][key] = leaf
+    counts = ", ".join(f"{len(by_kind[kind]):,} {name}" for kind, name in _CLASSES.items())
+    lines = [f"Keys:               {counts}"]
+    for kind, leaves in by_kind.items():
+        by_reason: dict[str, list[Leaf]] = {}
+        for leaf in leaves.values():
+            by_reason.setdefault(leaf.reason, []).append(leaf)
+        if each_key:
+            rows = [(printable(key, 400), leaf.reason) for key, leaf in leaves.items()]
+        else:
+            rows = [(subjects_of(alike), reason) for reason, alike in by_reason.items() if reason]
+        if rows:
+            lines += ["", _CLASSES[kind].capitalize()]
+            lines += [f"  {name}: {reason}" if reason else f"  {name}" for name, reason in rows]
+    return "\n".join(lines)
 
 
 def sizing_warnings(file: ClusterFile, sizing: Sizing) -> list[Problem]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fakecluster.errors import Problem
+from fakecluster.spec.units import number_or_nan
 
 MAX_REQUESTS = 10_000_000
 
@@ -22,26 +23,67 @@ class Deployment:
     options: Mapping[str, Any]
     place: Problem = field(repr=False)  # without a cause
 
+    @property
+    def states_resources(self) -> bool:
+        """False if its code decides what a replica needs. Then Serve's default is assumed."""
+        return "ray_actor_options" in self.options or "placement_group_bundles" in self.options
+
     def needs(self) -> list[dict[str, float]]:
         """What one replica asks of one node: itself, or each of its bundles."""
-        actor = self.options.get("ray_actor_options") or {}
+        if bundles := _items(self.options.get("placement_group_bundles")):
+            return [_amounts(bundle) for bundle in bundles]
+        actor = _entries(self.options.get("ray_actor_options"))
         named = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
         own = {"CPU": 1, **{name: actor[key] for name, key in named.items() if key in actor}}
-        asked = self.options.get("placement_group_bundles") or [
-            own | (actor.get("resources") or {})
-        ]
-        return [
-            {n: x for n, x in each.items() if isinstance(x, int | float) and x} for each in asked
-        ]
+        if model := actor.get("accelerator_type"):
+            own[f"accelerator_type:{model}"] = 0.001
+        return [_amounts(own | _entries(actor.get("resources")))]
+
+    def selectors(self) -> list[dict[str, str]]:
+        """The label selector of each bundle. Without bundles: the replica's, and its fallbacks."""
+        if bundles := _items(self.options.get("placement_group_bundles")):
+            given = _items(self.options.get("placement_group_bundle_label_selector"))
+            given = given if len(given) == len(bundles) else (given[:1] or [{}]) * len(bundles)
+        else:
+            actor = _entries(self.options.get("ray_actor_options"))
+            holders = map(_entries, (actor, *_items(actor.get("fallback_strategy"))))
+            given = [holder.get("label_selector") for holder in holders]
+        return [{key: str(text) for key, text in _entries(each).items()} for each in given]
+
+    def count(self, *path: str, default: int) -> int:
+        """The whole number at a path of options, quoted or not."""
+        found: Any = self.options
+        for key in path:
+            found = _entries(found).get(key)
+        return int(number) if 0 <= (number := number_or_nan(found)) < 2**63 else default
+
+    @property
+    def least_replicas(self) -> int:
+        """The fewest that Serve keeps."""
+        least = self.count("autoscaling_config", "min_replicas", default=1)
+        return self.count("num_replicas", default=least)
+
+
+def _entries(data: object) -> dict[str, Any]:
+    return dict(data) if isinstance(data, Mapping) else {}
+
+
+def _items(data: object) -> list[Any]:
+    return data if isinstance(data, list) else []
+
+
+def _amounts(data: object) -> dict[str, float]:
+    numbers = {name: number_or_nan(amount) for name, amount in _entries(data).items()}
+    return {name: x if x % 1 else int(x) for name, x in numbers.items() if 0 < x < 2**63}
 
 
 @dataclass(frozen=True)
 class Service:
-    """What `serveConfigV2` says. `problems` matter only to a workload with traffic."""
+    """What `serveConfigV2` says. `problems` matter only to `check`, and to traffic."""
 
     deployments: tuple[Deployment, ...] = ()
     proxy_location: str = "EveryNode"
-    notes: tuple[str, ...] = ()
+    proxy_place: Problem = field(default=Problem("", ""), repr=False, compare=False)
     problems: tuple[Problem, ...] = ()
 
 

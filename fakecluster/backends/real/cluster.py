@@ -84,6 +84,7 @@ class RealCluster:
             self._servers.callback(server.close)
             settings["autoscaling_config"] = self._autoscaler.configure(server.address)
         self.host.env = {**_environment(spec), **env}
+        self.host.variables_on = spec.variables_on
         self.host.start_head(head, spec.head, settings, self._let_v2_go_first)
         self._begin()
         if not spec.autoscaler:

@@ -39,6 +39,7 @@ class LocalHost:
         self._folder = folder
         self._boot_slots = threading.Semaphore(max(2, os.cpu_count() or 1))
         self.env: Mapping[str, str] = {}  # for every node
+        self.variables_on: Callable[[str, bool], Mapping[str, str]] = lambda pool, is_head: {}
         self.head_node: Any = None
 
     @property
@@ -146,6 +147,7 @@ class LocalHost:
             "CUDA_VISIBLE_DEVICES": None,  # a pool's GPUs are only numbers
             "RAY_prestart_worker_first_driver": "0",  # or 64 CPUs cost 64 processes at once
             "RAY_enable_worker_prestart": "0",
+            **self.variables_on(machine.pool, machine.is_head),
             **self.env,
             "RAY_CLOUD_INSTANCE_ID": machine.id,
             "RAY_NODE_TYPE_NAME": machine.pool,

@@ -10,7 +10,7 @@ from fakecluster.formats.clusters.detect import Found
 from fakecluster.formats.clusters.instance_types import InstanceType, find_machine, looks_like_gcp
 from fakecluster.formats.clusters.reading import Reading
 from fakecluster.formats.clusters.trees import first_present
-from fakecluster.formats.values import Value, printable, quoted
+from fakecluster.formats.values import Value, quoted
 from fakecluster.spec.pools import ClusterSpec, Pool
 from fakecluster.spec.units import parse_bytes
 
@@ -21,7 +21,6 @@ _IGNORED_NODE_KEYS = (
     "cloud_deployment advanced_instance_config advanced_configurations_json "
     "aws_advanced_configurations aws_advanced_configurations_json gcp_advanced_configurations_json"
 )
-_OBEYED_FLAGS = {"idle_termination_seconds", "auto_select_worker_config"}
 _RAY_NAMES = {"cpu": "CPU", "gpu": "GPU"}
 _GIVE_RESOURCES = "Give the node its resources, such as resources: {CPU: 4}."
 
@@ -64,10 +63,6 @@ def read_compute_config(reading: Reading, found: Found) -> ClusterSpec | None:
     idle_s = reading.number(config["flags"]["idle_termination_seconds"], 300)
     settings = reading.cluster_settings(config, idle_timeout_s=idle_s, upscaling_speed=1.0)
     reading.notes.append("Anyscale runs its own autoscaler, which may decide otherwise than Ray's.")
-    if others := reading.entries(config["flags"]).keys() - _OBEYED_FLAGS:
-        reading.notes.append(
-            f"flags that are not simulated: {printable(', '.join(sorted(others)), 300)}."
-        )
     return None if reading.problems else ClusterSpec(head=head, pools=workers, **settings)
 
 
@@ -124,7 +119,8 @@ def _pool(
     machine = find_machine(instance_type) if instance_type else _required_machine(reading, node)
     if machine is not None:
         # A node that hides its GPUs has no accelerator type either.
-        seen = dataclasses.replace(machine, gpus=0) if declared.get("GPU") == 0 else machine
+        gpus = 0 if declared.get("GPU") == 0 else machine.gpus
+        seen = dataclasses.replace(machine, gpus=gpus, gpu_model=machine.detected_model)
         declared = seen.ray_resources(is_head=is_head) | declared
     elif "CPU" not in declared and instance_type:
         reading.refuse_instance_type(node["instance_type"], _GIVE_RESOURCES)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from fakecluster.errors import InputError
-from fakecluster.formats.clusters.inner_yaml import parse_inner
+from fakecluster.formats.clusters.inner_yaml import open_inner
 from fakecluster.formats.clusters.overrides import set_path
-from fakecluster.formats.clusters.trees import from_plain, put
+from fakecluster.formats.clusters.trees import Substitute, from_plain, put
 from fakecluster.formats.documents import resolve_scalar
 from fakecluster.formats.source import Source
 from fakecluster.formats.values import Value
@@ -24,13 +24,15 @@ def argo_values(document: Value, file: Source) -> Iterator[Value]:
         helm = source["helm"]
         values = helm["valuesObject"]
         if values.absent and isinstance(helm["values"].data, str):
-            values = put(helm, "values", parse_inner(helm["values"], file))
+            values = open_inner(helm["values"], file)
         if not isinstance(values.data, dict):
             values = from_plain({}, helm)
+            if helm["parameters"].data:
+                put(helm, "valuesObject", values)
         values.parent = None
         for each in helm["parameters"]:
             text = each["value"].raw
-            set_path(values, each["name"].raw, from_plain(resolve_scalar(text), each))
+            set_path(values, each["name"].raw, from_plain(resolve_scalar(text), each, Substitute))
         chart = source["chart"].raw
         # In a chart from a Helm repository, values.yaml is the chart's own.
         others = [each for each in helm["valueFiles"] if not (chart and each.raw == "values.yaml")]

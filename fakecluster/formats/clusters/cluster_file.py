@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from fakecluster.analysis.sizing import MachineCount, Sizing, size_cluster
 from fakecluster.errors import InputError, Problem
 from fakecluster.formats.clusters.instance_types import InstanceType
-from fakecluster.formats.clusters.leaves import Leaf
+from fakecluster.formats.clusters.leaves import REPORTED, Leaf, subjects_of
 from fakecluster.formats.clusters.trees import is_given
 from fakecluster.formats.source import Source
 from fakecluster.formats.values import Value, printable
@@ -31,6 +31,14 @@ class NodeDetails:
     instance_type: str | None = None
 
 
+@dataclass(frozen=True)
+class EntryPoint:
+    """What a RayJob's driver asks of a node."""
+
+    resources: Mapping[str, float]
+    place: Problem  # without a cause
+
+
 @dataclass(frozen=True, kw_only=True)
 class ClusterFile:
     """What `read_cluster` returns."""
@@ -46,6 +54,10 @@ class ClusterFile:
     places: Mapping[str, Value]
     leaves: Mapping[str, Leaf] = field(default_factory=dict)  # by key, in the file's order
     service: Service = field(default_factory=Service)
+    serve_config: Value | None = None  # as it is written, for Serve's schema to judge
+    entry_point: EntryPoint | None = None
+    quota_caps: Mapping[str, int] = field(default_factory=dict)  # the workers that a quota allows
+    are_sizes_known: bool = True  # False if a running node may have more than the file tells
     assumptions: tuple[str, ...] = ()
     warnings: tuple[Problem, ...] = ()
     fatal: tuple[tuple[str, Problem], ...] = ()  # the warnings that fail `check`, with their codes
@@ -59,11 +71,13 @@ class ClusterFile:
     @property
     def notes(self) -> tuple[str, ...]:
         """What a user should know about how the file was read."""
-        if self.spec.autoscaler is not None or not self.spec.pools:
-            return self.assumptions
-        counts = ", ".join(f"{printable(p.name)}: {p.fixed_workers}" for p in self.spec.pools)
-        fixed = f"autoscaling is off, so the cluster stays at its replicas ({counts})."
-        return (fixed, *self.assumptions)
+        notes = list(self.assumptions)
+        if self.spec.autoscaler is None and self.spec.pools:
+            counts = ", ".join(f"{printable(p.name)}: {p.fixed_workers}" for p in self.spec.pools)
+            notes.insert(0, f"autoscaling is off, so the cluster stays at its replicas ({counts}).")
+        if names := subjects_of(leaf for leaf in self.leaves.values() if leaf.kind == REPORTED):
+            notes.append(f"not simulated: {names}.")
+        return tuple(notes)
 
     def problem(self, setting: str, cause: str, remedy: str = "") -> Problem:
         """A problem at one of `places`, or at the file if it has no such setting."""

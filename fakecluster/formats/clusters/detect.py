@@ -52,6 +52,7 @@ class Found:
     format: str
     body: Value
     owner: Value
+    quotas: tuple[Value, ...] = ()  # the ResourceQuotas beside it
 
     @property
     def name(self) -> str:

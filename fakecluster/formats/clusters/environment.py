@@ -6,68 +6,93 @@ import json
 import re
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from fakecluster.formats.clusters.reading import Reading
-from fakecluster.formats.values import Value, printable, quoted
+from fakecluster.formats.values import Value
 from fakecluster.spec import system
 
+V2_SWITCH = "RAY_enable_autoscaler_v2"
 _INTERVAL = "AUTOSCALER_UPDATE_INTERVAL_S"
 _NUMBER = re.compile(r"[0-9]{1,9}")
-_V2_SWITCH = "enable_autoscaler_v2"
+_UNREADABLE = "this setting, or a value that cannot be read"
+_NO_OUTCOME = "it tunes sockets, logs or metrics"
 
 
-def is_setting(name: str) -> bool:
-    return "AUTOSCALER_" in name or bool(system.in_environment({name: ""}))
+class Variable(NamedTuple):
+    text: str
+    place: Value  # the entry or the command that sets it
 
 
-def environment_settings(
-    reading: Reading, autoscalers: Mapping[str, str], heads: Mapping[str, str]
-) -> dict[str, Any]:
-    """As ClusterSpec takes them. One note names all that might matter and is not obeyed."""
-    own = {name: text for name, text in autoscalers.items() if "AUTOSCALER_" in name}
-    own.pop("AUTOSCALER_METRIC_PORT", None)
+Variables = dict[str, Variable]
+
+
+def autoscaler_environment(reading: Reading, variables: Variables) -> dict[str, Any]:
+    """The autoscaler's settings among its variables, as ClusterSpec takes them."""
+    own = {name: each.text for name, each in variables.items() if "AUTOSCALER_" in name}
     numbers = {name: int(text) for name, text in own.items() if _NUMBER.fullmatch(text)}
     numbers |= {name: sys.maxsize for name, text in own.items() if text == "inf"}  # as Ray has it
+    numbers.pop("AUTOSCALER_METRIC_PORT", None)
     obeyed = {name: numbers[name] for name in autoscaler_settings(own) if name in numbers}
-    left = own.keys() - obeyed.keys() - ({_INTERVAL} & numbers.keys())
-    asked, config = system.in_environment(heads), {}
-    asked.pop(_V2_SWITCH, None)
-    left |= {f"RAY_{name}" for name in system.not_obeyed(asked)}
-    for name in system.obeyed(asked):
-        try:
-            config[name] = getattr(system.SystemSettings.read({name: asked[name]}), name)
-        except ValueError:
-            left.add(f"RAY_{name}")
-    if left:
-        names = printable(", ".join(sorted(left)), 400)
-        reading.notes.append(f"not simulated, or without a value that can be read: {names}.")
+    for name, (_, place) in variables.items():
+        if name in obeyed or (name == _INTERVAL and name in numbers):
+            reading.use(place)
+        elif name == "AUTOSCALER_METRIC_PORT":
+            reading.excuse(place, _NO_OUTCOME, name)
+        else:
+            reading.report(place, _UNREADABLE, name)
     interval_s = min(numbers.get(_INTERVAL) or 5, 10**9)
-    return {"autoscaler_env": obeyed, "update_interval_s": interval_s, "system_config": config}
+    return {"autoscaler_env": obeyed, "update_interval_s": interval_s}
 
 
-def system_config_variables(reading: Reading, place: Value, text: str = "") -> dict[str, str]:
+def system_config(reading: Reading, heads: Variables) -> dict[str, Any]:
+    """The settings that the simulation obeys, among the head's variables."""
+    config = {}
+    for name, text in _system_settings(heads).items():
+        place = heads[f"RAY_{name}"].place
+        if f"RAY_{name}" == V2_SWITCH:
+            reading.use(place)
+        elif system.obeyed({name: text}):
+            try:
+                config[name] = getattr(system.SystemSettings.read({name: text}), name)
+                reading.use(place)
+            except ValueError:
+                reading.report(place, _UNREADABLE, f"RAY_{name}")
+        elif system.not_obeyed({name: text}):
+            reading.report(place, _UNREADABLE, f"RAY_{name}")
+        else:
+            reading.excuse(place, _NO_OUTCOME, f"RAY_{name}")
+    return config
+
+
+def _system_settings(variables: Variables) -> dict[str, str]:
+    return system.in_environment({name: each.text for name, each in variables.items()})
+
+
+def system_config_variables(reading: Reading, place: Value, text: str = "") -> Variables:
     """The JSON of `--system-config` as the variables that would set the same."""
     if not (text := (text or place.raw).strip()):
         return {}
-    reading.used.add(place)
     try:
         config = json.loads(text.strip("'") if text[0] != '"' else json.loads(text))
-        return {f"RAY_{name}": str(value) for name, value in config.items()}
+        return {f"RAY_{name}": Variable(str(value), place) for name, value in config.items()}
     except (ValueError, RecursionError, AttributeError, TypeError):
         reading.warn(place.problem("this system config is no JSON object, and is not simulated."))
+        reading.report(place, _UNREADABLE, "system-config")
         return {}
 
 
-def note_worker_settings(
-    reading: Reading, pool: str, workers: Mapping[str, str], heads: Mapping[str, str]
-) -> None:
-    """A simulated cluster has one system config, which is the head's."""
-    own = system.in_environment({n: text for n, text in workers.items() if heads.get(n) != text})
-    own.pop(_V2_SWITCH, None)
-    if names := [f"RAY_{name}" for name in (*system.obeyed(own), *system.not_obeyed(own))]:
-        listed = printable(", ".join(sorted(names)), 400)
-        reading.notes.append(f"not simulated, since only {quoted(pool)} sets it: {listed}.")
+def account_for_worker_settings(reading: Reading, workers: Variables, heads: Variables) -> None:
+    """A simulated cluster has one system config, which is the head's. Report what differs."""
+    of_head, alike = _system_settings(heads), {}
+    for name, text in _system_settings(workers).items():
+        key, setting = f"RAY_{name}", {name: text}
+        matters = key != V2_SWITCH and (system.obeyed(setting) or system.not_obeyed(setting))
+        if matters and of_head.get(name) != text:
+            reading.report(workers[key].place, "a system setting that is not the head's", key)
+        else:
+            alike[key] = workers[key]
+    system_config(reading, alike)
 
 
 def autoscaler_settings(variables: Mapping[str, str]) -> list[str]:
@@ -79,8 +104,8 @@ def autoscaler_settings(variables: Mapping[str, str]) -> list[str]:
     return sorted(in_environment(variables))
 
 
-def version_from_environment(environment: Mapping[str, str]) -> str | None:
+def version_from_environment(heads: Variables) -> str | None:
     """The autoscaler that the head's environment asks for, as RayConfig reads a boolean."""
-    if (text := environment.get(f"RAY_{_V2_SWITCH}")) is None:
+    if V2_SWITCH not in heads:
         return None
-    return "v2" if text.lower() in ("1", "true") else "v1"
+    return "v2" if heads[V2_SWITCH].text.lower() in ("1", "true") else "v1"

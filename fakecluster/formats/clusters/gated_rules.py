@@ -18,6 +18,11 @@ _COLLECTOR_VARIABLES = (
     "POD_IP FQ_RAY_IP RAY_CLUSTER_NAME RAY_CLUSTER_NAMESPACE RAY_ROLE OWNER_KIND OWNER_NAME "
     "EVENTS_PORT"
 )
+_STORAGE_VARIABLES = {
+    "GCS": ("GCS_BUCKET",),
+    "S3": ("S3_REGION",),
+    "ALIYUNOSS": ("ALIYUN_BUCKET", "ALIYUN_ENDPOINT", "ALIYUN_REGION"),
+}
 _USELESS_RULES = {"DenyAllEgress": "ingressRules", "DenyAllIngress": "egressRules"}
 
 
@@ -69,9 +74,26 @@ def _history_server(manifest: Manifest) -> Iterator[Rule]:
     collector = options["collectorOptions"]
     if not collector["image"].raw:
         yield options, "the history server's collector has no image", "Set collectorOptions.image."
+    elif missing := _missing_storage_variable(collector["env"]):
+        yield collector["env"], f"the history server's collector has no {missing}", "Set it in env."
     yield from _taken(collector["env"], _COLLECTOR_VARIABLES.split(), "the collector")
     for group in manifest.groups:
         yield from _taken(group.pod["containers"], ("ray-history-collector",), "the collector")
+
+
+def _missing_storage_variable(env: Value) -> str | None:
+    texts = {each["name"].raw: each["value"].raw for each in env}
+    given = {each["name"].raw for each in env if each["value"].raw or each["valueFrom"].data}
+    if not (backend := texts.get("STORAGE_BACKEND", "").upper()):
+        return "STORAGE_BACKEND"
+    if backend != "AZUREBLOB":
+        return next(
+            (name for name in _STORAGE_VARIABLES.get(backend, ()) if name not in given), None
+        )
+    secret, url = "AZURE_STORAGE_CONNECTION_STRING", "AZURE_STORAGE_ACCOUNT_URL"
+    by_mode = {"connection_string": [secret], "workload_identity": [url], "default": [url]}
+    either = by_mode.get(texts.get("AZURE_STORAGE_AUTH_MODE", "").strip().lower(), [secret, url])
+    return " or ".join(either) if given.isdisjoint(either) else None
 
 
 def _network_policy(manifest: Manifest) -> Iterator[Rule]:

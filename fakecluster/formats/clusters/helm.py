@@ -15,6 +15,7 @@ from fakecluster.formats.clusters.trees import (
     from_plain,
     nothing_at,
     put,
+    within,
 )
 from fakecluster.formats.values import Value
 from fakecluster.spec.pools import ClusterSpec
@@ -63,6 +64,10 @@ def read_values(reading: Reading, found: Found) -> ClusterSpec | None:
         for name, group in named
         if not group.absent and not reading.flag(group["disabled"], False)
     ]
+    for _, group in named:
+        if reading.flag(group["disabled"], False):
+            reading.excuse(group, "its group is disabled")
+    reading.use(*(each for each in within(values) if each.absent))  # null removes a default
     image = first_present(head["image"], values["image"])
     return read_ray_cluster(
         reading,
@@ -86,7 +91,7 @@ def _worker_group(reading: Reading, name: str, group: Value, values: Value) -> K
         del group.data["maxReplicas"]
         reading.used.add(maximum)
     if group["numOfHosts"].data == 0:  # the chart takes this for unset too
-        del group.data["numOfHosts"]
+        reading.use(group.data.pop("numOfHosts"))
     for key in ("idleTimeoutSeconds", "suspend"):
         if key in group:
             cause = f"the chart does not pass a group's {key} on to the RayCluster."
@@ -110,11 +115,11 @@ def _group(name: str, group: Value, values: Value) -> KubeRayGroup:
         name=name,
         spec=group,
         start_params=start_params,
-        container_resources=group["resources"],
+        container=group,
+        sidecars=list(group["sidecarContainers"]),
         resize_policy=nothing,
         pod=group,
         env=[*values["common"]["containerEnv"], *group["containerEnv"]],
-        volume_mounts=group["volumeMounts"],
         ray_resources=nothing,
         ray_labels=nothing,
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import textwrap
 
+from fakecluster.formats.clusters.trees import put
 from fakecluster.formats.documents import parse_document
 from fakecluster.formats.source import Source
 from fakecluster.formats.values import Value
@@ -18,3 +19,12 @@ def parse_inner(text: Value, file: Source) -> Value:
     indent = " " * (len(first) - len(first.lstrip()))
     padded = Source(text.source, "\n" * line + textwrap.indent(text.data, indent))
     return parse_document(padded, _MAX_VALUES)
+
+
+def open_inner(text: Value, file: Source) -> Value:
+    """Put the mapping that the text holds in its place. Its `raw` is still the text."""
+    inner = parse_inner(text, file)
+    if isinstance(inner.data, dict) and text.parent is not None:
+        inner.raw = text.raw
+        put(text.parent, text.key, inner)
+    return inner

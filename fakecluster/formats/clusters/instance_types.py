@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from importlib import resources
 
 from fakecluster.errors import nearest
+from fakecluster.rayside.core.conversion import nvidia_model
 
 # What Ray's AWS provider leaves for tasks: 1 - DEFAULT_OBJECT_STORE_MEMORY_PROPORTION.
 _TASK_SHARE_OF_MEMORY = 1 - 0.3
@@ -23,6 +24,7 @@ _GCP_WITH_GPUS = re.compile(r"(.+)-nvidia-(?:tesla-)?([a-z]+\d+)(?:-.+)?-(\d{1,2
 # From v3 on, and in all of the F series, the number in these Azure names is the vCPU count.
 _AZURE_NAME = re.compile(r"Standard_(?:[DE](\d{1,3})[a-z]*_v[3-9]|F(\d{1,3})[a-z]*(?:_v\d)?)")
 _ANYSCALE_POD = re.compile(r"(\d{1,4})CPU-(\d{1,5})GB(?:-(\d{1,2})x([A-Za-z]\w*)(?:-\w+)*)?")
+_PRODUCTS = {"RTX6000": "RTX PRO 6000", "T4g": "T4G"}  # where a cloud and NVIDIA differ
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,12 @@ class InstanceType:
     gpu_model: str = ""
     neuron_cores: int = 0
     cloud: str = ""
+
+    @property
+    def detected_model(self) -> str:
+        """What Ray calls the GPU on a running node. `gpu_model` is the cloud's name for it."""
+        name = _PRODUCTS.get(self.gpu_model, self.gpu_model)
+        return gpu_model(name) if "RTX" in name else name
 
     def ray_resources(self, *, is_head: bool) -> dict[str, float]:
         """As AWSNodeProvider.fillout_available_node_types_resources has them in Ray 2.61."""
@@ -72,7 +80,12 @@ def find_machine(instance_type: str) -> InstanceType | None:
 
 def gpu_model(name: str) -> str:
     """Ray's word for an NVIDIA GPU, such as T4 for nvidia-tesla-t4. Empty if it is none."""
-    words = re.split(r"[-_ /]", name[:200].upper())
+    words = [word for word in re.split(r"[-_ /]", name[:200].upper()) if word != "SERVER"]
+    if card := re.search(r"(GEFORCE )?([RG]TX (?:[A-Z]+ )*[A-Z]*\d\w*( TI\b)?)", " ".join(words)):
+        # Ray's releases differ on these, so the installed one is asked.
+        return nvidia_model(
+            f"NVIDIA {'GeForce ' if card[1] else ''}{card[2].replace(' TI', ' Ti')}"
+        )
     return next((word for word in words if re.fullmatch(r"(G?[ABHKLPTV])\d{1,3}[GS]?", word)), "")
 
 

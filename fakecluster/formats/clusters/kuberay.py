@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 from typing import Any
 
-from fakecluster.formats.clusters import operator_rules
+from fakecluster.formats.clusters import admission, operator_rules, pod_sizes, ray_rules
 from fakecluster.formats.clusters.detect import Found
 from fakecluster.formats.clusters.environment import (
-    environment_settings,
-    is_setting,
-    note_worker_settings,
+    account_for_worker_settings,
+    autoscaler_environment,
+    system_config,
     system_config_variables,
     version_from_environment,
 )
+from fakecluster.formats.clusters.field_types import wrong_types
 from fakecluster.formats.clusters.kuberay_groups import HEAD_GROUP, KubeRayGroup, read_group
 from fakecluster.formats.clusters.manifest import Manifest
+from fakecluster.formats.clusters.pod_variables import container_variables, process_variables
 from fakecluster.formats.clusters.pod_view import note_pod
 from fakecluster.formats.clusters.reading import Reading
 from fakecluster.formats.clusters.releases import (
@@ -35,6 +36,13 @@ _IDLE_TIMEOUT_S = 60
 _SPEED_BY_MODE = {"Default": 1000, "Aggressive": 1000, "Conservative": 1}
 _FIRST_RAY_WITH_V2_BY_DEFAULT = (2, 48)
 _KUBERNETES_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
+_REFUSALS = (
+    ("refused-by-kubernetes", "Kubernetes refuses this", wrong_types),
+    ("refused-by-kubernetes", "Kubernetes refuses the pod", pod_sizes.wrong_resources),
+    ("refused-by-kueue", "Kueue refuses this", admission.kueue_refusals),
+    ("refused-by-operator", "KubeRay creates no pod", operator_rules.refusals),
+    ("refused-by-ray", "Ray refuses this", ray_rules.ray_refusals),
+)
 
 
 def read_manifest(reading: Reading, found: Found) -> ClusterSpec | None:
@@ -70,6 +78,7 @@ def read_manifest(reading: Reading, found: Found) -> ClusterSpec | None:
         )
         if isinstance(worker.data, dict):
             workers.append(_group(reading, reading.text(worker["groupName"], ""), worker))
+    reading.use(_ray_container(head)["image"])
     return read_ray_cluster(
         reading,
         found,
@@ -110,14 +119,16 @@ def read_ray_cluster(
     own_keys = {"idle_timeout_minutes": "idleTimeoutSeconds", "upscaling_speed": "upscalingMode"}
     for name, key in own_keys.items():
         reading.setting(name, options[key])
-    heads = _environment(reading, head.env) | system_config_variables(
-        reading, head.start_params["system-config"]
-    )
-    settings |= environment_settings(reading, _environment(reading, options["env"]), heads)
+    heads = container_variables(reading, head.env)
+    settings["head_variables"], settings["variables"] = process_variables(reading, heads), {}
+    heads |= system_config_variables(reading, head.start_params["system-config"])
+    settings["system_config"] = system_config(reading, heads)
+    settings |= autoscaler_environment(reading, container_variables(reading, options["env"]))
     for group in workers:
-        note_worker_settings(reading, group.name, _environment(reading, group.env), heads)
-    if options["envFrom"].data:
-        reading.notes.append("what autoscalerOptions.envFrom sets is not known here.")
+        own = container_variables(reading, group.env)
+        account_for_worker_settings(reading, own, heads)
+        if passed := process_variables(reading, own):
+            settings["variables"][group.name] = passed
 
     chosen = reading.choice(options["version"], AUTOSCALERS) or version_from_environment(heads)
     pinned = pinned_ray(head_image, reading.text(options_holder["rayVersion"], ""))
@@ -134,6 +145,8 @@ def read_ray_cluster(
         for group_spec in normal:
             group_spec["template"]["spec"]["restartPolicy"] = "Never"
     _judge(reading, manifest, pinned)
+    admission.judge_quotas(reading, manifest, [pool for pool, _ in groups], found.quotas)
+    reading.entry_point = ray_rules.entry_point(manifest)
     for group, (pool, _) in zip((head, *workers), ((head_pool, None), *groups), strict=True):
         note_pod(reading, group, pool)
     idle_s = settings["idle_timeout_s"]
@@ -221,34 +234,21 @@ def _group(reading: Reading, name: str, group: Value) -> KubeRayGroup:
         name=name,
         spec=group,
         start_params=group["rayStartParams"],
-        container_resources=container["resources"],
+        container=container,
+        sidecars=list(pod["containers"])[1:],
         resize_policy=container["resizePolicy"],
         pod=pod,
         env=list(container["env"]),
-        volume_mounts=container["volumeMounts"],
         ray_resources=group["resources"],
         ray_labels=group["labels"],
     )
 
 
-def _environment(reading: Reading, entries: Iterable[Value]) -> dict[str, str]:
-    """The variables that steer Ray."""
-    return {
-        entry["name"].raw: _text_of(reading, entry["value"])
-        for entry in entries
-        if is_setting(entry["name"].raw)
-    }
-
-
-def _text_of(reading: Reading, value: Value) -> str:
-    """Any value will do, such as the long JSON of RAY_object_spilling_config."""
-    reading.used.add(value)
-    return value.raw
-
-
 def _judge(reading: Reading, manifest: Manifest, pinned: Release | None) -> None:
-    for problem in operator_rules.refusals(manifest):
-        reading.doom("refused-by-operator", problem)
+    for code, opening, rules in _REFUSALS:
+        for place, cause, remedy in rules(manifest):
+            reading.doom(code, place.problem(f"{opening}, because {cause}.", remedy))
+    pod_sizes.judge_machines(reading, manifest)
     for problem in operator_rules.remarks(manifest):
         reading.warn(problem)
     if not manifest.is_scaling:

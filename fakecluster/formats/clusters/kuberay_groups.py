@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,17 +29,42 @@ class KubeRayGroup:
     name: str
     spec: Value  # holds replicas, minReplicas and the like
     start_params: Value
-    container_resources: Value
+    container: Value  # that of Ray
+    sidecars: Sequence[Value]
     resize_policy: Value
     pod: Value  # holds nodeSelector, affinity, restartPolicy and volumes
     env: Sequence[Value]  # the variables of its Ray container
-    volume_mounts: Value
     ray_resources: Value
     ray_labels: Value
 
     @property
     def restart_policy(self) -> Value:
         return self.pod["restartPolicy"]
+
+    @property
+    def container_resources(self) -> Value:
+        return self.container["resources"]
+
+    @property
+    def volume_mounts(self) -> Value:
+        return self.container["volumeMounts"]
+
+    def node_requirements(self) -> Iterator[tuple[str, list[Value]]]:
+        """Yields each label that the pod's machine must have, with the values that will do."""
+        yield from ((str(entry.key), [entry]) for entry in self.pod["nodeSelector"])
+        required = self.pod["affinity"]["nodeAffinity"]
+        required = required["requiredDuringSchedulingIgnoredDuringExecution"]
+        terms = [
+            {
+                rule["key"].raw: list(rule["values"])
+                for rule in term["matchExpressions"]
+                if rule["operator"].raw == "In"
+            }
+            for term in required["nodeSelectorTerms"]
+        ]
+        for key in terms[0] if terms else ():
+            if all(key in term for term in terms):  # a machine need meet only one term
+                yield key, [value for term in terms for value in term[key]]
 
     def variable(self, name: str) -> Value | None:
         return next((entry for entry in self.env if entry["name"].raw == name), None)
@@ -142,7 +167,7 @@ def _node_fields(
                 if is_scaling:
                     _refuse_without_cpu(reading, group)
                 else:
-                    start_params[param] = "1"
+                    start_params[param], reading.are_sizes_known = "1", False
                     what = f"{quoted(group.name)} has no CPU count, so Ray takes the machine's"
                     reading.notes.append(f"{what}. It is simulated with one.")
     if not declared and not params["resources"].absent:
@@ -159,7 +184,9 @@ def _node_fields(
     selectors = (group.pod["nodeSelector"][key] for key in (_TPU_ACCELERATOR, _TPU_TOPOLOGY))
     if selector := {each.key: reading.text(each, "") for each in selectors if not each.absent}:
         pod["nodeSelector"] = selector
-    if policy := reading.choice(group.restart_policy, ("Always", "OnFailure", "Never")):
+    is_unset = group.restart_policy.data == ""  # as the chart's own values have it
+    policies = ("Always", "OnFailure", "Never")
+    if not is_unset and (policy := reading.choice(group.restart_policy, policies)):
         pod["restartPolicy"] = policy
     optional = {"resources": declared, "labels": reading.labels(group.ray_labels)}
     return {

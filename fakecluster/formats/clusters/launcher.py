@@ -14,8 +14,9 @@ from fakecluster.errors import nearest
 from fakecluster.formats.clusters import tpus
 from fakecluster.formats.clusters.detect import Found
 from fakecluster.formats.clusters.environment import (
-    environment_settings,
-    note_worker_settings,
+    account_for_worker_settings,
+    autoscaler_environment,
+    system_config,
     version_from_environment,
 )
 from fakecluster.formats.clusters.instance_types import (
@@ -24,6 +25,7 @@ from fakecluster.formats.clusters.instance_types import (
     gpu_model,
     looks_like_gcp,
 )
+from fakecluster.formats.clusters.pod_variables import process_variables
 from fakecluster.formats.clusters.reading import Reading
 from fakecluster.formats.clusters.releases import note_other_ray, pinned_ray, warn_of_newer_fields
 from fakecluster.formats.clusters.running_node import note_running_node
@@ -112,8 +114,14 @@ def read_launcher(reading: Reading, found: Found) -> ClusterSpec | None:
     on_workers = read_start_commands(reading, config["worker_start_ray_commands"])
     environment = on_head.variables
     version = version_from_environment(environment) or "v2"  # `ray up` sets v2 since Ray 2.50
-    settings |= environment_settings(reading, environment, environment)
-    note_worker_settings(reading, "worker_start_ray_commands", on_workers.variables, environment)
+    of_autoscaler = {name: each for name, each in environment.items() if "AUTOSCALER_" in name}
+    of_head = {name: each for name, each in environment.items() if name not in of_autoscaler}
+    settings |= autoscaler_environment(reading, of_autoscaler)
+    settings["system_config"] = system_config(reading, of_head)
+    settings["head_variables"] = process_variables(reading, of_head)
+    account_for_worker_settings(reading, on_workers.variables, environment)
+    if passed := process_variables(reading, on_workers.variables):
+        settings["variables"] = {pool.name: passed for pool in workers}
     for name, node_type in node_types.items():
         pool, start = (head, on_head) if name == head.name else (pools[name], on_workers)
         _note_machine(reading, pool, node_type, start)
@@ -142,12 +150,13 @@ def _note_machine(reading: Reading, pool: Pool, node_type: Value, start: RayStar
     attached = (
         each["acceleratorType"].raw for each in node_type["node_config"]["guestAccelerators"]
     )
-    model = machine.gpu_model or gpu_model(next(attached, ""))
+    model = machine.detected_model or gpu_model(next(attached, ""))
     note_running_node(reading, pool, node_type, actual, labels=start.labels, model=model)
 
 
 def _remark_on_ray(reading: Reading, config: Value) -> None:
     image = first_present(config["docker"]["head_image"], config["docker"]["image"])
+    reading.use(image)
     pinned = pinned_ray(image.raw, "")
     note_other_ray(reading, pinned)
     for node_type in config["available_node_types"]:

@@ -6,11 +6,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from fakecluster.formats.clusters.detect import KUBERAY_KINDS
+from fakecluster.formats.clusters.environment import V2_SWITCH
 from fakecluster.formats.clusters.kuberay_groups import KubeRayGroup
 from fakecluster.formats.clusters.placeholders import find_placeholder
+from fakecluster.formats.clusters.trees import nothing_at
 from fakecluster.formats.values import Value
 
-V2_VARIABLE = "RAY_enable_autoscaler_v2"
 Rule = tuple[Value, str, str]  # where, what is wrong, and the remedy
 
 
@@ -31,6 +33,18 @@ class Manifest:
     @property
     def kind(self) -> str:
         return self.owner["kind"].raw
+
+    @property
+    def is_kuberays(self) -> bool:
+        """Whether the owner is one of KubeRay's own resources, and no chart or wrapper."""
+        return self.kind in KUBERAY_KINDS
+
+    @property
+    def job(self) -> Value:
+        """The spec of the RayJob that the cluster is for. It is absent if there is none."""
+        spec = self.owner["spec"]
+        jobs = {"RayJob": spec, "RayCronJob": spec["jobTemplate"]}
+        return jobs.get(self.kind) or nothing_at(spec)
 
     @property
     def is_chart(self) -> bool:
@@ -59,7 +73,7 @@ class Manifest:
         return self.spec["autoscalerOptions"]["version"]
 
     def asks_for_v2_by_variable(self) -> bool:
-        entry = self.head.variable(V2_VARIABLE)
+        entry = self.head.variable(V2_SWITCH)
         return entry is not None and entry["value"].raw in ("1", "true")
 
     def is_ray_before(self, release: tuple[int, int]) -> bool:

@@ -9,8 +9,9 @@ import re
 from collections.abc import Iterator
 
 from fakecluster.errors import Problem
-from fakecluster.formats.clusters import gated_rules
-from fakecluster.formats.clusters.manifest import V2_VARIABLE, Manifest, Rule
+from fakecluster.formats.clusters import gated_rules, owner_rules
+from fakecluster.formats.clusters.environment import V2_SWITCH
+from fakecluster.formats.clusters.manifest import Manifest, Rule
 from fakecluster.formats.clusters.placeholders import find_placeholder
 from fakecluster.formats.clusters.trees import first_present
 from fakecluster.formats.values import quoted
@@ -21,11 +22,10 @@ _RESOURCE_PARAMETERS = ("num-cpus", "num-gpus", "memory", "resources")
 _MANAGERS = ("", "ray.io/kuberay-operator", "kueue.x-k8s.io/multikueue")
 
 
-def refusals(manifest: Manifest) -> Iterator[Problem]:
-    own = (_names, _groups, _autoscaling, _fault_tolerance, _authentication, _owner)
-    for rules in (*own, *gated_rules.RULES):
-        for place, cause, remedy in rules(manifest):
-            yield place.problem(f"KubeRay creates no pod, because {cause}.", remedy)
+def refusals(manifest: Manifest) -> Iterator[Rule]:
+    own = (_names, _groups, _autoscaling, _fault_tolerance, _authentication)
+    for rules in (*own, *owner_rules.RULES, *gated_rules.RULES):
+        yield from rules(manifest)
 
 
 def remarks(manifest: Manifest) -> Iterator[Problem]:
@@ -54,8 +54,10 @@ def _names(manifest: Manifest) -> Iterator[Rule]:
         yield upgrade, f"it knows no upgradeStrategy {upgrade.shown}", "Write Recreate or None."
     elif upgrade.raw and manifest.kind in ("RayJob", "RayService"):
         yield upgrade, f"the cluster of a {manifest.kind} takes no upgradeStrategy", "Remove it."
-    if (manager := manifest.spec["managedBy"]).raw not in _MANAGERS:
-        yield manager, f"it knows no manager {manager.shown}", f"Write {_MANAGERS[1]}."
+    owners = manifest.owner["spec"] if manifest.kind == "RayService" else manifest.job
+    for manager in (manifest.spec["managedBy"], owners["managedBy"]):
+        if manager.raw not in _MANAGERS:
+            yield manager, f"it knows no manager {manager.shown}", f"Write {_MANAGERS[1]}."
     for group in manifest.workers:
         if re.search("[_ ]", group.name) and not find_placeholder(group.name):
             cause = f"{quoted(group.name)} cannot be part of a pod's name"
@@ -89,17 +91,17 @@ def _groups(manifest: Manifest) -> Iterator[Rule]:
 
 
 def _autoscaling(manifest: Manifest) -> Iterator[Rule]:
-    variable = manifest.head.variable(V2_VARIABLE)
+    variable = manifest.head.variable(V2_SWITCH)
     for entry in manifest.spec["autoscalerOptions"]["env"]:
         if entry["name"].raw == "KUBERAY_GEN_AUTOSCALER_START_CMD":
             yield entry, f"it sets {entry['name'].raw} itself", "Remove that variable."
     if not manifest.is_scaling:
         if variable is not None and manifest.asks_for_v2_by_variable():
-            cause = f"{V2_VARIABLE} is on while autoscaling is off"
+            cause = f"{V2_SWITCH} is on while autoscaling is off"
             yield variable, cause, "Set enableInTreeAutoscaling to true, or remove the variable."
         return
     if variable is not None and not manifest.version.absent:
-        cause = f"both {V2_VARIABLE} and autoscalerOptions.version are set"
+        cause = f"both {V2_SWITCH} and autoscalerOptions.version are set"
         yield variable, cause, "Remove the variable."
     for group in manifest.workers:
         if group.spec["suspend"].data is True:
@@ -143,7 +145,7 @@ def _authentication(manifest: Manifest) -> Iterator[Rule]:
         yield mode, "tokens need a rayVersion of 2.52 or later", upgrade
     if by_kubernetes.data is not True:
         return
-    if manifest.kind in ("RayJob", "RayService"):
+    if manifest.kind in ("RayJob", "RayService", "RayCronJob"):
         yield by_kubernetes, f"a {manifest.kind} cannot use enableK8sTokenAuth", "Remove it."
     elif mode.raw != "token":
         yield by_kubernetes, "enableK8sTokenAuth needs the mode token", "Set authOptions.mode."
@@ -151,18 +153,3 @@ def _authentication(manifest: Manifest) -> Iterator[Rule]:
         yield by_kubernetes, "enableK8sTokenAuth needs a rayVersion of 2.55 or later", upgrade
     elif options["secretName"].raw:
         yield options["secretName"], "enableK8sTokenAuth takes no secretName", "Remove it."
-
-
-def _owner(manifest: Manifest) -> Iterator[Rule]:
-    """What a RayJob or a RayService asks of its cluster."""
-    own, policy = manifest.owner["spec"], manifest.head.restart_policy
-    service = manifest.head.spec["headService"]["metadata"]["name"]
-    if manifest.kind == "RayService" and service.raw:
-        yield service, "a RayService names the head's service itself", "Remove the name."
-    if manifest.kind != "RayJob":
-        return
-    if own["submissionMode"].raw == "SidecarMode" and policy.raw not in ("", "Never"):
-        yield policy, "in SidecarMode the head's restartPolicy must be Never", "Remove it."
-    if own["suspend"].data is True and own["shutdownAfterJobFinishes"].data is not True:
-        cause = "a RayJob that keeps its cluster cannot be suspended"
-        yield own["suspend"], cause, "Set shutdownAfterJobFinishes to true."

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from fakecluster.errors import InputError, Problem
-from fakecluster.formats.clusters.trees import put
+from fakecluster.formats.clusters.trees import Substitute, put
 from fakecluster.formats.documents import parse_documents, resolve_scalar
 from fakecluster.formats.source import Source
 from fakecluster.formats.values import MAX_PROBLEMS, Checker, Value, printable
@@ -138,8 +138,12 @@ class Template:
             self._unmasked[text] = (text.translate(self._fillings), next(defaulted, None))
         return self._unmasked[text]
 
+    def _unmask_raw(self, value: Value) -> str:
+        return value.raw if value.raw.isascii() else self._unmask_text(value.raw)[0]
+
     def _unmask(self, value: Value) -> Value:
-        copy = Value(value.data, value.raw, value.source, value.line, value.column)
+        kind = Value if self._unmask_raw(value) == value.raw else Substitute
+        copy = kind(value.data, value.raw, value.source, value.line, value.column)
         copy.key_place = value.key_place
         if isinstance(value.data, dict):
             copy.data = {}

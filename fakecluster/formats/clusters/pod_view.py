@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
 
 from fakecluster.formats.clusters import tpus
 from fakecluster.formats.clusters.instance_types import find_machine, gpu_model
@@ -38,23 +37,32 @@ def note_pod(reading: Reading, group: KubeRayGroup, pool: Pool) -> None:
                 actual["GPU"], has_gpu_count = math.ceil(amount), True
             elif cores := _NEURON_CORES.get(str(limit.key)):
                 actual.setdefault("neuron_cores", cores * math.ceil(amount))
-    model = next(filter(None, (_model(*pair) for pair in _node_requirements(group))), "")
+    models = {
+        values[0]: (key, _model(key, values[0].raw))
+        for key, values in group.node_requirements()
+        if len(values) == 1
+    }
+    # An instance type says more than the model, and the rest of it is not simulated.
+    reading.use(*(at for at, (key, name) in models.items() if name and "instance-type" not in key))
+    model = next((name for _, name in models.values() if name), "")
     note_running_node(reading, pool, group.spec, actual, model=model)
+    _account_for_containers(reading, group)
 
 
-def _node_requirements(group: KubeRayGroup) -> Iterator[tuple[str, str]]:
-    """The labels that every machine which the pod can land on has."""
-    yield from ((str(entry.key), entry.raw) for entry in group.pod["nodeSelector"])
-    affinity = group.pod["affinity"]["nodeAffinity"]
-    terms = list(affinity["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"])
-    for rule in terms[0]["matchExpressions"] if len(terms) == 1 else ():
-        if rule["operator"].raw == "In" and len(values := list(rule["values"])) == 1:
-            yield rule["key"].raw, values[0].raw
+def _account_for_containers(reading: Reading, group: KubeRayGroup) -> None:
+    for entry in (entry for sidecar in group.sidecars for entry in sidecar):
+        if entry.key != "resources":
+            reading.excuse(entry, "no Ray runs in that container")
+    words = (each.raw for key in ("command", "args") for each in group.container[key])
+    starts_ray_itself = any("ray start" in word for word in words)
+    overrides = group.variable("RAY_OVERRIDE_RESOURCES") or group.variable("RAY_OVERRIDE_LABELS")
+    if starts_ray_itself or overrides or group.pod["resourceClaims"].data:
+        reading.are_sizes_known = False
 
 
 def _model(key: str, value: str) -> str:
     if generation := tpus.GENERATION_BY_GKE_ACCELERATOR.get(value):
         return f"TPU-{generation.upper()}"
     if key.endswith("instance-type") and (machine := find_machine(value[:100])):
-        return machine.gpu_model
+        return machine.detected_model
     return gpu_model(value) if _NAMES_A_GPU.search(key[-100:]) else ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
 import re
@@ -10,9 +11,12 @@ from typing import Any, cast
 
 from fakecluster.errors import InputError, Problem, nearest
 from fakecluster.formats.clusters import anyscale, helm, kuberay, launcher
+from fakecluster.formats.clusters.accounts import tables_for, written_leaves
+from fakecluster.formats.clusters.admission import quotas_for
 from fakecluster.formats.clusters.cluster_file import ClusterFile
 from fakecluster.formats.clusters.detect import Found, find_clusters
-from fakecluster.formats.clusters.leaves import account_for, leaves_of
+from fakecluster.formats.clusters.inner_yaml import open_inner
+from fakecluster.formats.clusters.leaves import account_for
 from fakecluster.formats.clusters.overrides import (
     CLUSTER_SETTINGS,
     POOL_SETTINGS,
@@ -77,16 +81,21 @@ def read_cluster(
         raise InputError(*reading.problems or error.problems) from None
     chosen = _choose(source, clusters, cluster)
     found = clusters.pop(chosen)
+    found = dataclasses.replace(found, quotas=tuple(quotas_for(found.owner, documents)))
+    for other in clusters.values():
+        if other.body is not found.owner:
+            reading.excuse(other.body, "it describes another cluster")
     if clusters and cluster is None:
         cause = f"the file has {len(clusters) + 1} clusters; this is the first, {quoted(chosen)}."
         remedy = f"Choose another with {spell('cluster')}: {printable(', '.join(clusters), 300)}."
         reading.warn(found.owner.problem(cause, remedy))
     if found.format in _DEFAULTS:
         _DEFAULTS[found.format](found.body)
-    serve = ServeConfig(found.owner, source)
+    serve = ServeConfig(reading, found.owner, source)
+    _open_runtime_env(found, source)
     new_keys = _set_paths(reading, found.body, values, serve)
-    reading.used.update(within(serve.root))
-    leaves = list(leaves_of(found.owner))  # now, since a reader may rearrange the document
+    leaves = written_leaves(found)  # now, since a reader may rearrange the document
+    service = serve.service()
     spec = _READERS[found.format](reading, found)
     if reading.nodes:  # or else the reader gave up before it came to the overrides
         _check_overrides(reading, values, new_keys)
@@ -106,8 +115,12 @@ def read_cluster(
         cloud=reading.cloud,
         nodes=reading.nodes,
         places=reading.places,
-        leaves=account_for(leaves, reading.used),
-        service=serve.service(),
+        leaves=account_for(leaves, tables_for(found), reading.used, reading.verdicts),
+        service=service,
+        serve_config=None if serve.root.absent else serve.root,
+        entry_point=reading.entry_point,
+        quota_caps=reading.quota_caps,
+        are_sizes_known=reading.are_sizes_known,
         assumptions=tuple(dict.fromkeys(reading.notes)),
         warnings=tuple(reading.warnings),
         fatal=tuple(reading.fatal),
@@ -167,6 +180,14 @@ def _choose(source: Source, clusters: Mapping[str, Found], name: str | None) -> 
     raise InputError(Problem(source.name, f"no cluster is named {quoted(name)}.", remedy))
 
 
+def _open_runtime_env(found: Found, source: Source) -> None:
+    """Give a RayJob's runtimeEnvYAML leaves of its own. The operator's rules judge a broken one."""
+    text = (found.body.parent or found.body)["runtimeEnvYAML"]
+    if isinstance(text.data, str):
+        with contextlib.suppress(InputError):
+            open_inner(text, source)
+
+
 def _set_paths(
     reading: Reading, body: Value, values: Mapping[str, Value], serve: ServeConfig
 ) -> set[str]:
@@ -177,7 +198,8 @@ def _set_paths(
             if key in reading.settings:
                 reading.required(value, "Give a number.")
             elif "." in key and (deployment := serve.deployment_named(key.partition(".")[0])):
-                set_path(deployment, key.partition(".")[2], value)
+                if not set_path(deployment, key.partition(".")[2], value):
+                    new_keys.add(key)
             elif not set_path(body, key, value):
                 new_keys.add(key)
         except InputError as error:

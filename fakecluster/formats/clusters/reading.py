@@ -8,10 +8,11 @@ from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
 from fakecluster.errors import Problem, nearest
-from fakecluster.formats.clusters.cluster_file import DEFAULT_BOOT_S, NodeDetails
+from fakecluster.formats.clusters.cluster_file import DEFAULT_BOOT_S, EntryPoint, NodeDetails
 from fakecluster.formats.clusters.instance_types import InstanceType, nearest_instance_type
+from fakecluster.formats.clusters.leaves import HARMLESS, REPORTED, Row
 from fakecluster.formats.clusters.placeholders import find_placeholder
-from fakecluster.formats.clusters.trees import is_given
+from fakecluster.formats.clusters.trees import is_given, within
 from fakecluster.formats.values import MAX_PROBLEMS, Checker, Default, Value, printable, quoted
 from fakecluster.spec.pools import Detected, Pool
 from fakecluster.spec.settings import Spelling, as_flag
@@ -39,7 +40,26 @@ class Reading(Checker):
         self.fatal: list[tuple[str, Problem]] = []  # what would keep the real cluster from working
         self.cloud = "aws"
         self.used: set[Value] = set()
+        self.verdicts: dict[Value, Row] = {}  # where the value decides the class, and not its key
+        self.entry_point: EntryPoint | None = None
+        self.quota_caps: dict[str, int] = {}
+        self.are_sizes_known = True
         self._unknown_keys = 0
+
+    def use(self, *values: Value) -> None:
+        """Mark values, and all that they hold, as used."""
+        for value in values:
+            self.used.update(within(value))
+
+    def excuse(self, value: Value, why: str, subject: str = "") -> None:
+        """Call a value harmless, unless it is also used or reported."""
+        self.verdicts.setdefault(value, Row(HARMLESS, why, (subject or str(value.key),)))
+
+    def report(self, value: Value, what: str, subject: str) -> None:
+        """Note `what` is not simulated of a value. `subject` names it in the file's note."""
+        earlier = self.verdicts.get(value)
+        subjects = earlier.subjects if earlier and earlier.kind == REPORTED else ()
+        self.verdicts[value] = Row(REPORTED, what, tuple(dict.fromkeys((*subjects, subject))))
 
     def warn(self, problem: Problem) -> None:
         if len(self.warnings) < MAX_PROBLEMS and problem not in self.warnings:

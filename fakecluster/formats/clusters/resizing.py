@@ -104,6 +104,7 @@ def _keep_what_ray_reads(reading: Reading, group: KubeRayGroup, spec: dict[str, 
     for name in ("num-cpus", "memory"):
         if name in group.start_params:
             spec["rayStartParams"].setdefault(name, group.start_params[name].raw)
+    reading.use(group.resize_policy)
     container["resizePolicy"] = [
         {str(entry.key): entry.raw for entry in policy} for policy in group.resize_policy
     ]

@@ -1,69 +1,118 @@
-"""A RayService's `serveConfigV2`: YAML inside YAML."""
+"""A RayService's `serveConfigV2`: YAML inside YAML.
+
+Serve takes seconds to import and is an extra of Ray, so its schema judges the config only where
+that is needed: in `check`, and before traffic runs.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
 from fakecluster.errors import InputError
-from fakecluster.formats.clusters.inner_yaml import parse_inner
-from fakecluster.formats.clusters.trees import put
+from fakecluster.formats.clusters import serve_llm
+from fakecluster.formats.clusters.inner_yaml import open_inner
+from fakecluster.formats.clusters.leaves import READ, UNKNOWN, Row, Table, look_up
+from fakecluster.formats.clusters.placeholders import find_placeholder
+from fakecluster.formats.clusters.reading import Reading, misspelling_of
+from fakecluster.formats.clusters.serve_keys import DEPLOYMENT
+from fakecluster.formats.clusters.serve_llm import Part
+from fakecluster.formats.clusters.trees import first_present, nothing_at, put, within
 from fakecluster.formats.source import Source
-from fakecluster.formats.values import Checker, Value, printable
+from fakecluster.formats.values import Value, quoted
 from fakecluster.spec.serving import Deployment, Service
-
-_KEY = "serveConfigV2"
-# They concern the user's code, or logs and ports. Any other key is obeyed, or named in a note.
-_NO_EFFECT = {"import_path", "route_prefix", "args", "user_config", "logging_config"}
-_NO_EFFECT |= {"grpc_options", "host", "port"}
-_NOT_SIMULATED = {"runtime_env", "request_router_config", "deployment_actors"}
 
 
 class ServeConfig:
     """It unfolds the text into the document, so that `--set` reaches inside."""
 
-    def __init__(self, owner: Value, file: Source) -> None:
-        self._check = Checker()
-        self.root = Value(None, "", file.name)
-        text = owner["spec"][_KEY]
+    def __init__(self, reading: Reading, owner: Value, file: Source) -> None:
+        self._reading = reading
+        self._check = Reading({}, reading.spell)  # its problems do not stop every command
+        self._check.used = reading.used
+        self.root = nothing_at(owner)
+        text = owner["spec"]["serveConfigV2"]
         if owner["kind"].raw == "RayService" and isinstance(text.data, str):
+            self.root = text
             try:
-                self.root = parse_inner(text, file)
-                put(owner["spec"], _KEY, self.root)
+                self.root = open_inner(text, file)
             except InputError as error:
-                self._check.add(error.problems[0])
+                if text.raw.strip():
+                    self._check.add(error.problems[0])
+                else:
+                    self.root = nothing_at(owner)
 
     def deployment_named(self, name: str) -> Value | None:
-        return next((entry for _, entry in self._entries() if entry["name"].raw == name), None)
+        """The mapping of its options, for an override to change."""
+        config = next((part.config for _, part in self._parts() if part.name == name), None)
+        if config is not None and config.absent and config.parent is not None:
+            config.data = {}
+            put(config.parent, config.key, config)
+        return config
 
     def service(self) -> Service:
         check, root = self._check, self.root
-        ignored = [root[key] for key in check.mapping(root)]
-        ignored = [each for each in ignored if each.key not in ("applications", "proxy_location")]
+        if not check.problems:
+            check.mapping(root)
         for app in check.items(root["applications"]):
-            ignored += [
-                app[key] for key in check.mapping(app) if key not in ("name", "deployments")
-            ]
-            check.items(app["deployments"])
-        counts = Counter(entry["name"].raw for _, entry in self._entries())
-        deployments = []
-        for application, entry in self._entries():
-            name, actor = check.text(check.required(entry["name"]), ""), entry["ray_actor_options"]
-            kept = check.mapping(entry).keys() - {"name", *_NO_EFFECT, *_NOT_SIMULATED}
-            options = {key: entry[key].plain() for key in sorted(kept) if not entry[key].absent}
-            if "runtime_env" in check.mapping(actor):
-                del options["ray_actor_options"]["runtime_env"]
-            for bundle in check.items(entry["placement_group_bundles"]):
-                check.mapping(bundle)
-            check.mapping(actor["resources"])
-            ignored += [actor["runtime_env"], *(entry[key] for key in sorted(_NOT_SIMULATED))]
-            key = name if counts[name] == 1 else f"{application}:{name}"
-            deployments.append(Deployment(key, application, name, options, entry.problem("")))
-        keys = {str(each.key) for each in ignored if not each.absent} - _NO_EFFECT
-        note = f"Not simulated, of {_KEY}: {printable(', '.join(sorted(keys)), 300)}."
-        proxies = check.text(root["proxy_location"], "EveryNode")
-        return Service(tuple(deployments), proxies, (note,) * bool(keys), tuple(check.problems))
+            check.mapping(app)
+            check.text(app["name"], "")
+            for entry in check.items(app["deployments"]):
+                check.required(entry["name"])
+            for model in app["args"]["llm_configs"]:
+                if isinstance(model.data, str):
+                    self._reading.report(
+                        model, "a model that another file describes", "llm_configs"
+                    )
+        found: dict[tuple[str, str], tuple[Value, dict[str, Any]]] = {}
+        for app, part in self._parts():
+            options = self._options(part.config, DEPLOYMENT)
+            options.pop("name", None)
+            if part.config.parent is not app["deployments"]:
+                options = serve_llm.options_of(check, part, options, app)
+            # An entry under `deployments` replaces single options of one that a builder has made.
+            key = (app["name"].raw or "default", part.name)
+            place, built = found.get(key, (first_present(part.model or part.config, app), {}))
+            if "num_replicas" in options:
+                built.pop("autoscaling_config", None)
+            found[key] = place, built | options
+        counts = Counter(name for _, name in found)
+        deployments = tuple(
+            Deployment(
+                name if counts[name] == 1 else f"{app}:{name}", app, name, options, at.problem("")
+            )
+            for (app, name), (at, options) in found.items()
+        )
+        return Service(
+            deployments,
+            check.text(root["proxy_location"], "EveryNode"),
+            root["proxy_location"].problem(""),
+            tuple(check.problems),
+        )
 
-    def _entries(self) -> Iterator[tuple[str, Value]]:
+    def _parts(self) -> Iterator[tuple[Value, Part]]:
         for app in self.root["applications"]:
-            yield from ((app["name"].raw or "default", entry) for entry in app["deployments"])
+            listed = (Part(entry["name"].raw, entry) for entry in app["deployments"])
+            yield from ((app, part) for part in (*serve_llm.parts_of(app), *listed))
+
+    def _options(self, mapping: Value, table: Table) -> dict[str, Any]:
+        """The options that a stand-in takes, as plain data. Serve ignores unknown keys too."""
+        options: dict[str, Any] = {}
+        for key, entry in sorted(self._check.mapping(mapping).items()):
+            row = look_up(table, key)
+            if row is UNKNOWN:
+                if guess := misspelling_of(key, " ".join(table).split()):
+                    cause = f"Serve ignores the unknown key {quoted(key)}."
+                    self._reading.warn(entry.key_problem(cause, f'Did you mean "{guess}"?'))
+            elif entry.absent:
+                continue
+            elif not isinstance(row, Row):
+                options[key] = self._options(entry, row)
+            elif row is READ:
+                self._reading.use(entry)
+                options[key] = entry.plain()
+                for each in within(entry):
+                    if find_placeholder(each.raw) and key != "name":
+                        self._check.reject(each, "a value")
+        return options

@@ -7,48 +7,77 @@ import re
 import shlex
 from dataclasses import dataclass, field
 
-from fakecluster.formats.clusters.environment import system_config_variables
+from fakecluster.formats.clusters.environment import Variable, Variables, system_config_variables
+from fakecluster.formats.clusters.kuberay_keys import START_PARAMETERS
+from fakecluster.formats.clusters.leaves import READ, REPORTED, Row, look_up
 from fakecluster.formats.clusters.reading import Reading
 from fakecluster.formats.values import Value
 from fakecluster.spec.units import is_amount
 
 _ASSIGNMENT = re.compile(r"""\b((?:RAY_)?AUTOSCALER_\w{1,80}|RAY_[a-z]\w{1,80})=["']?(\w*)""")
 _COUNTS = {"--num-cpus": "CPU", "--num-gpus": "GPU", "--memory": "memory"}
-_FLAGS = (*_COUNTS, "--resources", "--labels", "--system-config")
+_FLAGS = (*_COUNTS, "--resources", "--labels")
 _LONGEST_COMMAND = 20_000
+_FROM_A_SHELL = "a value that only a shell can work out"
 
 
 @dataclass
 class RayStart:
-    variables: dict[str, str] = field(default_factory=dict)
+    variables: Variables = field(default_factory=dict)
     resources: dict[str, float] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
 
 
 def read_start_commands(reading: Reading, commands: Value) -> RayStart:
     start = RayStart()
-    for command in {each.raw: each for each in commands}.values():
-        start.variables.update(_ASSIGNMENT.findall(command.raw))
-        for flag, text in _flags(command.raw):
+    for command in commands:
+        before, is_start, after = command.raw[:_LONGEST_COMMAND].partition("ray start")
+        assigned = dict(_ASSIGNMENT.findall(command.raw))
+        if is_start:
+            reading.use(command)
+            assigned |= _exported(reading, command, before)
+        start.variables |= {name: Variable(text, command) for name, text in assigned.items()}
+        for flag, text in _flags(after):
+            row = look_up(START_PARAMETERS, flag.removeprefix("--"))
             if flag == "--system-config":
                 start.variables |= system_config_variables(reading, command, text)
-                continue
-            try:
-                _apply(start, flag, text)
-            except (ValueError, RecursionError):
-                cause = f"the value of {flag} cannot be read without running this, and is left out."
-                reading.warn(command.problem(cause))
+            elif flag in _FLAGS:
+                try:
+                    _apply(start, flag, text)
+                except (ValueError, RecursionError):
+                    cause = f"the value of {flag} cannot be read without running this"
+                    reading.warn(command.problem(f"{cause}, and is left out."))
+                    reading.report(command, _FROM_A_SHELL, flag)
+            elif isinstance(row, Row) and row.kind == REPORTED and row is not READ:
+                reading.report(command, row.reason, flag)
     return start
 
 
-def _flags(command: str) -> list[tuple[str, str]]:
+def _words(text: str) -> list[str]:
     try:
-        words = shlex.split(command[:_LONGEST_COMMAND].partition("ray start")[2])
+        return shlex.split(text)
     except ValueError:  # the command stands inside quotes of its own
-        words = command[:_LONGEST_COMMAND].partition("ray start")[2].split()
+        return text.split()
+
+
+def _exported(reading: Reading, command: Value, before_start: str) -> dict[str, str]:
+    """The variables that a command sets ahead of its `ray start`."""
+    exported = {}
+    for word in _words(before_start):
+        name, is_assignment, text = word.removesuffix(";").partition("=")
+        if is_assignment and name.isidentifier() and name.isascii():
+            if re.search("[$`\0]", text):
+                reading.report(command, _FROM_A_SHELL, name)
+            else:
+                exported[name] = text.partition(";")[0]
+    return exported
+
+
+def _flags(arguments: str) -> list[tuple[str, str]]:
+    words = _words(arguments)
     pairs = zip(words, [*words[1:], ""], strict=False)
     given = (word.partition("=")[::2] if "=" in word else (word, after) for word, after in pairs)
-    return [(flag, text) for flag, text in given if flag in _FLAGS]
+    return [(flag, text) for flag, text in given if flag.startswith("--")]
 
 
 def _apply(start: RayStart, flag: str, text: str) -> None:

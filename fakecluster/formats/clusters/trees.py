@@ -16,6 +16,17 @@ class DefaultValue(Value):
     __slots__ = ()
 
 
+class Substitute(Value):
+    """A value that a placeholder or a parameter stands for, so its YAML type is not known."""
+
+    __slots__ = ()
+
+
+def is_literal(value: Value, file: str) -> bool:
+    """Whether Kubernetes or Helm gets this value just as the file spells it."""
+    return type(value) is Value and value.source == file
+
+
 def is_given(value: Value) -> bool:
     """Whether the user wrote this value."""
     return not value.absent and not isinstance(value, DefaultValue)

@@ -37,3 +37,10 @@ def kuberay_node_type(group_spec: Mapping[str, Any], *, is_head: bool) -> dict[s
         raise ValueError(f"{type(error).__name__}: {error}") from error
     finally:
         autoscaling_config.logger.removeFilter(drop)
+
+
+def nvidia_model(product: str) -> str:
+    """Ray's accelerator type for a GPU that the driver calls `product`."""
+    from ray._private.accelerators.nvidia_gpu import NvidiaGPUAcceleratorManager
+
+    return str(NvidiaGPUAcceleratorManager._gpu_name_to_accelerator_type(product) or "")

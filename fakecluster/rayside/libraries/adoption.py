@@ -56,11 +56,11 @@ class Libraries:
             names = ", ".join(target.replace(":", ".") for target in targets)
             lack = f"fakecluster must replace {names}, which this release does not have"
             raise refusal(library, f"is not simulated on Ray {versions.installed()}: {lack}")
+        session = self._host.running_session()
         if library == catalog.SERVE and variables is not None:
             from fakecluster.rayside.libraries import serve
 
-            serve.check_settings(variables, self._warned)
-        session = self._host.running_session()
+            serve.check_settings(variables, session.world.spec.variable_names, self._warned)
         if not session.libraries_used:
             from fakecluster.rayside.libraries.stalls import LibraryProgress
 

@@ -22,6 +22,7 @@ from fakecluster.rayside.libraries import http_clients
 from fakecluster.rayside.libraries.network import LOOPBACK, Network, listener_in
 from fakecluster.rayside.quiet import connecting_quietly
 from fakecluster.rayside.stand_ins import refusal
+from fakecluster.sim.apart import environment
 from fakecluster.sim.kernel import frames
 from fakecluster.sim.patching.loops import VirtualLoop
 from fakecluster.sim.patching.table import PatchTable
@@ -107,7 +108,8 @@ class JobServer:
         self._session = host.running_session()
         self._loop = VirtualLoop()
         self._manager: Any = None
-        process = Process(self._session.variables)
+        of_head = self._session.world.spec.head_variables
+        process = Process(environment.extended(self._session.variables, of_head))
         host.add_driver(process)
         self.listener = listener_in(process, self._loop, self._new_connection)
         host.kernel.spawn(self._serve, "the job server", process)

@@ -11,7 +11,7 @@ import os
 import sys
 import types
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from typing import TYPE_CHECKING, Any
 
 from fakecluster.rayside.catalog import SERVE, library_of
@@ -57,14 +57,17 @@ PATCHES.silence(
 )
 
 
-def check_settings(variables: Mapping[str, str], warned: set[str]) -> None:
-    """Refuse or warn of settings that cannot work. `variables` are those of a new actor."""
+def check_settings(variables: Mapping[str, str], of_nodes: Set[str], warned: set[str]) -> None:
+    """Refuse or warn of settings that cannot work. `variables` are those of a new actor.
+
+    Each process has its own value of the variables `of_nodes`, so those do work.
+    """
     constants = sys.modules[f"{_PRIVATE}.constants"]
     switches = ("RAY_SERVE_ENABLE_DIRECT_INGRESS", "RAY_SERVE_ENABLE_HA_PROXY")
     if any(map(vars(constants).get, switches)):  # Ray 2.54 added one, and 2.55 the other
         raise refusal("Ray Serve's direct ingress, and HAProxy,", "are not simulated")
     for name, value in _own_variables({**os.environ, **variables}).items():
-        is_late = _variables_at_import.get(name) != value and name not in warned
+        is_late = _variables_at_import.get(name) != value and name not in (*warned, *of_nodes)
         if is_late and f'"{name}"' in inspect.getsource(constants):
             warned.add(name)
             logging.getLogger(frames.OUR_PACKAGE).warning(

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from ray import serve
-from ray.serve.schema import DeploymentSchema
 
-from fakecluster.errors import InputError, nearest
-from fakecluster.rayside import versions
-from fakecluster.rayside.traffic.stand_in_replica import StandInReplica
+from fakecluster.errors import InputError
+from fakecluster.rayside.traffic import schema
 from fakecluster.sim.patching.table import PatchTable
 from fakecluster.spec.serving import Deployment, Service
 
-_QUIET = {"log_level": "CRITICAL", "enable_access_log": False}
+_DEFAULT_POLICY = "ray.serve.autoscaling_policy.default_autoscaling_policy"
 _INTERVAL = "ray.serve._private.{}:CONTROL_LOOP_INTERVAL_S"
 SLOW_CONTROLLER = PatchTable()
 
@@ -33,6 +30,9 @@ def _interval(*, interval_s: float) -> float:
 
 def deploy(service: Service, startups_s: Mapping[str, float]) -> dict[str, Any]:
     """Start a stand-in for each deployment, and return their handles without waiting for them."""
+    for _, why in schema.errors_in({"applications": [], "proxy_location": service.proxy_location}):
+        cause = f"Serve refuses this proxy_location: {why}."
+        raise InputError(dataclasses.replace(service.proxy_place, cause=cause))
     by_application: dict[str, list[Deployment]] = {}
     for deployment in service.deployments:
         by_application.setdefault(deployment.application, []).append(deployment)
@@ -42,7 +42,7 @@ def deploy(service: Service, startups_s: Mapping[str, float]) -> dict[str, Any]:
         others = (_stand_in(each).bind(startups_s.get(each.key, 0)) for each in rest)
         bound = _stand_in(first).bind(startups_s.get(first.key, 0), *others)
         targets.append(serve.RunTarget(bound, name, route_prefix=None))
-    serve.start(proxy_location=service.proxy_location, logging_config=_QUIET)
+    serve.start(proxy_location=service.proxy_location, logging_config=schema.QUIET)
     serve.run_many(targets, wait_for_applications_running=False)
     return {
         each.key: serve.get_deployment_handle(each.name, each.application)
@@ -63,25 +63,12 @@ def shut_down() -> None:
 
 
 def _stand_in(deployment: Deployment) -> Any:
-    options = {"name": deployment.name, **deployment.options}
-    try:
-        known = versions.fields_of_model(DeploymentSchema)
-        if stranger := next((key for key in options if key not in known), None):
-            guess = nearest(stranger, known)
-            raise ValueError(f"it has no {stranger}" + (f", but {guess}" if guess else ""))
-        if "policy" in options.get("autoscaling_config", {}):
-            raise ValueError("its autoscaling policy is your code, which is not imported")
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", DeprecationWarning)
-            DeploymentSchema(**options)
-            return serve.deployment(StandInReplica, **options, logging_config=_QUIET)
-    except (TypeError, ValueError) as error:
-        cause = f"Serve cannot run this deployment: {_why(error).rstrip('.')}."
-        raise InputError(dataclasses.replace(deployment.place, cause=cause)) from None
-
-
-def _why(error: Exception) -> str:
-    if not hasattr(error, "errors"):  # a ValidationError has, in both versions of pydantic
-        return str(error)
-    first = error.errors()[0]
-    return ": ".join(filter(None, (".".join(map(str, first["loc"])), first["msg"])))
+    policy = deployment.options.get("autoscaling_config", {}).get("policy") or {}
+    function = (
+        policy.get("policy_function", _DEFAULT_POLICY) if isinstance(policy, dict) else policy
+    )
+    if str(function).replace(":", ".") != _DEFAULT_POLICY:
+        why = "its autoscaling policy is your code, which is not imported"
+        cause = f"Serve cannot run this deployment: {why}."
+        raise InputError(dataclasses.replace(deployment.place, cause=cause))
+    return schema.stand_in_for(deployment)

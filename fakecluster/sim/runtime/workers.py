@@ -157,12 +157,13 @@ class Workers:
                 self._idle_on(node).add_unused(worker)
 
     def _start(self, node: Node, job_id: str, runtime_env: RuntimeEnv) -> Process:
-        of_node = self.node_env_vars.get(node, {})
+        of_pool = self._world.spec.variables_on(node.pool, node.is_head)
+        of_node = {**of_pool, **self.node_env_vars.get(node, {})}
         added = {
             **of_node,
             "RAY_JOB_ID": job_id,
             "RAY_RAYLET_PID": str(node.raylet_pid),
-            **{name: self._expand(value) for name, value in runtime_env.env_vars.items()},
+            **{name: self._expand(value, of_node) for name, value in runtime_env.env_vars.items()},
         }
         worker = Process(
             environment.extended(self._node_variables, added),
@@ -219,11 +220,12 @@ class Workers:
             self.kill(worker, death)
             self._remove(worker)
 
-    def _expand(self, value: str) -> str:
+    def _expand(self, value: str, of_node: Mapping[str, str]) -> str:
         """Ray fills `$NAME` and `${NAME}` from the node, and drops the latter if it is unset."""
 
         def fill(match: re.Match[str]) -> str:
-            found = self._node_variables.get(os.fsencode(match[1] or match[2]))
+            name = match[1] or match[2]
+            found = of_node.get(name, self._node_variables.get(os.fsencode(name)))
             return os.fsdecode(found) if found is not None else "" if match[1] else match[0]
 
         return re.sub(r"\$(?:\{(\w+)\}|(\w+))", fill, value)

@@ -12,7 +12,7 @@ from fakecluster.spec.pools import ClusterSpec, Pool
 from fakecluster.tools.check.findings import FINDING, NOTE, Remark
 from fakecluster.tools.check.limits import check_settings, spare_workers, why_fixed
 from fakecluster.tools.check.scaling import PoolResult, try_scaling
-from fakecluster.tools.check.service import check_service
+from fakecluster.tools.check.service import check_entry_point, check_service
 
 SCALES = "scales up and down"
 _VERDICTS = {
@@ -45,7 +45,8 @@ def check_cluster(
     checked = Checked(file.name, autoscaler=spec.autoscaler)
     checked.verdicts = {pool.name: {} for pool in spec.pools}
     remarks = list(check_settings(file)) if spec.autoscaler else []
-    remarks += (*check_service(file), *(Remark(FINDING, *each) for each in file.fatal))
+    remarks += (*check_service(file, seed), *check_entry_point(file, seed))
+    remarks += (Remark(FINDING, *each) for each in file.fatal)
     if spec.autoscaler is None:
         checked.verdicts = {pool.name: {"off": why_fixed(file, pool) or ""} for pool in spec.pools}
     elif spare_workers(spec) >= 0:

@@ -18,7 +18,14 @@ CODES = (
     "no-scale-down",
     "autoscaler-error",
     "unfit-replica",
+    "unfit-service",
+    "unfit-entrypoint",
+    "unfit-pod",
+    "over-quota",
     "refused-by-operator",
+    "refused-by-kubernetes",
+    "refused-by-kueue",
+    "refused-by-ray",
 )
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import array
 import dataclasses
-import importlib.util
 import logging
 from typing import TYPE_CHECKING, Any
 
 from fakecluster.analysis.summary import percentile
 from fakecluster.errors import Deadlock, InputError, Problem, unknown_name
 from fakecluster.formats.values import printable
+from fakecluster.rayside import versions
 from fakecluster.record.run import ServeRecord
 from fakecluster.report.figures import format_duration
 from fakecluster.sim.kernel.clock import to_ns
@@ -44,10 +44,10 @@ def with_service(workload: Workload, service: Service, file: str) -> Workload:
         if traffic.deployment not in keys:
             cause = printable(str(unknown_name("deployment", traffic.deployment, keys)), 1000)
             raise InputError(dataclasses.replace(traffic.place, cause=cause))
-    if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn", "grpc"))):
+    if not versions.has_serve():
         remedy = 'Run: pip install "ray[serve]"'
         raise InputError(Problem(workload.name, "traffic runs on Ray Serve.", remedy))
-    return dataclasses.replace(workload, service=service, notes=(*workload.notes, *service.notes))
+    return dataclasses.replace(workload, service=service)
 
 
 class TrafficRun:

@@ -145,8 +145,8 @@ def test_the_environment_is_obeyed_or_named():
     file = read(cluster(head_env=head_env, autoscalerOptions={"env": env}, rayVersion="2.9.0"))
     assert file.spec.autoscaler_env == {timeout: 120}
     assert file.spec.system_config == {"enable_infeasible_task_early_exit": True}
-    assert file.notes[0].endswith(": AUTOSCALER_NEW_IDEA, RAY_health_check_period_ms.")
-    assert file.notes[1].startswith("the file has Ray 2.9, but")
+    assert file.notes[1] == "not simulated: AUTOSCALER_NEW_IDEA, RAY_health_check_period_ms."
+    assert file.notes[0].startswith("the file has Ray 2.9, but")
 
 
 def test_an_argument_adds_to_the_files_settings(tmp_path):
@@ -199,7 +199,7 @@ def test_anyscales_idle_timeout_applies_and_its_other_flags_are_named():
     flags = {"idle_termination_seconds": 45, "zones": ["a"]}
     file = read({"head_node": {"instance_type": "m5.xlarge"}, "flags": flags})
     assert file.spec.idle_timeout_s == 45
-    assert file.notes[-1] == "flags that are not simulated: zones."
+    assert file.notes[-1] == "not simulated: zones."
 
 
 def with_limits(**limits):
@@ -276,9 +276,7 @@ def test_the_heads_system_config_applies(text):
 
 def test_a_setting_of_one_group_alone_is_named():
     file = read(cluster({"template": pod({"RAY_scheduler_spread_threshold": "0"})}))
-    assert file.notes == (
-        'not simulated, since only "work" sets it: RAY_scheduler_spread_threshold.',
-    )
+    assert file.notes == ("not simulated: RAY_scheduler_spread_threshold.",)
 
 
 @pytest.mark.parametrize(("version", "count"), [("2.50.1", 1), ("2.51.0", 0)])

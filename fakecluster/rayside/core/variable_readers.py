@@ -1,0 +1,129 @@
+"""Where the installed Ray reads an environment variable, found in its source.
+
+All simulated processes share one import of each library. A variable that is read inside a
+function needs nothing. One that is read into a module's constants needs those statements run
+again for each process. That fails if an import goes on to use the constant, as for a default.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+import re
+from collections.abc import Iterable, Iterator, Set
+from pathlib import Path
+from types import CodeType
+from typing import NamedTuple
+
+import ray
+
+_LIBRARIES = ("serve", "data", "train", "tune", "air", "dashboard/modules/job", "dashboard/consts*")
+_CORE = ("_private", "_common", "autoscaler", "scripts", "util", "dag", "experimental", "*.py")
+_LEFT_OUT = {"tests", "examples", "thirdparty", "thirdparty_files"}
+
+
+class Constants(NamedTuple):
+    """The statements of one module that depend on some variables."""
+
+    module: str
+    code: CodeType
+    copies: frozenset[tuple[str, str]]  # each module that has one of the constants, and its name
+
+
+def may_be_rays(variable: str) -> bool:
+    """Whether the name is like those that Ray's Python reads. Any other needs no search."""
+    return variable.startswith(("RAY_", "TRAIN_", "TUNE_", "SERVE_")) and not variable[4:].islower()
+
+
+def is_read_by_core(variable: str) -> bool:
+    return bool(_mentioning(_CORE, [f'"{variable}"']))
+
+
+@functools.cache
+def constants_from(variables: frozenset[str]) -> tuple[Constants, ...] | None:
+    """The libraries' constants that follow from these. None if an import makes more of them."""
+    found = []
+    for module, tree in _mentioning(_LIBRARIES, (f'"{name}"' for name in variables)).items():
+        statements, names = _dependent(tree, variables)
+        helpers = {
+            node.name
+            for node in tree.body
+            if isinstance(node, ast.FunctionDef) and _refers(ast.walk(node), variables, names)
+        }
+        copies = {(module, name) for name in names}
+        for user, users_tree in (_mentioning(_LIBRARIES, names | helpers) | {module: tree}).items():
+            for node in users_tree.body:
+                is_run_again = user == module and node in statements
+                if not is_run_again and _refers(_run_at_import(node), variables, names | helpers):
+                    return None
+            imports = (node for node in users_tree.body if isinstance(node, ast.ImportFrom))
+            for node, alias in ((n, a) for n in imports for a in n.names if a.name in names):
+                if alias.asname or not f".{module}".endswith(f".{node.module}"):
+                    return None
+                copies.add((user, alias.name))
+        if statements:
+            code = compile(ast.Module(statements, []), module, "exec")
+            found.append(Constants(module, code, frozenset(copies)))
+    return tuple(found)
+
+
+def _dependent(tree: ast.Module, variables: Set[str]) -> tuple[list[ast.stmt], set[str]]:
+    """The assignments that depend on the variables, however indirectly, and their targets."""
+    candidates = [node for node in tree.body if _only_assigns(node)]
+    names: set[str] = set()
+    while True:
+        chosen = [node for node in candidates if _refers(ast.walk(node), variables, names)]
+        mentioned = (n for node in chosen for n in ast.walk(node) if isinstance(n, ast.Name))
+        targets = {name.id for name in mentioned if isinstance(name.ctx, ast.Store)}
+        if targets == names:
+            return chosen, names
+        names = targets
+
+
+def _only_assigns(node: ast.stmt) -> bool:
+    if isinstance(node, ast.If):
+        return all(map(_only_assigns, (*node.body, *node.orelse)))
+    return isinstance(node, ast.Assign | ast.AnnAssign)
+
+
+def _refers(nodes: Iterable[ast.AST], variables: Set[str], names: Set[str]) -> bool:
+    return any(
+        (isinstance(node, ast.Constant) and node.value in variables)
+        or (isinstance(node, ast.Name) and node.id in names)
+        or (isinstance(node, ast.Attribute) and node.attr in names)
+        for node in nodes
+    )
+
+
+def _run_at_import(node: ast.AST) -> Iterator[ast.AST]:
+    """Yields the node and all in it, but the bodies of functions."""
+    yield node
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
+        children: Iterable[ast.AST] = (node.args, *getattr(node, "decorator_list", ()))
+    else:
+        children = ast.iter_child_nodes(node)
+    for child in children:
+        yield from _run_at_import(child)
+
+
+def _mentioning(parts: tuple[str, ...], words: Iterable[str]) -> dict[str, ast.Module]:
+    """The modules in these parts of Ray whose text has one of the words."""
+    if not (wanted := list(words)):
+        return {}
+    pattern = re.compile("|".join(rf"(?<!\w){re.escape(word)}(?!\w)" for word in wanted))
+    texts = _texts(parts).items()
+    likely = ((name, text) for name, text in texts if any(word in text for word in wanted))
+    return {name: ast.parse(text) for name, text in likely if pattern.search(text)}
+
+
+@functools.cache
+def _texts(parts: tuple[str, ...]) -> dict[str, str]:
+    root = Path(ray.__file__).parent
+    tops = [path for part in parts for path in root.glob(part)]
+    paths = [path for top in tops for path in (top.rglob("*.py") if top.is_dir() else [top])]
+    steps = {path: path.relative_to(root.parent).with_suffix("").parts for path in sorted(paths)}
+    return {
+        ".".join(names).removesuffix(".__init__"): path.read_text("utf-8")
+        for path, names in steps.items()
+        if _LEFT_OUT.isdisjoint(names)
+    }
