@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from fakecluster.formats.clusters import kuberay_keys, machine_keys
 from fakecluster.formats.clusters.detect import Found
-from fakecluster.formats.clusters.leaves import Table, Trail, leaves_of
+from fakecluster.formats.clusters.leaves import Table, Trail, trails_of
 from fakecluster.formats.values import Value
 
 # By format: the table of the document, and that of the part which holds the cluster.
@@ -26,7 +26,7 @@ def tables_for(found: Found) -> dict[Value, Table]:
 
 def written_leaves(found: Found) -> list[tuple[str, Trail]]:
     """The leaves of the cluster's document, and of the quotas that bear on it."""
-    leaves = leaves_of(found.owner)
+    leaves = trails_of(found.owner)
     for quota in found.quotas:
-        leaves += leaves_of(quota, f"ResourceQuota[{quota['metadata']['name'].raw}]")
+        leaves += trails_of(quota, f"ResourceQuota[{quota['metadata']['name'].raw}]")
     return leaves

@@ -67,12 +67,17 @@ def look_up(table: Table, name: str) -> Row | Table:
     return UNKNOWN
 
 
-def leaves_of(top: Value, key: str = "") -> list[tuple[str, Trail]]:
+def leaves_of(top: Value, key: str = "") -> list[tuple[str, Value]]:
     """The leaves that the user wrote, in the file's order, each with its key.
 
     A key is a path such as `spec.workerGroupSpecs[gpu].maxReplicas`. An item of a list goes by
     its name if it has one to itself, and otherwise by its index.
     """
+    return [(path, trail[-1][1]) for path, trail in trails_of(top, key)]
+
+
+def trails_of(top: Value, key: str = "") -> list[tuple[str, Trail]]:
+    """The same leaves and keys, each leaf with the way to it."""
     return list(_descend(key, ((None, top),)))
 
 

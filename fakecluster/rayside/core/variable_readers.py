@@ -44,18 +44,21 @@ def constants_from(variables: frozenset[str]) -> tuple[Constants, ...] | None:
     """The libraries' constants that follow from these. None if an import makes more of them."""
     found = []
     for module, tree in _mentioning(_LIBRARIES, (f'"{name}"' for name in variables)).items():
-        statements, names = _dependent(tree, variables)
+        related, spellings = _dependent(tree, variables, set())
+        reads = [node for node in related if _looks_up(ast.walk(node), variables, spellings)]
+        statements, names = _dependent(tree, set(), _targets(reads))
         helpers = {
             node.name
             for node in tree.body
-            if isinstance(node, ast.FunctionDef) and _refers(ast.walk(node), variables, names)
+            if isinstance(node, ast.FunctionDef) and _refers(ast.walk(node), variables, spellings)
         }
         copies = {(module, name) for name in names}
-        for user, users_tree in (_mentioning(_LIBRARIES, names | helpers) | {module: tree}).items():
-            for node in users_tree.body:
-                is_run_again = user == module and node in statements
-                if not is_run_again and _refers(_run_at_import(node), variables, names | helpers):
-                    return None
+        users = _mentioning(_LIBRARIES, spellings | helpers) | {module: tree}
+        for user, users_tree in users.items():
+            others = (node for node in users_tree.body if node not in statements)
+            run = [each for node in others for each in _run_at_import(node)]
+            if _refers(run, set(), names | helpers) or _looks_up(run, variables, spellings):
+                return None
             imports = (node for node in users_tree.body if isinstance(node, ast.ImportFrom))
             for node, alias in ((n, a) for n in imports for a in n.names if a.name in names):
                 if alias.asname or not f".{module}".endswith(f".{node.module}"):
@@ -67,17 +70,27 @@ def constants_from(variables: frozenset[str]) -> tuple[Constants, ...] | None:
     return tuple(found)
 
 
-def _dependent(tree: ast.Module, variables: Set[str]) -> tuple[list[ast.stmt], set[str]]:
-    """The assignments that depend on the variables, however indirectly, and their targets."""
+def _dependent(
+    tree: ast.Module, variables: Set[str], names: set[str]
+) -> tuple[list[ast.stmt], set[str]]:
+    """The assignments that depend on these, however indirectly, and their targets."""
     candidates = [node for node in tree.body if _only_assigns(node)]
-    names: set[str] = set()
     while True:
         chosen = [node for node in candidates if _refers(ast.walk(node), variables, names)]
-        mentioned = (n for node in chosen for n in ast.walk(node) if isinstance(n, ast.Name))
-        targets = {name.id for name in mentioned if isinstance(name.ctx, ast.Store)}
-        if targets == names:
+        if (targets := _targets(chosen)) <= names:
             return chosen, names
-        names = targets
+        names = names | targets
+
+
+def _targets(statements: Iterable[ast.stmt]) -> set[str]:
+    names = (n for statement in statements for n in ast.walk(statement) if isinstance(n, ast.Name))
+    return {name.id for name in names if isinstance(name.ctx, ast.Store)}
+
+
+def _looks_up(nodes: Iterable[ast.AST], variables: Set[str], spellings: Set[str]) -> bool:
+    """Whether the code may read a variable. To put its name in a constant or a set does not."""
+    uses = (node for node in nodes if isinstance(node, ast.Call | ast.Subscript | ast.Compare))
+    return any(_refers(_run_at_import(use), variables, spellings) for use in uses)
 
 
 def _only_assigns(node: ast.stmt) -> bool:

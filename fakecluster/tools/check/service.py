@@ -12,6 +12,7 @@ from fakecluster.formats.clusters.placeholders import find_placeholder
 from fakecluster.formats.clusters.trees import within
 from fakecluster.formats.values import Value, printable, quoted
 from fakecluster.rayside import versions
+from fakecluster.record.explanation import some_of
 from fakecluster.spec.serving import Deployment
 from fakecluster.spec.units import number_or_nan
 from fakecluster.tools.check.findings import FINDING, NOTE, Remark
@@ -103,18 +104,17 @@ def _together(
         if count:
             work[deployment.key] = dataclasses.replace(wanted, count=count)
             room -= count * len(wanted.bundles)
-    shortfalls = certain = _try(file, work, seed)
-    if shortfalls and (unstated := [d.key for d in deployments if not d.states_resources]):
-        for key in work.keys() & unstated:  # their code may ask for less than Serve's one CPU
-            free = [{n: x for n, x in each.items() if n != "CPU"} for each in work[key].bundles]
-            work[key] = dataclasses.replace(work[key], bundles=free)
-        certain = _try(file, work, seed)
+    shortfalls = _try(file, work, seed)
+    unstated = [quoted(each.key) for each in deployments if not each.states_resources]
     for deployment in deployments:
-        if shortfall := (certain or shortfalls).get(deployment.key):
+        if shortfall := shortfalls.get(deployment.key):
             code, cause, remedy = _trouble(deployment, shortfall, capacity)
-            if not certain:
-                cause, remedy = f"if each replica takes Serve's default of one CPU, {cause}", ""
-            yield _remark(_level(file) if certain else NOTE, code, deployment.place, cause, remedy)
+            if unstated:
+                remedy += (
+                    f" A replica of {some_of(unstated)} is taken to need Serve's default of one "
+                    "CPU. If the code asks for less, say so in ray_actor_options."
+                )
+            yield _remark(_level(file), code, deployment.place, cause, remedy)
 
 
 def _trouble(deployment: Deployment, shortfall: Shortfall, capacity: float) -> tuple[str, str, str]:

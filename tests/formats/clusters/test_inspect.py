@@ -58,7 +58,7 @@ def test_json_has_the_documented_shape(samples):
 def test_the_table_sizes_machines_not_what_ray_is_told(samples):
     lines = inspect(samples["launcher"], "--cloud", "gce").stdout.splitlines()
     assert lines[3].split() == ["head", "(head)", "1", "1", "0", "0", "m5.xlarge"]
-    assert lines[-2:] == [
+    assert lines[6:8] == [
         "Machines at most:   36 CPU, 4 GPU",
         "Concurrency group:  gpu-gce (limit 8)",
     ]

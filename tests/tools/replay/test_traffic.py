@@ -104,7 +104,7 @@ def test_a_service_that_its_pool_can_never_hold_ends_the_run(cli):
     [
         ("name: Ranker", "name: Rankers", "spike.yaml:2:17: "),
         ("min_replicas: 1", "min_replicas: 9", "service.yaml:10:13: Serve cannot run this"),
-        ("max_ongoing_requests", "max_ongoing_request", "but max_ongoing_requests"),
+        ("applications:", "proxy_location: everynode\n    applications:", "this proxy_location"),
         ("{num_cpus: 2}", "{num_cpus: 2", "service.yaml:13:"),
     ],
 )
@@ -115,5 +115,8 @@ def test_bad_input_is_named_with_its_place(cli, old, new, message):
 
 def test_what_is_not_simulated_is_said(cli):
     edit("import_path", "runtime_env: {pip: [torch]}\n        import_path")
+    edit("max_ongoing_requests", "max_ongoing_request")
+    edit("{num_cpus: 2}", '{num_cpus: "2", object_store_memory: null}')
     stderr = cli("run", "service.yaml", steady(1, until="1s"), *QUICK).stderr
-    assert "Not simulated, of serveConfigV2: runtime_env." in stderr
+    assert "not simulated: runtime_env, max_ongoing_request." in stderr
+    assert 'Did you mean "max_ongoing_requests"?' in stderr
