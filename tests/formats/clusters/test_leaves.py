@@ -126,7 +126,8 @@ def test_each_field_of_serves_schema_has_a_class():
 @pytest.fixture(scope="module")
 def crds():
     folder = Path(os.environ["KUBERAY_CHART"]).resolve().parent / "kuberay-operator/crds"
-    definitions = (yaml.safe_load(path.read_text())["spec"] for path in folder.glob("ray.io_*"))
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    definitions = (yaml.load(path.read_text(), loader)["spec"] for path in folder.glob("ray.io_*"))
     return {
         each["names"]["kind"]: version["schema"]["openAPIV3Schema"]
         for each in definitions
