@@ -6,7 +6,7 @@ from ray.autoscaler.sdk import request_resources
 from ray.util import placement_group
 
 from fakecluster import Deadlock, FakeCluster, faults
-from fakecluster.rayside.versions import release
+from fakecluster.rayside.versions import release, takes_requests
 
 BOTH = pytest.mark.parametrize("v1", [True, False], ids=["v1", "v2"])
 
@@ -95,6 +95,7 @@ def test_a_node_has_what_its_machine_and_its_start_command_give(launcher):
         assert [each.cause.code for each in cluster.explain().pending] == ["undeclared"]
 
 
+@pytest.mark.skipif(not takes_requests("v1"), reason="request_resources breaks v1 by itself")
 def test_v1_on_kuberay_exits_and_its_container_backs_off(manifest):
     with FakeCluster(config=manifest(version="v1", minReplicas=1)) as cluster:
         cluster.wait_until(cluster.nodes)

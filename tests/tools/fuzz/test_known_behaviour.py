@@ -35,7 +35,7 @@ def test_nothing_scales_after_the_edit(fake_cluster):
     fake_cluster.advance(20)
     fake_cluster.expect_autoscaler_error("KeyError: 'old'")
     fake_cluster.inject(faults.ConfigChange({"old": None}))
-    request_resources(num_cpus=3)
+    placement_group([{"CPU": 1}] * 3)
     fake_cluster.advance(60)
     assert [node.name for node in fake_cluster.nodes()] == ["old-1"]
 

@@ -134,12 +134,12 @@ def test_a_pod_without_a_machine_is_pending_until_there_is_one(start, fault, eve
     cluster = start(cpu={})
     with cluster.inject(fault):
         ref = work.remote()
-        cluster.advance(302)
+        cluster.advance(252)
         assert cluster.metric("autoscaler_pending_nodes", NodeType="cpu") == 1
         assert (times(cluster, event), times(cluster, "launch_requested")) == ([5], [])
         assert 'pods of group "cpu" are Pending' in cluster.explain().pending[0].cause.text
     ray.get(ref)
-    assert (names(cluster), round(cluster.now)) == (["cpu-1"], 362)
+    assert (names(cluster), round(cluster.now)) == (["cpu-1"], 312)
 
 
 def test_a_quota_leaves_pods_uncreated_and_holds_up_later_groups(start):

@@ -109,7 +109,7 @@ def test_a_cluster_wide_maximum_below_the_minimums_is_refused(start):
 
 @pytest.mark.skipif(release() >= (2, 56), reason="this release knows tpu7x")
 def test_an_accelerator_that_ray_fails_on_is_reported_as_rays_failure(start):
-    with pytest.raises(InputError, match=r"""group "new": .* Ray 2\.55.* KeyError: 'tpu7x'"""):
+    with pytest.raises(InputError, match=r"""group "new": .* Ray 2\.5\d.* KeyError: 'tpu7x'"""):
         start(new=tpu("tpu7x"))
 
 
