@@ -54,7 +54,11 @@ def as_change(
 ) -> Change:
     verdict = "judged"
     if why_unjudged or why_harmless:
-        verdict = f"not judged: {why_unjudged}" if why_unjudged else f"harmless: {why_harmless}"
+        verdict = (
+            f"not judged: {why_unjudged}"
+            if why_unjudged
+            else f"harmless to scaling: {why_harmless}"
+        )
     what = "differs" if edit.key.startswith("Secret[") else edit.what
     text = f"{printable(edit.key, 400)} {what} ({verdict.rstrip('.')})"
     place = None if edit.new is None else edit.new.problem("")

@@ -10,8 +10,9 @@ from typing import Any
 
 from fakecluster.formats.clusters import ClusterFile
 from fakecluster.formats.values import quoted
+from fakecluster.rayside import versions
 from fakecluster.spec.workload import Workload
-from fakecluster.tools.replay.rays import RayChoice
+from fakecluster.tools.replay.rays import INSTALLED, RayChoice
 from fakecluster.tools.review import applying
 from fakecluster.tools.review.changes import EDIT, FAILING, Change
 from fakecluster.tools.review.edits import Accounts, Edit, as_change, edits_between
@@ -28,6 +29,7 @@ _CHOOSES_MACHINE = re.compile(
     r"\.(nodeSelector|nodeAffinity|InstanceMarketOptions|InstanceType|instance_type|machineType"
     r"|vmSize|market_type|use_spot|preemptible|provisioningModel)\b"
 )
+_NAMES_IMAGE = re.compile(r"(^|[._])(image(_uri|\.tag|\.repository)?|ImageId|sourceImage)$")
 
 
 @dataclass
@@ -144,11 +146,20 @@ def _compare(
     if edits:
         plan.changes += applying.effects(sides[0], sides[1], placed)
     for edit, pool in placed:
-        texts = [value.raw for value in (edit.old, edit.new) if value is not None]
-        if any(release in text for release in rays.uncompared for text in texts):
-            plan.changes.append(as_change(edit, pool, "the two Rays were not compared"))
-        else:
-            plan.changes.append(accounts.change_for(edit))
+        plan.changes.append(_about_ray(edit, pool, rays) or accounts.change_for(edit))
+
+
+def _about_ray(edit: Edit, pool: str | None, rays: Rays) -> Change | None:
+    """For an edit of a release or an image. Only a run on both Rays tells what that does."""
+    texts = [value.raw for value in (edit.old, edit.new) if value is not None]
+    if any(release in text for release in rays.uncompared for text in texts):
+        return as_change(edit, pool, "the two Rays were not compared")
+    if edit.holder or not _NAMES_IMAGE.search(edit.key):
+        return None
+    names = [choice.name.replace(INSTALLED, versions.installed()) for choice in rays.choices]
+    rest = {text.replace(name, "") for text, name in zip(texts, names, strict=False)}
+    is_only_release = len(texts) == 2 and len(rest) == 1
+    return as_change(edit, pool, "" if is_only_release else "what an image holds is not known")
 
 
 def _tried(

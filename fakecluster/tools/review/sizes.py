@@ -72,5 +72,6 @@ def _total(pods: Sequence[tuple[Pool, int]]) -> str:
         name: sum(pool.ray_resources.get(name, 0) * count for pool, count in pods)
         for name in _COUNTED
     }
-    resources = format_resources({name: amount for name, amount in amounts.items() if amount})
-    return f"{sum(count for _, count in pods):,} pods with {resources}"
+    amounts = {name: amount for name, amount in amounts.items() if amount}
+    resources = f" with {format_resources(amounts)}" if amounts else ""
+    return f"{sum(count for _, count in pods):,} pods{resources}"

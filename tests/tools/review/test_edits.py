@@ -150,6 +150,11 @@ def test_other_releases_of_ray_are_said_not_to_be_compared(reviewed, kuberay, ed
     assert [edit["judged"] for edit in edits(plan).values()] == [False]
 
 
+def test_another_image_is_not_judged(reviewed, kuberay, edited, no_trials):
+    plan = reviewed(kuberay(), edited(kuberay(), {f"{POD}/containers/0/image": "example/app:2"}))
+    assert [edit["judged"] for edit in edits(plan).values()] == [False]
+
+
 def test_with_ray_each_file_runs_on_the_release_that_it_pins(
     reviewed, kuberay, edited, monkeypatch
 ):
@@ -164,4 +169,5 @@ def test_with_ray_each_file_runs_on_the_release_that_it_pins(
     pins = ({HEAD_IMAGE: f"rayproject/ray:{ray}"} for ray in (versions.installed(), "2.55.9"))
     plan = reviewed(*(edited(kuberay(), pin) for pin in pins), "--ray", exits=1)
     assert "and the new one on Ray 2.55.9" in plan["notes"][0]
+    assert [edit["judged"] for edit in edits(plan).values()] == [True]
     assert "no-longer-fits" in [change["code"] for change in plan["changes"]]
