@@ -97,7 +97,11 @@ def effects(old: Side, new: Side, edits: Sequence[tuple[Edit, str | None]]) -> l
 
 
 def _refusal(new: Side) -> list[Change]:
-    if not any(code == "refused-by-operator" for code, _ in new.file.fatal):
+    codes = {code for code, _ in new.file.fatal}
+    # Either the edit is refused and nothing changes, or it is taken and its pods are refused.
+    if codes & {"refused-by-kubernetes", "refused-by-kueue"}:
+        return [_unknown()]
+    if "refused-by-operator" not in codes:
         return []
     return [
         Change(NOT_APPLIED, None, "nothing reaches the running cluster: KubeRay refuses the file")

@@ -59,6 +59,7 @@ def applying(reviewed, kuberay, edited):
         ("RayCluster", {f"{GROUP}/groupName": "other"}, ["applied-in-place", "not-applied"]),
         ("RayCluster", {"/metadata/name": "other"}, ["new-cluster"]),
         ("RayCluster", {"headGroupSpec/serviceType": "NodePort"}, ["not-applied"]),
+        ("RayService", {f"{POD}/containers/0/resources/requests/cpu": 8}, ["apply-unknown"]),
         ("RayJob", LIMIT, ["not-applied"]),
     ],
 )
