@@ -246,7 +246,7 @@ def _read(config: str | os.PathLike[str], settings: ClusterSettings) -> ClusterS
     from fakecluster.formats.clusters import read_with_settings
 
     file = read_with_settings(config, settings, as_keyword)
-    for warning in file.warnings:
+    for warning in (*file.warnings, *file.ignored_variables):
         warnings.warn(str(warning), stacklevel=3)
     return file.unless_capped(as_keyword).spec
 

@@ -79,6 +79,17 @@ class ClusterFile:
             notes.append(f"not simulated: {names}.")
         return tuple(notes)
 
+    @property
+    def ignored_variables(self) -> list[Problem]:
+        """Ray's own variables among what is not simulated, for a caller that shows no notes."""
+        reported = (leaf for leaf in self.leaves.values() if leaf.kind == REPORTED)
+        places = {name: leaf.place for leaf in reported for name in leaf.subjects}
+        return [
+            dataclasses.replace(place, cause=f"{printable(name)} is not simulated.")
+            for name, place in places.items()
+            if name.startswith(("RAY_", "AUTOSCALER_"))
+        ]
+
     def problem(self, setting: str, cause: str, remedy: str = "") -> Problem:
         """A problem at one of `places`, or at the file if it has no such setting."""
         place = self.places.get(setting)

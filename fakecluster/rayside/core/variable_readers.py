@@ -2,7 +2,8 @@
 
 All simulated processes share one import of each library. A variable that is read inside a
 function needs nothing. One that is read into a module's constants needs those statements run
-again for each process. That fails if an import goes on to use the constant, as for a default.
+again for each process. That fails if an import goes on to use the constant, unless it is only
+as the default of a dataclass's field, as in Ray Data's `DataContext`.
 """
 
 from __future__ import annotations
@@ -28,6 +29,7 @@ class Constants(NamedTuple):
     module: str
     code: CodeType
     copies: frozenset[tuple[str, str]]  # each module that has one of the constants, and its name
+    defaults: tuple[tuple[str, str, str], ...]  # the module's dataclass, its field and the constant
 
 
 def may_be_rays(variable: str) -> bool:
@@ -53,10 +55,11 @@ def constants_from(variables: frozenset[str]) -> tuple[Constants, ...] | None:
             if isinstance(node, ast.FunctionDef) and _refers(ast.walk(node), variables, spellings)
         }
         copies = {(module, name) for name in names}
+        defaults = dict(_field_defaults(tree, names))
         users = _mentioning(_LIBRARIES, spellings | helpers) | {module: tree}
         for user, users_tree in users.items():
             others = (node for node in users_tree.body if node not in statements)
-            run = [each for node in others for each in _run_at_import(node)]
+            run = [each for node in others for each in _run_at_import(node) if each not in defaults]
             if _refers(run, set(), names | helpers) or _looks_up(run, variables, spellings):
                 return None
             imports = (node for node in users_tree.body if isinstance(node, ast.ImportFrom))
@@ -66,8 +69,21 @@ def constants_from(variables: frozenset[str]) -> tuple[Constants, ...] | None:
                 copies.add((user, alias.name))
         if statements:
             code = compile(ast.Module(statements, []), module, "exec")
-            found.append(Constants(module, code, frozenset(copies)))
+            found.append(Constants(module, code, frozenset(copies), tuple(defaults.values())))
     return tuple(found)
+
+
+def _field_defaults(
+    tree: ast.Module, names: Set[str]
+) -> Iterator[tuple[ast.AST, tuple[str, str, str]]]:
+    """Yields each default of a dataclass's field that is one of these constants."""
+    for cls in (node for node in tree.body if isinstance(node, ast.ClassDef)):
+        is_dataclass = "dataclass" in map(ast.unparse, cls.decorator_list)
+        for field in cls.body if is_dataclass and not cls.bases else ():
+            match field:
+                case ast.AnnAssign(target=ast.Name(id=key), value=ast.Name(id=name) as default):
+                    if name in names:
+                        yield default, (cls.name, key, name)
 
 
 def _dependent(

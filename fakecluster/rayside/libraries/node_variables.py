@@ -6,6 +6,7 @@ A worker gets its node's variables when it starts, in `sim/runtime/workers.py`.
 from __future__ import annotations
 
 import functools
+import inspect
 import os
 import sys
 from types import ModuleType
@@ -14,11 +15,28 @@ from typing import TYPE_CHECKING, Any
 from fakecluster.errors import InputError, Problem
 from fakecluster.rayside.core import variable_readers
 from fakecluster.rayside.core.variable_readers import Constants
+from fakecluster.sim.apart.names import Fresh
 from fakecluster.sim.patching.undo import Patches
 from fakecluster.spec.pools import ClusterSpec
 
 if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
+
+
+class _Defaults(dict[str, Any]):
+    """The defaults of a dataclass's fields, as a namespace that can be kept apart."""
+
+    def __init__(self, cls: Any) -> None:
+        self._init = cls.__init__
+        names = inspect.getfullargspec(self._init).args
+        self._names = names[len(names) - len(self._init.__defaults__) :]
+
+    def __getitem__(self, name: str) -> Any:
+        return self._init.__defaults__[self._names.index(name)]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        pairs = zip(self._names, self._init.__defaults__, strict=True)
+        self._init.__defaults__ = tuple(value if each == name else old for each, old in pairs)
 
 
 class NodeVariables:
@@ -64,12 +82,25 @@ class NodeVariables:
 
     def _adopt(self, module: ModuleType) -> None:
         """Set the module's constants for the running process, and have the others get their own."""
-        for name in self._copies.get(module.__name__, {}).keys() & vars(module).keys():
+        for name, constants in self._copies.get(module.__name__, {}).items():
+            if name not in vars(module):
+                continue
             fresh = functools.partial(self._value, module.__name__, name)
-            setattr(module, name, fresh(getattr(module, name)))
-            if (module.__name__, name) not in self._kept_apart:
-                self._kept_apart.add((module.__name__, name))
-                self._host.switch.names.keep_apart(module, name, fresh)
+            old, new = getattr(module, name), fresh(getattr(module, name))
+            self._set(vars(module), module.__name__, name, new, fresh)
+            for class_name, field, constant in constants.defaults:
+                if (constants.module, constant) == (module.__name__, name):
+                    cls = getattr(module, class_name)
+                    self._set(_Defaults(cls), f"{module.__name__}.{class_name}", field, new, fresh)
+                    # The driver may have made its context before the cluster started.
+                    for made in (vars(x) for x in vars(module).values() if type(x) is cls):
+                        made[field] = new if made[field] == old else made[field]
+
+    def _set(self, scope: dict[str, Any], owner: str, name: str, value: Any, fresh: Fresh) -> None:
+        scope[name] = value
+        if (owner, name) not in self._kept_apart:
+            self._kept_apart.add((owner, name))
+            self._host.switch.names.keep_apart(scope, name, fresh)
 
     def _value(self, module: str, name: str, otherwise: Any) -> Any:
         """What the constant would be after an import in the running process."""

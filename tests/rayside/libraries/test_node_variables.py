@@ -52,12 +52,14 @@ def test_a_launcher_file_gives_those_ahead_of_ray_start(launcher):
 def test_what_cannot_take_effect_is_named(config):
     names = (
         "RAY_ADDRESS",
-        "RAY_DATA_OP_RESERVATION_RATIO",
+        "RAY_TRAIN_V2_ENABLED",
         "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S",
     )
     file = read_cluster(config(dict.fromkeys(names, "1")))
     assert list(file.spec.head_variables) == [names[2]]
     assert file.notes[-1] == f"not simulated: {names[0]}, {names[1]}."
+    with pytest.warns(UserWarning, match=r"ray.yaml:\d+:\d+: RAY_\w+ is not simulated"):
+        FakeCluster(config=config({"RAY_ADDRESS": "auto"}))
 
 
 def test_the_job_manager_has_the_heads_timeout(config):
@@ -85,3 +87,15 @@ def test_a_constant_that_serve_reads_at_import_follows_the_node(config, caplog):
         assert ray.get([on_head.remote(), ray.remote(interval_s).remote()]) == [7, before_s]
         serve.start(proxy_location="Disabled")
     assert interval_s() == before_s and "has no effect" not in caplog.text
+
+
+def test_a_default_of_datas_context_holds_while_the_cluster_runs(config):
+    context = pytest.importorskip("ray.data", exc_type=ImportError).DataContext
+
+    def ratio():
+        return context.get_current().op_resource_reservation_ratio
+
+    name, before = "RAY_DATA_OP_RESERVATION_RATIO", ratio()
+    with FakeCluster(config=config({name: "0.125"}, {name: "0.25"})):
+        assert (ratio(), ray.get(ray.remote(ratio).remote())) == (0.125, 0.25)
+    assert ratio() == context().op_resource_reservation_ratio == before
