@@ -119,7 +119,7 @@ def test_each_field_of_serves_schema_has_a_class():
         return next(filter(None, map(as_schema, typing.get_args(kind))), {})
 
     whole = as_schema(schema.ServeDeploySchema)
-    assert "min_replicas" in json.dumps(whole)
+    assert "num_gpus" in json.dumps(whole)
     assert without_class(whole, serve_keys.SERVE_CONFIG) == []
 
 
