@@ -136,7 +136,7 @@ class ClusterSpec:
     autoscaler_env: Mapping[str, str | float] = field(default_factory=dict)
     # The environment of the processes on the head, and on the workers of each pool.
     head_variables: Mapping[str, str] = field(default_factory=dict)
-    variables: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    worker_variables: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     worker_start_s: float | None = None  # None: as the backend has it
     install_s: float | None = None  # of a runtime_env's packages, on each node
     # A RayCluster with the CRD's defaults applied: run through Ray's KubeRay providers.
@@ -194,12 +194,12 @@ class ClusterSpec:
 
     def variables_on(self, pool: str, is_head: bool) -> Mapping[str, str]:
         """What a node adds to the environment of its processes."""
-        return self.head_variables if is_head else self.variables.get(pool, {})
+        return self.head_variables if is_head else self.worker_variables.get(pool, {})
 
     @property
     def variable_names(self) -> frozenset[str]:
         """Those that any node sets."""
-        return frozenset(self.head_variables).union(*self.variables.values())
+        return frozenset(self.head_variables).union(*self.worker_variables.values())
 
     def as_running(self, pool: Pool) -> Pool:
         """The pool with what a live node of it has, which the autoscaler may not know."""

@@ -120,7 +120,7 @@ def read_ray_cluster(
     for name, key in own_keys.items():
         reading.setting(name, options[key])
     heads = container_variables(reading, head.env)
-    settings["head_variables"], settings["variables"] = process_variables(reading, heads), {}
+    settings["head_variables"], settings["worker_variables"] = process_variables(reading, heads), {}
     heads |= system_config_variables(reading, head.start_params["system-config"])
     settings["system_config"] = system_config(reading, heads)
     settings |= autoscaler_environment(reading, container_variables(reading, options["env"]))
@@ -128,7 +128,7 @@ def read_ray_cluster(
         own = container_variables(reading, group.env)
         account_for_worker_settings(reading, own, heads)
         if passed := process_variables(reading, own):
-            settings["variables"][group.name] = passed
+            settings["worker_variables"][group.name] = passed
 
     chosen = reading.choice(options["version"], AUTOSCALERS) or version_from_environment(heads)
     pinned = pinned_ray(head_image, reading.text(options_holder["rayVersion"], ""))

@@ -121,7 +121,7 @@ def read_launcher(reading: Reading, found: Found) -> ClusterSpec | None:
     settings["head_variables"] = process_variables(reading, of_head)
     account_for_worker_settings(reading, on_workers.variables, environment)
     if passed := process_variables(reading, on_workers.variables):
-        settings["variables"] = {pool.name: passed for pool in workers}
+        settings["worker_variables"] = {pool.name: passed for pool in workers}
     for name, node_type in node_types.items():
         pool, start = (head, on_head) if name == head.name else (pools[name], on_workers)
         _note_machine(reading, pool, node_type, start)

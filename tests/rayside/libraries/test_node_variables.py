@@ -45,7 +45,7 @@ def test_each_node_has_its_own(config):
 def test_a_launcher_file_gives_those_ahead_of_ray_start(launcher):
     commands = ["export A=1; B='x y' C=$HOME ray start"]
     file = read_cluster(launcher({"cpu": {}}, worker_start_ray_commands=commands))
-    assert file.spec.variables == {"cpu": {"A": "1", "B": "x y"}}
+    assert file.spec.worker_variables == {"cpu": {"A": "1", "B": "x y"}}
     assert file.notes[-1] == "not simulated: C."
 
 
