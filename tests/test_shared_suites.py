@@ -68,6 +68,7 @@ PROCESSES += " plain_pickle requirements slow_child time_budget trainers"
 ANSWERS = "repeats script_sizes_its_node serve_scripts unittest_versions"
 ANSWERS += " old_ray one_scenario placeholders skipped_rounds"
 ANSWERS += " resizing resizing_commands quota evidence pastes wrapped_pastes fixed_cluster_pastes"
+ANSWERS += " review service_edits what_the_file_says operator_refusals serve_schema"
 
 
 @pytest.mark.parametrize("name", PROCESSES.split())
