@@ -44,6 +44,8 @@ class Expectation:
 
     def complaint(self, summary: Summary, unpriced: Sequence[str] = ()) -> str | None:
         """What to tell the user, unless it is met. `unpriced` are worker pools that ran."""
+        if summary.get("missed_faults"):
+            return f"Expected {self.text}, but a fault that was asked for never happened."
         figure: Any = summary
         for key in self.path:
             figure = figure.get(key, 0)

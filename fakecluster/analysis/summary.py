@@ -15,6 +15,7 @@ from fakecluster.analysis.cost import (
     node_seconds,
     utilization,
 )
+from fakecluster.record.events import FAULT_MISSED
 from fakecluster.record.run import JobRecord, Recorded, RunRecord
 from fakecluster.spec.workload import Workload
 
@@ -32,6 +33,7 @@ def summarize(record: RunRecord) -> Summary:
     workers = machine_counts(machine for machine in record.machines if not machine.is_head)
     waits_s = sorted(job.wait_s for job in record.jobs if job.ready_s is not None)
     finishes_s = [job.finish_s for job in record.jobs if job.finish_s is not None]
+    missed_faults = sum(event.kind == FAULT_MISSED for event in record.events)
     served = {
         each.deployment: {
             "requests": each.requests,
@@ -59,6 +61,7 @@ def summarize(record: RunRecord) -> Summary:
         "restarts": sum(max(job.attempts - 1, 0) for job in record.jobs),
         "missed_deadlines": sum(map(missed_deadline, record.jobs)),
         "end_s": record.end_s,
+        **({"missed_faults": missed_faults} if missed_faults else {}),
         **({"serve": served} if served else {}),
         **({"recorded": dataclasses.asdict(record.recorded)} if record.recorded else {}),
     }
@@ -76,7 +79,7 @@ def _waits(ordered_s: Sequence[float]) -> Summary:
 
 def as_recorded(workload: Workload) -> Recorded | None:
     """What happened to the jobs that are replayed, if they come from Ray's export."""
-    past = [(job, job.history.wait_s) for job in workload.jobs if job.history]
+    past = [(j, j.history.wait_s) for j in workload.jobs if j.history and j.history.has_started]
     if not past:
         return None
     makespan_s = max(job.at_s + wait_s + job.duration_s for job, wait_s in past)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
+import math
 import os
 import types
 import typing
@@ -14,11 +15,12 @@ from typing import Any
 from fakecluster.errors import InputError, Problem
 from fakecluster.formats.run_edits import Expander, edited_fields
 from fakecluster.formats.source import Source, read_source
-from fakecluster.record.run import VERSION, RunRecord
+from fakecluster.record.run import VERSION, RunRecord, StatusHistory
 from fakecluster.record.status import Demand
 
 FORMAT = "fakecluster-run"
 MAX_BYTES = 2**30
+_MAX_REPEATED_CHARACTERS = 2**24
 _REMEDY = "Save the run again with `fakecluster run --save`."
 
 
@@ -49,10 +51,7 @@ def parse_run(source: Source) -> RunRecord:
             raise InputError(Problem(source.name, cause, "Upgrade fakecluster."))
         _expand(document)
         record: RunRecord = _decode(RunRecord, document, "run")
-        known = range(len(record.statuses.paragraphs))
-        for change in record.statuses.changes:
-            if not all(number in known for number in (*change.text, *change.verbose_text)):
-                raise _Damaged("run.statuses")
+        _check_statuses(record.statuses)
     except _Damaged as place:
         cause = f"the saved run is damaged at {place}."
         raise InputError(Problem(source.name, cause, _REMEDY)) from None
@@ -61,6 +60,16 @@ def parse_run(source: Source) -> RunRecord:
 
 class _Damaged(Exception):
     """A saved run's value is missing or of the wrong type. The argument is its path."""
+
+
+def _check_statuses(statuses: StatusHistory) -> None:
+    """A status is made of known paragraphs, and repeats too few of them to fill the memory."""
+    sizes = dict(enumerate(map(len, statuses.paragraphs)))
+    most = sum(sizes.values()) + _MAX_REPEATED_CHARACTERS
+    for change in statuses.changes:
+        for numbers in (change.text, change.verbose_text):
+            if sum(sizes.get(number, math.inf) for number in numbers) > most:
+                raise _Damaged("run.statuses")
 
 
 def _expand(document: dict[str, Any]) -> None:

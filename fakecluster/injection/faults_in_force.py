@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import random
+from collections import Counter
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -34,10 +35,18 @@ class FaultsInForce(list[faults.Fault]):
             return CloudRefusal(stockout.reason, f'no capacity for pool "{pool}" (stockout)')
         return None
 
-    def over_quota(self, pool: str, workers: Iterable[str]) -> CloudRefusal | None:
-        """The refusal if one more worker would pass a quota. `workers` has each one's pool."""
+    def over_quota(
+        self, pool: str, workers: Iterable[str], spec: ClusterSpec | None = None
+    ) -> CloudRefusal | None:
+        """The refusal if one more worker would pass a quota, or a cap of `spec`.
+
+        `workers` has the pool of each that runs.
+        """
         quotas = self.of(faults.Quota, pool)
-        running = list(workers) if quotas else []
+        running = list(workers) if quotas or (spec and spec.max_resources) else []
+        if spec and (name := spec.passed_cap(Counter([*running, pool]))):
+            cap = f"{spec.max_resources[name]:g} {name}"
+            return CloudRefusal("QuotaExceeded", f"it would pass the cluster's cap of {cap}")
         for quota in quotas:
             if sum(quota.pool in (None, each) for each in running) >= quota.max_nodes:
                 return CloudRefusal("QuotaExceeded", f"the quota of {quota.max_nodes} is used up")

@@ -9,7 +9,7 @@ import ray
 from ray._private import worker
 
 from fakecluster.errors import FakeClusterError
-from fakecluster.rayside.core import codec, serializers
+from fakecluster.rayside.core import archives, codec, serializers
 from fakecluster.rayside.host import Host, Settings
 from fakecluster.rayside.libraries.adoption import Libraries
 from fakecluster.rayside.libraries.node_variables import NodeVariables
@@ -60,6 +60,7 @@ def open_simulation(
     _collect_garbage_less_often(patches)
     PATCHES.apply(patches, port=metrics_port)
     codec.PATCHES.apply(patches)
+    archives.PATCHES.apply(patches)
     BriefPatchTable.CHECKS.apply(patches)
     serializers.install(host.switch, patches)
     exits.install(host.kernel, patches, lambda: settings.share_modules)

@@ -22,6 +22,7 @@ CLUSTER_DELETED = "cluster_deleted"
 WORK_CANCELLED = "work_cancelled"
 FAULT_INJECTED = "fault_injected"
 FAULT_HEALED = "fault_healed"
+FAULT_MISSED = "fault_missed"  # one of a workload's never happened; noted when the run ends
 AUTOSCALER_SAID = "autoscaler_said"  # a reason in the autoscaler's own words
 AUTOSCALER_ERROR = "autoscaler_error"
 KINDS = tuple(kind for name, kind in dict(globals()).items() if name.isupper())

@@ -17,6 +17,7 @@ AUTOSCALERS = ("v1", "v2")
 UNBOUNDED = 2**31 - 1  # KubeRay's default maxReplicas
 DEFAULT_DELAYS = {"worker_start_s": 0.0, "install_s": 10.0}
 MAX_NODES = 10_000  # at once, in one simulated cluster
+MAX_DEVICES = 10_000  # of one kind on one node, since each is accounted for by itself
 # How Ray names what a placement group has reserved of a resource, in all or in one bundle.
 GROUP_RESOURCE = re.compile(r"(.+?)_group_(?:\d+_)?[0-9a-f]{32,}")
 _ON_ANY_NODE = ("memory", "object_store_memory", "node:")  # whether or not its pool says so
@@ -128,6 +129,8 @@ class ClusterSpec:
     # None: nothing scales, and each pool keeps its fixed_workers.
     autoscaler: str | None = "v2"
     max_workers: int | None = None  # None: no limit beyond the pools' own
+    # The most that all nodes may have together, the head included. The cloud launches no more.
+    max_resources: Mapping[str, float] = field(default_factory=dict)
     idle_timeout_s: float = 300
     upscaling_speed: float = 1.0
     update_interval_s: float = 5
@@ -176,6 +179,14 @@ class ClusterSpec:
         if self.max_workers is not None:
             return self.max_workers
         return min(UNBOUNDED, sum(pool.max_workers for pool in self.pools))
+
+    def passed_cap(self, workers: Mapping[str, int]) -> str | None:
+        """A resource whose cap the head and so many workers of each pool would pass, if any."""
+        nodes = [(self.head, 1), *((pool, workers.get(pool.name, 0)) for pool in self.pools)]
+        for name, most in self.max_resources.items():
+            if sum(pool.ray_resources.get(name, 0) * count for pool, count in nodes) > most:
+                return name
+        return None
 
     @property
     def longest_idle_timeout_s(self) -> float:

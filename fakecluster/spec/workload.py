@@ -25,6 +25,7 @@ class History:
     wait_s: float  # for a node, on the cluster that it ran on
     needs_a_cpu: bool = False  # to be placed, as an actor with Ray's defaults does. It holds none
     blocked_s: tuple[float, float] | None = None  # from its start: while it waited for its tasks
+    has_started: bool = True  # False if it was still pending at the export
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class Workload:
     targets: tuple[str, ...] = ()  # empty: the jobs that nothing needs
     cpus_per_task: Mapping[str, float] = field(default_factory=dict)
     faults: tuple[TimedFault, ...] = ()
+    faults_elsewhere: tuple[TimedFault, ...] = ()  # only another cluster has their pools
     traffic: tuple[Traffic, ...] = ()
     service: Service = field(default_factory=Service)  # the cluster file's, if there is traffic
     as_tasks: bool = False  # its jobs wait as Ray's tasks do, and in no order of ours

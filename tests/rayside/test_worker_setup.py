@@ -1,5 +1,6 @@
 """What a worker's start and its runtime_env cost, and what is refused."""
 
+import shutil
 import time
 
 import pytest
@@ -54,6 +55,16 @@ def test_an_install_may_time_out():
 def test_what_cannot_be_simulated_is_refused_by_name(local_ray, runtime_env, words):
     with pytest.raises(NotSimulated, match=words):
         ray.remote(runtime_env=runtime_env)(lambda: None).remote()
+
+
+def test_a_zip_that_unpacks_to_far_more_than_its_size_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("fakecluster.rayside.core.archives._HARMLESS_BYTES", 1000)
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code" / "zeros").write_bytes(bytes(10**6))
+    archive = shutil.make_archive(str(tmp_path / "code"), "zip", tmp_path, "code")
+    task = ray.remote(runtime_env={"working_dir": f"file://{archive}"})(lambda: None)
+    with pytest.raises(Exception, match="100 times its"), FakeCluster(head_resources={"CPU": 1}):
+        ray.get(task.remote())
 
 
 def test_a_requirements_file_finds_another_beside_it(fake_cluster, tmp_path):

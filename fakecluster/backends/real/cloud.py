@@ -65,7 +65,8 @@ class LocalCloud:
         pool = tags[ray_tags.TAG_RAY_USER_NODE_TYPE]
         for _ in range(count):
             workers = (each.pool for each in self._machines.running() if not each.is_head)
-            if refusal := self.faults.stockout(pool) or self.faults.over_quota(pool, workers):
+            excess = self.faults.over_quota(pool, workers, self._spec())
+            if refusal := self.faults.stockout(pool) or excess:
                 self._timeline.record(events.LAUNCH_FAILED, pool, "", str(refusal))
                 return {"category": refusal.category, "description": refusal.description}
             if self.faults.of(faults.LostLaunch, pool):

@@ -10,7 +10,7 @@ from fakecluster.formats.clusters.detect import Found
 from fakecluster.formats.clusters.instance_types import InstanceType, find_machine, looks_like_gcp
 from fakecluster.formats.clusters.reading import Reading
 from fakecluster.formats.clusters.trees import first_present
-from fakecluster.formats.values import Value, quoted
+from fakecluster.formats.values import Value, printable, quoted
 from fakecluster.spec.pools import ClusterSpec, Pool
 from fakecluster.spec.units import parse_bytes
 
@@ -41,8 +41,8 @@ def read_compute_config(reading: Reading, found: Found) -> ClusterSpec | None:
     schema = _LEGACY if found.format == "anyscale-legacy" else _CURRENT
     config = reading.section(
         found.body,
-        f"{schema.head} {schema.workers} max_workers auto_select_worker_config",
-        "min_workers min_resources max_resources",
+        f"{schema.head} {schema.workers} max_workers max_resources auto_select_worker_config",
+        "min_workers min_resources",
     )
     workers = tuple(
         _worker_pool(reading, schema, node) for node in reading.items(config[schema.workers])
@@ -54,16 +54,53 @@ def read_compute_config(reading: Reading, found: Found) -> ClusterSpec | None:
         cause = "with auto_select_worker_config, Anyscale picks worker types that are not listed."
         report = reading.warn if workers else reading.add
         report(selects.key_problem(cause, f"List the types to test under {schema.workers}."))
-    for limit in (config["min_resources"], config["max_resources"]):
-        if limit.data:
-            reading.warn(limit.key_problem(f"{limit.key} is not simulated."))
+    if config["min_resources"].data:
+        reading.warn(config["min_resources"].key_problem("min_resources is not simulated."))
     head = _head_pool(reading, schema, config[schema.head], bool(workers) or is_selecting)
     if any(looks_like_gcp(node.instance_type or "") for node in reading.nodes.values()):
         reading.cloud = "gce"
     idle_s = reading.number(config["flags"]["idle_termination_seconds"], 300)
     settings = reading.cluster_settings(config, idle_timeout_s=idle_s, upscaling_speed=1.0)
     reading.notes.append("Anyscale runs its own autoscaler, which may decide otherwise than Ray's.")
-    return None if reading.problems else ClusterSpec(head=head, pools=workers, **settings)
+    caps = _caps(reading, config)
+    if reading.problems:
+        return None
+    return _capped(reading, ClusterSpec(head=head, pools=workers, **settings), caps)
+
+
+def _caps(reading: Reading, config: Value) -> dict[str, tuple[Value, float]]:
+    """Each cap on the whole cluster's resources, with its place. Older files have them as flags."""
+    flags = config["flags"]
+    given = {"CPU": flags["max-cpus"], "GPU": flags["max-gpus"]}
+    for section in (flags["max_resources"], config["max_resources"]):
+        given |= {_RAY_NAMES.get(key, key): x for key, x in reading.entries(section).items()}
+    return {
+        name: (value, most)
+        for name, value in given.items()
+        if (most := _amount(reading, name, value)) is not None
+    }
+
+
+def _capped(
+    reading: Reading, spec: ClusterSpec, caps: dict[str, tuple[Value, float]]
+) -> ClusterSpec:
+    """Lower each pool's maximum to what the caps allow it alone. The cloud holds their sum."""
+    spec = dataclasses.replace(spec, max_resources={name: most for name, (_, most) in caps.items()})
+    if name := spec.passed_cap({pool.name: pool.min_workers for pool in spec.pools}):
+        cause = f"the head and the pools' minimums have more {printable(name)} than this cap."
+        reading.add(caps[name][0].problem(cause, "Raise it, or lower a minimum."))
+        return spec
+    for pool in spec.pools:
+        rooms = (
+            int((cap - spec.head.ray_resources.get(name, 0)) // pool.ray_resources[name])
+            for name, cap in spec.max_resources.items()
+            if pool.ray_resources.get(name)
+        )
+        most = min(rooms, default=pool.max_workers)
+        if most < pool.max_workers:
+            spec = spec.with_pool(pool.name, max_workers=most)
+            reading.notes.append(f"max_resources limits {quoted(pool.name)} to {most:,} nodes.")
+    return spec
 
 
 def _head_pool(reading: Reading, schema: _Schema, node: Value, has_workers: bool) -> Pool:
@@ -138,7 +175,7 @@ def _resources(reading: Reading, value: Value) -> dict[str, float]:
     resources = {}
     for key, entry in entries.items():
         if key != "custom_resources" and not key.startswith("system_reserved_"):
-            amount = _bytes(reading, entry) if key == "memory" else reading.number(entry, None)
+            amount = _amount(reading, key, entry)
             if amount is not None:
                 resources[_RAY_NAMES.get(key, key)] = amount
     return resources
@@ -153,6 +190,10 @@ def _required_machine(reading: Reading, node: Value) -> InstanceType | None:
     gpus = reading.number(first_present(wanted["GPU"], wanted["gpu"]), 0)
     model = first_present(wanted["accelerator"], node["required_labels"]["ray.io/accelerator-type"])
     return InstanceType(cpus, gpus, _bytes(reading, wanted["memory"]), reading.text(model, ""))
+
+
+def _amount(reading: Reading, resource: str, value: Value) -> float | None:
+    return _bytes(reading, value) if resource == "memory" else reading.number(value, None)
 
 
 def _bytes(reading: Reading, value: Value) -> int | None:

@@ -82,8 +82,9 @@ _LIMITS = reported("Anyscale's own limits and choices")
 COMPUTE_CONFIG: Table = {
     "head_node worker_nodes head_node_type worker_node_types": _NODE,
     "max_workers idle_timeout_minutes upscaling_speed auto_select_worker_config": READ,
+    "max_resources": READ,
     "flags": {},
-    "min_workers min_resources max_resources enable_cross_zone_scaling": _LIMITS,
+    "min_workers min_resources enable_cross_zone_scaling": _LIMITS,
     "maximum_uptime_minutes idle_termination_minutes": _LIMITS,
     "cloud cloud_id cloud_resource region zones allowed_azs": _PLACE,
     "name": _NAME,

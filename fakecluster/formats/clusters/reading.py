@@ -14,8 +14,9 @@ from fakecluster.formats.clusters.leaves import HARMLESS, REPORTED, Row
 from fakecluster.formats.clusters.placeholders import find_placeholder
 from fakecluster.formats.clusters.trees import is_given, within
 from fakecluster.formats.values import MAX_PROBLEMS, Checker, Default, Value, printable, quoted
-from fakecluster.spec.pools import Detected, Pool
+from fakecluster.spec.pools import MAX_DEVICES, Detected, Pool
 from fakecluster.spec.settings import Spelling, as_flag
+from fakecluster.spec.system import SystemSettings
 from fakecluster.spec.units import RAY_NAMES
 
 MAX_POOLS = 1000
@@ -218,6 +219,10 @@ class Reading(Checker):
         if any(amount >= _MAX_AMOUNT for amount in resources.values()):
             cause = f"pool {quoted(name)} has more of a resource than Ray can count."
             self.add(place.problem(cause, "Check the units."))
+        for device in sorted(resources.keys() & SystemSettings().device_resources):
+            if MAX_DEVICES < resources[device] < _MAX_AMOUNT:
+                cause = f"pool {quoted(name)} passes the limit of {MAX_DEVICES:,} {device} a node."
+                self.add(place.problem(cause, "Give what one node has."))
         kept = {key: amount for key, amount in resources.items() if amount or key == "CPU"}
         self.nodes[name], self.places[name] = NodeDetails(kept, machine, instance_type), place
         boot_s = DEFAULT_BOOT_S if "min_workers" in settings else 0  # a head is there at once

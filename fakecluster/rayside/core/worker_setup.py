@@ -21,7 +21,7 @@ from ray._private.runtime_env import context, packaging, py_modules, setup_hook,
 from ray.runtime_env import RuntimeEnv as RaysRuntimeEnv
 
 from fakecluster.errors import FakeClusterError
-from fakecluster.rayside.core import runtime_envs
+from fakecluster.rayside.core import archives, runtime_envs
 from fakecluster.rayside.core.gcs import GcsClient
 from fakecluster.sim.kernel.clock import NS_PER_S
 from fakecluster.sim.patching.loops import VirtualLoop
@@ -153,7 +153,8 @@ def _create(plugin: Any, uri: str) -> str:
         if urlsplit(uri).path.endswith(".whl") or uri.endswith(".whl"):  # Ray would run pip
             resources, gcs = plugin._resources_dir, plugin._gcs_client
             download = packaging.download_and_unpack_package(uri, resources, gcs, _AGENTS_LOG)
-            with zipfile.ZipFile(loop.run_until_complete(download)) as wheel:
+            archives.check_zip(path := loop.run_until_complete(download))
+            with zipfile.ZipFile(path) as wheel:
                 wheel.extractall(packaging.get_local_dir_from_uri(uri, resources))
         else:
             loop.run_until_complete(plugin.create(uri, runtime_env, found, _AGENTS_LOG))

@@ -76,7 +76,8 @@ class Cloud:
         """One machine, which joins after its boot time. None if the launch is lost."""
         world = self._world
         workers = (each.node.pool for each in self.machines.values() if not each.node.is_head)
-        if refusal := world.faults.stockout(pool) or world.faults.over_quota(pool, workers):
+        refusal = world.faults.stockout(pool) or world.faults.over_quota(pool, workers, world.spec)
+        if refusal:
             world.record(events.LAUNCH_FAILED, pool=pool, detail=str(refusal))
             raise refusal
         if world.faults.of(faults.LostLaunch, pool):

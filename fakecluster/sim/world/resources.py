@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Collection, Iterable, Mapping
 
-from fakecluster.spec.pools import is_implicit
+from fakecluster.errors import NotSimulated
+from fakecluster.spec.pools import MAX_DEVICES, is_implicit
 
 UNIT = 10_000
 
@@ -24,6 +25,9 @@ def to_floats(amounts: Iterable[tuple[str, int]]) -> dict[str, float]:
 
 
 def split_into_devices(total: Amounts, names: Collection[str]) -> DeviceShares:
+    for name, amount in total:
+        if name in names and amount > MAX_DEVICES * UNIT:
+            raise NotSimulated(f"A simulated node has at most {MAX_DEVICES:,} of {name}.")
     return {
         name: {index: min(UNIT, amount - index * UNIT) for index in range(-(-amount // UNIT))}
         for name, amount in total

@@ -38,7 +38,7 @@ class DeclaredRun:
             raise InputError(
                 Problem(self._workload.name, "a live cluster takes no `serve`.", remedy)
             )
-        self.faults.start(self._workload.faults)
+        self.faults.start(self._workload)
         self.player.start()
 
     def play(self) -> str | None:

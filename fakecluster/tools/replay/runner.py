@@ -112,6 +112,7 @@ class Replay:
         if statuses:
             statuses.look()
         self._count_decisions(cluster)
+        run.faults.record_missed()
         return recorder.record(
             run.player.job_records(),
             order=scenario.order + " (strict)" * strict,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from fakecluster.errors import InputError, Problem, UnknownName, unknown_name
 from fakecluster.formats.values import printable, quoted
@@ -50,10 +50,9 @@ def faults_for(workload: Workload, spec: ClusterSpec, others: Sequence[ClusterSp
         if not suits(timed, spec) and any(suits(timed, other) for other in others)
     ]
     kept = tuple(timed for timed in workload.faults if timed not in elsewhere)
-    notes = (f"{timed.fault!r} applies only where its pool exists." for timed in elsewhere)
     if not elsewhere:
         return workload
-    return dataclasses.replace(workload, faults=kept, notes=(*workload.notes, *notes))
+    return dataclasses.replace(workload, faults=kept, faults_elsewhere=tuple(elsewhere))
 
 
 def check_fault(fault: faults.Fault, spec: ClusterSpec) -> None:
@@ -83,13 +82,24 @@ class FaultSchedule:
 
     def __init__(self, world: World, injector: Injector) -> None:
         self._world, self._injector = world, injector
-        self.notes: list[str] = []
+        self.notes: list[str] = []  # one for each of the workload's that has done nothing
+        self._not_yet_due: dict[int, TimedFault] = {}
         self.changes_to_come = 0
 
-    def start(self, timed_faults: Iterable[TimedFault]) -> None:
+    def start(self, workload: Workload) -> None:
         """A workload's. Under other settings, the autoscaler may well launch other nodes."""
-        for timed in timed_faults:
-            self._after(timed.at_s or None, functools.partial(self._start, timed))
+        for timed in workload.faults_elsewhere:
+            self.notes.append(f"{timed.fault!r} applies only where its pool exists.")
+        self._not_yet_due = dict(enumerate(workload.faults))
+        for number, timed in enumerate(workload.faults):
+            self._after(timed.at_s or None, functools.partial(self._start, number))
+
+    def record_missed(self) -> None:
+        """When the run ends, record an event for each of the workload's that never happened."""
+        for timed in self._not_yet_due.values():
+            self._note_miss(timed, "the run had ended")
+        for note in self.notes:
+            self._world.record(events.FAULT_MISSED, detail=note)
 
     def inject(self, timed: TimedFault) -> Heal:
         """One that a user gives to a running cluster, where a wrong name is an error."""
@@ -114,12 +124,26 @@ class FaultSchedule:
             self._after(starts_in_s + timed.for_s, heal)
         return heal
 
-    def _start(self, timed: TimedFault) -> None:
+    def _start(self, number: int) -> None:
+        timed = self._not_yet_due.pop(number)
         try:
-            self._ending(self._inject_or_await_node(timed.fault), timed)
+            if self._lacks_victim(timed.fault):
+                self._note_miss(timed, "there was no such node")
+            else:
+                self._ending(self._inject_or_await_node(timed.fault), timed)
         except UnknownName:
-            when = format_clock(timed.at_s)
-            self.notes.append(f"{timed.fault!r} did nothing at {when}: there was no such node.")
+            self._note_miss(timed, "there was no such pool")
+
+    def _lacks_victim(self, fault: faults.Fault) -> bool:
+        """Whether the node that it should end is yet to come, or has gone already."""
+        if not isinstance(fault, faults.Crash | faults.Preempt):
+            return False
+        machine = self._world.cloud.machines.get(fault.node_id)
+        ends_only_ray = isinstance(fault, faults.Crash) and fault.keep_instance
+        return machine is None or (ends_only_ray and not machine.node.alive)
+
+    def _note_miss(self, timed: TimedFault, why: str) -> None:
+        self.notes.append(f"{timed.fault!r} did nothing at {format_clock(timed.at_s)}: {why}.")
 
     def _inject_or_await_node(self, fault: faults.Fault) -> Heal:
         """A slow node or link lasts, so it can wait for its node. Meanwhile a note says so."""
