@@ -1,29 +1,26 @@
-"""What `ray list tasks` and `ray list actors` print with `--detail --format json`."""
+"""What `ray list --detail` says of a task, an actor, a placement group and a node."""
 
 from __future__ import annotations
 
-import json
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from fakecluster.errors import InputError
-from fakecluster.formats.source import Source
+from fakecluster.formats.export_text import ExportText
 from fakecluster.formats.values import printable
-from fakecluster.spec.units import is_amount
-from fakecluster.spec.workload import MAX_JOBS
+from fakecluster.spec.labels import Constraint
+from fakecluster.spec.training import STRATEGIES
+from fakecluster.spec.units import is_amount, number_or_nan
 
-MAX_BYTES = 2**30
 TASK, CREATION, CALL = "NORMAL_TASK", "ACTOR_CREATION_TASK", "ACTOR_TASK"
-_DEFAULT_LIMIT, _SERVER_LIMIT = 100, 10_000
-# A shell's or kubectl's own lines may stand around the list.
-_LIST = re.compile(r'^[ \t]*(\[\s*)?(?=\{\s*"\w+"\s*:)', re.MULTILINE)
-_TELLING_KEY = re.compile(r'"(attempt_number|class_name)"\s*:')
-_BETWEEN_ROWS = re.compile(r"[\s,\[\]]*")
-_OTHER_FORMAT = re.compile(r"^(?:=+ List: |-\s+(?:task|actor)_id: )", re.MULTILINE)
+ZONE_STEP_S = 900  # every time zone differs from UTC by a multiple of this
 _EPOCH = datetime(1970, 1, 1)
+_LATEST_S = 1e11
+
+Resources = Mapping[str, float]
+Selectors = tuple[Mapping[str, str], ...]  # the first, then its fallbacks
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,161 +31,221 @@ class TaskRow:
     attempt: int
     kind: str
     name: str
+    state: str
     parent_id: str
     actor_id: str
-    resources: Mapping[str, float]
-    selector: Mapping[str, str]
+    resources: Resources
+    selectors: Selectors
     created_s: float | None
     ready_s: float | None  # when its arguments were, and it began to wait for a node
     start_s: float | None
     end_s: float | None
+    zone_s: float | None  # how far that clock is ahead of UTC, if the row shows it
+
+    @property
+    def is_pending(self) -> bool:
+        return not (self.start_s or self.end_s or self.state in ("FINISHED", "FAILED"))
 
 
 @dataclass(frozen=True, slots=True)
 class ActorRow:
     id: str
     name: str
-    is_alive: bool
-    resources: Mapping[str, float]
+    state: str
+    resources: Resources
+    selectors: Selectors
+
+
+@dataclass(frozen=True, slots=True)
+class BundleRow:
+    resources: Resources
     selector: Mapping[str, str]
+    node_id: str  # empty if it has none
 
 
-def command(what: str) -> str:
-    return f"ray list {what} --detail --format json --limit {_SERVER_LIMIT} > {what}.json"
+@dataclass(frozen=True, slots=True)
+class GroupRow:
+    """A placement group. Unlike a task's, its times are always in UTC."""
+
+    id: str
+    name: str
+    is_removed: bool
+    bundles: tuple[BundleRow, ...]
+    strategy: str  # empty unless the user has added it
+    created_s: float
+    wait_s: float | None  # None if it was never placed
 
 
-def export_kind(text: str) -> str | None:
-    """Which of "tasks" and "actors" it lists, by how the text begins."""
-    start = _LIST.search(text, 0, 2**16)
-    key = start and _TELLING_KEY.search(text, start.end(), 2**16)
-    return key and {"attempt_number": "tasks", "class_name": "actors"}[key[1]]
+class RowReader:
+    """Reads the rows of one export as one kind."""
 
-
-def refuse_other_formats(source: Source) -> None:
-    if found := _OTHER_FORMAT.search(source.text, 0, 2000):
-        cause = "this list of Ray's is not in JSON."
-        raise InputError(source.problem_at(found.start(), cause, f"Run: {command('tasks')}"))
-
-
-def cut_off_note(what: str, count: int) -> str | None:
-    if count not in (_DEFAULT_LIMIT, _SERVER_LIMIT):
-        return None
-    raise_first = (
-        " Start the head with higher RAY_MAX_LIMIT_FROM_API_SERVER and "
-        "RAY_MAX_LIMIT_FROM_DATA_SOURCE, and raise --limit to match, or append one export for "
-        "each --filter job_id=ID."
-    )
-    return (
-        f"The export has exactly {count:,} {what}, which is Ray's limit, so it looks cut off. "
-        f"For a whole one, run: {command(what)}{raise_first * (count == _SERVER_LIMIT)}"
-    )
-
-
-def read_tasks(source: Source) -> list[TaskRow]:
-    reader = _ExportReader(source, "tasks")
-    return [reader.task() for _ in reader]
-
-
-def read_actors(source: Source) -> list[ActorRow]:
-    reader = _ExportReader(source, "actors")
-    return [reader.actor() for _ in reader]
-
-
-class _ExportReader:
-    """Decodes a row at a time: most of a row is not needed, and a problem gets its place."""
-
-    def __init__(self, source: Source, what: str) -> None:
-        self._source, self._what = source, what
+    def __init__(self, text: ExportText) -> None:
+        self._text = text
         self._row: dict[str, Any] = {}
-        self._offset = 0
         self._shared: dict[object, Any] = {}  # most names and shapes repeat
 
-    def __iter__(self) -> Iterator[None]:
-        text, decode, count, end = self._source.text, json.JSONDecoder().raw_decode, 0, 0
-        while start := _LIST.search(text, end):
-            self._offset = start.end()
-            while text.startswith("{", self._offset):
-                try:
-                    self._row, end = decode(text, self._offset)
-                except json.JSONDecodeError as error:
-                    self._offset = error.pos
-                    raise self._error(f"this is not whole JSON: {error.msg.lower()}") from None
-                except (RecursionError, ValueError):
-                    raise self._error("this row is nested too deeply, or too large") from None
-                if (count := count + 1) > MAX_JOBS:
-                    raise self._error(f"the export passes the limit of {MAX_JOBS:,} rows")
-                if "required_resources" not in self._row:
-                    raise self._error("this export lacks --detail, and so resources and times")
-                yield
-                gap = _BETWEEN_ROWS.match(text, end)
-                assert gap is not None
-                self._offset = gap.end()
-            if start[1] and "]" not in text[end : self._offset]:
-                raise self._error("the list is cut short here")
+    def tasks(self) -> list[TaskRow]:
+        return [self._task() for _ in self._rows("required_resources")]
 
-    def task(self) -> TaskRow:
-        events = self._field("events", list) or []
-        states = {e.get("state"): e.get("created_ms") for e in events if isinstance(e, dict)}
-        created_s = self._time_s(self._row.get("creation_time_ms"))
+    def actors(self) -> list[ActorRow]:
+        return [self._actor() for _ in self._rows("required_resources")]
+
+    def groups(self) -> list[GroupRow]:
+        return [self._group() for _ in self._rows("bundles")]
+
+    def node_sizes(self) -> dict[str, Resources]:
+        """By id. Memory is left out where the command line has rounded it to text."""
+        return {
+            self._word("node_id"): {
+                name: amount
+                for name, amount in self._mapping(row, "resources_total").items()
+                if is_amount(amount)
+            }
+            for row in self._rows("resources_total")
+        }
+
+    def _rows(self, needed: str) -> Iterator[dict[str, Any]]:
+        for row in self._text:
+            if needed not in row:
+                raise self._text.error(
+                    "this export lacks --detail (in a URL, detail=1), and so resources and times"
+                )
+            self._row = row
+            yield row
+
+    def _task(self) -> TaskRow:
+        row = self._row
+        events = self._mappings(row, "events")
+        states = {str(event.get("state")): event.get("created_ms") for event in events}
+        created_s = self._time_s(row.get("creation_time_ms"))
+        start_s = self._time_s(row.get("start_time_ms"))
         return TaskRow(
-            id=self._text("task_id"),
-            attempt=self._field("attempt_number", int) or 0,
-            kind=self._once(self._text("type")),
-            name=self._once(self._text("name") or self._text("func_or_class_name")),
-            parent_id=self._once(self._text("parent_task_id")),
-            actor_id=self._once(self._text("actor_id")),
-            resources=self._resources(),
-            selector=self._selector(),
+            id=self._word("task_id"),
+            attempt=self._field(row, "attempt_number", int) or 0,
+            kind=self._once(self._word("type")),
+            name=self._once(self._word("name") or self._word("func_or_class_name")),
+            state=self._once(self._word("state")),
+            parent_id=self._once(self._word("parent_task_id")),
+            actor_id=self._once(self._word("actor_id")),
+            resources=self._resources(row, "required_resources"),
+            selectors=self._selectors(),
             created_s=created_s,
             ready_s=self._time_s(states.get("PENDING_NODE_ASSIGNMENT")) or created_s,
-            start_s=self._time_s(self._row.get("start_time_ms")),
-            end_s=self._time_s(self._row.get("end_time_ms")),
+            start_s=start_s,
+            end_s=self._time_s(row.get("end_time_ms")),
+            zone_s=start_s and self._zone_s(start_s),
         )
 
-    def actor(self) -> ActorRow:
-        name = self._text("name") or self._text("class_name")
-        is_alive = self._text("state") in ("ALIVE", "RESTARTING")
-        return ActorRow(self._text("actor_id"), name, is_alive, self._resources(), self._selector())
+    def _zone_s(self, start_s: float) -> float | None:
+        """The command line prints a task's times as local dates, but leaves its profile in UTC."""
+        if not isinstance(self._row["start_time_ms"], str):
+            return 0
+        for event in self._mappings(self._mapping(self._row, "profiling_data"), "events"):
+            utc_s = number_or_nan(event.get("start_time")) / 1000
+            if str(event.get("event_name")).startswith("task::") and 0 < utc_s < _LATEST_S:
+                return round((start_s - utc_s) / ZONE_STEP_S) * ZONE_STEP_S
+        return None
 
-    def _field(self, key: str, kind: type) -> Any:
-        value = self._row.get(key)
+    def _actor(self) -> ActorRow:
+        return ActorRow(
+            id=self._word("actor_id"),
+            name=self._word("name") or self._word("class_name"),
+            state=self._word("state"),
+            resources=self._resources(self._row, "required_resources"),
+            selectors=self._selectors(),
+        )
+
+    def _group(self) -> GroupRow:
+        bundles = tuple(
+            BundleRow(
+                self._resources(bundle, "unit_resources"),
+                self._selector(bundle),
+                self._field(bundle, "node_id", str) or "",
+            )
+            for bundle in self._mappings(self._row, "bundles")
+        )
+        if not bundles:
+            raise self._wrong("bundles", self._row["bundles"])
+        stats, strategy = self._mapping(self._row, "stats"), self._word("strategy")
+        created_s = number_or_nan(stats.get("creation_request_received_ns")) / 1e9
+        wait_s = number_or_nan(stats.get("end_to_end_creation_latency_us", 0)) / 1e6
+        if not (0 < created_s < _LATEST_S and 0 <= wait_s < _LATEST_S):
+            raise self._wrong("stats", stats)
+        if strategy and strategy not in STRATEGIES:
+            raise self._wrong("strategy", strategy)
+        was_placed = wait_s or any(bundle.node_id for bundle in bundles)
+        return GroupRow(
+            id=self._word("placement_group_id"),
+            name=self._word("name"),
+            is_removed=self._word("state") == "REMOVED",
+            bundles=bundles,
+            strategy=strategy,
+            created_s=created_s,
+            wait_s=wait_s if was_placed else None,
+        )
+
+    def _field(self, holder: dict[str, Any], key: str, kind: type) -> Any:
+        value = holder.get(key)
         if value is not None and type(value) is not kind:
-            raise self._error(f"this row's {key} is {printable(repr(value))}")
+            raise self._wrong(key, value)
         return value
 
-    def _text(self, key: str) -> str:
-        return str(self._field(key, str) or "")
+    def _mapping(self, holder: dict[str, Any], key: str) -> dict[str, Any]:
+        return self._field(holder, key, dict) or {}
+
+    def _mappings(self, holder: dict[str, Any], key: str) -> list[dict[str, Any]]:
+        items: list[Any] = self._field(holder, key, list) or []
+        if not all(isinstance(item, dict) for item in items):
+            raise self._wrong(key, items)
+        return items
+
+    def _word(self, key: str) -> str:
+        return str(self._field(self._row, key, str) or "")
 
     def _once(self, text: str) -> str:
         return str(self._shared.setdefault(text, text))
 
-    def _resources(self) -> Mapping[str, float]:
-        amounts = self._field("required_resources", dict) or {}
+    def _resources(self, holder: dict[str, Any], key: str) -> Resources:
+        amounts = self._mapping(holder, key)
         if not all(is_amount(amount) and amount < 2**63 for amount in amounts.values()):
-            raise self._error(f"this row's required_resources are {printable(repr(amounts))}")
-        shared: Mapping[str, float] = self._shared.setdefault(tuple(amounts.items()), amounts)
+            raise self._wrong(key, amounts)
+        shared: Resources = self._shared.setdefault(tuple(amounts.items()), amounts)
         return shared
 
-    def _selector(self) -> Mapping[str, str]:
-        pairs = tuple(
-            (key, str(x)) for key, x in (self._field("label_selector", dict) or {}).items()
-        )
-        shared: Mapping[str, str] = self._shared.setdefault(pairs, dict(pairs))
+    def _selectors(self) -> Selectors:
+        fallbacks = self._mappings(self._mapping(self._row, "fallback_strategy"), "options")
+        selectors = tuple(map(self._selector, (self._row, *fallbacks)))
+        key = tuple(tuple(selector.items()) for selector in selectors)
+        shared: Selectors = self._shared.setdefault(key, selectors)
         return shared
+
+    def _selector(self, holder: dict[str, Any]) -> dict[str, str]:
+        """Ray prints a fallback's selector as constraints, and any other as it was written."""
+        given = self._mapping(holder, "label_selector")
+        if "label_constraints" not in given:
+            return {key: str(expression) for key, expression in given.items()}
+        constraints = (
+            Constraint(
+                self._field(each, "label_key", str) or "",
+                tuple(sorted(map(str, self._field(each, "label_values", list) or ()))),
+                negated=each.get("operator") == "LABEL_OPERATOR_NOT_IN",
+            )
+            for each in self._mappings(given, "label_constraints")
+        )
+        return {constraint.key: constraint.expression for constraint in constraints}
 
     def _time_s(self, value: object) -> float | None:
-        """Seconds from a date, or from the milliseconds of older releases and the Python API."""
+        """Seconds from a date, or from the milliseconds of the REST API and the Python API."""
         if not value:
             return None
         try:
             if isinstance(value, str):
                 return (datetime.fromisoformat(value) - _EPOCH).total_seconds()
-            if isinstance(value, int | float) and 0 < value < 1e14:
+            if isinstance(value, int | float) and 0 < value < _LATEST_S * 1000:
                 return value / 1000
         except (ValueError, TypeError):
             pass
-        raise self._error(f"this row has the time {printable(repr(value))}")
+        raise self._text.error(f"this row has the time {printable(repr(value))}")
 
-    def _error(self, cause: str) -> InputError:
-        remedy = f"Export again: {command(self._what)}"
-        return InputError(self._source.problem_at(self._offset, f"{cause}.", remedy))
+    def _wrong(self, key: str, value: object) -> InputError:
+        return self._text.error(f"this row's {key} is {printable(repr(value))}")

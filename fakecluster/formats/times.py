@@ -13,6 +13,14 @@ _YEAR_FIRST = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d([.,]\d+)?)?(Z|[-+
 _YEAR_LAST = re.compile(r"(\d{1,2})([-./])(\d{1,2})\2\d{2,4}\b")
 _DATE = re.compile(rf"{_YEAR_LAST.pattern}|\d{{4}}[-./]\d\d?[-./]\d|.*[A-Za-z]{{3}}.*\b\d{{4}}\b")
 _LATEST_DATE_S = 10**10
+SHEET_DAYS = range(36_526, 55_000)  # how a spreadsheet numbers the days of 2000 to 2050
+_JULIAN_DAYS = range(2_451_544, 2_470_000)  # the same years, as SQLite and astronomers do
+_DAY, _MONTH = r"(?:0[1-9]|[12]\d|3[01])", r"(?:0[1-9]|1[0-2])"
+_YEAR, _TIME = r"(?:19[89]\d|20[0-4]\d)", r"(?:(?:[01]\d|2[0-3])(?:[0-5]\d){0,2})?(?:\.\d*)?"
+_PACKED_DATE = re.compile(rf"{_YEAR}{_MONTH}{_DAY}{_TIME}")
+_OTHER_PACKED_DATE = re.compile(
+    rf"(?:{_DAY}|[1-9]){_MONTH}{_YEAR}|(?:{_MONTH}|[1-9]){_DAY}{_YEAR}|[23]\d{_MONTH}{_DAY}"
+)
 
 
 def parse_run_time_s(value: object) -> float:
@@ -20,6 +28,19 @@ def parse_run_time_s(value: object) -> float:
     if (seconds := parse_duration_s(value)) > MAX_TIME_S:
         raise ValueError(f"{value!r} is past the limit of 100 years")
     return seconds
+
+
+def may_be_numbered_date(text: str, has_unit: bool) -> bool:
+    """Whether a number may stand for a date, as 20250314 or a spreadsheet's 45730.375 does.
+
+    If it `has_unit` from its heading, only the first of these forms is reason enough to doubt that.
+    """
+    if _PACKED_DATE.fullmatch(text):
+        return True
+    if has_unit or not (number := number_or_nan(text)) >= 0:
+        return False
+    is_day = int(number) in SHEET_DAYS or int(number) in _JULIAN_DAYS
+    return is_day or bool(_OTHER_PACKED_DATE.fullmatch(text))
 
 
 def is_day_first(texts: Iterable[str]) -> bool | None:

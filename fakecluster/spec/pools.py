@@ -19,7 +19,7 @@ DEFAULT_DELAYS = {"worker_start_s": 0.0, "install_s": 10.0}
 MAX_NODES = 10_000  # at once, in one simulated cluster
 MAX_DEVICES = 10_000  # of one kind on one node, since each is accounted for by itself
 # How Ray names what a placement group has reserved of a resource, in all or in one bundle.
-GROUP_RESOURCE = re.compile(r"(.+?)_group_(?:\d+_)?[0-9a-f]{32,}")
+GROUP_RESOURCE = re.compile(r"(.+?)_group_(?:(?P<index>\d{1,9})_)?(?P<id>[0-9a-f]{32,})")
 _ON_ANY_NODE = ("memory", "object_store_memory", "node:")  # whether or not its pool says so
 
 

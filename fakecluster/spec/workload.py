@@ -20,12 +20,20 @@ _MAX_NAMES_SHOWN = 12
 
 @dataclass(frozen=True, slots=True)
 class History:
-    """What Ray's export says of a task or an actor, beyond what any job has."""
+    """What Ray's export says of a task, an actor or a group, beyond what any job has."""
 
     wait_s: float  # for a node, on the cluster that it ran on
     needs_a_cpu: bool = False  # to be placed, as an actor with Ray's defaults does. It holds none
     blocked_s: tuple[float, float] | None = None  # from its start: while it waited for its tasks
     has_started: bool = True  # False if it was still pending at the export
+
+
+@dataclass(frozen=True, slots=True)
+class Membership:
+    """Where a job runs inside the placement group that another job holds."""
+
+    group: str  # that job's name
+    bundle_index: int = -1  # any
 
 
 @dataclass(frozen=True)
@@ -44,11 +52,15 @@ class Job:
     input_bytes: Mapping[str, int] = field(default_factory=dict)  # by the job that sends them
     resources: Mapping[str, float] = field(default_factory=dict)  # custom ones
     label_selector: Mapping[str, str] = field(default_factory=dict)
+    fallback_selectors: tuple[Mapping[str, str], ...] = ()
+    nodes: int = 1  # it holds its resources on each of so many, all at once
     deadline_s: float | None = None  # since the start of the run
     done: bool = False  # finished before the run
     training: Training | None = None  # then the resources are each rank's
     bundles: tuple[Mapping[str, float], ...] = ()  # then it holds this placement group instead
+    bundle_selectors: tuple[Mapping[str, str], ...] = ()  # if they do not share label_selector
     strategy: str = "PACK"
+    inside: Membership | None = None
     history: History | None = None
 
 

@@ -7,13 +7,15 @@ from typing import Any
 
 from fakecluster.errors import InputError
 from fakecluster.formats.faults import read_duration_s, read_fault, read_moment_s
+from fakecluster.formats.times import may_be_numbered_date
 from fakecluster.formats.values import Checker, Value, printable, quoted
+from fakecluster.formats.workloads.copies import CopyBudget
 from fakecluster.formats.workloads.traffic import read_traffic
 from fakecluster.formats.workloads.training_section import read_training
+from fakecluster.spec.pools import MAX_NODES
 from fakecluster.spec.units import parse_bytes
 from fakecluster.spec.workload import (
     MAX_DEPENDENCIES,
-    MAX_JOBS,
     Job,
     Workload,
     describe_cycle,
@@ -25,22 +27,50 @@ from fakecluster.spec.workload import (
 _KEYS = ("jobs", "name", "targets", "cpus_per_task", "deadline", "faults", "serve")
 _JOB_KEYS = (
     *("name", "task", "needs", "count", "done", "at", "duration", "deadline"),
-    *("cpus", "gpus", "memory", "resources", "label_selector", "training"),
+    *("cpus", "gpus", "memory", "resources", "label_selector", "nodes", "training"),
 )
 
 
-def read_declared(root: Value, name: str) -> Workload:
-    """The workload that a document declares. A job with a `count` becomes NAME-1, NAME-2, ..."""
+def read_declared(root: Value, name: str, named: Workload | None = None) -> Workload:
+    """The workload that a document declares. `named` is the file that it has as its `jobs`."""
     check = Checker()
     check.mapping(root, known=_KEYS)
     traffic = read_traffic(root["serve"], check)
     if not traffic:
         check.required(root["jobs"], "List the work under jobs.")
-    entries = check.items(root["jobs"])
     if root["jobs"].data == [] and not traffic:
         check.add(root["jobs"].problem("there are no jobs.", "List at least one."))
     deadline_s = read_moment_s(root["deadline"], check)
-    declared = [(entry, _job(entry, deadline_s, check)) for entry in entries]
+    if named is None:
+        named, groups = _listed_jobs(check.items(root["jobs"]), check)
+    else:
+        groups = {job.name: [job.name] for job in named.jobs}
+    jobs = named.jobs
+    if deadline_s is not None:
+        jobs = tuple(
+            dataclasses.replace(job, deadline_s=deadline_s) if job.deadline_s is None else job
+            for job in jobs
+        )
+    faults = [read_fault(entry, check) for entry in check.items(root["faults"])]
+    workload = dataclasses.replace(
+        named,
+        name=check.text(root["name"], name),
+        jobs=jobs,
+        targets=_resolve(root["targets"], groups, check),
+        cpus_per_task=_amounts(root["cpus_per_task"], check),
+        faults=tuple(fault for fault in faults if fault),
+        traffic=traffic,
+    )
+    check.finish()
+    return workload
+
+
+def _listed_jobs(entries: list[Value], check: Checker) -> tuple[Workload, dict[str, list[str]]]:
+    """The jobs, and those that each name stands for. A `count` makes NAME-1, NAME-2, ..."""
+    declared = [(entry, _job(entry, check)) for entry in entries]
+    arrivals = [entry["at"] for entry in entries if not entry["at"].absent]
+    if arrivals and all(may_be_numbered_date(at.raw, has_unit=True) for at in arrivals):
+        check.reject(arrivals[0], "a date such as 2025-03-14, or seconds with their unit")
     copies = _copies(declared, check)
     groups = _groups(declared, copies, check)
 
@@ -57,21 +87,10 @@ def read_declared(root: Value, name: str) -> Workload:
         entry = next(e for (e, _), names in zip(declared, copies, strict=True) if cycle[0] in names)
         cause = describe_cycle([printable(name) for name in cycle])
         check.add(entry["needs"].problem(cause, "Remove one of these needs."))
-
-    faults = [read_fault(entry, check) for entry in check.items(root["faults"])]
-    workload = Workload(
-        check.text(root["name"], name),
-        tuple(jobs),
-        targets=_resolve(root["targets"], groups, check),
-        cpus_per_task=_amounts(root["cpus_per_task"], check),
-        faults=tuple(fault for fault in faults if fault),
-        traffic=traffic,
-    )
-    check.finish()
-    return workload
+    return Workload("", tuple(jobs)), groups
 
 
-def _job(entry: Value, deadline_s: float | None, check: Checker) -> Job:
+def _job(entry: Value, check: Checker) -> Job:
     if not isinstance(entry.data, dict):
         check.reject(entry, "a job such as {name: a, cpus: 1, duration: 10s}")
         return Job("")
@@ -85,12 +104,20 @@ def _job(entry: Value, deadline_s: float | None, check: Checker) -> Job:
     gpus = check.number(entry["gpus"], 0)
     if problem := gpus_problem(gpus):
         check.add(entry["gpus"].problem(f"{problem}.", "Round it up."))
-    own_deadline_s = read_moment_s(entry["deadline"], check)
+    for key, resource in (("cpus", "CPU"), ("gpus", "GPU"), ("memory", "memory")):
+        if not entry[key].absent and resource in entry["resources"]:
+            cause = f"{resource} is given twice: as {key}, and in resources."
+            check.add(entry["resources"][resource].key_problem(cause, f"Keep only {key}."))
+    nodes = check.count(entry["nodes"], 1, minimum=1)
+    if nodes > 1 and "training" in entry:
+        check.add(entry["nodes"].key_problem("a training job has ranks instead.", "Remove it."))
+    elif nodes > MAX_NODES:
+        check.reject(entry["nodes"], f"at most {MAX_NODES:,}")
     settings: dict[str, Any] = {
         "task": check.text(entry["task"], name if "count" in entry else None),
         "duration_s": read_duration_s(entry["duration"], check) or 0,
         "at_s": read_moment_s(entry["at"], check) or 0,
-        "deadline_s": deadline_s if own_deadline_s is None else own_deadline_s,
+        "deadline_s": read_moment_s(entry["deadline"], check),
         "cpus": check.number(entry["cpus"], None),
         "memory_bytes": check.parsed(entry["memory"], parse_bytes, "a size such as 8GB", 0),
         "resources": _amounts(entry["resources"], check),
@@ -101,7 +128,7 @@ def _job(entry: Value, deadline_s: float | None, check: Checker) -> Job:
     }
     if training := read_training(entry, check):
         settings |= {"training": training, "duration_s": training.healthy_duration_s}
-    return Job(name, gpus=gpus, done=done, **settings)
+    return Job(name, gpus=gpus, nodes=nodes, done=done, **settings)
 
 
 def _amounts(value: Value, check: Checker) -> dict[str, float]:
@@ -111,12 +138,10 @@ def _amounts(value: Value, check: Checker) -> dict[str, float]:
 
 def _copies(declared: list[tuple[Value, Job]], check: Checker) -> list[list[str]]:
     """For each entry, the names of the jobs that it declares."""
-    copies, total = [], 0
+    copies, budget = [], CopyBudget()
     for entry, job in declared:
         count = check.count(entry["count"], 1, minimum=1)
-        total += count
-        if total > MAX_JOBS:
-            cause = f"the workload passes the limit of {MAX_JOBS:,} jobs."
+        if cause := budget.excess(job, count):
             raise InputError(entry["count"].problem(cause, "Lower the count, or split the file."))
         copies.append([job.name] if count == 1 else [f"{job.name}-{n + 1}" for n in range(count)])
     return copies

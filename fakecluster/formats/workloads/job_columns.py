@@ -20,9 +20,12 @@ _SPELLINGS = {
     "arrival_time arrives created created_at queued_at timestamp",
     "duration_s": "duration runtime run_duration execution_time exec_time elapsed elapsed_time "
     "walltime",
-    "cpus": "cpus cpu num_cpus num_cpu cores cpu_cores num_cores cpu_count ncpus vcpus vcpu",
-    "gpus": "gpus gpu num_gpus num_gpu gpu_count ngpus",
-    "memory": "memory mem ram",
+    "cpus": "cpus_per_node cores_per_node cpus cpu num_cpus num_cpu cores cpu_cores num_cores "
+    "cpu_count ncpus vcpus vcpu total_cpus",
+    "gpus": "gpus_per_node gpus gpu num_gpus num_gpu gpu_count ngpus total_gpus",
+    "memory": "memory_per_node mem_per_node memory mem ram total_memory",
+    "nodes": "nodes num_nodes nnodes node_count number_of_nodes alloc_nodes req_nodes num_hosts",
+    "count": "count copies num_copies num_jobs job_count",
     "task": "task",
     "needs": "needs depends_on dependencies deps",
     "deadline_s": "deadline due",
@@ -53,6 +56,21 @@ _LOOKS_LIKE = {
 _SAYS_SOMETHING_ELSE = re.compile(
     "type|model|kind|name|spec|util|usage|percent|pct|user|by$|er$|env"
 )
+# As Slurm and PBS use the last two, they are the sum over a job's nodes.
+_OF_ALL_NODES = re.compile("total.*|ncpus|ngpus")
+_PER = re.compile(r"(?i:[\W_]per[\W_])|Per(?=[A-Z])|/")
+_MULTIPLIED = (
+    "worker|replica|rank|instance|inst|pod|task|trial|repeat|repetition|process|proc|machine|host"
+    "|server|job|run|shard|actor|executor|container|node|member|slot|slice|trainer|learner"
+)
+_NUMBER_OR_RANGE = re.compile(r"\d+(?:[.,]\d+)?(?: ?[-:x].*)?")
+_MULTIPLIER = re.compile(
+    rf"(?:n|nb|nr|no|num|number|total|min|max|req|requested|alloc)(?:of)?(?:{_MULTIPLIED})(?:e?s)?"
+    rf"|(?:{_MULTIPLIED})(?:e?s(?:requested|allocated|used)?|(?:e?s)?(?:count|cnt))|n|cnt|count"
+    "|(?:worker|replica|instance|inst|pod|node|task)s?num"
+    "|copies|worldsize|gangsize|clustersize|array|arraysize|parallelism|completions|quantity|qty"
+    "|multiplicity|multiplier|repeat|times"
+)
 _UNIT = re.compile(r"(.+?)[\W_]+(?:in[\W_]+)?([a-zA-Z]+)\W*|(.+[a-z])([A-Z][a-zA-Z]*)")
 _NEEDED = "The table needs the columns name, duration_s. It may have submit_s, cpus, gpus, memory."
 
@@ -62,6 +80,14 @@ class Column:
     heading: str
     unit: str = ""  # of its bare numbers
     bare_below: float = math.inf  # a larger number is a date, whose size tells its unit
+
+    @property
+    def names_its_unit(self) -> bool:
+        return column_key(self.heading) not in _RANKED
+
+    @property
+    def is_of_all_nodes(self) -> bool:
+        return bool(_OF_ALL_NODES.fullmatch(column_key(self.heading)))
 
     def with_unit(self, text: str) -> str:
         return text + self.unit if 0 <= number_or_nan(text) < self.bare_below else text
@@ -114,7 +140,14 @@ def find_columns(table: Table) -> tuple[dict[str, Column], list[str]]:
     unused = [heading for heading in table.headings if heading and heading not in used]
     is_timed = "duration_s" in columns or "end" in columns
     for heading in unused:
-        if (
+        if _multiplies(table, heading, columns):
+            cause = f"the column {quoted(heading)} looks as if it multiplies a job."
+            remedy = (
+                "Name it count for copies that run apart, or nodes for the nodes that one job "
+                "holds at once, or else remove it."
+            )
+            table.complain_of_heading(heading, cause, remedy)
+        elif (
             (like := _looks_like(heading))
             and like not in columns
             and (like != "duration_s" or not is_timed)
@@ -133,9 +166,26 @@ def find_columns(table: Table) -> tuple[dict[str, Column], list[str]]:
     return columns, notes
 
 
+def _multiplies(table: Table, heading: str, columns: dict[str, Column]) -> bool:
+    """Whether a column that is not read says that some row is more than one job on one node."""
+    meaning = meaning_of(heading)
+    read = meaning and columns.get(meaning[0])
+    if read and "pernode" in column_key(read.heading) and "nodes" not in columns:
+        # This one is the whole job's, so the two imply a number of nodes.
+        return any(table.text(r, heading) != table.text(r, read.heading) for r in table.rows())
+    if not _MULTIPLIER.fullmatch(column_key(heading[:100])):
+        return False
+    ours = columns["nodes"].heading if "nodes" in columns else ""
+    cells = ((table.text(row, heading), table.text(row, ours)) for row in table.rows())
+    return any(
+        _NUMBER_OR_RANGE.fullmatch(text) and text != nodes and number_or_nan(text) != 1
+        for text, nodes in cells
+    )
+
+
 def _looks_like(heading: str) -> str | None:
-    key = column_key(heading[:100])
-    if _SAYS_SOMETHING_ELSE.search(key):
+    key = column_key(_PER.split(heading[:100])[0])  # gpus_per_worker is about GPUs
+    if _SAYS_SOMETHING_ELSE.search(key) or _MULTIPLIER.fullmatch(key) or key == "node":
         return None
     like = next((name for name, part in _LOOKS_LIKE.items() if re.search(part, key)), None)
     guess = nearest(key, _LOOKS_LIKE)

@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from fakecluster.errors import InputError, Problem
 from fakecluster.formats.tables import Row, Table
-from fakecluster.formats.times import is_day_first, parse_moment_s, parse_run_time_s
+from fakecluster.formats.times import (
+    is_day_first,
+    may_be_numbered_date,
+    parse_moment_s,
+    parse_run_time_s,
+)
 from fakecluster.formats.values import printable, quoted
+from fakecluster.formats.workloads.copies import CopyBudget
 from fakecluster.formats.workloads.job_columns import MOMENTS, Column, find_columns
 from fakecluster.formats.workloads.summary_rows import SUMMARY_NAMES, job_rows
+from fakecluster.spec.pools import MAX_NODES
 from fakecluster.spec.units import number_or_nan, parse_bytes
 from fakecluster.spec.workload import (
+    EARLIEST_DATE_S,
     MAX_DEPENDENCIES,
     MAX_JOBS,
     Job,
@@ -37,17 +46,23 @@ def read_job_table(table: Table, name: str) -> Workload:
     length = columns.get("duration_s") or columns["end"]
     check_size(table, length.heading, columns["name"].heading, reader.needs)
     jobs: list[Job] = []
+    copies: list[int] = []
     rows_with_needs: dict[int, Row] = {}
     for row in job_rows(table, columns["name"].heading, length.heading, parse_run_time_s, notes):
         jobs.append(reader.job(row))
+        copies.append(reader.count(row, jobs[-1]))
         if jobs[-1].needs:
             rows_with_needs[len(jobs) - 1] = row
+    reader.refuse_numbered_dates(jobs)
     counts = Counter(job.name for job in jobs)
-    if len(counts) < len(jobs):
-        jobs = list(_numbered(jobs, counts))
-        notes.append("Jobs that share a name are numbered: NAME-1, NAME-2 and so on.")
     _check_needs(table, reader.needs, jobs, counts, rows_with_needs)
     table.check()
+    if len(counts) < len(jobs):
+        notes.append("Jobs that share a name are numbered: NAME-1, NAME-2 and so on.")
+    if len(counts) < sum(copies):
+        jobs = _copied(table, jobs, copies)
+    if any(job.nodes > 1 for job in jobs):
+        notes += reader.notes_on_nodes()
     if not jobs:
         raise InputError(Problem(table.source, "there are no jobs.", "Add a row for each job."))
     return Workload(name, tuple(jobs), notes=tuple(notes))
@@ -78,11 +93,20 @@ def parse_amount(text: str) -> float:
     return amount
 
 
+def _parse_whole_number(text: str, most: int) -> int:
+    if not (1 <= (number := number_or_nan(text)) <= most and number % 1 == 0):
+        raise ValueError(f"{printable(text)!r} is not a whole number from 1 to {most:,}")
+    return int(number)
+
+
 class _RowReader:
     def __init__(self, table: Table, columns: dict[str, Column]) -> None:
         self._table = table
         self._columns = columns
         self.needs = self._heading("needs")
+        self._budget = CopyBudget()
+        # By column: its first bare number, for as long as every one may be a date. Then None.
+        self._numbered_dates: dict[str, Row | None] = {}
 
     def job(self, row: Row) -> Job:
         table = self._table
@@ -90,7 +114,8 @@ class _RowReader:
             table.complain(
                 row, self._heading("name"), "the name is empty.", "Give each job a name."
             )
-        gpus = self._cell(row, "gpus", parse_amount) or 0
+        nodes = self._cell(row, "nodes", lambda text: _parse_whole_number(text, MAX_NODES)) or 1
+        gpus = self._on_each_node(row, "gpus", parse_amount, nodes) or 0
         if problem := gpus_problem(gpus):
             table.complain(row, self._heading("gpus"), f"{problem}.", "Round it up.")
         needs = (need.strip() for need in table.text(row, self.needs).split("|"))
@@ -98,13 +123,49 @@ class _RowReader:
             name,
             at_s=self._moment_s(row, "submit_s") or 0,
             duration_s=self._duration_s(row),
-            cpus=self._cell(row, "cpus", parse_amount),
+            nodes=nodes,
+            cpus=self._on_each_node(row, "cpus", parse_amount, nodes),
             gpus=gpus,
-            memory_bytes=self._cell(row, "memory", parse_bytes) or 0,
+            memory_bytes=round(self._on_each_node(row, "memory", parse_bytes, nodes) or 0),
             task=table.text(row, self._heading("task")) or None,
             needs=tuple(dict.fromkeys(filter(None, needs))),
             deadline_s=self._moment_s(row, "deadline_s"),
         )
+
+    def count(self, row: Row, job: Job) -> int:
+        """How many copies of its job a row stands for."""
+        count = self._cell(row, "count", lambda text: _parse_whole_number(text, MAX_JOBS)) or 1
+        if cause := self._budget.excess(job, count):
+            self._table.complain(row, self._heading("count"), cause, "Split the file.")
+            self._table.check()
+        return count
+
+    def notes_on_nodes(self) -> Iterator[str]:
+        for column in filter(None, map(self._columns.get, ("cpus", "gpus", "memory"))):
+            where = "all its nodes together" if column.is_of_all_nodes else "each of its nodes"
+            yield f"{quoted(column.heading)} is what a job holds on {where}."
+
+    def refuse_numbered_dates(self, jobs: list[Job]) -> None:
+        """Complain of each column whose bare numbers all look more like dates than seconds."""
+        has_dates = any(job.at_s >= EARLIEST_DATE_S for job in jobs)
+        for name, row in self._numbered_dates.items():
+            if row is None:
+                continue
+            heading = self._heading(name)
+            text = self._table.text(row, heading)
+            # Half a day is a likely deadline, unless the arrivals are dates.
+            if name != "deadline_s" or has_dates or may_be_numbered_date(text, has_unit=True):
+                cause = f"{printable(heading)}: {quoted(text)} could be a date, or seconds."
+                remedy = f"Write dates as 2025-03-14 09:00, and seconds as {printable(text)}s."
+                self._table.complain(row, heading, cause, remedy)
+
+    def _on_each_node(
+        self, row: Row, name: str, parse: Callable[[str], float], nodes: int
+    ) -> float | None:
+        amount = self._cell(row, name, parse)
+        if nodes > 1 and amount and self._columns[name].is_of_all_nodes:
+            return amount / nodes
+        return amount
 
     def _heading(self, name: str) -> str:
         return self._columns[name].heading if name in self._columns else ""
@@ -119,7 +180,19 @@ class _RowReader:
         return self._table.parsed(row, column.heading, with_unit)
 
     def _moment_s(self, row: Row, name: str, is_required: bool = False) -> float | None:
+        if name in self._columns and self._numbered_dates.get(name, row):
+            self._note_number(row, name)
         return self._cell(row, name, self._parse_moment_s, is_required)
+
+    def _note_number(self, row: Row, name: str) -> None:
+        column = self._columns[name]
+        text = self._table.text(row, column.heading)
+        with contextlib.suppress(ValueError):  # parsing the cell reports it
+            text = self._table.respelled(text)
+        if may_be_numbered_date(text, column.names_its_unit):
+            self._numbered_dates.setdefault(name, row)
+        elif number_or_nan(text) > 0:
+            self._numbered_dates[name] = None
 
     def _parse_moment_s(self, text: str) -> float:
         return parse_moment_s(text, lambda: self._is_day_first)
@@ -139,6 +212,26 @@ class _RowReader:
             cause = "the job ends before it starts."
             self._table.complain(row, self._heading("end"), cause, "Correct the times.")
         return round(end_s - start_s, 6)
+
+
+def _copied(table: Table, rows: list[Job], copies: list[int]) -> list[Job]:
+    """The copies of each row's job, with names of their own. To need NAME is to need them all."""
+    alike = [job for job, count in zip(rows, copies, strict=True) for _ in range(count)]
+    counts = Counter(job.name for job in alike)
+    needs = (n * counts[need] for job, n in zip(rows, copies, strict=True) for need in job.needs)
+    if sum(needs) > MAX_DEPENDENCIES:
+        cause = f"the table passes the limit of {MAX_DEPENDENCIES:,} dependencies."
+        raise InputError(Problem(table.source, cause, "Join large groups through one empty job."))
+    jobs = list(_numbered(alike, counts))
+    names: dict[str, list[str]] = defaultdict(list)
+    for before, after in zip(alike, jobs, strict=True):
+        names[before.name].append(after.name)
+    return [
+        dataclasses.replace(job, needs=tuple(name for need in job.needs for name in names[need]))
+        if job.needs
+        else job
+        for job in jobs
+    ]
 
 
 def _numbered(jobs: list[Job], counts: Counter[str]) -> Iterator[Job]:

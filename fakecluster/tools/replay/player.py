@@ -17,10 +17,12 @@ from fakecluster.sim.world.leases import Lease, Loss, LossKind, Request
 from fakecluster.sim.world.nodes import Node
 from fakecluster.sim.world.resources import to_amounts
 from fakecluster.sim.world.world import World
+from fakecluster.spec.labels import parse_selector
 from fakecluster.spec.workload import Workload
 from fakecluster.tools.replay.gang import Gang
 
 MAX_ATTEMPTS = 100
+_EVERY_ATTEMPT_LOST = f"Each of {MAX_ATTEMPTS} attempts lost its node."
 
 
 @dataclasses.dataclass(slots=True)
@@ -40,7 +42,8 @@ class _Progress:
 class Player:
     """Plays a workload. A ready job waits as a lease, and so is the autoscaler's demand.
 
-    A job whose node dies starts again from the beginning.
+    A job whose node dies starts again from the beginning. A placement group in which other jobs
+    run is held for its duration, and then until the last of those has ended.
     """
 
     def __init__(
@@ -55,7 +58,11 @@ class Player:
         self.on_idle: Callable[[], object] = lambda: None  # nothing is left to do
         self.on_start: Callable[[int, list[Node]], object] = lambda job, nodes: None
         self.has_lost_a_node = False
-        self._queue = JobQueue(self.graph, self.requests, order, strict)
+        self._holder_of = _holders(self.graph)
+        self._members_left = Counter(self._holder_of.values())  # by the job that holds their group
+        self._overdue_groups: set[int] = set()  # held only for their members' sake
+        shapes = [(x, job.inside) for x, job in zip(self.requests, self.graph.jobs, strict=True)]
+        self._queue = JobQueue(self.graph, shapes, order, strict)
         self._progress: dict[int, _Progress] = {}
         self._leases: dict[int, Lease] = {}  # of the jobs that wait or run
         self._groups: dict[int, Group] = {}
@@ -89,7 +96,8 @@ class Player:
 
     def waiting_jobs(self) -> list[int]:
         gangs = {job for job, gang in self._open_gangs.items() if gang.is_waiting}
-        return sorted(job for jobs in (*self._queue.waiting(), gangs) for job in jobs)
+        groups = {job for job in self._groups if self._progress[job].queued_ns is not None}
+        return sorted(job for jobs in (*self._queue.waiting(), gangs, groups) for job in jobs)
 
     def job_records(self) -> tuple[JobRecord, ...]:
         """Every job that had to run, in the workload's order."""
@@ -126,26 +134,39 @@ class Player:
 
     def _arrive(self, job: int) -> None:
         self._timers.pop(job, None)
-        if self.graph.jobs[job].training:
+        declared = self.graph.jobs[job]
+        if declared.training:
             self._submit_gang(job)
         else:
             self._progress[job] = _Progress(self._clock.now_ns)
-            (self._reserve if self.graph.jobs[job].bundles else self._enqueue)(job)
+            (self._reserve if declared.bundles or declared.nodes > 1 else self._enqueue)(job)
 
     def _reserve(self, job: int) -> None:
         declared = self.graph.jobs[job]
-        selectors = [declared.label_selector] * len(declared.bundles)
-        group = self._world.groups.create(declared.bundles, declared.strategy, selectors)
+        bundles = declared.bundles or [self._workload.request(declared)] * declared.nodes
+        strategy = declared.strategy if declared.bundles else "STRICT_SPREAD"
+        selectors = declared.bundle_selectors or [declared.label_selector] * len(bundles)
+        self._progress[job].queued_ns = self._clock.now_ns
+        group = self._groups[job] = self._world.groups.create(bundles, strategy, selectors)
+        group.observers.append(functools.partial(self._follow_group, job, group))
+        self._follow_group(job, group)
 
-        def follow() -> None:
-            self._stop_timer(job)
-            self.has_lost_a_node |= group.state == RESCHEDULING
-            if group.state == CREATED:
+    def _follow_group(self, job: int, group: Group) -> None:
+        progress, has_members = self._progress[job], job in self._members_left
+        self.has_lost_a_node |= group.state == RESCHEDULING
+        if group.state == CREATED:
+            if progress.queued_ns is not None:
                 self._run(job, [bundle.node for bundle in group.bundles if bundle.node])
-
-        self._groups[job] = group
-        group.observers.append(follow)
-        follow()
+            if has_members:
+                self._dispatch_soon()
+        # Members start again by themselves, and their group's time goes on.
+        elif group.state == RESCHEDULING and not has_members and progress.queued_ns is None:
+            self._stop_timer(job)
+            if progress.attempts < MAX_ATTEMPTS:
+                progress.queued_ns = self._clock.now_ns
+            else:
+                self._release(job)
+                self._fail(job, _EVERY_ATTEMPT_LOST)
 
     def _submit_gang(self, job: int) -> None:
         declared, on_end = self.graph.jobs[job], functools.partial(self._end_gang, job)
@@ -158,15 +179,18 @@ class Player:
         if failure is None:
             self._count_as_finished(job)
         else:
-            self.failures[job] = failure
-            self._note_ending()
+            self._fail(job, failure)
 
     def _enqueue(self, job: int) -> None:
         self._progress[job].queued_ns = self._clock.now_ns
         declared, as_task = self.graph.jobs[job], self._workload.as_tasks
+        request = self.requests[job]
+        if declared.inside and job in self._holder_of:
+            group = self._groups[self._holder_of[job]]
+            request = request._replace(group=group, bundle_index=declared.inside.bundle_index)
         lease = self._leases[job] = Lease(
             (as_task and declared.task) or declared.name,
-            self.requests[job],
+            request,
             lambda lease: self._run(job, [lease.node] if lease.node else []),
             functools.partial(self._lose, job),
             manual=not as_task,
@@ -190,7 +214,7 @@ class Player:
         progress = self._progress[job]
         progress.start_ns, progress.attempts = self._clock.now_ns, progress.attempts + 1
         progress.pool, progress.node = nodes[0].pool, nodes[0].name
-        start_s = self._take_worker_s(job)
+        start_s = 0 if self.graph.jobs[job].bundles else self._take_worker_s(job)
         if (duration_s := start_s + self.graph.jobs[job].duration_s) < math.inf:
             self._timers[job] = self._clock.after(duration_s, functools.partial(self._finish, job))
         if (history := self.graph.jobs[job].history) and history.blocked_s:
@@ -227,10 +251,14 @@ class Player:
             progress.queued_ns = None
 
     def _finish(self, job: int) -> None:
-        del self._timers[job]
+        self._timers.pop(job, None)
+        if self._members_left[job]:
+            self._overdue_groups.add(job)
+            return
+        has_worker = job in self._leases
         self._release(job)
         self._progress[job].finish_ns = self._clock.now_ns
-        if self._workload.as_tasks or self.graph.jobs[job].history:
+        if has_worker and (self._workload.as_tasks or self.graph.jobs[job].history):
             self._idle_workers[self._progress[job].node] += 1
         self._count_as_finished(job)
 
@@ -238,7 +266,11 @@ class Player:
         self.finished_count += 1
         for freed in self._queue.finish(job):
             self._await_arrival(freed)
-        self._note_ending()
+        self._note_ending(job)
+
+    def _fail(self, job: int, why: str) -> None:
+        self.failures[job] = why
+        self._note_ending(job)
 
     def _lose(self, job: int, loss: Loss) -> None:
         del self._leases[job]
@@ -247,19 +279,32 @@ class Player:
             if not self._workload.as_tasks:
                 self._queue.remove(job)
                 self._dispatch_soon()  # in strict mode, others stood behind it
-            self.failures[job] = f"Ray cancelled the request: {loss.message}"
+            self._fail(job, f"Ray cancelled the request: {loss.message}")
         else:
             self._stop_timer(job)
             self.has_lost_a_node = True
             if self._progress[job].attempts < MAX_ATTEMPTS:
                 self._enqueue(job)
             else:
-                self.failures[job] = f"Each of {MAX_ATTEMPTS} attempts lost its node."
-        self._note_ending()
+                self._fail(job, _EVERY_ATTEMPT_LOST)
 
-    def _note_ending(self) -> None:
+    def _note_ending(self, job: int) -> None:
+        if (holder := self._holder_of.get(job)) is not None:
+            self._members_left[holder] -= 1
+            if holder in self._overdue_groups:
+                self._finish(holder)
         if self.is_idle:
             self.on_idle()
+
+
+def _holders(graph: JobGraph) -> dict[int, int]:
+    """For each job inside a placement group, the job that holds that group, if it is to run."""
+    groups = {job.name: number for number, job in enumerate(graph.jobs) if job.bundles}
+    return {
+        number: groups[job.inside.group]
+        for number, job in enumerate(graph.jobs)
+        if job.inside and job.inside.group in groups
+    }
 
 
 def _requests(workload: Workload, graph: JobGraph) -> list[Request]:
@@ -269,10 +314,10 @@ def _requests(workload: Workload, graph: JobGraph) -> list[Request]:
     for job in graph.jobs:
         resources = workload.request(job)
         needs_a_cpu = bool(job.history and job.history.needs_a_cpu)
-        key = (*resources.items(), needs_a_cpu, *job.label_selector.items())
+        selectors = (job.label_selector, *job.fallback_selectors)
+        key = (*resources.items(), needs_a_cpu, *(tuple(each.items()) for each in selectors))
         if key not in distinct:
-            distinct[key] = Request.of(resources, job.label_selector)
-            if needs_a_cpu:
-                distinct[key] = distinct[key]._replace(need=to_amounts({"CPU": 1, **resources}))
+            need = to_amounts({"CPU": 1, **resources} if needs_a_cpu else resources)
+            distinct[key] = Request(need, to_amounts(resources), (*map(parse_selector, selectors),))
         requests.append(distinct[key])
     return requests

@@ -34,7 +34,7 @@ class Selection:
         pools = [spec.head, *(pool for pool in spec.pools if pool.max_workers)]
         knows_memory = any("memory" in pool.ray_resources for pool in pools[1:] or pools)
         if _chosen(self.ignore_memory, workload.is_trace and not knows_memory):
-            jobs = tuple(dataclasses.replace(job, memory_bytes=0) for job in workload.jobs)
+            jobs = tuple(map(_without_memory, workload.jobs))
             why = "" if self.ignore_memory else ", since no pool says how much it has"
             workload = _noted(workload, f"Memory is ignored{why}.", jobs=jobs)
         if _chosen(self.skip_oversized, workload.is_trace):
@@ -71,6 +71,8 @@ class Selection:
             for job in workload.jobs
             if job.at_s < self.from_s or (self.until_s is not None and job.at_s >= self.until_s)
         }
+        # A placement group stays for the work in it, however early it was made.
+        outside -= {j.inside.group for j in workload.jobs if j.inside and j.name not in outside}
         if len(outside) == len(workload.jobs):
             times_s = [job.at_s for job in workload.jobs]
             remedy = f"The jobs arrive between {min(times_s):,.0f}s and {max(times_s):,.0f}s."
@@ -78,7 +80,8 @@ class Selection:
         jobs = tuple(
             dataclasses.replace(
                 job,
-                at_s=job.at_s - self.from_s,
+                at_s=max(0, job.at_s - self.from_s),
+                duration_s=job.duration_s if job.at_s >= self.from_s else 0,
                 deadline_s=None if job.deadline_s is None else job.deadline_s - self.from_s,
             )
             for job in workload.jobs
@@ -86,6 +89,11 @@ class Selection:
         return _without(
             dataclasses.replace(workload, jobs=jobs), outside, "they arrive at other times"
         )
+
+
+def _without_memory(job: Job) -> Job:
+    bundles = tuple({n: x for n, x in each.items() if n != "memory"} for each in job.bundles)
+    return dataclasses.replace(job, memory_bytes=0, bundles=bundles)
 
 
 def _meant_by(target: str, jobs: tuple[Job, ...]) -> list[str]:
@@ -108,13 +116,14 @@ def _without_oversized(workload: Workload, spec: ClusterSpec, pools: list[Pool])
     graph = JobGraph(workload)
     oversized: set[int] = set()
     for job in reversed(graph.dependents_first()):
-        if not fits(tuple(workload.request(graph.jobs[job]).items())) or oversized.intersection(
-            graph.needs[job]
-        ):
+        shapes = graph.jobs[job].bundles or [workload.request(graph.jobs[job])]
+        is_too_large = not all(fits(tuple(shape.items())) for shape in shapes)
+        if is_too_large or oversized.intersection(graph.needs[job]):
             oversized.add(job)
-    if len(oversized) == len(graph.jobs):
-        return workload  # an empty run would hide the mistake; this one explains it
     names = {graph.jobs[job].name for job in oversized}
+    names |= {job.name for job in graph.jobs if job.inside and job.inside.group in names}
+    if len(names) == len(graph.jobs):
+        return workload  # an empty run would hide the mistake; this one explains it
     return _without(workload, names, "no pool is large enough for them")
 
 

@@ -32,6 +32,22 @@ def test_a_cap_on_resources_holds_over_all_pools(folder, run, pools):
     assert (found["peak_workers"], found["finished_jobs"]) == (2, 4)
 
 
+def test_a_tables_job_of_two_nodes_starts_again_when_a_fault_takes_one(folder, write_cluster, run):
+    write_cluster()
+    (folder / "jobs.csv").write_text("name,duration_s,nodes\ntrain,600,2\n")
+    found = run("jobs: jobs.csv\nfaults: [{kind: crash, node: cpu-2, at: 5m}]", "--boot", "60s")
+    [job] = found["jobs"]
+    assert (found["peak_workers"], found["launches"], job["attempts"]) == (2, 3, 2)
+    assert job["finish_s"] == job["start_s"] + 600
+    assert job["wait_s"] == pytest.approx(2 * 60, abs=25)
+
+
+def test_a_job_of_more_nodes_than_there_may_be_is_named(write_cluster, run):
+    write_cluster()
+    found = run("jobs: [{name: train, duration: 1, nodes: 3}]", exits=1)
+    assert found["failure"].startswith('Can never start: job "train".')
+
+
 def test_a_node_of_a_billion_gpus_is_refused(folder, cli):
     (folder / "work.yaml").write_text(JOB)
     result = cli("run", "work.yaml", "--pool", "gpu:GPU=1000000000", exits=2)

@@ -96,8 +96,60 @@ def test_memory_without_a_unit_stays_bytes_with_a_warning():
     assert "did you mean 48GB?" in workload.notes[0]
 
 
-def test_a_spreadsheets_day_numbers_stay_seconds_with_a_warning():
-    workload = read("name,submit,duration_s", "a,45365.5,600")
+@pytest.mark.parametrize(
+    "date", ["20250314", "2025031409", "14032025", "250314", "45730", "45730.375", "2460748.5"]
+)
+@pytest.mark.parametrize("column", ["submitted", "start"])
+def test_a_date_written_as_a_number_is_refused(column, date):
+    with pytest.raises(InputError, match=f'jobs.csv:2:2: {column}: "{date}" could be a date'):
+        read(f"name,{column},duration_s", f"a,{date},600")
+
+
+def test_seconds_among_which_one_looks_like_a_date_stay_seconds():
+    workload = read("name,submit,duration,deadline", "a,45730,5,43200", "b,60,5,43200")
+    assert values(workload, "at_s", "deadline_s") == [(45730, 43200), (60, 43200)]
+
+
+def test_a_deadline_with_a_date_needs_arrivals_with_dates():
+    with pytest.raises(InputError, match="no job arrives at one"):
+        read("name,duration,deadline", "a,5,2025-03-14")
+
+
+def test_a_count_makes_copies_and_a_need_is_of_them_all():
+    workload = read("name,duration,count,needs", "a,5,2,", "b,5,,a")
+    assert values(workload, "name", "needs") == [("a-1", ()), ("a-2", ()), ("b", ("a-1", "a-2"))]
+
+
+@pytest.mark.parametrize(("heading", "each"), [("cpus", 8), ("CPUs per node", 8), ("NCPUS", 2)])
+def test_a_job_of_several_nodes_holds_its_share_on_each(heading, each):
+    workload = read(f"name,duration,NNodes,{heading}", "a,5,4,8")
+    assert values(workload, "nodes", "cpus") == [(4, each)]
+
+
+@pytest.mark.parametrize("heading", ["num_workers", "Replicas", "world size", "inst_num", "NTasks"])
+def test_another_column_that_multiplies_a_job_is_refused_unless_it_says_1(heading):
+    assert len(read(f"name,duration,{heading}", "a,5,1").jobs) == 1
+    with pytest.raises(InputError, match="multiplies a job"):
+        read(f"name,duration,{heading}", "a,5,1", "b,5,16")
+
+
+@pytest.mark.parametrize(
+    ("lines", "message"),
+    [
+        (("name,duration,gpus_per_worker", "a,5,2"), "looks like gpus"),
+        (("name,duration,cpus,mem_per_cpu", "a,5,2,4GB"), "looks like memory"),
+        (("name,duration,gpus,gpus_per_node", "a,5,16,8"), "multiplies a job"),
+        (("name,duration,nodes", "a,5,0"), "not a whole number from 1"),
+        (("name,duration,count", f"{'n' * 1000},5,100000"), "limit of 64 MiB"),
+    ],
+)
+def test_a_size_that_would_be_misread_or_explode_is_refused(lines, message):
+    with pytest.raises(InputError, match=message):
+        read(*lines)
+
+
+def test_day_numbers_under_a_heading_of_seconds_stay_seconds_with_a_warning():
+    workload = read("name,submit_s,duration_s", "a,45365.5,600")
     assert values(workload, "at_s") == [(45365.5,)]
     assert "format the column as dates" in workload.notes[0]
 
