@@ -110,7 +110,7 @@ def _result_of(scenario: Scenario) -> Result:
         "summary": summary,
         "unpriced_pools": unpriced_workers(record),
         "jobs": job_rows(record),
-        "decisions": decisions(record.events),
+        "decisions": [list(each) for each in decisions(record.events)],  # as the cache gives them
         "notes": run_notes(record),
         "failure": record.failure,
         "files": dict(files),
