@@ -14,33 +14,67 @@ def billed_until_s(machine: MachineRecord, record: RunRecord) -> float:
     return record.end_s if machine.terminated_s is None else machine.terminated_s
 
 
+def billed_machines(record: RunRecord) -> list[MachineRecord]:
+    """The machines under pods, and the nodes that are machines themselves."""
+    return [*(machine for machine in record.machines if not machine.on), *record.fleet]
+
+
+def life_s(machines: Iterable[MachineRecord], record: RunRecord) -> float:
+    return sum((billed_until_s(each, record) - each.launched_s for each in machines), 0.0)
+
+
 def node_seconds(record: RunRecord) -> dict[str, float]:
-    """Billed time, for every pool."""
+    """For every pool, the time of its nodes from launch to termination. A pod is a node."""
     seconds = dict.fromkeys(record.usd_per_hour, 0.0)
     for machine in record.machines:
-        billed_s = billed_until_s(machine, record) - machine.launched_s
-        seconds[machine.pool] = seconds.get(machine.pool, 0) + billed_s
+        seconds[machine.pool] = seconds.get(machine.pool, 0) + life_s([machine], record)
     return seconds
 
 
-def cost_by_pool(record: RunRecord) -> dict[str, float]:
-    """US dollars. A pool without a price costs nothing."""
-    return {pool: _usd(record, pool, seconds) for pool, seconds in node_seconds(record).items()}
+def fleet_by_type(record: RunRecord) -> dict[str, list[MachineRecord]]:
+    by_type: dict[str, list[MachineRecord]] = {}
+    for machine in record.fleet:
+        by_type.setdefault(machine.instance_type, []).append(machine)
+    return by_type
 
 
-def _usd(record: RunRecord, pool: str, seconds: float) -> float:
-    return seconds * (record.usd_per_hour.get(pool) or 0) / _S_PER_HOUR
+def cost_usd(machines: Iterable[MachineRecord], record: RunRecord) -> float | None:
+    """None if one of the machines has no price."""
+    return _usd(((each, life_s([each], record)) for each in machines), record)
 
 
-def idle_cost_by_pool(record: RunRecord) -> dict[str, float]:
-    """US dollars for workers that held no work: booting, idling or leaving."""
-    costs = dict.fromkeys(record.usd_per_hour, 0.0)
-    for machine in (each for each in record.machines if not each.is_head):
-        idle_s = billed_until_s(machine, record) - machine.launched_s
-        idle_s -= sum(end_s - start_s for start_s, end_s in machine.busy)
-        usd = _usd(record, machine.pool, max(idle_s, 0))
-        costs[machine.pool] = costs.get(machine.pool, 0) + usd
-    return costs
+def idle_cost_usd(machines: Iterable[MachineRecord], record: RunRecord) -> float | None:
+    """The part of it in which workers held no work: booting, idling or leaving."""
+    idle = (
+        (each, max(life_s([each], record) - sum(end - start for start, end in each.busy), 0))
+        for each in machines
+        if not each.is_head
+    )
+    return _usd(idle, record)
+
+
+def _usd(times_s: Iterable[tuple[MachineRecord, float]], record: RunRecord) -> float | None:
+    usd = 0.0
+    for machine, seconds in times_s:
+        if (price := record.usd_per_hour.get(machine.pool)) is None:
+            return None
+        usd += seconds * price / _S_PER_HOUR
+    return usd
+
+
+def machines_in_total(record: RunRecord) -> list[MachineRecord] | None:
+    """The machines that the run's cost is of: all, but for a head without a price.
+
+    None if the cost is unknown, since a worker has no price, or nothing has one.
+    """
+    prices = record.usd_per_hour
+    priced = [each for each in billed_machines(record) if prices.get(each.pool) is not None]
+    return None if unpriced_workers(record) or not priced else priced
+
+
+def leaves_out_head(record: RunRecord) -> bool:
+    """Whether the run has a cost, in which its head is not counted."""
+    return bool(unpriced_pools(record)) and machines_in_total(record) is not None
 
 
 def utilization(usage: Iterable[Usage]) -> dict[str, float]:
@@ -80,12 +114,12 @@ def machine_counts(machines: Iterable[MachineRecord]) -> list[tuple[float, int]]
 
 
 def cost_over_time(record: RunRecord) -> list[tuple[float, float]]:
-    """The corners of the curve of dollars spent so far."""
-    rate_changes = {0.0: 0.0, record.end_s: 0.0}
-    for machine in record.machines:
-        usd_per_s = (record.usd_per_hour.get(machine.pool) or 0) / _S_PER_HOUR
+    """The corners of the curve of dollars spent so far, or of hours if the cost is unknown."""
+    rate_changes, priced = {0.0: 0.0, record.end_s: 0.0}, machines_in_total(record)
+    for machine in priced or billed_machines(record):
+        per_s = ((record.usd_per_hour[machine.pool] or 0) if priced else 1) / _S_PER_HOUR
         for time_s, sign in ((machine.launched_s, 1), (billed_until_s(machine, record), -1)):
-            rate_changes[time_s] = rate_changes.get(time_s, 0) + sign * usd_per_s
+            rate_changes[time_s] = rate_changes.get(time_s, 0) + sign * per_s
     corners, rate = [(0.0, 0.0)], 0.0
     for time_s in sorted(rate_changes):
         last_s, spent = corners[-1]

@@ -24,7 +24,7 @@ _COMPARISONS: dict[str, Callable[[float, float], bool]] = {
 _FIGURES = (
     *("makespan_s", "cost_usd", "wait_s.p50", "wait_s.p95", "wait_s.max", "end_s"),
     *("peak_workers", "final_workers", "launches", "restarts", "missed_deadlines"),
-    *("finished_jobs", "unfinished_jobs", "mean_wait_s", "idle_cost_usd"),
+    *("finished_jobs", "unfinished_jobs", "mean_wait_s", "idle_cost_usd", "billed_hours"),
 )
 _SERVE_FIGURES = (
     *("requests", "failed", "peak_replicas"),
@@ -49,12 +49,12 @@ class Expectation:
         figure: Any = summary
         for key in self.path:
             figure = figure.get(key, 0)
-        if figure is None:
+        if figure is None and summary["makespan_s"] is None:
             return f"Expected {self.text}, but the run failed, and so has no {self.path[0]}."
-        if unpriced and self.path[0].endswith("_usd"):
+        if figure is None:
             return (
-                f"Expected {self.text}, but the cost is not known: there is no price for "
-                f"{', '.join(unpriced)}."
+                f"Expected {self.text}, but the cost is unknown: there is no price for "
+                f"{', '.join(unpriced) or 'the head'}."
             )
         if _COMPARISONS[self.comparison](figure, self.limit):
             return None

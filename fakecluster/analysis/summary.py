@@ -9,10 +9,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fakecluster.analysis.cost import (
-    cost_by_pool,
-    idle_cost_by_pool,
+    billed_machines,
+    cost_usd,
+    fleet_by_type,
+    idle_cost_usd,
+    leaves_out_head,
+    life_s,
     machine_counts,
+    machines_in_total,
     node_seconds,
+    unpriced_workers,
     utilization,
 )
 from fakecluster.record.events import FAULT_MISSED
@@ -43,13 +49,20 @@ def summarize(record: RunRecord) -> Summary:
         }
         for each in record.serve
     }
+    priced = machines_in_total(record)
+    machine_seconds = {
+        name: round(life_s(machines, record), _DIGITS)
+        for name, machines in fleet_by_type(record).items()
+    }
     totals = {
         "makespan_s": max((*finishes_s, *(each.finish_s for each in record.serve)), default=0.0),
-        "cost_usd": round(sum(cost_by_pool(record).values()), _DIGITS),
-        "idle_cost_usd": round(sum(idle_cost_by_pool(record).values()), _DIGITS),
+        "cost_usd": _rounded(cost_usd(priced, record)) if priced else None,
+        "idle_cost_usd": _rounded(idle_cost_usd(priced, record)) if priced else None,
     }
     return {
         **(dict.fromkeys(totals) if record.failure else totals),
+        "billed_hours": round(life_s(billed_machines(record), record) / 3600, _DIGITS),
+        **({"machine_seconds": machine_seconds} if machine_seconds else {}),
         "node_seconds": {pool: round(s, _DIGITS) for pool, s in node_seconds(record).items()},
         "utilization": utilization(record.usage),
         **_waits(waits_s),
@@ -64,6 +77,19 @@ def summarize(record: RunRecord) -> Summary:
         **({"missed_faults": missed_faults} if missed_faults else {}),
         **({"serve": served} if served else {}),
         **({"recorded": dataclasses.asdict(record.recorded)} if record.recorded else {}),
+    }
+
+
+def _rounded(usd: float | None) -> float | None:
+    return None if usd is None else round(usd, _DIGITS)
+
+
+def caveats(record: RunRecord) -> dict[str, Any]:
+    """What the figures leave out or rest on, as JSON."""
+    return {
+        "unpriced_pools": unpriced_workers(record),
+        "cost_leaves_out_head": leaves_out_head(record),
+        "assumptions": [dataclasses.asdict(each) for each in record.assumptions],
     }
 
 
@@ -104,7 +130,10 @@ def percentile(ordered: Sequence[float], percent: float) -> float:
 
 
 def mean_and_spread(summaries: Sequence[Mapping[str, Any]]) -> tuple[Summary, Summary]:
-    """Each figure's mean, and its `min`, `max` and `stdev`, both shaped like a summary."""
+    """Each figure's mean, and its spread, both shaped like a summary.
+
+    A spread has `min`, `max`, `stdev` and `ci95`: half the width of the mean's 95% interval.
+    """
     means: Summary = {}
     spreads: Summary = {}
     for key, first in {key: x for summary in summaries for key, x in summary.items()}.items():
@@ -112,9 +141,18 @@ def mean_and_spread(summaries: Sequence[Mapping[str, Any]]) -> tuple[Summary, Su
         if isinstance(first, Mapping):
             means[key], spreads[key] = mean_and_spread([value or {} for value in values])
         elif None in values:  # a mean of the runs that did not fail would flatter
-            means[key], spreads[key] = None, dict.fromkeys(("min", "max", "stdev"))
+            means[key], spreads[key] = None, dict.fromkeys(("min", "max", "stdev", "ci95"))
         else:
             means[key] = round(statistics.mean(values), _DIGITS)
             stdev = round(statistics.stdev(values), _DIGITS) if len(values) > 1 else 0.0
-            spreads[key] = {"min": min(values), "max": max(values), "stdev": stdev}
+            ci95 = (
+                round(_t95(len(values) - 1) * stdev / len(values) ** 0.5, _DIGITS) if stdev else 0.0
+            )
+            spreads[key] = {"min": min(values), "max": max(values), "stdev": stdev, "ci95": ci95}
     return means, spreads
+
+
+def _t95(degrees: int) -> float:
+    """Student's t for a two-sided 95% interval. Past the table, the series is within 0.2%."""
+    table = (12.706, 4.303, 3.182, 2.776, 2.571)
+    return table[degrees - 1] if degrees <= len(table) else 1.96 + 2.4 / degrees + 3 / degrees**2

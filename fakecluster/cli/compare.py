@@ -28,9 +28,12 @@ from fakecluster.errors import InputError, Problem
 from fakecluster.spec.settings import RunSettings
 
 if TYPE_CHECKING:
+    from fakecluster.analysis.expectations import Expectation
+    from fakecluster.formats.clusters import ClusterFile
     from fakecluster.tools.replay.scenario import Scenario
 
 MAX_RUNS = 10_000
+_EDITS = ("overrides", "variables", "machines")  # the settings that can change a machine
 
 
 @click.command("compare")
@@ -87,7 +90,7 @@ def command(
     combination is a row. After an interruption, the same command resumes where it stopped.
     """
     from fakecluster.formats.clusters import cluster_source
-    from fakecluster.report.comparison import complaints
+    from fakecluster.report.comparison import complaints, unmet_expectations
     from fakecluster.tools.replay.comparison import compare
     from fakecluster.tools.replay.many import call_in_child
     from fakecluster.tools.replay.rays import INSTALLED, find_ray
@@ -119,7 +122,9 @@ def command(
     cases = list(itertools.product(sources, points))
     files = read_compared([(sources[path], settings_at(point)) for path, point in cases])
     announce(files)
-    scenarios, expectations = replay.scenarios(files, read_work(workload))
+    priced = [*_as_written(files[0], points[0], axes), *files]
+    quotes = replay.price_book(priced).quotes(priced)[-len(files) :]
+    scenarios, expectations = replay.scenarios(files, quotes, read_work(workload))
     choices = [find_ray(name, "--ray") for name in named or [INSTALLED]]
     if named:
         scenarios = [
@@ -139,15 +144,31 @@ def command(
     for number, ((path, point), scenario) in enumerate(zip(cases, scenarios, strict=True)):
         label = {"cluster": path, "autoscaler": scenario.spec.autoscaler, **_label(point, settings)}
         label |= {"ray": named[number % len(named)]} if named else {}
-        rows[number] = {"settings": label, **rows[number]}
+        unmet = unmet_expectations(rows[number], expectations)
+        rows[number] = {"settings": label, **rows[number], "unmet_expectations": unmet}
         if save or step_trace:
             saved = save and f"{save}/{number + 1}.json"
             notes = call_in_child(scenario, _replay_to_files, scenario, saved, traces[number])
             rows[number]["notes"] += notes
-    _write(rows, scenarios[0].work.name, csv_file, report, as_json)
+    _write(rows, expectations, scenarios[0].work.name, csv_file, report, as_json)
     if found := complaints(rows, expectations):
         print_lines("\n".join(found), err=True)
         click.get_current_context().exit(1)
+
+
+def _as_written(
+    first: ClusterFile, point: Mapping[Axis, Any], axes: Mapping[Axis, list[Any]]
+) -> list[ClusterFile]:
+    """The first file without the edits that are swept, to whose machines pools' prices belong.
+
+    The list is empty if there are no such edits, or if the file cannot be read without them.
+    """
+    swept = [axis for axis in axes if axis[0] in _EDITS and len(axes[axis]) > 1]
+    kept = {axis: value for axis, value in point.items() if axis not in swept}
+    try:
+        return read_compared([(first.source, settings_at(kept))]) if swept else []
+    except InputError:
+        return []
 
 
 def _label(point: Mapping[Axis, Any], axes: Mapping[Axis, list[Any]]) -> dict[str, Any]:
@@ -176,19 +197,26 @@ def _replay_to_files(scenario: Scenario, save: str | None, traces: StepTraceOutp
 
 
 def _write(
-    rows: list[dict[str, Any]], title: str, csv_file: str | None, report: str | None, as_json: bool
+    rows: list[dict[str, Any]],
+    expectations: list[Expectation],
+    title: str,
+    csv_file: str | None,
+    report: str | None,
+    as_json: bool,
 ) -> None:
     from fakecluster.report import comparison
+    from fakecluster.report.figures import assumptions_text
     from fakecluster.report.files import write_atomically
 
     if csv_file not in (None, "-"):
         write_atomically(str(csv_file), comparison.comparison_csv(rows))
     if report:
-        comparison.write_comparison_page(report, title, rows)
+        comparison.write_comparison_page(report, title, rows, expectations)
     if as_json:
         click.echo(json.dumps(rows, indent=2))
     elif csv_file == "-":
         click.echo(comparison.comparison_csv(rows), nl=False)
+        click.echo(assumptions_text(comparison.all_assumptions(rows)), err=True)
     else:
         click.echo(comparison.comparison_text(rows))
     for note in comparison.all_notes(rows):

@@ -39,6 +39,7 @@ def command(
     """
     from fakecluster.tools.check import placing_report as report
     from fakecluster.tools.check.placing import PlacingTrial
+    from fakecluster.tools.replay.assumptions import of_launches
 
     if status is not None:
         if work is not None:
@@ -47,13 +48,15 @@ def command(
         return
     if work is None:
         raise click.UsageError(f"{EXAMPLES} Or give --status FILE for a pasted `ray status`.")
-    trial = PlacingTrial(load_cluster(file, settings).spec, work, settings.get("seed", 0))
+    cluster = load_cluster(file, settings)
+    trial = PlacingTrial(cluster.spec, work, settings.get("seed", 0))
     with showing_progress(trial.describe_progress):
         outcome = trial.run()
+    assumptions = list(of_launches(cluster, {launch.pool for launch in outcome.launches}))
     if as_json:
-        click.echo(json.dumps(report.as_json(outcome), indent=2))
+        click.echo(json.dumps(report.as_json(outcome, assumptions), indent=2))
     else:
-        print_lines(report.as_text(outcome))
+        print_lines(report.as_text(outcome, assumptions))
     if outcome.placed_after_s is None:
         click.get_current_context().exit(1)
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
@@ -19,60 +19,79 @@ if TYPE_CHECKING:
     from fakecluster.analysis.expectations import Expectation
     from fakecluster.formats.clusters import ClusterFile
     from fakecluster.formats.source import Source
+    from fakecluster.tools.replay.pricing import PriceBook, Quotes
     from fakecluster.tools.replay.scenario import Scenario, Script
 
 
 def read_compared(wanted: Sequence[tuple[str | Source, RunSettings]]) -> list[ClusterFile]:
-    """Read clusters that are to be compared. A pool's boot time applies to those that have it."""
+    """Read clusters that are to be compared. A pool's setting applies to those that have it."""
     from fakecluster.formats.clusters import read_with_settings
 
-    files = [read_with_settings(path, given | RunSettings(boot_s={})) for path, given in wanted]
+    unset = RunSettings(boot_s={}, machines={})
+    files = [read_with_settings(path, given | unset) for path, given in wanted]
     pools = {name for file in files for name in file.spec.pool_names}
     for number, (file, (_, given)) in enumerate(zip(files, wanted, strict=True)):
-        if isinstance(boots := given.get("boot_s"), dict):
-            elsewhere = pools.difference(file.spec.pool_names)
-            own = {pool: boot_s for pool, boot_s in boots.items() if pool not in elsewhere}
-            files[number] = read_with_settings(file.source, given | RunSettings(boot_s=own))
+        elsewhere, own = pools.difference(file.spec.pool_names), dict[str, Any](given)
+        by_pool = [name for name in unset if isinstance(own.get(name), dict)]
+        for name in by_pool:
+            own[name] = {pool: x for pool, x in own[name].items() if pool not in elsewhere}
+        if by_pool:
+            files[number] = read_with_settings(file.source, cast(RunSettings, own))
     return files
 
 
 @dataclass(frozen=True)
 class ReplayOptions:
-    """What the options said. Each of `prices` is POOL=USD or a file's name."""
+    """What the options said. Each of `prices` is NAME=USD or a file's name."""
 
     prices: tuple[str, ...] = ()
+    region: str | None = None
     expectations: tuple[str, ...] = ()
 
     @property
     def price_files(self) -> list[str]:
         return [given for given in self.prices if "=" not in given or os.path.isfile(given)]
 
-    def usd_per_hour(self, pools: Collection[str]) -> dict[str, float]:
-        """A pool's own --price wins over a file, which may also list other pools."""
-        from fakecluster.formats.prices import parse_usd, read_prices
+    def price_book(self, files: Sequence[ClusterFile] | None) -> PriceBook:
+        """NAME=USD wins over a price file, and a later one over an earlier.
 
-        files = self.price_files
-        for path in files:
+        Each NAME must be a pool of the cluster `files` or an instance type, unless they are None.
+        """
+        from fakecluster.formats.clusters.instance_types import find_machine
+        from fakecluster.formats.prices import named_price, parse_usd, read_prices
+        from fakecluster.tools.replay.pricing import PriceBook
+
+        paths = self.price_files
+        for path in paths:
             if path != "-" and not os.path.exists(path):
-                remedy = "Write POOL=USD_PER_HOUR, such as gpu=3.06, or the path of a price file."
+                remedy = (
+                    "Write POOL=USD_PER_HOUR or TYPE=USD_PER_HOUR, such as gpu=3.06, or the path "
+                    "of a price file."
+                )
                 raise InputError(Problem("--price", f"there is no file {quoted(path)}.", remedy))
-        prices = {price.pool: price.usd_per_hour for path in files for price in read_prices(path)}
-        problems = []
-        for given in self.prices:
-            if given not in files:
-                pool, _, usd = given.rpartition("=")
-                try:
-                    if pool not in pools:
-                        raise unknown_name("pool", pool, pools)
-                    prices[pool] = parse_usd(usd)
-                except ValueError as error:
-                    problems.append(Problem("--price", printable(str(error), 1000)))
+        offerings = [each for file in files or () for each in file.offerings.items()]
+        known = {name for pool, each in offerings for name in (pool, each.instance_type) if name}
+        flags, problems = {}, []
+        for given in (each for each in self.prices if each not in paths):
+            name, _, usd = given.rpartition("=")
+            try:
+                price = named_price(name, parse_usd(usd))
+                if not (files is None or price.name in known or find_machine(price.name)):
+                    raise unknown_name("pool or instance type", price.name, known)
+                flags[price.name, price.market] = price
+            except ValueError as error:
+                problems.append(Problem("--price", printable(str(error), 1000)))
         if problems:
             raise InputError(*problems)
-        return prices
+        lists = [list(flags.values()), *map(read_prices, reversed(paths))]
+        return PriceBook([each for each in lists if each], self.region or "")
 
     def scenarios(
-        self, files: Sequence[ClusterFile], work: Workload | Script, is_default: bool = False
+        self,
+        files: Sequence[ClusterFile],
+        quotes: Sequence[Quotes],
+        work: Workload | Script,
+        is_default: bool = False,
     ) -> tuple[list[Scenario], list[Expectation]]:
         """The work on each cluster, and what is expected of it. Bad input is refused here."""
         from fakecluster.analysis.expectations import parse_expectation
@@ -81,8 +100,8 @@ class ReplayOptions:
 
         specs = [file.spec for file in files]
         pools = {name for spec in specs for name in spec.pool_names}
-        prices, scenarios = self.usd_per_hour(pools), []
-        for file in files:
+        scenarios = []
+        for file, prices in zip(files, quotes, strict=True):
             own = faults_for(work, file.spec, specs) if isinstance(work, Workload) else work
             scenarios.append(Scenario.of(file, own, prices=prices, is_default=is_default))
         served = [traffic.deployment for traffic in getattr(work, "traffic", ())]
@@ -90,14 +109,19 @@ class ReplayOptions:
 
 
 def replay_options(command: Command) -> Command:
-    """Add --price and --expect, which reach the command as `replay`."""
-    price = "What a node costs an hour, or a file of such prices. Repeatable."
+    """Add --price, --region and --expect, which reach the command as `replay`."""
+    price = (
+        "What a machine costs an hour, by POOL, TYPE or TYPE:spot; or a file of such prices, or "
+        "SkyPilot's catalogue. Repeatable."
+    )
+    region = "The region of a price list.  [default: the cluster file's]"
     expect = "Exit with 1 unless it holds, such as 'makespan<45m' or 'wait.p95<2m'. Repeatable."
     options = [
-        click.option("--price", "prices", multiple=True, metavar="POOL=USD|FILE", help=price),
+        click.option("--price", "prices", multiple=True, metavar="NAME=USD|FILE", help=price),
+        click.option("--region", metavar="NAME", help=region),
         click.option("--expect", "expectations", multiple=True, metavar="CONDITION", help=expect),
     ]
-    return bundled(command, options, "replay", ReplayOptions, ("prices", "expectations"))
+    return bundled(command, options, "replay", ReplayOptions, ("prices", "region", "expectations"))
 
 
 def check_outputs(outputs: list[str | None], inputs: list[str]) -> None:

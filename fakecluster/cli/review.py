@@ -136,12 +136,14 @@ def _add_plans(
     if work and len(compared) > 1:
         cause = f"it is replayed on one cluster, but there are {len(compared)}."
         raise InputError(Problem("--workload", cause, "Name one with --cluster, or its file."))
-    scenarios, expectations = replay.scenarios(compared[0], work) if work and compared else ([], [])
     files = [file for each in clusters for file in (each.old, each.new) if file]
-    pools = {name for file in files for name in file.spec.pool_names}
-    if review.base is not None or review.problems:  # a price may be for a file that is not here
-        pools |= {given.rpartition("=")[0] for given in replay.prices}
-    prices = scenarios[0].prices if scenarios else replay.usd_per_hour(pools)
+    # A price may be for a file that is not here.
+    prices = replay.price_book(None if review.base is not None or review.problems else files)
+    scenarios, expectations = (
+        replay.scenarios(compared[0], prices.quotes(compared[0]), work)
+        if work and compared
+        else ([], [])
+    )
     for each in clusters:
         with showing_progress(lambda: f"trying cluster {len(review.plans) + 1} of {len(clusters)}"):
             plan = make_plan(each, prices, work if isinstance(work, Workload) else None, rays)
@@ -154,7 +156,7 @@ def _add_plans(
 
 
 def _add_replays(plan: Plan, scenarios: list[Scenario], expectations: list[Expectation]) -> None:
-    from fakecluster.report.comparison import all_notes
+    from fakecluster.report.comparison import all_assumptions, all_notes
     from fakecluster.tools.replay.comparison import compare
 
     scenarios = [
@@ -163,6 +165,7 @@ def _add_replays(plan: Plan, scenarios: list[Scenario], expectations: list[Expec
     ]
     plan.rows = before, after = [{"settings": {}, **row} for row in compare(scenarios)]
     plan.notes += [note for note in all_notes(plan.rows) if note not in plan.notes]
+    plan.assumptions += all_assumptions(plan.rows)
     for name, row in (("old", before), ("new", after)):
         if row["failure"]:
             is_new = row is after and not before["failure"]

@@ -52,8 +52,7 @@ def command(
     Without CLUSTER, any workload runs on the pools of --pool. With neither, a script gets the
     node that its ray.init() describes, or else a default cluster.
     """
-    from fakecluster.analysis.cost import unpriced_workers
-    from fakecluster.analysis.summary import job_rows, summarize
+    from fakecluster.analysis.summary import caveats, job_rows, summarize
     from fakecluster.report.figures import run_notes, run_text
     from fakecluster.tools.replay.runner import Replay
     from fakecluster.tools.replay.scenario import read_work
@@ -63,7 +62,8 @@ def command(
     file = load_cluster(cluster_file or pools_source(pool_flags), settings)
     is_default = cluster_file is None and not pool_flags
     work = read_work(workload, arguments)
-    [scenario], expectations = replay.scenarios([file], work, is_default)
+    quotes = replay.price_book([file]).quotes([file])
+    [scenario], expectations = replay.scenarios([file], quotes, work, is_default)
     step_traces = StepTraceOutput(step_trace, step_trace_format, scenario.work)
 
     run = Replay(scenario, keep_statuses=save is not None)
@@ -71,8 +71,8 @@ def command(
     with showing_progress(run.describe_progress), diverted:
         record = run.play()
 
-    summary, notes = summarize(record), run_notes(record)
-    unpriced = unpriced_workers(record)
+    summary, notes = summarize(record) | caveats(record), run_notes(record)
+    unpriced = summary["unpriced_pools"]
     complaints = [text for each in expectations if (text := each.complaint(summary, unpriced))]
     try:
         if as_json:

@@ -27,7 +27,11 @@ _REMEDY = "Save the run again with `fakecluster run --save`."
 def run_file_text(record: RunRecord) -> str:
     document = {"format": FORMAT, "version": VERSION, **_fields_of(record)}
     document |= edited_fields(record)
-    return json.dumps(document, default=_fields_of, separators=(",", ":"), allow_nan=False) + "\n"
+    text = json.dumps(document, default=_fields_of, separators=(",", ":"), allow_nan=False) + "\n"
+    if len(text) > MAX_BYTES:
+        cause = f"the run takes {len(text) / 2**30:.1f} GiB, and no more than 1 GiB can be opened."
+        raise InputError(Problem("--save", cause, "Replay a part of it, with --from and --until."))
+    return text
 
 
 def read_run(path: str | os.PathLike[str]) -> RunRecord:
@@ -49,7 +53,7 @@ def parse_run(source: Source) -> RunRecord:
         if (version := _decode(int, document.get("version"), "version")) > VERSION:
             cause = f"the file has version {version}, and this release reads up to {VERSION}."
             raise InputError(Problem(source.name, cause, "Upgrade fakecluster."))
-        _expand(document)
+        _expand(document, len(source.text))
         record: RunRecord = _decode(RunRecord, document, "run")
         _check_statuses(record.statuses)
     except _Damaged as place:
@@ -72,8 +76,8 @@ def _check_statuses(statuses: StatusHistory) -> None:
                 raise _Damaged("run.statuses")
 
 
-def _expand(document: dict[str, Any]) -> None:
-    expander = Expander(lambda data: _decode(Demand, data, "run.statuses"))
+def _expand(document: dict[str, Any], characters: int) -> None:
+    expander = Expander(lambda data: _decode(Demand, data, "run.statuses"), characters)
     for key, expand in (("events", expander.events), ("statuses", expander.statuses)):
         try:
             if key in document:
@@ -101,6 +105,8 @@ def _decode(kind: Any, data: Any, path: str) -> Any:
     if origin is Mapping and type(data) is dict:
         return {key: _decode(arguments[1], value, path) for key, value in data.items()}
     if origin is tuple and type(data) is list:
+        if arguments[0] is Demand and set(map(type, data)) <= {Demand}:
+            return tuple(data)  # millions may come out of the edits, decoded already
         kinds = arguments[:1] * len(data) if arguments[-1] is ... else arguments
         if len(kinds) == len(data):
             return tuple(_decode(kinds[i], item, f"{path}[{i}]") for i, item in enumerate(data))

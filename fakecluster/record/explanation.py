@@ -11,6 +11,7 @@ from fakecluster.spec.text import escaped
 
 PENDING_HEADING = "Still pending"
 NODES_HEADING = "Nodes that stay up"
+MACHINES_HEADING = "Machines under the pods"
 NOTHING_TO_EXPLAIN = "Nothing is pending, and no worker is up."
 _MAX_ENTRIES = 20
 _MAX_POOLS = 8
@@ -62,6 +63,7 @@ class Explanation:
     pending: tuple[PendingDemand, ...] = ()
     nodes: tuple[HeldNode, ...] = ()
     notes: tuple[str, ...] = ()
+    machines: tuple[HeldNode, ...] = ()  # those under pods
 
     @property
     def codes(self) -> frozenset[str]:
@@ -72,17 +74,19 @@ class Explanation:
     def as_dict(self) -> dict[str, Any]:
         return dict(_with_lists(dataclasses.asdict(self)))
 
+    def machines_text(self) -> str:
+        """The section on the machines under pods. It is empty if there are none."""
+        lines = _shortened(_node_entries(self.machines))
+        return _block(MACHINES_HEADING, lines) if lines else ""
+
     def __str__(self) -> str:
         sections = {
             PENDING_HEADING: _shortened([list(_demand_lines(each)) for each in self.pending]),
             NODES_HEADING: _shortened(_node_entries(self.nodes)),
+            MACHINES_HEADING: _shortened(_node_entries(self.machines)),
             "Notes": list(self.notes),
         }
-        blocks = [
-            "\n".join([heading, *(f"  {escaped(line)}" for line in lines)])
-            for heading, lines in sections.items()
-            if lines
-        ]
+        blocks = [_block(heading, lines) for heading, lines in sections.items() if lines]
         if not (self.pending or self.nodes):
             blocks.insert(0, NOTHING_TO_EXPLAIN)
         return "\n\n".join(blocks)
@@ -91,6 +95,10 @@ class Explanation:
 def some_of(names: Sequence[str]) -> str:
     more = f" and {len(names) - _MAX_NAMES:,} more" if len(names) > _MAX_NAMES else ""
     return ", ".join(names[:_MAX_NAMES]) + more
+
+
+def _block(heading: str, lines: Sequence[str]) -> str:
+    return "\n".join([heading, *(f"  {escaped(line)}" for line in lines)])
 
 
 def _demand_lines(demand: PendingDemand) -> Iterator[str]:

@@ -16,7 +16,7 @@ from datetime import datetime, timedelta
 from fakecluster.record.events import Event
 from fakecluster.record.status import Status
 
-VERSION = 2
+VERSION = 3
 PARAGRAPH_BREAK = "\n\n"
 
 
@@ -32,6 +32,17 @@ class MachineRecord:
     terminated_s: float | None = None
     is_head: bool = False
     busy: tuple[tuple[float, float], ...] = ()
+    on: str = ""  # for a pod: the machine of the run's `fleet` that is billed in its place
+    instance_type: str = ""  # for a machine of the fleet, with its market
+
+
+@dataclass(frozen=True, slots=True)
+class Assumption:
+    """A value that the user did not give, and the flag that gives it."""
+
+    name: str
+    value: str
+    flag: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,7 +87,10 @@ class ServeRecord:
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """How much of one resource a pool used and was billed for, as amounts times seconds."""
+    """How much of one resource a pool used and was billed for, as amounts times seconds.
+
+    An empty `pool` stands for what no pod had of the machines under pods.
+    """
 
     pool: str
     resource: str
@@ -144,6 +158,8 @@ class RunRecord:
     usd_per_hour: Mapping[str, float | None]  # for every pool, the head's included
     settings: Mapping[str, str] = field(default_factory=dict)
     machines: tuple[MachineRecord, ...] = ()
+    # The machines under pods. Each has the pool that it came for, and is busy while a pod is.
+    fleet: tuple[MachineRecord, ...] = ()
     jobs: tuple[JobRecord, ...] = ()
     serve: tuple[ServeRecord, ...] = ()
     usage: tuple[Usage, ...] = ()
@@ -151,5 +167,6 @@ class RunRecord:
     pending: tuple[tuple[float, int], ...] = ()  # from each time on, how many requests wait
     events: tuple[Event, ...] = ()
     statuses: StatusHistory = StatusHistory()
+    assumptions: tuple[Assumption, ...] = ()
     notes: tuple[str, ...] = ()
     failure: str | None = None  # why the work did not finish

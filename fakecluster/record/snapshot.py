@@ -70,6 +70,18 @@ class MachineState:
 
 
 @dataclass(frozen=True)
+class SharedMachineState:
+    """A machine under pods."""
+
+    name: str
+    pool: str  # that it came for
+    pods: tuple[str, ...]
+    boot_left_s: float
+    removal_in_s: float | None  # while it is empty, unless a launch puts that off
+    is_preempted: bool
+
+
+@dataclass(frozen=True)
 class AutoscalerState:
     """What the autoscaler has in hand. Counts are of nodes, by pool, and only v2 keeps them."""
 
@@ -88,6 +100,7 @@ class Snapshot:
     machines: tuple[MachineState, ...]  # the head first
     waiting: tuple[Waiting, ...]
     autoscaler: AutoscalerState = AutoscalerState()
+    fleet: tuple[SharedMachineState, ...] = ()
     # By pool: the failed and lost launches since the last one that gave a machine.
     bad_launches: Mapping[str, tuple[Event, ...]] = field(default_factory=dict)
     obstacles: Mapping[str, Cause] = field(default_factory=dict)  # to a launch, by pool

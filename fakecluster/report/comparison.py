@@ -7,7 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from fakecluster.analysis.expectations import Expectation
-from fakecluster.report.figures import aligned, format_duration, format_usd
+from fakecluster.record.run import Assumption
+from fakecluster.report.figures import (
+    ASSUMPTION_HEADINGS,
+    UNKNOWN,
+    WITHOUT_HEAD,
+    aligned,
+    assumption_rows,
+    assumptions_text,
+    format_duration,
+    format_hours,
+    format_usd,
+    hours_caption,
+)
 from fakecluster.report.files import csv_text
 from fakecluster.spec.text import escaped
 
@@ -18,8 +30,9 @@ def _count(mean: float) -> str:
     return f"{round(mean, 1):,g}"
 
 
-_COLUMNS: dict[str, tuple[tuple[str, ...], Callable[[float], str]]] = {
-    "Cost": (("cost_usd",), format_usd),
+Column = tuple[tuple[str, ...], Callable[[float], str]]  # the path to a figure, and its format
+_COST, _HOURS = ("cost_usd",), ("billed_hours",)
+_COLUMNS: dict[str, Column] = {
     "Mean wait": (("mean_wait_s",), format_duration),
     "p50": (("wait_s", "p50"), format_duration),
     "p95": (("wait_s", "p95"), format_duration),
@@ -29,7 +42,10 @@ _COLUMNS: dict[str, tuple[tuple[str, ...], Callable[[float], str]]] = {
     "Missed deadlines": (("missed_deadlines",), _count),
 }
 _SPREAD_IN_CSV = (("cost_usd",), ("mean_wait_s",), ("wait_s", "p95"), ("makespan_s",))
-_SPREAD_NOTE = "Figures are means over {} seeds; ± is the standard deviation, where there is any."
+_SPREAD_NOTE = (
+    "Figures are means over {} seeds; ± gives the mean's 95% interval, where runs differ."
+)
+_UNMET_COLOUR = "#d55e00"
 
 
 def varied_settings(rows: Sequence[Row]) -> list[str]:
@@ -42,6 +58,16 @@ def row_label(row: Row, settings: Sequence[str]) -> str:
     return ", ".join(f"{name}={row['settings'][name]}" for name in settings)
 
 
+def _cost_columns(rows: Sequence[Row]) -> dict[str, Column]:
+    """The cost, led by the hours that are billed if it is unknown in any row."""
+    finished = [row for row in rows if not row["failure"]]
+    columns: dict[str, Column] = {}
+    if any(row["cost_usd"] is None for row in finished):
+        columns[hours_caption(any("machine_seconds" in row for row in rows))] = _HOURS, format_hours
+    lacks_head = any(row["cost_leaves_out_head"] for row in finished)
+    return columns | {"Cost" + WITHOUT_HEAD * lacks_head: (_COST, format_usd)}
+
+
 def comparison_table(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
     """Headings and cells."""
     settings = varied_settings(rows)
@@ -49,7 +75,8 @@ def comparison_table(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
     if not any(row["missed_deadlines"] for row in rows):
         del columns["Missed deadlines"]
     if "serve" in rows[0] and not rows[0]["finished_jobs"] + rows[0]["unfinished_jobs"]:
-        columns = {name: columns[name] for name in ("Cost", "Launches")}
+        columns = {"Launches": columns["Launches"]}
+    columns = _cost_columns(rows) | columns
     for name in rows[0].get("serve", ()):
         columns |= {
             f"{name} p95": (("serve", name, "latency_s", "p95"), format_duration),
@@ -67,6 +94,10 @@ def comparison_table(rows: Sequence[Row]) -> tuple[list[str], list[list[str]]]:
         headings.append("Failed runs")
         for row, line in zip(rows, cells, strict=True):
             line.append(f"{_failed_runs(row)} of {len(row['runs'])}")
+    if any(row.get("unmet_expectations") for row in rows):
+        headings.append("Expectations")
+        for row, line in zip(rows, cells, strict=True):
+            line.append("unmet" if row["unmet_expectations"] else "met")
     if recorded := rows[0].get("recorded"):
         known = (
             show(_at(recorded, at)) if at[0] in recorded else "" for at, show in columns.values()
@@ -80,7 +111,8 @@ def comparison_text(rows: Sequence[Row]) -> str:
     headings, cells = comparison_table(rows)
     seeds = len(rows[0]["runs"])
     below = [*[_SPREAD_NOTE.format(seeds)] * (seeds > 1), *_changes_of_ray(rows)]
-    return aligned([headings, *cells]) + "".join(f"\n\n{text}" for text in below)
+    below.append(assumptions_text(all_assumptions(rows)))
+    return "\n\n".join(filter(None, (aligned([headings, *cells]), *below)))
 
 
 def _changes_of_ray(rows: Sequence[Row]) -> Iterator[str]:
@@ -102,6 +134,18 @@ def _changes_of_ray(rows: Sequence[Row]) -> Iterator[str]:
 
 def all_notes(rows: Sequence[Row]) -> list[str]:
     return list(dict.fromkeys(note for row in rows for note in row["notes"]))
+
+
+def all_assumptions(rows: Sequence[Row]) -> list[Assumption]:
+    return [Assumption(**each) for row in rows for each in row["assumptions"]]
+
+
+def unmet_expectations(row: Row, expectations: Sequence[Expectation]) -> list[str]:
+    """For each expectation, the complaint of the row's first run that does not meet it."""
+    by_expectation = (
+        (each.complaint(run, run["unpriced_pools"]) for run in row["runs"]) for each in expectations
+    )
+    return [text for texts in by_expectation if (text := next(filter(None, texts), None))]
 
 
 def complaints(rows: Sequence[Row], expectations: Sequence[Expectation]) -> list[str]:
@@ -126,40 +170,22 @@ def comparison_csv(rows: Sequence[Row]) -> str:
     return csv_text([headings, *([row.get(heading, "") for heading in headings] for row in flat)])
 
 
-def write_comparison_page(path: str | Path, workload: str, rows: Sequence[Row]) -> None:
-    import plotly.graph_objects as go
-
-    from fakecluster.report.page import Page, label
+def write_comparison_page(
+    path: str | Path, workload: str, rows: Sequence[Row], expectations: Sequence[Expectation] = ()
+) -> None:
+    from fakecluster.report.page import Page
 
     page, settings = Page(f"{workload}: cost against wait"), varied_settings(rows)
     page.paragraph(row_label(rows[0], [n for n in rows[0]["settings"] if n not in settings]))
-    figure = go.Figure()
-    symbols = ("circle", "square", "diamond", "triangle-up", "x")
-    shown: tuple[str, ...] = ("mean_wait_s",)
-    title = "Mean wait"
-    if served := next(iter(rows[0].get("serve", ())), None):
-        shown, title = ("serve", served, "latency_s", "p95"), label(f"p95 latency of {served}")
-    for number, row in enumerate(row for row in rows if not row["failure"]):
-        figure.add_scatter(
-            x=[row["cost_usd"]],
-            y=[_at(row, shown)],
-            error_x=_range_bar(row, ("cost_usd",)),
-            error_y=_range_bar(row, shown),
-            name=label(row_label(row, settings)),
-            mode="markers",
-            marker={"size": 12, "symbol": symbols[number % len(symbols)], "opacity": 0.85},
-            hoverlabel={"namelength": -1},
-        )
-    figure.update_layout(
-        xaxis_title="Cost (USD)",
-        yaxis={"title": f"{title} (seconds)", "rangemode": "tozero"},
-        showlegend=True,
-        margin={"t": 20},
-    )
-    page.figure(figure)
+    across, (x_path, _) = next(iter(_cost_columns(rows).items()))
+    x_axis = x_path, across + " (USD)" * (x_path == _COST)
+    for y_axis in _plotted(rows, expectations).items():
+        page.figure(_scatter(rows, x_axis, y_axis, expectations))
     page.table(*comparison_table(rows))
     if (seeds := len(rows[0]["runs"])) > 1:
         page.paragraph(f"{_SPREAD_NOTE.format(seeds)} Bars reach the lowest and highest run.")
+    if assumed := assumption_rows(all_assumptions(rows)):
+        page.table(ASSUMPTION_HEADINGS, assumed)
     for note in all_notes(rows):
         page.paragraph(note)
     for row in rows:
@@ -169,9 +195,69 @@ def write_comparison_page(path: str | Path, workload: str, rows: Sequence[Row]) 
     page.write(path)
 
 
+def _plotted(
+    rows: Sequence[Row], expectations: Sequence[Expectation]
+) -> dict[tuple[str, ...], str]:
+    """The figures to set against cost, with their titles: those expected of, or else a wait."""
+    paths = [each.path for each in expectations if each.path not in (_COST, _HOURS)]
+    if paths:
+        return {path: ".".join(path) for path in paths}
+    if served := next(iter(rows[0].get("serve", ())), None):
+        return {("serve", served, "latency_s", "p95"): f"p95 latency of {served} (seconds)"}
+    return {("mean_wait_s",): "Mean wait (seconds)"}
+
+
+def _scatter(
+    rows: Sequence[Row],
+    x_axis: tuple[tuple[str, ...], str],
+    y_axis: tuple[tuple[str, ...], str],
+    expectations: Sequence[Expectation],
+) -> Any:
+    """A point for each row, hollow if it misses an expectation, and a line at each bound."""
+    import plotly.graph_objects as go
+
+    from fakecluster.report.page import label
+
+    (x_path, x_title), (y_path, y_title) = x_axis, y_axis
+    figure, settings = go.Figure(), varied_settings(rows)
+    symbols = ("circle", "square", "diamond", "triangle-up", "x")
+    drawn = (row for row in rows if not row["failure"] and _at(row, y_path) is not None)
+    for number, row in enumerate(drawn):
+        is_unmet = bool(row.get("unmet_expectations"))
+        figure.add_scatter(
+            x=[_at(row, x_path)],
+            y=[_at(row, y_path)],
+            error_x=_range_bar(row, x_path),
+            error_y=_range_bar(row, y_path),
+            name=label(row_label(row, settings)) + " (unmet)" * is_unmet,
+            mode="markers+text",
+            text=["unmet" * is_unmet],
+            textposition="top center",
+            textfont={"color": _UNMET_COLOUR},
+            marker={
+                "size": 12,
+                "symbol": symbols[number % len(symbols)] + "-open" * is_unmet,
+                "opacity": 0.85,
+            },
+            hoverlabel={"namelength": -1},
+        )
+    for each in expectations:
+        if add_line := {x_path: figure.add_vline, y_path: figure.add_hline}.get(each.path):
+            line = {"color": _UNMET_COLOUR, "dash": "dot", "width": 1}
+            add_line(each.limit, line=line, annotation_text=label(each.text))
+    figure.update_layout(
+        xaxis_title=x_title,
+        yaxis={"title": label(y_title), "rangemode": "tozero"},
+        showlegend=True,
+        margin={"t": 20},
+    )
+    return figure
+
+
 def _at(figures: Any, path: tuple[str, ...]) -> Any:
+    """The figure at this path, or None if the row lacks it, as it may another file's pool."""
     for key in path:
-        figures = figures[key]
+        figures = None if figures is None else figures.get(key)
     return figures
 
 
@@ -180,8 +266,10 @@ def _failed_runs(row: Row) -> int:
 
 
 def _with_spread(row: Row, path: tuple[str, ...], show: Callable[[float], str]) -> str:
-    stdev = _at(row["spread"], path)["stdev"]
-    return show(_at(row, path)) + (f" ±{show(stdev)}" if stdev else "")
+    if (mean := _at(row, path)) is None:
+        return UNKNOWN
+    ci95 = _at(row["spread"], path)["ci95"]
+    return show(mean) + (f" ±{show(ci95)}" if ci95 else "")
 
 
 def _range_bar(row: Row, path: tuple[str, ...]) -> dict[str, Any]:
@@ -193,6 +281,7 @@ def _flattened(row: Row) -> Iterator[tuple[str, object]]:
     yield from row["settings"].items()
     yield "seeds", len(row["runs"])
     yield "failed_runs", _failed_runs(row)
+    yield "cost_leaves_out_head", row["cost_leaves_out_head"]
     yield from _leaves({name: row[name] for name in row["spread"]})
     for path in _SPREAD_IN_CSV:
         for name, value in _at(row["spread"], path).items():

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from tabulate import tabulate
 
 from fakecluster.analysis.cost import (
-    cost_by_pool,
-    idle_cost_by_pool,
+    cost_usd,
+    fleet_by_type,
+    idle_cost_usd,
+    leaves_out_head,
+    life_s,
     node_seconds,
     unpriced_pools,
     utilization,
@@ -17,10 +20,13 @@ from fakecluster.analysis.cost import (
 from fakecluster.analysis.summary import Summary
 from fakecluster.formats.values import printable
 from fakecluster.record.events import Event
-from fakecluster.record.run import RunRecord
+from fakecluster.record.run import Assumption, MachineRecord, RunRecord
 from fakecluster.report.training_lines import training_lines
 
 POOL_HEADINGS = ("Pool", "Nodes", "Node-hours", "Price an hour", "Cost", "Of it idle", "In use")
+FLEET_HEADINGS = ("Machine type", "Machines", "Machine-hours", *POOL_HEADINGS[3:6], "Pods of")
+ASSUMPTION_HEADINGS = ("Assumed", "Value", "Set it with")
+UNKNOWN, WITHOUT_HEAD = "unknown", " without the head"
 SERVE_HEADINGS = ("Deployment", "Requests", "Failed", "Peak replicas", "Latency p50 / p95 / max")
 _REPEAT_WITHIN_S = 20
 _WAITS, _FAILED = "Wait p50 / p95 / max", "none: the run failed"
@@ -38,16 +44,30 @@ def format_duration(seconds: float) -> str:
     return f"{days}d {hours:02}h"
 
 
-def format_usd(usd: float) -> str:
+def format_usd(usd: float | None) -> str:
+    if usd is None:
+        return UNKNOWN
     return f"${usd:.4f}" if 0 < usd < 0.1 else f"${usd:,.2f}"
+
+
+def format_hours(hours: float) -> str:
+    return f"{hours:,.2f}"
+
+
+def hours_caption(has_fleet: bool) -> str:
+    """What to call the hours that are billed."""
+    return "Machine-hours" if has_fleet else "Node-hours"
 
 
 def headline(summary: Summary, record: RunRecord) -> dict[str, str]:
     """The main figures, by caption."""
+    hours = {hours_caption(bool(record.fleet)): format_hours(summary["billed_hours"])}
+    cost_caption = "Cost" + WITHOUT_HEAD * leaves_out_head(record)
     figures = {
         "Jobs finished": f"{summary['finished_jobs']:,} of {len(record.jobs):,}",
         "Makespan": _FAILED if record.failure else format_duration(summary["makespan_s"]),
-        "Cost": _FAILED if record.failure else format_usd(summary["cost_usd"]),
+        **(hours if summary["cost_usd"] is None and not record.failure else {}),
+        cost_caption: _FAILED if record.failure else format_usd(summary["cost_usd"]),
         _WAITS: _waits_text(summary),
         "Workers peak / final": f"{summary['peak_workers']:,} / {summary['final_workers']:,}",
     }
@@ -72,21 +92,56 @@ def _shares_text(shares: Mapping[str, float]) -> str:
 
 
 def pool_rows(record: RunRecord) -> list[tuple[str, ...]]:
-    """Rows under POOL_HEADINGS."""
-    costs, launches = cost_by_pool(record), Counter(machine.pool for machine in record.machines)
-    idle_costs = idle_cost_by_pool(record)
+    """Rows under POOL_HEADINGS. Pods on the machines of the fleet have no cost of their own."""
+    nodes: dict[str, list[MachineRecord]] = defaultdict(list)
+    for machine in record.machines:
+        nodes[machine.pool].append(machine)
     return [
         (
             pool,
-            f"{launches[pool]:,}",
-            f"{seconds / 3600:,.2f}",
-            "none" if (price := record.usd_per_hour.get(pool)) is None else format_usd(price),
-            format_usd(costs[pool]),
-            format_usd(idle_costs.get(pool, 0)),
+            f"{len(nodes[pool]):,}",
+            format_hours(seconds / 3600),
+            *(
+                ("by machine", "", "")
+                if any(each.on for each in nodes[pool])
+                else _cost_cells([record.usd_per_hour.get(pool)], nodes[pool], record)
+            ),
             _shares_text(utilization(each for each in record.usage if each.pool == pool)),
         )
         for pool, seconds in node_seconds(record).items()
     ]
+
+
+def fleet_rows(record: RunRecord) -> list[tuple[str, ...]]:
+    """Rows under FLEET_HEADINGS."""
+    rows = []
+    for instance_type, machines in fleet_by_type(record).items():
+        names = {each.name for each in machines}
+        pools = dict.fromkeys(pod.pool for pod in record.machines if pod.on in names)
+        cells = _cost_cells((record.usd_per_hour.get(m.pool) for m in machines), machines, record)
+        hours = format_hours(life_s(machines, record) / 3600)
+        rows.append((instance_type, f"{len(machines):,}", hours, *cells, ", ".join(pools)))
+    return rows
+
+
+def _cost_cells(
+    prices: Iterable[float | None], machines: Sequence[MachineRecord], record: RunRecord
+) -> tuple[str, ...]:
+    return (
+        ", ".join(map(format_usd, dict.fromkeys(prices))),
+        format_usd(cost_usd(machines, record)),
+        format_usd(idle_cost_usd(machines, record)),
+    )
+
+
+def assumption_rows(assumptions: Iterable[Assumption]) -> list[tuple[str, ...]]:
+    """Rows under ASSUMPTION_HEADINGS, each once."""
+    return [(each.name, each.value, each.flag) for each in dict.fromkeys(assumptions)]
+
+
+def assumptions_text(assumptions: Iterable[Assumption]) -> str:
+    rows = assumption_rows(assumptions)
+    return aligned([ASSUMPTION_HEADINGS, *rows]) if rows else ""
 
 
 def serve_rows(summary: Summary) -> list[tuple[str, ...]]:
@@ -104,7 +159,8 @@ def serve_rows(summary: Summary) -> list[tuple[str, ...]]:
 def run_notes(record: RunRecord) -> list[str]:
     """What a reader must know to judge the figures."""
     unpriced = ", ".join(unpriced_pools(record))
-    note = f"No price for {unpriced}: counted as costing nothing."
+    outcome = "leaves it out" if leaves_out_head(record) else f"is {UNKNOWN}"
+    note = f"No price for {unpriced}, so the cost {outcome}."
     return [*record.notes, *([note] if unpriced else [])]
 
 
@@ -125,7 +181,9 @@ def run_text(summary: Summary, record: RunRecord) -> str:
     figures = aligned(list(headline(summary, record).items()))
     pools, trainings = aligned([POOL_HEADINGS, *pool_rows(record)]), training_lines(record)
     served = aligned([SERVE_HEADINGS, *serve_rows(summary)]) if record.serve else ""
-    return "\n\n".join(filter(None, (figures, served, pools, "\n".join(trainings))))
+    fleet = aligned([FLEET_HEADINGS, *fleet_rows(record)]) if record.fleet else ""
+    assumed = assumptions_text(record.assumptions)
+    return "\n\n".join(filter(None, (figures, served, pools, fleet, "\n".join(trainings), assumed)))
 
 
 def aligned(

@@ -9,8 +9,12 @@ from fakecluster.analysis.summary import missed_deadline, summarize
 from fakecluster.record import events
 from fakecluster.record.run import JobRecord, RunRecord
 from fakecluster.report.figures import (
+    ASSUMPTION_HEADINGS,
+    FLEET_HEADINGS,
     POOL_HEADINGS,
     SERVE_HEADINGS,
+    assumption_rows,
+    fleet_rows,
     format_duration,
     grouped_repeats,
     headline,
@@ -41,12 +45,16 @@ def run_page(record: RunRecord) -> Page:
     page.facts(headline(summary, record))
     if record.serve:
         page.table(SERVE_HEADINGS, serve_rows(summary))
+    if record.assumptions:
+        page.table(ASSUMPTION_HEADINGS, assumption_rows(record.assumptions))
     if record.failure:
         page.heading("What went wrong")
         page.preformatted(record.failure)
     page.figure(timeline_figure(record))
     page.heading("Cost")
     page.table(POOL_HEADINGS, pool_rows(record))
+    if record.fleet:
+        page.table(FLEET_HEADINGS, fleet_rows(record))
     for note in (*run_notes(record), *training_lines(record)):
         page.paragraph(note)
     for heading, kinds in _EVENT_SECTIONS.items():

@@ -11,10 +11,17 @@ from typing import Any
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from fakecluster.analysis.cost import billed_until_s, cost_over_time, machine_counts
+from fakecluster.analysis.cost import (
+    billed_until_s,
+    cost_over_time,
+    fleet_by_type,
+    leaves_out_head,
+    machine_counts,
+    machines_in_total,
+)
 from fakecluster.record import events
 from fakecluster.record.run import MachineRecord, RunRecord
-from fakecluster.report.figures import grouped_repeats
+from fakecluster.report.figures import WITHOUT_HEAD, grouped_repeats, hours_caption
 from fakecluster.report.page import COLOURS, label
 
 MAX_OWN_LANES = 60  # with more nodes, a lane is used again once its node has gone
@@ -52,11 +59,14 @@ class _Timeline:
         unit, self._unit_s = next((u for u in _UNITS if record.end_s >= 4 * u[1]), _UNITS[-1])
         lanes = _lanes(record)
         heights = [130, 90, min(max(18 * len(lanes), 60), 800), 90]
+        spent = f"Cost so far{WITHOUT_HEAD * leaves_out_head(record)} (USD)"
+        if machines_in_total(record) is None:
+            spent = f"{hours_caption(bool(record.fleet))} so far (the cost is unknown)"
         titles: tuple[str, ...] = (
-            "Workers per pool",
+            "Workers per pool" + ", and machines per type" * bool(record.fleet),
             "Pending demand",
-            "Nodes",
-            "Cost so far (USD)",
+            "Nodes" + ", and the machines under them" * bool(record.fleet),
+            spent,
         )
         if record.serve:
             heights += [90] * len(_SERVE_TITLES)
@@ -95,8 +105,9 @@ class _Timeline:
         for machine in self._record.machines:
             if not machine.is_head:
                 by_pool[machine.pool].append(machine)
-        for (pool, machines), colour in zip(by_pool.items(), itertools.cycle(COLOURS)):
-            self._draw_line(machine_counts(machines), pool, _NODES_ROW, colour)
+        lines = (*by_pool.items(), *fleet_by_type(self._record).items())
+        for (name, machines), colour in zip(lines, itertools.cycle(COLOURS)):
+            self._draw_line(machine_counts(machines), name, _NODES_ROW, colour)
         self._draw_line([(0, 0), *self._record.pending], "pending", _PENDING_ROW, "#7b4ea3")
 
     def _draw_traffic(self) -> None:
@@ -130,7 +141,8 @@ class _Timeline:
         for lane, machines in enumerate(lanes):
             for machine in machines:
                 for state, start_s, end_s in node_states(machine, self._record):
-                    stretches[state].append((start_s, end_s, lane, machine.name))
+                    name = machine.name + (machine.on and f" on {machine.on}")
+                    stretches[state].append((start_s, end_s, lane, name))
         for state, colour in _STATE_COLOURS.items():
             longest = heapq.nlargest(MAX_MARKS, stretches[state], key=lambda s: s[1] - s[0])
             if longest:
@@ -146,8 +158,8 @@ class _Timeline:
                     marker={"color": colour, "line_width": 0},
                 )
                 self.figure.add_trace(bars, row=_LANES_ROW, col=1)
-        shared = len(self._record.machines) > MAX_OWN_LANES
-        names = [machines[0].pool if shared else machines[0].name for machines in lanes]
+        shared = sum(map(len, lanes)) > MAX_OWN_LANES
+        names = [_kind(machines[0]) if shared else machines[0].name for machines in lanes]
         labelled = [n for n, name in enumerate(names) if not n or name != names[n - 1]]
         self.figure.update_yaxes(
             tickvals=labelled,
@@ -198,13 +210,18 @@ class _Timeline:
             )
 
 
+def _kind(machine: MachineRecord) -> str:
+    return machine.instance_type or machine.pool
+
+
 def _lanes(record: RunRecord) -> list[list[MachineRecord]]:
-    """The machines of each lane: the head first, and then pool by pool in order of launch."""
+    """The machines of each lane: the head, each pool in order of launch, and then the fleet."""
     ordered = sorted(record.machines, key=lambda m: (not m.is_head, m.pool, m.launched_s))
+    ordered += sorted(record.fleet, key=lambda m: (m.instance_type, m.launched_s))
     if len(ordered) <= MAX_OWN_LANES:
         return [[machine] for machine in ordered]
     lanes: list[list[MachineRecord]] = []
-    for _, machines in itertools.groupby(ordered, key=lambda machine: machine.pool):
+    for _, machines in itertools.groupby(ordered, key=_kind):
         free: list[int] = []
         taken_until: list[tuple[float, int]] = []
         for machine in machines:

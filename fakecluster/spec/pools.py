@@ -9,6 +9,8 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from fakecluster.errors import unknown_name
+from fakecluster.spec.machines import CLUSTER_AUTOSCALER, MACHINE_IDLE_S, POD_START_S, Packing
+from fakecluster.spec.ray_job import RayJob
 from fakecluster.spec.system import SystemSettings
 from fakecluster.spec.units import is_amount, parse_bytes
 
@@ -149,10 +151,16 @@ class ClusterSpec:
     detected: Mapping[str, Detected] = field(default_factory=dict)  # by pool
     # By pool: the CPU and memory to which v2 may grow a pod in place (ray.io/ippr).
     resizable: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    # By pool: the machines that its pods are packed onto. Any other node is a machine itself.
+    packing: Mapping[str, Packing] = field(default_factory=dict)
+    node_autoscaler: str = CLUSTER_AUTOSCALER
+    machine_idle_s: float | None = None  # None: as the node autoscaler has it
+    pod_start_s: float = POD_START_S  # on a machine that is up
+    ray_job: RayJob | None = None  # if the cluster is a RayJob's
 
     def __post_init__(self) -> None:
         amounts = {"idle_timeout_s": self.idle_timeout_s, "upscaling_speed": self.upscaling_speed}
-        delays = {name: getattr(self, name) for name in DEFAULT_DELAYS}
+        delays = {n: getattr(self, n) for n in (*DEFAULT_DELAYS, "machine_idle_s", "pod_start_s")}
         problems = _amount_problems(amounts | {n: s for n, s in delays.items() if s is not None})
         if not (is_amount(self.update_interval_s) and self.update_interval_s >= 0.001):
             problems.append(f"update_interval_s must be above 0, not {self.update_interval_s!r}")
@@ -164,6 +172,12 @@ class ClusterSpec:
             problems.append(str(error).rstrip("."))
         if self.autoscaler not in (*AUTOSCALERS, None):
             problems.append(f'autoscaler must be "v1", "v2" or None, not {self.autoscaler!r}')
+        if self.node_autoscaler not in MACHINE_IDLE_S:
+            problems.append(
+                str(unknown_name("node autoscaler", self.node_autoscaler, MACHINE_IDLE_S)).rstrip(
+                    "."
+                )
+            )
         if strangers := [pool for pool in self.pools if not isinstance(pool, Pool)]:
             problems.append(f"pools must hold Pool objects, not {strangers[0]!r}")
         else:
@@ -191,6 +205,12 @@ class ClusterSpec:
     @property
     def longest_idle_timeout_s(self) -> float:
         return max([self.idle_timeout_s, *(pool.idle_timeout_s or 0 for pool in self.pools)])
+
+    @property
+    def empty_machine_s(self) -> float:
+        """How long a machine stays once its last pod has gone."""
+        stated_s = self.machine_idle_s
+        return MACHINE_IDLE_S[self.node_autoscaler] if stated_s is None else stated_s
 
     @property
     def pool_names(self) -> list[str]:

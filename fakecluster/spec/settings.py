@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, TypedDict, get_args
 
 from fakecluster.errors import InputError, Problem, UnknownName, unknown_name
+from fakecluster.spec.machines import MACHINE_IDLE_S
 from fakecluster.spec.pools import AUTOSCALERS, ClusterSpec, Pool
 from fakecluster.spec.text import escaped
 from fakecluster.spec.units import parse_amount, parse_count, parse_duration_s, parse_resources
@@ -36,6 +37,13 @@ def _one_of(what: str, names: Sequence[str]) -> Callable[[str], str]:
     return parse
 
 
+def _system_share(text: str) -> dict[str, float]:
+    amounts = parse_resources(text)
+    for name in amounts:
+        _one_of("resource", ("CPU", "memory"))(name)
+    return amounts
+
+
 class FileSettings(TypedDict, total=False):
     """How a cluster file is read."""
 
@@ -49,6 +57,19 @@ class FileSettings(TypedDict, total=False):
             "--set KEY=VALUE",
             "Override max_workers, idle_timeout_minutes, upscaling_speed, POOL.min_workers, "
             "POOL.max_workers, or one of the file's own keys by its dotted path.",
+        ),
+    ]
+    machines: Annotated[
+        Mapping[str, str],
+        Setting("--machine POOL=TYPE", "Pack a KubeRay group's pods onto TYPE, or TYPE:spot."),
+    ]
+    reserved: Annotated[
+        Mapping[str, float],
+        Setting(
+            "--reserved RESOURCES",
+            "What pods cannot have of each machine, such as CPU=0.5,memory=3GiB.",
+            _system_share,
+            is_axis=False,
         ),
     ]
 
@@ -67,6 +88,26 @@ class ClusterSettings(FileSettings, total=False):
     boot_s: Annotated[
         float | Mapping[Any, float],  # by pool, with None for all the others
         Setting("--boot [POOL=]TIME", "A node's start-up.  [default: 60s]", parse_duration_s),
+    ]
+    pod_start_s: Annotated[
+        float,
+        Setting(
+            "--pod-start TIME",
+            "A pod's start-up on a machine that is up.  [default: 10s]",
+            parse_duration_s,
+        ),
+    ]
+    node_autoscaler: Annotated[
+        str,
+        Setting(
+            "--node-autoscaler NAME",
+            f"{' or '.join(MACHINE_IDLE_S)}.  [default: by the file's labels]",
+            _one_of("node autoscaler", list(MACHINE_IDLE_S)),
+        ),
+    ]
+    machine_idle_s: Annotated[
+        float,
+        Setting("--machine-idle TIME", "How long a machine without pods stays.", parse_duration_s),
     ]
     worker_start_s: Annotated[
         float,

@@ -1,7 +1,7 @@
 """A run that an earlier release saved opens whole. Never write these files again.
 
 Each folder has a `fakecluster run --save` of the last commit that wrote its version (9527431 and
-b17d5d5), and what that commit's `fakecluster status` printed for it.
+b17d5d5) or the first (version 3), and what that commit's `fakecluster status` printed for it.
 """
 
 import dataclasses

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from fakecluster.analysis.explain.held import held_nodes
+from fakecluster.analysis.explain.held import held_machines, held_nodes
 from fakecluster.analysis.explain.pending import PendingWork
 from fakecluster.record.explanation import Explanation
 from fakecluster.record.snapshot import Snapshot
@@ -13,7 +13,8 @@ def explain(snapshot: Snapshot) -> Explanation:
     work = PendingWork(snapshot)
     pending = work.explain_all()
     nodes = tuple(held_nodes(snapshot, work.awaited))
-    return Explanation(snapshot.time_s, pending, nodes, _notes(snapshot))
+    machines = tuple(held_machines(snapshot))
+    return Explanation(snapshot.time_s, pending, nodes, _notes(snapshot), machines)
 
 
 def _notes(snapshot: Snapshot) -> tuple[str, ...]:

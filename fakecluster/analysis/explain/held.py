@@ -51,6 +51,20 @@ def held_nodes(snapshot: Snapshot, awaited: Collection[str]) -> Iterator[HeldNod
             yield HeldNode(machine.name, machine.pool, tuple(causes or [_idle(snapshot, machine)]))
 
 
+def held_machines(snapshot: Snapshot) -> Iterator[HeldNode]:
+    """What keeps each of the machines under pods."""
+    for machine in snapshot.fleet:
+        causes = [Cause("preempted", "the cloud is taking it back")] * machine.is_preempted
+        if machine.boot_left_s:
+            causes.append(Cause("booting", f"booting, {machine.boot_left_s:.0f} s to go"))
+        if machine.removal_in_s is None:
+            causes.append(Cause("pod", f"holds {some_of(machine.pods)}"))
+        else:
+            keeper, left_s = snapshot.spec.node_autoscaler, machine.removal_in_s
+            causes.append(Cause("empty", f"empty, and {keeper} keeps it {left_s:.0f} s more"))
+        yield HeldNode(machine.name, machine.pool, tuple(causes))
+
+
 def timeout_s(spec: ClusterSpec, pool: str) -> float:
     own_s = next((each.idle_timeout_s for each in spec.pools if each.name == pool), None)
     return own_s if own_s is not None and spec.autoscaler == "v2" else spec.idle_timeout_s

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from fakecluster.formats.clusters.manifest import Manifest, Rule
 from fakecluster.formats.clusters.pod_sizes import (
-    format_amount,
     pod_size,
     submitter_size,
     thousandths,
 )
 from fakecluster.formats.clusters.reading import Reading
 from fakecluster.formats.values import Value, printable, quoted
+from fakecluster.spec.machines import format_amount
 from fakecluster.spec.pools import UNBOUNDED, Pool
 
 _QUEUE, _ELASTIC = "kueue.x-k8s.io/queue-name", "kueue.x-k8s.io/elastic-job"

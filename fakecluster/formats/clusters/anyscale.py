@@ -8,6 +8,7 @@ from typing import Any
 
 from fakecluster.formats.clusters.detect import Found
 from fakecluster.formats.clusters.instance_types import InstanceType, find_machine, looks_like_gcp
+from fakecluster.formats.clusters.offerings import note_anyscale_offering
 from fakecluster.formats.clusters.reading import Reading
 from fakecluster.formats.clusters.trees import first_present
 from fakecluster.formats.values import Value, printable, quoted
@@ -59,6 +60,8 @@ def read_compute_config(reading: Reading, found: Found) -> ClusterSpec | None:
     head = _head_pool(reading, schema, config[schema.head], bool(workers) or is_selecting)
     if any(looks_like_gcp(node.instance_type or "") for node in reading.nodes.values()):
         reading.cloud = "gce"
+    for name in reading.nodes:
+        note_anyscale_offering(reading, name, reading.places[name], config)
     idle_s = reading.number(config["flags"]["idle_termination_seconds"], 300)
     settings = reading.cluster_settings(config, idle_timeout_s=idle_s, upscaling_speed=1.0)
     reading.notes.append("Anyscale runs its own autoscaler, which may decide otherwise than Ray's.")

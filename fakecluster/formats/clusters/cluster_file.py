@@ -15,6 +15,7 @@ from fakecluster.formats.clusters.leaves import REPORTED, Leaf, subjects_of
 from fakecluster.formats.clusters.trees import is_given
 from fakecluster.formats.source import Source
 from fakecluster.formats.values import Value, printable
+from fakecluster.spec.machines import Offering
 from fakecluster.spec.pools import ClusterSpec
 from fakecluster.spec.serving import Service
 from fakecluster.spec.settings import RunSettings, Spelling, as_flag
@@ -49,6 +50,8 @@ class ClusterFile:
     spec: ClusterSpec
     cloud: str  # whose concurrency groups apply: aws or gce
     nodes: Mapping[str, NodeDetails]  # by pool, the head's included
+    offerings: Mapping[str, Offering] = field(default_factory=dict)  # likewise
+    evictable: tuple[str, ...] = ()  # the groups that do not forbid Karpenter to evict their pods
     # Where each setting stands: max_workers, idle_timeout_minutes, upscaling_speed, autoscaler,
     # POOL (the pool itself), POOL.min_workers and POOL.max_workers.
     places: Mapping[str, Value]

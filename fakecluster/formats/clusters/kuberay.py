@@ -17,8 +17,10 @@ from fakecluster.formats.clusters.environment import (
 from fakecluster.formats.clusters.field_types import wrong_types
 from fakecluster.formats.clusters.kuberay_groups import HEAD_GROUP, KubeRayGroup, read_group
 from fakecluster.formats.clusters.manifest import Manifest
+from fakecluster.formats.clusters.pod_machines import pin_machines, read_machines
 from fakecluster.formats.clusters.pod_variables import container_variables, process_variables
 from fakecluster.formats.clusters.pod_view import note_pod
+from fakecluster.formats.clusters.ray_job import read_ray_job
 from fakecluster.formats.clusters.reading import Reading
 from fakecluster.formats.clusters.releases import (
     Release,
@@ -101,6 +103,7 @@ def read_ray_cluster(
     """The cluster that these groups make up, whether a manifest or the chart gave them."""
     switch = reading.places["autoscaler"] = options_holder["enableInTreeAutoscaling"]
     is_scaling = reading.flag(switch, False)
+    pin_machines(reading, [head, *workers])
     head_pool, head_spec = read_group(reading, head, is_head=True, is_scaling=is_scaling)
     groups = [read_group(reading, g, is_head=False, is_scaling=is_scaling) for g in workers]
 
@@ -139,12 +142,14 @@ def read_ray_cluster(
     normal = [head_spec, *(group_spec for _, group_spec in groups)]
     annotations, resizable = read_resizing(reading, manifest, normal, version, pinned)
     idle_termination = _idle_termination(reading, manifest, version, pinned)
+    settings["ray_job"] = read_ray_job(reading, manifest.job)
     if reading.problems:
         return None
     if is_scaling and manifest.version.raw == "v2":  # only this spelling makes the operator do so
         for group_spec in normal:
             group_spec["template"]["spec"]["restartPolicy"] = "Never"
     _judge(reading, manifest, pinned)
+    settings |= read_machines(reading, manifest, [head_pool, *(pool for pool, _ in groups)])
     admission.judge_quotas(reading, manifest, [pool for pool, _ in groups], found.quotas)
     reading.entry_point = ray_rules.entry_point(manifest)
     for group, (pool, _) in zip((head, *workers), ((head_pool, None), *groups), strict=True):

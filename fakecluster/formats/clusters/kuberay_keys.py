@@ -48,6 +48,7 @@ _LABELS: Table = {
     "*kueue.x-k8s.io/* *volcano.sh/* yunikorn.apache.org/* kai.scheduler/* runai/*": _QUEUES,
     "scheduling.* ray.io/*schedul* ray.io/priority-class-name": _QUEUES,
     "gpu-fraction* gpu-memory": _DEVICES,
+    "karpenter.sh/do-not-disrupt": CHECKED,
     "karpenter.sh/* cluster-autoscaler.kubernetes.io/*": _PLACEMENT,
     "ray.io/ft-enabled ray.io/external-storage-namespace": _FAULT_TOLERANCE,
     "ray.io/overwrite-container-cmd": _COMMAND,
@@ -137,12 +138,8 @@ _JOB: Table = {
     "submissionMode submitterConfig submitterPodTemplate clusterSelector": reported(
         "how KubeRay submits the job"
     ),
-    "activeDeadlineSeconds preRunningDeadlineSeconds backoffLimit": reported(
-        "the job's deadlines and retries"
-    ),
-    "shutdownAfterJobFinishes ttlSecondsAfterFinished deletionStrategy": reported(
-        "what KubeRay deletes after the job"
-    ),
+    "activeDeadlineSeconds shutdownAfterJobFinishes ttlSecondsAfterFinished deletionStrategy": READ,
+    "preRunningDeadlineSeconds backoffLimit": reported("the job's deadline to start, and retries"),
     "suspend": _SUSPENSION,
     "managedBy": _QUEUES,
 }

@@ -25,6 +25,7 @@ from fakecluster.formats.clusters.instance_types import (
     gpu_model,
     looks_like_gcp,
 )
+from fakecluster.formats.clusters.offerings import note_launcher_offering
 from fakecluster.formats.clusters.pod_variables import process_variables
 from fakecluster.formats.clusters.reading import Reading
 from fakecluster.formats.clusters.releases import note_other_ray, pinned_ray, warn_of_newer_fields
@@ -106,6 +107,8 @@ def read_launcher(reading: Reading, found: Found) -> ClusterSpec | None:
     instance_types = [node.instance_type or "" for node in reading.nodes.values()]
     if provider == "gcp" or any(map(looks_like_gcp, instance_types)):
         reading.cloud = "gce"
+    for name, node_type in node_types.items():
+        note_launcher_offering(reading, name, node_type, config["provider"])
     if reading.problems:
         return None
     _remark_on_cluster_max(reading, workers, cluster_max)

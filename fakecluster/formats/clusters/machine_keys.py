@@ -13,7 +13,7 @@ _SETUP = harmless("it sets a machine up, which is part of the boot time")
 _PLACE = harmless("it says where machines are, and you give their prices and stockouts")
 _DISKS = harmless("it concerns disks, and your code sees those of this machine")
 _RETIRED = harmless("Ray no longer reads it")
-_MARKET = reported("the price and the preemption of spot or reserved machines")
+_MARKET = reported("reserved machines, bids, and a fallback from spot")
 _CLOUD = reported("what this asks of the cloud")
 
 _NODE_CONFIG: Table = {
@@ -73,7 +73,8 @@ _ADVANCED = "advanced_instance_config *advanced_configurations*"
 _NODE: Table = {
     "name instance_type resources required_resources physical_resources labels": READ,
     "min_nodes max_nodes min_workers max_workers required_labels": READ,
-    "market_type use_spot fallback_to_ondemand": _MARKET,
+    "market_type use_spot": READ,
+    "fallback_to_ondemand": _MARKET,
     "flags": {},
     "cloud_deployment": _PLACE,
     _ADVANCED: _NODE_CONFIG,

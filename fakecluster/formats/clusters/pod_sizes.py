@@ -13,10 +13,10 @@ from fakecluster.formats.clusters.placeholders import find_placeholder
 from fakecluster.formats.clusters.reading import Reading
 from fakecluster.formats.clusters.trees import from_plain
 from fakecluster.formats.values import Value, printable, quoted
+from fakecluster.spec.machines import GPU_DEVICE, format_amount
 from fakecluster.spec.quantities import parse_quantity
 
 _SHARED = ("cpu", "memory", "ephemeral-storage")  # a request of these may be below the limit
-_GPU = "nvidia.com/gpu"
 # KubeRay's defaults for the containers that it adds.
 _AUTOSCALER = {"limits": {"cpu": "500m", "memory": "512Mi"}}
 _SUBMITTER = {
@@ -33,12 +33,6 @@ def thousandths(value: Value) -> int | None:
         return None if text.endswith("K") else round(parse_quantity(text) * 1000)
     except ValueError:
         return None
-
-
-def format_amount(name: str, amount: float) -> str:
-    """For a message. `amount` is in thousandths."""
-    is_bytes = name.endswith(("memory", "storage"))
-    return f"{amount / 1000 / 2**30:,.4g}Gi" if is_bytes else f"{amount / 1000:,.10g}"
 
 
 def wrong_resources(manifest: Manifest) -> Iterator[Rule]:
@@ -58,7 +52,11 @@ def _wrong_amounts(resources: Value) -> Iterator[Rule]:
         name, is_device = printable(key), "/" in key and "kubernetes.io/" not in key
         limit = thousandths(limits[key])
         if not ("/" in key or key in _SHARED or key.startswith("hugepages-")):
-            yield entry, f"it knows no resource {quoted(key)}", f"Write one such as cpu or {_GPU}."
+            yield (
+                entry,
+                f"it knows no resource {quoted(key)}",
+                f"Write one such as cpu or {GPU_DEVICE}.",
+            )
         elif amount is None:
             yield entry, f"{name} is {entry.shown}", "Write a quantity, such as 2, 500m or 4Gi."
         elif is_device and amount % 1000:
@@ -117,25 +115,32 @@ def _size(running: Sequence[Value], initial: Sequence[Value]) -> Size:
 
 
 def judge_machines(reading: Reading, manifest: Manifest) -> None:
-    """Find each pod that is too large for all the instance types to which it is pinned."""
-    for group in manifest.groups:
-        size, requirements = pod_size(manifest, group), list(group.node_requirements())
-        shares_gpus = any(re.search("shar|partition|mig|plugin", key) for key, _ in requirements)
-        for key, names in requirements:
+    """Find each pod that may have one of several instance types, and is too large for them all."""
+    for group in (each for each in manifest.groups if each.name not in reading.machines):
+        size = pod_size(manifest, group)
+        for key, names in group.node_requirements():
             machines = [find_machine(name.raw[:100]) for name in names]
-            if not (key.endswith("instance-type") and machines and all(machines)):
-                continue
-            capacities = [_capacity(each, shares_gpus) for each in filter(None, machines)]
-            _judge_fit(reading, group, size, names, capacities)
+            if (
+                key.endswith("instance-type")
+                and len({name.raw for name in names}) > 1
+                and all(machines)
+            ):
+                capacities = [_capacity(x, shares_gpus(group)) for x in filter(None, machines)]
+                _judge_fit(reading, group, size, names, capacities)
 
 
-def _capacity(machine: InstanceType, shares_gpus: bool) -> dict[str, float]:
+def shares_gpus(group: KubeRayGroup) -> bool:
+    """Whether its labels tell of machines that count more GPUs than they have."""
+    return any(re.search("shar|partition|mig|plugin", key) for key, _ in group.node_requirements())
+
+
+def _capacity(machine: InstanceType, are_gpus_shared: bool) -> dict[str, float]:
     has: dict[str, float] = {"cpu": machine.cpus}
     if machine.memory_bytes:
         has["memory"] = machine.memory_bytes
     # Outside AWS, GPUs can be attached to a type that has none.
-    if (machine.gpus or machine.cloud == "aws") and not shares_gpus:
-        has[_GPU] = max(machine.gpus, bool(machine.gpus))
+    if (machine.gpus or machine.cloud == "aws") and not are_gpus_shared:
+        has[GPU_DEVICE] = max(machine.gpus, bool(machine.gpus))
     return {name: amount * 1000 for name, amount in has.items()}
 
 
@@ -148,7 +153,7 @@ def _judge_fit(
 ) -> None:
     lacks = [[n for n, x in has.items() if size[f"requests.{n}"] > x] for has in capacities]
     fills = [
-        [n for n, x in has.items() if size[f"requests.{n}"] == x and n != _GPU]
+        [n for n, x in has.items() if size[f"requests.{n}"] == x and n != GPU_DEVICE]
         for has in capacities
     ]
     opening, remedy = f"a pod of {quoted(group.name)} requests", "Ask for less, or a larger type."

@@ -42,7 +42,7 @@ def note_pod(reading: Reading, group: KubeRayGroup, pool: Pool) -> None:
         for key, values in group.node_requirements()
         if len(values) == 1
     }
-    # An instance type says more than the model, and the rest of it is not simulated.
+    # An instance type says more than the model: the reader of machines accounts for it.
     reading.use(*(at for at, (key, name) in models.items() if name and "instance-type" not in key))
     model = next((name for _, name in models.values() if name), "")
     note_running_node(reading, pool, group.spec, actual, model=model)

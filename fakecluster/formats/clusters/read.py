@@ -31,6 +31,7 @@ from fakecluster.formats.clusters.trees import first_present, within
 from fakecluster.formats.source import Source, read_source
 from fakecluster.formats.values import Value, printable, quoted
 from fakecluster.record.explanation import some_of
+from fakecluster.spec.machines import Offering
 from fakecluster.spec.pools import ClusterSpec
 from fakecluster.spec.settings import ClusterSettings, RunSettings, Spelling, applied, as_flag
 
@@ -61,12 +62,15 @@ def read_cluster(
     overrides: Mapping[str, object] | None = None,
     *,
     cluster: str | None = None,
+    machines: Mapping[str, str] | None = None,
+    reserved: Mapping[str, float] | None = None,
     spell: Spelling = as_flag,
 ) -> ClusterFile:
     """Read a cluster file of any format, or raise an InputError with all its problems.
 
     `variables` fill placeholders, `overrides` replace settings, and `cluster` names one of
-    several clusters in the file. To read standard input more than once, pass `cluster_source("-")`.
+    several clusters in the file. `machines` and `reserved` are as in FileSettings. To read standard
+    input more than once, pass `cluster_source("-")`.
     """
     source = path if isinstance(path, Source) else cluster_source(path)
     template = Template(source, variables or {})
@@ -74,6 +78,7 @@ def read_cluster(
     reading = Reading(
         {key: value for key, value in values.items() if is_common_setting(key)}, spell
     )
+    reading.machines, reading.reserved = machines or {}, reserved or {}
     documents = template.documents(MAX_VALUES, reading)
     try:
         clusters = _by_name(find_clusters(source, documents))
@@ -101,6 +106,10 @@ def read_cluster(
         _check_overrides(reading, values, new_keys)
     reading.finish()
     assert spec is not None, "a reader gives up only after noting a problem"
+    if machines and spec.kuberay is None:
+        cause = "only pods are packed onto machines, and this file has none."
+        remedy = f"Change a node's instance type with {spell('overrides')}."
+        raise InputError(Problem(spell("machines"), cause, remedy))
     _remark_on_variables(reading, template)
     spec = _with_idle_timeout_everywhere(reading, spec, source.name)
     if reading.unread_models:
@@ -114,6 +123,8 @@ def read_cluster(
         spec=spec,
         cloud=reading.cloud,
         nodes=reading.nodes,
+        offerings={name: reading.offerings.get(name, Offering()) for name in spec.pool_names},
+        evictable=tuple(reading.evictable),
         places=reading.places,
         leaves=account_for(leaves, tables_for(found), reading.used, reading.verdicts),
         service=service,
@@ -139,8 +150,8 @@ def read_with_settings(
             raise InputError(Problem(spell(name), cause, "Keep one of them."))
         if name in given:
             overrides[key] = given[name] if unit == 1 else given[name] / unit
-    variables, cluster = settings.get("variables"), settings.get("cluster")
-    file = read_cluster(path, variables, overrides, cluster=cluster, spell=spell)
+    others: dict[str, Any] = {name: given.get(name) for name in ("cluster", "machines", "reserved")}
+    file = read_cluster(path, settings.get("variables"), overrides, **others, spell=spell)
     if version := settings.get("autoscaler"):
         file = file.with_autoscaler(version)
     try:

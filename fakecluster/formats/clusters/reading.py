@@ -14,6 +14,7 @@ from fakecluster.formats.clusters.leaves import HARMLESS, REPORTED, Row
 from fakecluster.formats.clusters.placeholders import find_placeholder
 from fakecluster.formats.clusters.trees import is_given, within
 from fakecluster.formats.values import MAX_PROBLEMS, Checker, Default, Value, printable, quoted
+from fakecluster.spec.machines import Offering
 from fakecluster.spec.pools import MAX_DEVICES, Detected, Pool
 from fakecluster.spec.settings import Spelling, as_flag
 from fakecluster.spec.system import SystemSettings
@@ -34,6 +35,10 @@ class Reading(Checker):
         self.settings, self.spell = settings, spell
         self.places: dict[str, Value] = {}
         self.nodes: dict[str, NodeDetails] = {}
+        self.machines: Mapping[str, str] = {}  # the types that the user has given groups
+        self.reserved: Mapping[str, float] = {}  # and the system's share of a machine
+        self.offerings: dict[str, Offering] = {}
+        self.evictable: list[str] = []  # the groups whose busy pods Karpenter may evict
         self.detected: dict[str, Detected] = {}
         self.unread_models: list[str] = []  # accelerators that only a running node knows of
         self.notes: list[str] = []

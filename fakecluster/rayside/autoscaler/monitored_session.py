@@ -52,9 +52,11 @@ class MonitoredSession(Session):
                 autoscaler.tick_now()
             for pool in spec.pools if fixed else ():
                 hosts = spec.hosts_per_replica(pool.name)
-                for index in range(pool.fixed_workers):
+                for index in range(0 if world.fleet.misfit(pool) else pool.fixed_workers):
                     node = spec.as_running(pool)
-                    world.cloud.add(pool.name, host_resources(node, index % hosts), node.labels)
+                    resources = host_resources(node, index % hosts)
+                    worker = world.cloud.add(pool.name, resources, node.labels)
+                    world.fleet.bind(worker.name, pool, is_up=True)
 
     def stop(self) -> None:
         with self._patches:

@@ -15,6 +15,7 @@ from fakecluster.record.run import (
     RunRecord,
 )
 from fakecluster.sim.recording.usage_meter import UsageMeter
+from fakecluster.sim.world.kube.fleet import SharedMachine
 from fakecluster.sim.world.leases import Lease
 from fakecluster.sim.world.nodes import Node
 from fakecluster.sim.world.world import World
@@ -51,13 +52,15 @@ class Recorder:
         }
         machines = tuple(self._machines(end_s))
         prices = {pool.name: pool.usd_per_hour for pool in (spec.head, *spec.pools)}
-        # A price is that of a pod as it starts, and says nothing of one that has grown.
-        prices |= {e.pool: None for e in self._world.events if e.kind == events.POD_RESIZED}
+        # Where a pod counts as a machine, its price says nothing of one that has grown.
+        grown = {event.pool for event in self._world.events if event.kind == events.POD_RESIZED}
+        prices |= dict.fromkeys(grown - spec.packing.keys())
         return RunRecord(
             end_s=end_s,
             settings=settings | ({"order": order} if order else {}),
             usd_per_hour=prices | {m.pool: prices.get(m.pool) for m in machines},
             machines=machines,
+            fleet=tuple(self._fleet(machines, end_s)),
             usage=tuple(self._meter.usage(machines)),
             jobs=tuple(jobs),
             pending=tuple(self._pending),
@@ -79,7 +82,26 @@ class Recorder:
                 known[event.node][_STAMPS[event.kind]] = event.time_s
         for name, fields in known.items():
             still_busy = [(self._busy_since_s[name], end_s)] if name in self._busy_since_s else []
+            if home := self._world.fleet.homes.get(name):
+                fields["on"] = home.name
             yield MachineRecord(name, busy=(*self._busy.get(name, ()), *still_busy), **fields)
+
+    def _fleet(self, nodes: Iterable[MachineRecord], end_s: float) -> Iterable[MachineRecord]:
+        pods_on: dict[SharedMachine, list[MachineRecord]] = defaultdict(list)
+        for pod in (each for each in nodes if each.on):
+            pods_on[self._world.fleet.homes[pod.name]].append(pod)
+        for machine, pods in pods_on.items():
+            last_s = end_s if machine.removed_s is None else machine.removed_s
+            yield MachineRecord(
+                machine.name,
+                machine.pool,
+                machine.launched_s,
+                joined_s=machine.ready_s if (machine.ready_s or 0) <= last_s else None,
+                terminated_s=machine.removed_s,
+                is_head=any(pod.is_head for pod in pods),
+                busy=_merged(span for pod in pods for span in pod.busy),
+                instance_type=machine.kind.name,
+            )
 
     def _note_node(self, node: Node) -> None:
         busy = node.alive and node.busy
@@ -100,6 +122,17 @@ class Recorder:
             pending.pop()  # only an instant's last state lasts
         if not pending or pending[-1][1] != count:
             pending.append((world.now, count))
+
+
+def _merged(spans: Iterable[tuple[float, float]]) -> tuple[tuple[float, float], ...]:
+    """The stretches of time that lie in any of the spans."""
+    merged: list[tuple[float, float]] = []
+    for start_s, end_s in sorted(spans):
+        if merged and start_s <= merged[-1][1]:
+            merged[-1] = merged[-1][0], max(merged[-1][1], end_s)
+        else:
+            merged.append((start_s, end_s))
+    return tuple(merged)
 
 
 class LeaseLog:

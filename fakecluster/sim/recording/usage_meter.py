@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from fakecluster.record import events
 from fakecluster.record.run import MachineRecord, Usage
 from fakecluster.sim.world.nodes import OBJECT_STORE, Node
 from fakecluster.sim.world.resources import UNIT
 from fakecluster.sim.world.world import World
+from fakecluster.spec.machines import RAY_NAME_OF
 
 
 class UsageMeter:
@@ -40,6 +41,22 @@ class UsageMeter:
         for (pool, name), total in billed.items():
             held = self._held.get(pool, Counter())[name] / UNIT / 1e9
             yield Usage(pool, name, round(held, 6), round(total, 6))
+        yield from self._left_by_pods(billed)
+
+    def _left_by_pods(self, billed: Mapping[tuple[str, str], float]) -> Iterator[Usage]:
+        """What was paid for of the machines under workers, beyond the pods themselves."""
+        world, left = self._world, dict[str, float]()
+        homes = dict.fromkeys(m for pod, m in world.fleet.homes.items() if pod != world.head.name)
+        for machine in homes:
+            end_s = world.now if machine.removed_s is None else machine.removed_s
+            for name, ray_name in RAY_NAME_OF.items():
+                paid = machine.kind.size.get(name, 0) / 1000 * (end_s - machine.launched_s)
+                left[ray_name] = left.get(ray_name, 0) + paid
+        for name, paid in left.items():
+            workers = (pool for pool in world.spec.packing if pool != world.head.pool)
+            of_pods = sum(billed.get((pool, name), 0) for pool in workers)
+            if paid > of_pods:
+                yield Usage("", name, 0, round(paid - of_pods, 6))
 
     def _on_event(self, event: events.Event) -> None:
         if event.kind == events.LAUNCH_REQUESTED:

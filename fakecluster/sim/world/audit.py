@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterable
 from fakecluster.record.violations import SIMULATOR
 from fakecluster.sim.world import groups
 from fakecluster.sim.world.groups import Bundle, Group
+from fakecluster.sim.world.kube.fleet import SharedMachine
 from fakecluster.sim.world.leases import Lease
 from fakecluster.sim.world.nodes import Node
 from fakecluster.sim.world.resources import UNIT, Amounts, Capacity
 from fakecluster.sim.world.world import World
+from fakecluster.spec.machines import shortfall
 
 Report = Callable[[str, str, str], None]  # the rule, what was found, and who is at fault
 _RECOUNT_SHARE = 100  # recount when this fraction of all changes so far is new
@@ -35,6 +37,7 @@ class Audit:
         world.on_node_change.append(self._on_change)
         world.on_node_death.append(self._on_change)
         world.on_settled.append(self._on_settled)
+        world.fleet.on_fill.append(self._recount_machine)
 
     def recount(self) -> None:
         changed, self._changed = self._changed, {}
@@ -82,6 +85,11 @@ class Audit:
         total, free = capacity.total[name] / UNIT, capacity.free[name] / UNIT
         found = f"{_place(node, capacity)} has {total:g} {name}, but {total - free:g} are held"
         self._report("within_capacity", f"{found}{when}.", SIMULATOR)
+
+    def _recount_machine(self, machine: SharedMachine) -> None:
+        if why := shortfall(machine.kind, sum(machine.pods.values(), Counter[str]())):
+            found = f"The sum of the pods on {machine.name} {why}."
+            self._report("machine_not_overfilled", found, SIMULATOR)
 
     def _recount_node(self, node: Node) -> None:
         if not node.alive:

@@ -28,7 +28,7 @@ CRASHED = Departure(
 
 @dataclass(eq=False)
 class Machine:
-    """A cloud instance. It has its `node` at once, which is alive only once Ray has joined."""
+    """A cloud instance, or a pod. It has its `node` at once, which is alive once Ray has joined."""
 
     node: Node
     tags: dict[str, str]
@@ -105,7 +105,8 @@ class Cloud:
         world = self._world
         labels = {**world.default_labels(pool.name), **pool.labels}
         machine = self._create_worker(name, pool.name, resources, labels, tags)
-        if (boot_s := world.faults.boot_s(pool, self._jitter)) is not None:
+        boot_s = world.fleet.start_delay_s(name, pool, world.faults.boot_s(pool, self._jitter))
+        if boot_s is not None:
             machine.boot = world.kernel.clock.after(
                 boot_s, lambda: self._end_boot(machine), background=True
             )
@@ -160,6 +161,7 @@ class Cloud:
         if machine.boot is not None:
             machine.boot.cancel()
         self._world.remove(machine.node, departure)
+        self._world.fleet.release(machine.name)
         self._world.record(events.NODE_TERMINATED, machine.node)
         self._world.changed()
 

@@ -12,6 +12,7 @@ from fakecluster.record import events
 from fakecluster.sim.kernel.clock import Timer
 from fakecluster.sim.kernel.random_streams import stream
 from fakecluster.sim.world.cloud import CRASHED, TERMINATED
+from fakecluster.sim.world.kube.fleet import SharedMachine
 from fakecluster.sim.world.nodes import Departure, Exit, Node
 from fakecluster.sim.world.world import World
 from fakecluster.spec import faults
@@ -19,6 +20,7 @@ from fakecluster.spec.faults import Fault
 from fakecluster.spec.pools import ClusterSpec
 
 _PREEMPTED = Departure(Exit.AUTOSCALER_DRAIN_PREEMPTED, "preempted by the cloud")
+_Target = Node | SharedMachine  # what the cloud takes away in one piece
 
 
 class SimulatedInjector(Injector):
@@ -29,7 +31,7 @@ class SimulatedInjector(Injector):
         self._world = world
         self._restart_autoscaler = restart_autoscaler
         self._timers: set[Timer] = set()
-        self._doom: dict[tuple[int, Node], Timer] = {}  # by the rate's id: when it strikes a node
+        self._doom: dict[tuple[int, _Target], Timer] = {}  # by the rate's id: when it strikes
         self._dice: random.Random = stream(world.seed, "preemptions")
         world.on_event.append(self._on_event)
 
@@ -92,11 +94,13 @@ class SimulatedInjector(Injector):
         elif isinstance(fault, faults.SetReplicas) and world.operator:
             world.operator.set_replicas(fault.pool, fault.replicas)
         elif isinstance(fault, faults.Preempt) and node:
-            self._preempt(node, fault.notice_s)
-        elif isinstance(fault, faults.Crash) and node:
+            self._preempt(self._target(node), fault.notice_s)
+        elif isinstance(fault, faults.Crash) and node and fault.keep_instance:
             world.remove(node, CRASHED)
-            if not fault.keep_instance:
-                self._destroy(node)
+        elif isinstance(fault, faults.Crash) and node:
+            for each in self._nodes_on(target := self._target(node)):
+                world.remove(each, CRASHED)
+            self._destroy(target, "crashed")
 
     def _end(self, fault: Fault) -> None:
         world = self._world
@@ -127,32 +131,54 @@ class SimulatedInjector(Injector):
             node = self._world.cloud.machines[event.node].node
             for rate in self._world.faults.of(faults.PreemptionRate, node.pool):
                 self._roll(rate, node)
-        elif event.kind == events.NODE_DEAD:
+        elif event.kind in (events.NODE_DEAD, events.MACHINE_REMOVED):
             for key in [key for key in self._doom if key[1].name == event.node]:
                 self._cancel(self._doom.pop(key))
 
     def _roll(self, rate: faults.PreemptionRate, node: Node) -> None:
         if node.is_head or rate.pool not in (None, node.pool) or not rate.per_node_hour:
             return
+        target = self._target(node)
+        if target is node and self._world.fleet.machine_of(node.name):
+            return  # it is on the head's machine
 
         def strike() -> None:
-            del self._doom[id(rate), node]
-            fault = faults.Preempt(node.name, rate.notice_s)
-            self._world.record(events.FAULT_INJECTED, node, detail=repr(fault))
-            self._preempt(node, rate.notice_s)
+            del self._doom[id(rate), target]
+            detail = repr(faults.Preempt(target.name, rate.notice_s))
+            self._world.record(
+                events.FAULT_INJECTED, pool=target.pool, detail=detail, name=target.name
+            )
+            self._preempt(target, rate.notice_s)
 
         lifetime_s = self._dice.expovariate(rate.per_node_hour / 3600)
-        if (id(rate), node) not in self._doom:
-            self._doom[id(rate), node] = self.after(lifetime_s, strike, background=True)
+        if (id(rate), target) not in self._doom:
+            self._doom[id(rate), target] = self.after(lifetime_s, strike, background=True)
 
-    def _preempt(self, node: Node, notice_s: float) -> None:
+    def _target(self, node: Node) -> _Target:
+        """The machine under a pod, unless that holds the head, whose loss is not simulated."""
+        machine = self._world.fleet.machine_of(node.name)
+        return node if machine is None or self._world.head.name in machine.pods else machine
+
+    def _nodes_on(self, target: _Target) -> list[Node]:
+        if isinstance(target, Node):
+            return [target]
+        return [self._world.cloud.machines[pod].node for pod in target.pods]
+
+    def _preempt(self, target: _Target, notice_s: float) -> None:
         deadline_s = self._world.epoch_s + self._world.kernel.clock.now + notice_s
-        self._world.drain(node, dataclasses.replace(_PREEMPTED, deadline_ms=int(deadline_s * 1000)))
+        departure = dataclasses.replace(_PREEMPTED, deadline_ms=int(deadline_s * 1000))
+        if isinstance(target, SharedMachine):
+            target.is_preempted = True
+        for node in self._nodes_on(target):
+            self._world.drain(node, departure)
         if notice_s == 0:
-            self._destroy(node)
+            self._destroy(target, "preempted")
         else:
-            self.after(notice_s, lambda: self._destroy(node), background=True)
+            self.after(notice_s, lambda: self._destroy(target, "preempted"), background=True)
 
-    def _destroy(self, node: Node) -> None:
-        if machine := self._world.cloud.machines.get(node.name):
-            self._world.cloud.destroy(machine, TERMINATED)
+    def _destroy(self, target: _Target, why: str) -> None:
+        for node in self._nodes_on(target):
+            if machine := self._world.cloud.machines.get(node.name):
+                self._world.cloud.destroy(machine, TERMINATED)
+        if isinstance(target, SharedMachine):
+            self._world.fleet.remove(target, why)

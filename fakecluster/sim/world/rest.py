@@ -21,6 +21,8 @@ def cluster_waits(world: World) -> Iterator[tuple[str, float]]:
     """What is under way, and how many seconds it may take in all."""
     if world.operator and any(pod.machine is None for pod in world.operator.api.pods.values()):
         yield "a machine for a pod", ALLOCATION_TIMEOUT_S
+    if world.fleet.has_empty_machines:
+        yield "the removal of an empty machine", world.spec.empty_machine_s
     idle_pools = set()
     for machine in world.cloud.machines.values():
         if machine.boot is not None:

@@ -8,11 +8,19 @@ from collections.abc import Iterable, Iterator
 
 from fakecluster.record import events, snapshot
 from fakecluster.record.events import Event
-from fakecluster.record.snapshot import Ask, AutoscalerState, MachineState, Snapshot, Waiting
+from fakecluster.record.snapshot import (
+    Ask,
+    AutoscalerState,
+    MachineState,
+    SharedMachineState,
+    Snapshot,
+    Waiting,
+)
 from fakecluster.sim.kernel.clock import NS_PER_S
 from fakecluster.sim.world import demand
 from fakecluster.sim.world.cloud import Machine
 from fakecluster.sim.world.groups import Group
+from fakecluster.sim.world.kube.fleet import SharedMachine
 from fakecluster.sim.world.kube.pods import RESIZABLE
 from fakecluster.sim.world.leases import Lease, Obstacle, Request
 from fakecluster.sim.world.nodes import Node
@@ -32,6 +40,7 @@ def take_snapshot(world: World, autoscaler: AutoscalerState) -> Snapshot:
         machines=tuple(_machine(world, each, each.name in kept) for each in machines),
         waiting=tuple(_waiting(world)),
         autoscaler=autoscaler,
+        fleet=tuple(_shared_machine(world, each) for each in world.fleet.machines.values()),
         bad_launches=_bad_launches(world.events),
         obstacles=dict(world.operator.obstacles) if world.operator else {},
         errors=tuple(event for event in world.events if event.kind == events.AUTOSCALER_ERROR),
@@ -67,6 +76,18 @@ def _machine(world: World, machine: Machine, termination_failed: bool) -> Machin
         termination_failed=termination_failed,
         growth=growth,
         resize_trouble=resize_trouble,
+    )
+
+
+def _shared_machine(world: World, machine: SharedMachine) -> SharedMachineState:
+    removal = machine.removal
+    return SharedMachineState(
+        name=machine.name,
+        pool=machine.pool,
+        pods=tuple(machine.pods),
+        boot_left_s=max((machine.ready_s or 0) - world.now, 0),
+        removal_in_s=world.seconds_at(removal.due_ns) - world.now if removal else None,
+        is_preempted=machine.is_preempted,
     )
 
 

@@ -15,6 +15,7 @@ from fakecluster.sim.kernel.kernel import Kernel
 from fakecluster.sim.kernel.random_streams import stream
 from fakecluster.sim.world.cloud import Cloud
 from fakecluster.sim.world.groups import Groups
+from fakecluster.sim.world.kube.fleet import Fleet
 from fakecluster.sim.world.kube.operator import Operator
 from fakecluster.sim.world.leases import Lease, Loss, LossKind, Request
 from fakecluster.sim.world.nodes import Departure, Exit, Node
@@ -72,9 +73,11 @@ class World:
         self.scheduler = Scheduler(self)
         self.groups = Groups(self)
         self.cloud = Cloud(self)
+        self.fleet = Fleet(self)
         self.operator: Operator | None = None  # KubeRay's, while a RayCluster autoscales
         head = spec.as_running(spec.head)
         self.head = self.cloud.start_head(head.name, head.ray_resources, head.labels).node
+        self.fleet.bind(self.head.name, spec.head, is_up=True)
         kernel.deadlocks.progress = ClusterProgress(self)
         kernel.deadlocks.waits = [lambda: cluster_waits(self)]
 
@@ -86,9 +89,12 @@ class World:
     def seconds_at(self, clock_ns: int) -> float:
         return (clock_ns - self.started_ns) / NS_PER_S
 
-    def record(self, kind: str, node: Node | None = None, pool: str = "", detail: str = "") -> None:
+    def record(
+        self, kind: str, node: Node | None = None, pool: str = "", detail: str = "", name: str = ""
+    ) -> None:
+        """Note an event of a node, or else of a `pool` or of the machine with this `name`."""
         event = Event(
-            self.now, kind, node.pool if node else pool, node.name if node else "", detail
+            self.now, kind, node.pool if node else pool, node.name if node else name, detail
         )
         self.events.append(event)
         for observer in self.on_event:

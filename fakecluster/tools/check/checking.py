@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from fakecluster.errors import InputError, Problem
 from fakecluster.formats.clusters import ClusterFile
 from fakecluster.formats.values import printable, quoted
+from fakecluster.record.explanation import some_of
+from fakecluster.spec.machines import KARPENTER
 from fakecluster.spec.pools import ClusterSpec, Pool
 from fakecluster.tools.check.findings import FINDING, NOTE, Remark
 from fakecluster.tools.check.limits import check_settings, spare_workers, why_fixed
@@ -59,6 +61,13 @@ def check_cluster(
         each for each in file.warnings if not each.line or (each.line, each.column) not in told
     ]
     notes = [*(Problem(file.name, note) for note in file.notes), *warnings]
+    if spec.node_autoscaler == KARPENTER and file.evictable:
+        cause = (
+            f"by default Karpenter evicts busy pods of {printable(some_of(file.evictable), 300)} "
+            "to save a machine, which is not simulated."
+        )
+        remedy = 'Annotate them with karpenter.sh/do-not-disrupt: "true", or consolidate WhenEmpty.'
+        notes.append(Problem(file.name, cause, remedy))
     checked.remarks = [
         *(remark for remark in remarks if remark.code not in ignored),
         *(Remark(NOTE, "", note) for note in notes),

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fakecluster.formats.values import printable
-from fakecluster.report.figures import aligned, format_duration
+from fakecluster.record.run import Assumption
+from fakecluster.report.figures import aligned, assumptions_text, format_duration
 from fakecluster.tools.check.placing import Launch, Outcome
 
 
-def as_json(outcome: Outcome) -> dict[str, Any]:
+def as_json(outcome: Outcome, assumptions: Sequence[Assumption]) -> dict[str, Any]:
     explanation = outcome.explanation.as_dict()
     return {
         "placed": outcome.placed_after_s is not None,
@@ -24,11 +25,13 @@ def as_json(outcome: Outcome) -> dict[str, Any]:
         ],
         "launches": [dataclasses.asdict(launch) for launch in outcome.launches],
         "pending": explanation["pending"],
+        "machines": explanation["machines"],
+        "assumptions": [dataclasses.asdict(each) for each in assumptions],
         "notes": explanation["notes"],
     }
 
 
-def as_text(outcome: Outcome) -> str:
+def as_text(outcome: Outcome, assumptions: Sequence[Assumption]) -> str:
     work = [
         (
             each.description,
@@ -43,7 +46,9 @@ def as_text(outcome: Outcome) -> str:
         _verdict(outcome),
         aligned([("Work", "Placed", "After", "On"), *work]),
         _launch_table(outcome.launches),
-        str(explanation) if explanation.pending else "\n".join(explanation.notes),
+        str(explanation) if explanation.pending else explanation.machines_text(),
+        "" if explanation.pending else "\n".join(explanation.notes),
+        assumptions_text(assumptions),
     )
     return "\n\n".join(filter(None, sections))
 

@@ -43,11 +43,14 @@ def _row(by_seed: Mapping[int, Result]) -> dict[str, Any]:
     results = list(by_seed.values())
     means, spread = mean_and_spread([result["summary"] for result in results])
     runs = [
-        {"seed": seed, **result["summary"], **{n: result[n] for n in ("unpriced_pools", "failure")}}
+        {"seed": seed, **result["summary"], **result["caveats"], "failure": result["failure"]}
         for seed, result in by_seed.items()
     ]
+    assumptions = {tuple(each.values()): each for run in runs for each in run["assumptions"]}
     return {
         **means,
+        "cost_leaves_out_head": any(run["cost_leaves_out_head"] for run in runs),
+        "assumptions": list(assumptions.values()),
         "spread": spread,
         "runs": runs,
         "notes": list(dict.fromkeys(note for result in results for note in result["notes"])),

@@ -20,7 +20,7 @@ from fakecluster.tools.replay.child import Child, T
 from fakecluster.tools.replay.fingerprints import are_unchanged, installed_code, watch_reading
 from fakecluster.tools.replay.scenario import Scenario, Script, ray_variables
 
-# One run's `summary`, `unpriced_pools`, `jobs`, `decisions`, `notes`, `failure` and read `files`.
+# One run's `summary`, `caveats`, `jobs`, `decisions`, `notes`, `failure` and read `files`.
 Result = dict[str, Any]
 _Finished = Generator[tuple[str, Result], None, None]
 
@@ -97,9 +97,8 @@ def _keys(scenarios: Sequence[Scenario], address: str | None) -> list[str]:
 
 def _result_of(scenario: Scenario) -> Result:
     """Replay it in this process, which must be a child."""
-    from fakecluster.analysis.cost import unpriced_workers
     from fakecluster.analysis.decisions import decisions
-    from fakecluster.analysis.summary import job_rows, summarize
+    from fakecluster.analysis.summary import caveats, job_rows, summarize
     from fakecluster.report.figures import run_notes
     from fakecluster.tools.replay.runner import Replay
 
@@ -108,7 +107,7 @@ def _result_of(scenario: Scenario) -> Result:
     summary = summarize(record)
     return {
         "summary": summary,
-        "unpriced_pools": unpriced_workers(record),
+        "caveats": caveats(record),
         "jobs": job_rows(record),
         "decisions": [list(each) for each in decisions(record.events)],  # as the cache gives them
         "notes": run_notes(record),

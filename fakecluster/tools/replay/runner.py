@@ -16,6 +16,8 @@ from fakecluster.sim.recording.recorder import LeaseLog, Recorder
 from fakecluster.sim.world.rest import Ending, run_until_rest
 from fakecluster.sim.world.world import World
 from fakecluster.spec.workload import Workload
+from fakecluster.tools.replay import assumptions
+from fakecluster.tools.replay.ray_job import RayJobRun
 from fakecluster.tools.replay.scenario import Scenario, Script
 from fakecluster.tools.replay.script import run_script
 from fakecluster.tools.replay.script_init import OwnCluster, as_named
@@ -85,8 +87,12 @@ class Replay:
             for error in take_errors()
             if str(error) not in (record.failure or "")
         ]
+        ran = {machine.pool for machine in record.machines}
+        quotes = (quote for pool, quote in self._scenario.prices.items() if pool in ran)
+        self._notes += (quote.note for quote in quotes if quote.note)
         return dataclasses.replace(
             record,
+            assumptions=assumptions.of_run(self._scenario, record),
             workload=self._work.name,
             cluster=self._scenario.cluster_name if self.used_given_cluster else "its own cluster",
             notes=(*dict.fromkeys(self._notes), *(self._faults.notes if self._faults else ())),
@@ -106,9 +112,10 @@ class Replay:
         self._jobs, self._faults = run.player, run.faults
         self.gangs = run.player.gangs
         self._job_count = len(run.player.graph.jobs)
-        failure = self._serve(cluster, work, run) if work.traffic else run.play()
-        if failure is None:
-            self._wind_down(cluster)
+        job = RayJobRun(cluster)
+        failure = job.play(lambda: self._serve(cluster, work, run) if work.traffic else run.play())
+        if failure is None or job.deletions:
+            self._wind_down(cluster, job)
         if statuses:
             statuses.look()
         self._count_decisions(cluster)
@@ -138,18 +145,19 @@ class Replay:
         watch(given.world)
         own = OwnCluster(given, scenario.spec, scenario.keeps_pools)
         obey = own.obey if scenario.is_default else as_named(scenario.spec)
+        job = RayJobRun(given)
         with Patches() as patches:
             if scenario.is_default:
                 patches.attribute(open_backend(), "seed", scenario.seed)
                 on_simulated_start.append(watch)
                 patches.callback(on_simulated_start.remove, watch)
             patches.callback(ray.shutdown)
-            failure = run_script(script, given.kernel, obey)
+            failure = job.play(lambda: run_script(script, given.kernel, obey))
         last = logs[-1].cluster
         if given.world.stopped and not scenario.is_default:
             failure = f"{script.name} started a cluster of its own. Let ray.init() join this one."
         elif not (last.world.stopped or (scenario.is_default and _has_work_left(last))):
-            self._wind_down(last)  # even a script that has failed is billed until its nodes go
+            self._wind_down(last, job)  # even a failed script is billed until its nodes go
         for log in logs:
             self._count_decisions(log.cluster)
         record = dataclasses.replace(joined(logs), failure=failure)
@@ -162,15 +170,19 @@ class Replay:
             self.decisions += autoscaler.ticks
             self.decision_cpu_s += autoscaler.cpu_s
 
-    def _wind_down(self, cluster: SimulatedCluster) -> None:
+    def _wind_down(self, cluster: SimulatedCluster, job: RayJobRun) -> None:
         """Wait until every pool is at its minimum, and leave a note if that does not happen."""
         world, spec = cluster.world, cluster.spec
         boot_s = max((pool.boot_s for pool in spec.pools), default=0)
         within_s = _SCALE_DOWN_PATIENCE_S + boot_s + spec.longest_idle_timeout_s
+        within_s += spec.empty_machine_s if spec.packing else 0
         world.is_attended = False
         if spec.kuberay and "idleTerminationOptions" in spec.kuberay["spec"]:
             world.changed()
+        job.clean_up()
         world.kernel.settle()
+        if spec.ray_job and world.head.alive:
+            self._notes.append("The RayJob keeps its cluster, which is billed on after this run.")
         ending, may_yet_heal = Ending.STUCK, True
         while may_yet_heal and ending is not Ending.REST:
             may_yet_heal = bool(self._faults and self._faults.changes_to_come)
@@ -211,6 +223,8 @@ def _why_still_up(cluster: SimulatedCluster, ending: Ending) -> str:
 
 
 def _is_at_minimum(world: World) -> bool:
+    if world.fleet.has_empty_machines:
+        return False
     if world.spec.autoscaler is None:
         return True
     minimums = Counter({pool.name: pool.min_workers for pool in world.spec.pools})

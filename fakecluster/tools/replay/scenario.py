@@ -17,6 +17,7 @@ from fakecluster.formats.workloads import read_workload
 from fakecluster.spec.pools import ClusterSpec
 from fakecluster.spec.settings import RunSettings
 from fakecluster.spec.workload import Workload
+from fakecluster.tools.replay.pricing import Quotes, with_quotes
 from fakecluster.tools.replay.selection import Selection
 from fakecluster.tools.replay.timed_faults import check_faults
 from fakecluster.tools.replay.traffic import with_service
@@ -45,7 +46,7 @@ class Scenario:
     cluster: Source
     workload: Workload | Script
     settings: RunSettings = field(default_factory=RunSettings)
-    prices: Mapping[str, float] = field(default_factory=dict)
+    prices: Quotes = field(default_factory=dict)
     is_default: bool = False  # nobody named the cluster, so a script may start its own
     python: str = sys.executable  # and so Ray's release and code
     environment: Mapping[str, str] = field(default_factory=lambda: dict(os.environ), repr=False)
@@ -64,7 +65,7 @@ class Scenario:
 
     @functools.cached_property
     def spec(self) -> ClusterSpec:
-        return self.file.spec.with_prices(self.prices)
+        return with_quotes(self.file.spec, self.prices)
 
     @functools.cached_property
     def work(self) -> Workload | Script:

@@ -26,6 +26,8 @@ class StatusLog:
     def look(self) -> None:
         cluster = self._cluster
         self._is_look_due = False
+        if cluster.world.head.death is not None:  # KubeRay has ended the cluster
+            return
         with ONE_READING.applied():
             status, now = cluster.status(verbose=False), cluster.world.now
             with cluster.kernel.visit():

@@ -11,7 +11,12 @@ from typing import Any
 from fakecluster.formats.clusters import ClusterFile
 from fakecluster.formats.values import quoted
 from fakecluster.rayside import versions
+from fakecluster.record.run import Assumption
+from fakecluster.report.figures import WITHOUT_HEAD
+from fakecluster.spec.pools import ClusterSpec
 from fakecluster.spec.workload import Workload
+from fakecluster.tools.replay.assumptions import of_prices
+from fakecluster.tools.replay.pricing import PriceBook, with_quotes
 from fakecluster.tools.replay.rays import INSTALLED, RayChoice
 from fakecluster.tools.review import applying
 from fakecluster.tools.review.changes import EDIT, FAILING, Change
@@ -24,11 +29,6 @@ from fakecluster.tools.review.sizes import hourly, most_usd_per_hour, unpriced
 from fakecluster.tools.review.trials import changed_findings, try_on
 from fakecluster.tools.review.versions import Pair
 
-# The keys that choose a pool's machines, and so their price.
-_CHOOSES_MACHINE = re.compile(
-    r"\.(nodeSelector|nodeAffinity|InstanceMarketOptions|InstanceType|instance_type|machineType"
-    r"|vmSize|market_type|use_spot|preemptible|provisioningModel)\b"
-)
 _NAMES_IMAGE = re.compile(r"(^|[._])(image(_uri|\.tag|\.repository)?|ImageId|sourceImage)$")
 
 
@@ -39,6 +39,8 @@ class Plan:
     pair: Pair
     changes: list[Change] = field(default_factory=list)
     most_usd_per_hour: tuple[float | None, float | None] = (None, None)
+    leaves_out_head: bool = False  # of those costs, since it has no price
+    assumptions: list[Assumption] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     is_read: bool = True  # False if a version is bad input
     rays: Rays = field(default_factory=Rays)
@@ -49,6 +51,10 @@ class Plan:
     def ok(self) -> bool:
         fails = self.unmet or any(change.code in FAILING for change in self.changes)
         return self.is_read and not fails
+
+    @property
+    def cost_caption(self) -> str:
+        return "most that it can cost" + WITHOUT_HEAD * self.leaves_out_head
 
     @property
     def file(self) -> str:
@@ -65,7 +71,7 @@ class Plan:
 
 def make_plan(
     cluster: Readings,
-    prices: Mapping[str, float],
+    prices: PriceBook,
     workload: Workload | None,
     rays: Sequence[str] | None,
 ) -> Plan:
@@ -98,7 +104,7 @@ def _edits(pair: Pair) -> list[Edit]:
 
 
 def _add_one_side(
-    plan: Plan, old: ClusterFile | None, new: ClusterFile | None, prices: Mapping[str, float]
+    plan: Plan, old: ClusterFile | None, new: ClusterFile | None, prices: PriceBook
 ) -> None:
     """For a cluster that is added or removed, or that has only one version that can be read."""
     pair, file = plan.pair, new or old
@@ -112,8 +118,7 @@ def _add_one_side(
     if new and plan.is_read:
         plan.changes += changed_findings({}, try_on(RayChoice(), new, ()).findings)
         plan.notes += _new_notes(None, new)
-    was, now = (most_usd_per_hour(f.spec.with_prices(prices)) if f else None for f in (old, new))
-    plan.most_usd_per_hour = was, now
+    _priced(plan, old, new, prices)
 
 
 def _compare(
@@ -121,7 +126,7 @@ def _compare(
     old: ClusterFile,
     new: ClusterFile,
     edits: Sequence[Edit],
-    prices: Mapping[str, float],
+    prices: PriceBook,
     workload: Workload | None,
     wanted_rays: Sequence[str] | None,
 ) -> None:
@@ -137,14 +142,14 @@ def _compare(
     may_move = bool(plan.changes) or orders[0] != orders[1] or rays.choices[0] != rays.choices[1]
     if may_move or edits or any(plan.pair.others):
         plan.changes += _tried(old, new, workload, rays, may_move)
-    prices = _without_other_machines(plan, prices, placed, {*orders[0], old.spec.head.name}, new)
-    sides = [
-        applying.Side(found, file, file.spec.with_prices(prices))
-        for found, file in ((before, old), (after, new))
-    ]
-    _add_costs(plan, sides, bool(prices))
+    old_spec, new_spec = _priced(plan, old, new, prices)
+    was, now = plan.most_usd_per_hour
+    if was is not None and now is not None and not math.isclose(was, now):
+        text = f"the {plan.cost_caption} goes from {hourly(was)} to {hourly(now)}"
+        plan.changes.append(Change("max-cost", None, text))
     if edits:
-        plan.changes += applying.effects(sides[0], sides[1], placed)
+        sides = applying.Side(before, old, old_spec), applying.Side(after, new, new_spec)
+        plan.changes += applying.effects(*sides, placed)
     for edit, pool in placed:
         plan.changes.append(_about_ray(edit, pool, rays) or accounts.change_for(edit))
 
@@ -175,36 +180,27 @@ def _tried(
     yield from changed_findings(before.findings, after.findings)
 
 
-def _without_other_machines(
-    plan: Plan,
-    prices: Mapping[str, float],
-    edits: Sequence[tuple[Edit, str | None]],
-    old_pools: set[str],
-    new: ClusterFile,
-) -> Mapping[str, float]:
-    """The prices that hold on both sides. One price cannot be that of two kinds of machine."""
-    kept = old_pools.intersection(new.spec.pool_names, prices)
-    moved = sorted(kept & {pool for edit, pool in edits if _CHOOSES_MACHINE.search(edit.key)})
-    if moved:
-        plan.notes.append(
-            f"The machines of {', '.join(moved)} change, and --price has one price for both sides, "
-            "so what the edit costs is not known."
-        )
-    return {} if moved else prices
-
-
-def _add_costs(plan: Plan, sides: Sequence[applying.Side], has_prices: bool) -> None:
-    specs = [side.spec for side in sides]
-    was, now = map(most_usd_per_hour, specs)
-    plan.most_usd_per_hour = was, now
-    if was is not None and now is not None and not math.isclose(was, now):
-        text = f"the most that it can cost goes from {hourly(was)} to {hourly(now)}"
-        plan.changes.append(Change("max-cost", None, text))
-    if has_prices and (names := dict.fromkeys(name for spec in specs for name in unpriced(spec))):
-        note = f"No price for {', '.join(names)}, so the most that it can cost is not known."
-        plan.notes.append(note)
-    if has_prices and specs[1].head.usd_per_hour is None:
-        plan.notes.append(f"No price for {specs[1].head.name}: counted as costing nothing.")
+def _priced(
+    plan: Plan, old: ClusterFile | None, new: ClusterFile | None, prices: PriceBook
+) -> list[ClusterSpec]:
+    """Each version that there is, with its prices. The plan gets the most that each can cost."""
+    files = [file for file in (old, new) if file]
+    specs, notes = [], []
+    for file, quotes in zip(files, prices.quotes(files), strict=True):
+        specs.append(spec := with_quotes(file.spec, quotes))
+        if most_usd_per_hour(spec) is not None:
+            plan.assumptions += of_prices(file, quotes, spec.pool_names)
+            plan.leaves_out_head |= spec.head.usd_per_hour is None
+        elif prices.lists:
+            names = ", ".join(unpriced(spec) or [spec.head.name])
+            notes.append(f"No price for {names}, so the most that it can cost is unknown.")
+        notes += (quote.note for quote in quotes.values() if quote.note)
+    plan.notes += dict.fromkeys(notes)
+    plan.most_usd_per_hour = (
+        most_usd_per_hour(specs[0]) if old else None,
+        most_usd_per_hour(specs[-1]) if new else None,
+    )
+    return specs
 
 
 def _new_notes(old: ClusterFile | None, new: ClusterFile) -> list[str]:

@@ -14,7 +14,12 @@ from fakecluster.errors import Problem
 from fakecluster.formats.values import printable, quoted
 from fakecluster.report import github
 from fakecluster.report.comparison import comparison_table
-from fakecluster.report.figures import aligned
+from fakecluster.report.figures import (
+    ASSUMPTION_HEADINGS,
+    aligned,
+    assumption_rows,
+    assumptions_text,
+)
 from fakecluster.tools.review import applying
 from fakecluster.tools.review.changes import EDIT, FAILING, REFUSED_EDIT, Change
 from fakecluster.tools.review.plan import Plan
@@ -45,7 +50,11 @@ class Review:
 def as_json(review: Review) -> dict[str, Any]:
     plans = review.plans
     figures = [_figures(plan) for plan in plans]
-    unknown = {"max_usd_per_hour": dict.fromkeys(_SIDES), "workload": None}
+    unknown: dict[str, Any] = {
+        "max_usd_per_hour": dict.fromkeys(_SIDES),
+        "cost_leaves_out_head": False,
+    }
+    unknown |= {"workload": None, "assumptions": []}
     return {
         "ok": review.ok,
         "changes": [_change_json(plan, change) for plan in plans for change in plan.changes],
@@ -75,6 +84,7 @@ def as_text(review: Review) -> str:
             "\n".join(lines),
             _unchanged_cost(plan),
             aligned(_table(plan)) if plan.rows else "",
+            assumptions_text(plan.assumptions),
             "\n".join(plan.unmet),
             "\n".join(f"note: {printable(note, 2000)}" for note in plan.notes),
         )
@@ -89,14 +99,20 @@ def as_markdown(review: Review) -> str:
         for heading, changes in _parts(plan):
             items = (github.bullets([each.text], bold=_mark(each) == "!") for each in changes)
             sections += (heading and f"#### {heading}", "\n".join(items))
-        table = [[github.plain(cell) for cell in row] for row in _table(plan)] if plan.rows else []
+        assumed = assumption_rows(plan.assumptions)
         sections += (
             github.plain(_unchanged_cost(plan)),
-            tabulate(table, "firstrow", "github", disable_numparse=True) if table else "",
+            _markdown_table(_table(plan)) if plan.rows else "",
+            _markdown_table([ASSUMPTION_HEADINGS, *assumed]) if assumed else "",
             github.bullets(plan.unmet, bold=True),
             github.bullets(f"Note: {note}" for note in plan.notes),
         )
     return github.comment(sections) or f"### {github.plain(_nothing_changed(review))}"
+
+
+def _markdown_table(rows: Sequence[Sequence[str]]) -> str:
+    cells = [[github.plain(cell) for cell in row] for row in rows]
+    return tabulate(cells, "firstrow", "github", disable_numparse=True)
 
 
 def as_annotations(review: Review) -> Iterator[str]:
@@ -160,7 +176,7 @@ def _title(plan: Plan) -> str:
 def _unchanged_cost(plan: Plan) -> str:
     now = plan.most_usd_per_hour[1]
     is_told = now is None or any(change.code == "max-cost" for change in plan.changes)
-    return "" if is_told else f"The most that it can cost: {hourly(now or 0)}."
+    return "" if is_told else f"The {plan.cost_caption}: {hourly(now or 0)}."
 
 
 def _table(plan: Plan) -> list[list[str]]:
@@ -173,10 +189,13 @@ def _table(plan: Plan) -> list[list[str]]:
 
 def _figures(plan: Plan) -> dict[str, Any]:
     most = (None if usd == math.inf else usd for usd in plan.most_usd_per_hour)
-    runs = ({key: row[key] for key in (*row["spread"], "failure")} for row in plan.rows)
+    others = "cost_leaves_out_head", "failure"
+    runs = ({key: row[key] for key in (*row["spread"], *others)} for row in plan.rows)
     return {
         "max_usd_per_hour": dict(zip(_SIDES, most, strict=True)),
+        "cost_leaves_out_head": plan.leaves_out_head,
         "workload": dict(zip(_SIDES, runs, strict=False)) or None,
+        "assumptions": [dataclasses.asdict(each) for each in dict.fromkeys(plan.assumptions)],
     }
 
 

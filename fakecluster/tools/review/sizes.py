@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Sequence
 
-from fakecluster.report.figures import format_usd
+from fakecluster.report.figures import WITHOUT_HEAD, format_usd
 from fakecluster.spec.pools import UNBOUNDED, ClusterSpec, Pool
 from fakecluster.tools.work import format_resources
 
@@ -27,8 +27,18 @@ def most_usd_per_hour(spec: ClusterSpec) -> float | None:
         spare -= more
         count = pool.min_workers + more if spec.autoscaler else pool.fixed_workers
         if pool.usd_per_hour:
-            usd += pool.usd_per_hour * count if count < UNBOUNDED / 2 else math.inf
+            machines = _machines(spec, pool, count) if count < UNBOUNDED / 2 else math.inf
+            usd += pool.usd_per_hour * machines
     return round(usd, 6)
+
+
+def _machines(spec: ClusterSpec, pool: Pool, nodes: int) -> int:
+    """How many machines these nodes need, if they share none with another pool."""
+    if (packing := spec.packing.get(pool.name)) is None:
+        return nodes
+    if not packing.pods_per_machine(pool.ray_resources):
+        return 0  # its pods stay Pending
+    return math.ceil(nodes / max(packing.pods_per_machine(spec.as_grown(pool).ray_resources), 1))
 
 
 def unpriced(spec: ClusterSpec) -> list[str]:
@@ -47,6 +57,8 @@ def side_by_side(old: ClusterSpec, new: ClusterSpec, starts_at_minimums: bool = 
     most = _total([*_pods(old, lambda p: _most(old, p)), *_pods(new, lambda p: _most(new, p))])
     costs = [usd for spec in (old, new) if (usd := most_usd_per_hour(spec)) is not None]
     cost = f", for {hourly(sum(costs))}" if len(costs) == 2 and sum(costs) < math.inf else ""
+    if cost and None in (old.head.usd_per_hour, new.head.usd_per_hour):
+        cost += WITHOUT_HEAD
     if least == most:
         return f"The peak of both together is {most}{cost}."
     return f"Together they begin with at least {least}, and the peak of both is {most}{cost}."

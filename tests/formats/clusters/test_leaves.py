@@ -70,14 +70,14 @@ def test_one_note_names_all_that_is_not_simulated(read, samples):
 @pytest.mark.parametrize(
     ("name", "old", "new", "subject"),
     [
-        ("launcher", "g5.2xlarge", "g5.2xlarge, InstanceMarketOptions: {MarketType: spot}", None),
+        ("launcher", "g5.2xlarge", "g5.2xlarge, InstanceMarketOptions: {SpotOptions: 1}", None),
         (
             "launcher",
             "max_workers: 12",
             "head_start_ray_commands: [ray start --head --object-store-memory=9]",
             "--object-store-memory",
         ),
-        ("anyscale", "min_nodes: 1", "market_type: SPOT", "market_type"),
+        ("anyscale", "min_nodes: 1", "fallback_to_ondemand: true", "fallback_to_ondemand"),
         ("helm", "maxReplicas: 4", "priorityClassName: low", "priorityClassName"),
     ],
 )

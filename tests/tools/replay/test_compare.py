@@ -34,7 +34,8 @@ def test_a_longer_timeout_costs_more_and_waits_less(write_cluster, folder, cli, 
     for short, long in (rows[:2], rows[2:]):
         assert short["cost_usd"] < long["cost_usd"]
         assert short["jobs"][1]["wait_s"] >= 60 > long["jobs"][1]["wait_s"]
-    assert all(rows[0][key] == alone[key] for key in alone.keys() & rows[0].keys())
+    assert all(rows[0][key] == alone[key] for key in alone.keys() & rows[0]["spread"].keys())
+    assert rows[0]["jobs"] == alone["jobs"]
     assert result.stderr.count("Expected launches==1") == 2
 
     table = list(csv.reader((folder / "rows.csv").read_text().splitlines()))

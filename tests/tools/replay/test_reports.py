@@ -89,4 +89,6 @@ def test_pytest_writes_a_report_for_each_cluster(pytester):
     pages = sorted((pytester.path / "out/new").iterdir())
     assert [page.name[:24] for page in pages] == [f"test_scale.py_test_up_v{n}" for n in (1, 2)]
     for page in pages:
-        assert re.search(r"<dd>1 of 1</dd>.*<dt>Cost</dt><dd>\$10\.", page.read_text())
+        assert re.search(
+            r"<dd>1 of 1</dd>.*<dt>Cost without the head</dt><dd>\$10\.", page.read_text()
+        )

@@ -47,7 +47,7 @@ def test_one_job_is_billed_for_boot_run_and_idle_timeout(write_cluster, run, aut
     assert 90 <= job["start_s"] == summary["wait_s"]["max"] <= 90 + TICK_S
     assert summary["makespan_s"] == job["finish_s"] == pytest.approx(job["start_s"] + 600)
     assert (job["pool"], summary["peak_workers"], summary["final_workers"]) == ("cpu", 1, 0)
-    assert summary["notes"] == ["No price for head: counted as costing nothing."]
+    assert summary["notes"] == ["No price for head, so the cost leaves it out."]
 
 
 def test_the_priority_example_starts_as_specified(write_cluster, run):

@@ -29,6 +29,7 @@ def test_a_file_of_version_1_gives_the_same_figures():
     assert summarize(read_run(VERSION_1)) == {
         "makespan_s": 1900,
         "cost_usd": pytest.approx(0.1 + 2 * 0.5 + 2 * 0.75),
+        "billed_hours": 2.25,
         "node_seconds": {"head": 3600, "gpu": 4500},
         "wait_s": {"p50": 100, "p95": 400, "max": 400},
         "mean_wait_s": 250,
@@ -75,7 +76,7 @@ def test_a_record_survives_saving():
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"version": 1', '"version": 3', "Upgrade fakecluster"),
+        ('"version": 1', '"version": 99', "Upgrade fakecluster"),
         ('"end_s": 3600', '"end_s": "late"', "damaged at run.end_s"),
         ("fakecluster-run", "other", "not a saved run"),
         ('"failure": null\n}', "", "not a whole saved run"),
@@ -159,8 +160,20 @@ def test_an_edit_of_what_is_not_there_is_damage(edit):
         parse_run(Source("run", json.dumps(document)))
 
 
+def test_a_run_that_repeats_more_than_any_small_file_may_opens_as_it_was(monkeypatch):
+    monkeypatch.setattr("fakecluster.formats.run_edits._MAX_SIZE", 0)
+    record, lines = read_run(VERSION_1), [f"{n:>200}" for n in range(1000)]
+    paragraphs = tuple("\n".join([*lines, str(tick)]) for tick in range(700))
+    statuses = dataclasses.replace(record.statuses, paragraphs=paragraphs)
+    record = dataclasses.replace(record, statuses=statuses)
+    text = run_file_text(record)
+    assert len(text) < 500_000
+    assert parse_run(Source("run", text)) == record
+
+
 def test_edits_that_stand_for_too_much_are_refused(monkeypatch):
     monkeypatch.setattr("fakecluster.formats.run_edits._MAX_SIZE", 1000)
+    monkeypatch.setattr("fakecluster.formats.run_edits._SIZE_PER_CHARACTER", 0)
     document = json.loads(VERSION_1.read_text())
     first = document["statuses"]["changes"][0]
     edits = [[{"resources": {"CPU": 1}, "count": 1}], *([[0, 2**n]] * 2 for n in range(10))]

@@ -149,7 +149,7 @@ def test_a_mistake_is_named(text, words):
 )
 def test_prices_are_a_mapping_or_a_table(text):
     prices = parse_prices(Source("prices", text))
-    assert {price.pool: price.usd_per_hour for price in prices} == {"cpu": 0.5, "gpu": 3}
+    assert {price.name: price.usd_per_hour for price in prices} == {"cpu": 0.5, "gpu": 3}
 
 
 @pytest.mark.parametrize(

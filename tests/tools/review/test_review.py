@@ -124,7 +124,7 @@ def test_a_workload_needs_a_choice_among_several_clusters(cli, manifest):
 def test_one_price_does_not_tell_what_another_machine_costs(review):
     spot = {"node_config": {"InstanceMarketOptions": {"MarketType": "spot"}}}
     plan = review({**POOLS, "gpu": {**GPU, **spot}}, *PRICES)
-    assert plan["max_usd_per_hour"] == {"before": None, "after": None}
+    assert plan["max_usd_per_hour"] == {"before": 22.5, "after": None}
     assert "The machines of gpu change" in plan["notes"][-1]
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from fakecluster.record import events
-from fakecluster.sim.world.kube.pods import RESIZABLE, Manifest, Pod, size_of
+from fakecluster.sim.world.kube.pods import RESIZABLE, Manifest, Pod, Resources, size_of
 from fakecluster.spec import faults
 from fakecluster.spec.quantities import parse_quantity
 
@@ -55,6 +55,8 @@ def resize_container(world: World, pod: Pod) -> None:
         pod.resize = _obstacle(world, pod)
         size = "{CPU:g} CPU and {memory:,.0f} bytes".format(**size_of(pod.wanted))
         if pod.resize is None:
+            has, wants = _requests(pod.granted), _requests(pod.wanted)
+            world.fleet.grow(pod.name, {name: wants[name] - has[name] for name in has})
             pod.granted = pod.wanted
             world.record(events.POD_RESIZED, pod.machine.node, detail=size)
         elif pod.resize != before:
@@ -68,6 +70,7 @@ def _obstacle(world: World, pod: Pod) -> Manifest | None:
     for reason, cpus, memory in (
         *(("Infeasible", x.cpus, x.memory) for x in in_force.of(faults.InfeasibleResize, pool)),
         *(("Deferred", x.cpus, x.memory) for x in in_force.of(faults.DeferredResize, pool)),
+        *_room_on_machine(world, pod),
     ):
         room = {"cpu": cpus, "memory": memory}
         for name in RESIZABLE:
@@ -81,6 +84,22 @@ def _obstacle(world: World, pod: Pod) -> Manifest | None:
         error = {"reason": "Error", "message": "the container runtime failed"}
         return _condition("PodResizeInProgress", **(error if stuck.with_error else {}))
     return None
+
+
+def _requests(resources: Resources) -> dict[str, int]:
+    """A container's CPU and memory, in thousandths."""
+    stated = resources["requests"]
+    return {name: round(parse_quantity(stated.get(name, 0)) * 1000) for name in RESIZABLE}
+
+
+def _room_on_machine(world: World, pod: Pod) -> Iterator[tuple[str, float, float]]:
+    """The most CPU and memory for the container: if its pod were alone, and beside the others."""
+    if machine := world.fleet.machine_of(pod.name):
+        has, own = _requests(pod.granted), machine.pods[pod.name]
+        alone = {name: machine.kind.room[name] - own[name] for name in RESIZABLE}
+        for reason, spare in (("Infeasible", alone), ("Deferred", machine.free)):
+            cpus, memory = ((has[name] + spare[name]) / 1000 for name in RESIZABLE)
+            yield reason, cpus, memory
 
 
 def _condition(kind: str, **details: str) -> Manifest:

@@ -60,6 +60,11 @@ class Operator:
         if group in self.api.groups:
             self.api.set_replicas(group, replicas)
 
+    def delete_cluster(self, why: str) -> None:
+        """As when its owner deletes the RayCluster."""
+        self.api.ray_cluster["metadata"]["deletionTimestamp"] = "set"
+        self._end_cluster(events.CLUSTER_DELETED, why)
+
     def _wake(self) -> None:
         self._is_due = True
         self._world.changed()
@@ -97,10 +102,10 @@ class Operator:
             self._reconcile_pods()
         self._is_due = False
 
-    def _end_cluster(self, kind: str) -> None:
+    def _end_cluster(self, kind: str, why: str = "no driver was attached") -> None:
         """Every pod goes, the head last, and the autoscaler with it."""
         if self.api.pods:
-            self._world.record(kind, detail="no driver was attached")
+            self._world.record(kind, detail=why)
         while self.api.pods:
             if machine := self.api.pods.popitem()[1].machine:
                 self._world.cloud.destroy(machine, TERMINATED)
@@ -177,19 +182,23 @@ class Operator:
         return True
 
     def _schedule(self, pod: Pod) -> None:
-        """Give a Pending pod a machine, if the cloud has one."""
+        """Give a Pending pod a machine, if one has room or the cloud has another."""
         world, pool = self._world, pod.pool
         pending = f'pods of group "{pool.name}" are Pending'
-        if refusal := world.faults.stockout(pool.name):
+        needs_launch = world.fleet.machine_with_room(pool) is None
+        stockout = world.faults.stockout(pool.name) if needs_launch else None
+        misfit = world.fleet.misfit(pool)
+        if refusal := f"a pod {misfit}" if misfit else stockout:
             self.obstacles[pool.name] = Cause("launch_failed", f"{pending}: {refusal}")
             if self._is_news(events.LAUNCH_FAILED, pod.name):
                 world.record(events.LAUNCH_FAILED, pool=pool.name, detail=str(refusal))
-        elif world.faults.of(faults.LostLaunch, pool.name):
+        elif needs_launch and world.faults.of(faults.LostLaunch, pool.name):
             self.obstacles[pool.name] = Cause("launch_lost", f"{pending}: no machine came")
             if self._is_news(events.LAUNCH_LOST, pod.name):
                 world.record(events.LAUNCH_LOST, pool=pool.name)
         else:
             node = world.spec.as_running(pool)
+            world.fleet.bind(pod.name, pool)
             pod.machine = world.cloud.start(
                 pod.name, node, host_resources(node, pod.host_index), {}
             )
