@@ -64,12 +64,14 @@ def pin_machines(reading: Reading, groups: Sequence[KubeRayGroup]) -> None:
             remedy = f"Write TYPE, TYPE:{SPOT} or TYPE:{ON_DEMAND}."
             reading.add(value.problem(f"{quoted(market)} is no market.", remedy))
         elif isinstance((pod := by_name[name].pod).data, dict):
-            selector = put(pod, "nodeSelector", _without_types(pod["nodeSelector"]))
+            selector = put(pod, "nodeSelector", _without_types(reading, pod["nodeSelector"]))
             put(selector, _TYPE_LABEL, value)
 
 
-def _without_types(selector: Value) -> Value:
+def _without_types(reading: Reading, selector: Value) -> Value:
     kept = {each.key: each for each in selector if not str(each.key).endswith("instance-type")}
+    for each in (each for each in selector if each.key not in kept):
+        reading.excuse(each, "another instance type is given in its place")
     return Value(kept, "", selector.source, selector.line, selector.column)
 
 
