@@ -69,6 +69,7 @@ ANSWERS = "repeats script_sizes_its_node serve_scripts unittest_versions"
 ANSWERS += " old_ray one_scenario placeholders skipped_rounds"
 ANSWERS += " resizing resizing_commands quota evidence pastes wrapped_pastes fixed_cluster_pastes"
 ANSWERS += " review service_edits what_the_file_says operator_refusals serve_schema"
+ANSWERS += " prices workloads history limits long_saved_run"
 
 
 @pytest.mark.parametrize("name", PROCESSES.split())
