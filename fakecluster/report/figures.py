@@ -127,10 +127,11 @@ def fleet_rows(record: RunRecord) -> list[tuple[str, ...]]:
 def _cost_cells(
     prices: Iterable[float | None], machines: Sequence[MachineRecord], record: RunRecord
 ) -> tuple[str, ...]:
+    is_head = bool(machines) and all(each.is_head for each in machines)  # it never counts as idle
     return (
         ", ".join(map(format_usd, dict.fromkeys(prices))),
         format_usd(cost_usd(machines, record)),
-        format_usd(idle_cost_usd(machines, record)),
+        "" if is_head else format_usd(idle_cost_usd(machines, record)),
     )
 
 

@@ -85,6 +85,7 @@ def test_without_a_price_hours_lead_and_a_total_without_the_head_says_so(write, 
     words = ("run", write(G5), "work.yaml")
     unknown = " ".join(cli(*words).stdout.split())
     assert re.search(r"Node-hours 2\.\d+ Cost unknown", unknown)
+    assert "$" not in unknown
     assert "boot time 60s for gpu --boot" in unknown
     assert "Cost without the head" in cli(*words, "--price", "gpu=1").stdout
     found = json.loads(cli(*words, "--json", "--boot", "1m").stdout)
