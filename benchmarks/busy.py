@@ -26,6 +26,16 @@ def climb(nodes):
     return cluster(1, nodes), {"jobs": [{"name": "j", "duration": "30m", "count": nodes}]}
 
 
+def short_jobs(count):
+    """Two days in which most jobs find no node left, and wait for a boot."""
+    dice = random.Random(0)
+    jobs = [
+        {"name": f"j{n}", "at": round(at), "duration": dice.randint(60, 300), "cpus": 4}
+        for n, at in enumerate(sorted(dice.uniform(0, 2 * 86400) for _ in range(count)))
+    ]
+    return cluster(4, 10) | {"idle_timeout_minutes": 1}, {"jobs": jobs}
+
+
 def stockout(minutes):
     fault = {"kind": "stockout", "pool": "cpu", "for": f"{minutes}m"}
     return cluster(4, 2), {"jobs": [{"name": "j", "duration": "1m"}], "faults": [fault]}

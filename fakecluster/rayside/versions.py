@@ -97,6 +97,11 @@ def availability_recovery_s(constants: Any) -> float:
     return float(getattr(constants, "RAY_AUTOSCALER_AVAILABILITY_RECOVERY_S", 0))
 
 
+def recounts_terminated_instances() -> bool:
+    """Whether every round of v2 adds all its terminated instances to a counter: before Ray 2.56."""
+    return release() < (2, 56)
+
+
 def takes_requests(autoscaler: str | None) -> bool:
     """Whether `request_resources` works. Before Ray 2.54, it makes every round of v1 fail."""
     return autoscaler != "v1" or release() >= (2, 54)

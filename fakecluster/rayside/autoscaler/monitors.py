@@ -21,6 +21,7 @@ from prometheus_client import Counter
 
 from fakecluster.rayside import versions
 from fakecluster.rayside.autoscaler.platform import Platform, V2Reader
+from fakecluster.rayside.autoscaler.short_cuts.detours import Detours
 from fakecluster.sim.patching.undo import require
 
 IdleNodes = Sequence[tuple[str, float]]  # pool, and since when
@@ -55,6 +56,10 @@ class Monitor(abc.ABC):
 
     @abc.abstractmethod
     def fingerprint(self) -> object: ...
+
+    def ignores_load(self) -> bool:
+        """Whether, with no work waiting, what runs on the nodes matters only to idle timeouts."""
+        return False
 
     @abc.abstractmethod
     def deadlines(self, tick_s: float, idle: IdleNodes, listed: set[str]) -> Iterator[float]:
@@ -114,7 +119,8 @@ def _read_only_reader(address: str) -> Any:
 
 
 class V2(Monitor):
-    def __init__(self, address: str, platform: Platform | None) -> None:
+    def __init__(self, address: str, platform: Platform | None, detours: Detours) -> None:
+        self._detours = detours
         reader = V2Reader(platform.config_text) if platform else _read_only_reader(address)
         ray = import_monitor("v2").AutoscalerMonitor(address, reader, log_dir="unused")
         super().__init__(ray, ray.metric_reporter._prom_metrics)
@@ -131,6 +137,14 @@ class V2(Monitor):
             versions.unneeded_pending_nodes(self._autoscaler._scheduler),
             self._kuberay_deadlines(),
         )
+
+    def ignores_load(self) -> bool:
+        """So it is once no instance is on its way. v2's metrics and report count no usage."""
+        provider = self._autoscaler._cloud_instance_provider
+        watches_drivers = getattr(provider, "_idle_termination_timeout_seconds", None) is not None
+        if watches_drivers or getattr(provider, "get_ippr_statuses", dict)():
+            return False
+        return all(ended for ended, _, _ in self._instances_not_running())
 
     def _kuberay_deadlines(self) -> list[float]:
         """When each resize times out, and when the cluster has been without a driver too long."""
@@ -172,14 +186,19 @@ class V2(Monitor):
     def _instances_not_running(self) -> list[tuple[bool, str, float]]:
         """For each: whether it has ended, its node id, and when it last changed."""
         if self._unsettled[0] != self._storage._storage.get_version():
-            instances, version = self._storage.get_instances()
+            if table := self._detours.table:  # its terminated instances have no timer running
+                decoded, version = table.read()
+                instances = [*decoded, *table.set_aside]
+            else:
+                by_id, version = self._storage.get_instances()
+                instances = by_id.values()
             rows = [
                 (
                     instance.status in (instance.TERMINATED, instance.ALLOCATION_FAILED),
                     instance.node_id,
                     max(entry.timestamp_ns for entry in instance.status_history) // 10**6 / 1000,
                 )
-                for instance in instances.values()
+                for instance in instances
                 if instance.status != instance.RAY_RUNNING
             ]
             self._unsettled = version, rows

@@ -88,6 +88,7 @@ class Autoscaler:
         world.kernel.deadlocks.waits.append(self._hidden_waits)
         self._timer: Timer | None = None
         self._seen_revision = -1
+        self._steady_view: object = None  # after the last tick, if that did nothing
         self._failed = False
         self._kills: list[tuple[int, float]] = []  # calls until each, and the time down after it
         self._busy_until_ns = -1  # while its last round still waits for Kubernetes
@@ -104,7 +105,7 @@ class Autoscaler:
         if session.is_monitored:  # before our own patches, so that the last look still holds
             self.is_known = self._code.is_as_released()
         self.platform = self._platform(patches)
-        self.detours = Detours(self._takes_short_cuts)
+        self.detours = Detours(self._takes_short_cuts, world)
         self._patch_ray(patches)
         inherited = settings.in_environment(environment.decoded(session.variables))
         settings.apply({**inherited, **world.spec.autoscaler_env}, patches)
@@ -188,6 +189,7 @@ class Autoscaler:
         self._counted_ns = until_ns
 
     def tick_now(self) -> None:
+        self._steady_view = None
         self._tick(self._clock.now_ns)
 
     def restart(self, down_s: float) -> None:
@@ -222,7 +224,8 @@ class Autoscaler:
         address = self._session.address
         with self._session.switch.acting_as(self._process):
             if self._session.monitor_version == "v2":
-                self.monitor = monitors.V2(address, self.platform)
+                self.detours.table = None
+                self.monitor = monitors.V2(address, self.platform, self.detours)
             else:
                 may_exit = isinstance(self.platform, KubeRay)
                 self.monitor = monitors.V1(address, self.platform, self._tick_clock.time, may_exit)
@@ -265,6 +268,8 @@ class Autoscaler:
             self.has_exited = True
             self._await_container_restart()
             return
+        if self._can_leave_out(monitor, now_ns):
+            return
         if self.platform:
             skipped_ns = now_ns - self._interval_ns
             self._count_skipped_ticks(skipped_ns)
@@ -297,7 +302,29 @@ class Autoscaler:
             self._arm(now_ns + self._interval_ns)
             world.kernel.end_wait_if_stuck()
         else:
-            self._arm_for_deadline(monitor, now_ns)
+            self._steady_view = self._view_beyond_load(monitor)
+            self._arm_for_deadline(self._deadline_ns(monitor), now_ns)
+
+    def _view_beyond_load(self, monitor: monitors.Monitor) -> object:
+        """Equal for as long as work only starts and ends on the nodes. None if more is going on."""
+        world, platform = self._world, self.platform
+        if self._exact or not self.is_known or self._session.own_config or platform is None:
+            return None
+        is_waiting = world.requested or world.groups.waiting or any(world.scheduler.waiting())
+        if is_waiting or world.faults or not monitor.ignores_load():
+            return None
+        return monitor, len(world.events), world.spec, platform.fingerprint()
+
+    def _can_leave_out(self, monitor: monitors.Monitor, now_ns: int) -> bool:
+        """Whether this tick would repeat the last. If so, the next that may not is armed."""
+        view, self._steady_view = self._steady_view, None
+        if view is None or view != self._view_beyond_load(monitor):
+            return False
+        if (due_ns := self._deadline_ns(monitor)) <= now_ns:
+            return False
+        self._steady_view, self._seen_revision = view, self._world.revision
+        self._arm_for_deadline(due_ns, now_ns)
+        return True
 
     def _await_container_restart(self) -> None:
         assert self.platform is not None
@@ -344,8 +371,9 @@ class Autoscaler:
                 monitor.ray._handle_failure(traceback.format_exc())
             self.has_exited = True
 
-    def _arm_for_deadline(self, monitor: monitors.Monitor, now_ns: int) -> None:
-        world, lagging = self._world, self._session.lagging
+    def _deadline_ns(self, monitor: monitors.Monitor) -> float:
+        """The last tick before a timer of Ray's runs out, of those since its own last tick."""
+        world, lagging, now_ns = self._world, self._session.lagging, self.last_tick_ns
         idle = [
             (node.pool, _wall_s(node.idle_since_ns + lag_ns))
             for lag_ns in {0, lagging.lag_ns}
@@ -361,11 +389,16 @@ class Autoscaler:
         lags = lagging.catches_up_ns >= now_ns
         lags |= self.platform is not None and self.platform.may_answer_otherwise()
         due_s = now_s if lags else min(deadlines, default=math.inf)
+        return (
+            due_s if due_s == math.inf else self._grid_at_or_before(now_ns + to_ns(due_s - now_s))
+        )
+
+    def _arm_for_deadline(self, due_ns: float, now_ns: int) -> None:
         next_ns = now_ns + self._interval_ns
         if self._exact:
-            self._arm(next_ns, spare=due_s == math.inf)
-        elif due_s < math.inf:
-            self._arm(max(next_ns, self._grid_at_or_before(now_ns + to_ns(due_s - now_s))))
+            self._arm(next_ns, spare=due_ns == math.inf)
+        elif due_ns < math.inf:
+            self._arm(max(next_ns, int(due_ns)))
 
     def _on_error(self, error: Exception) -> None:
         self._failed = True

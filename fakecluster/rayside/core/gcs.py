@@ -141,7 +141,7 @@ class GcsClient(GcsConnection):
 
     def get_cluster_resource_state(self, timeout_s: Any = None) -> bytes:
         self._round_trip()
-        state = self._session.lagging.report().state
+        state = self._session.lagging.report(self._session.left_out_of_report().dead_nodes).state
         reply = autoscaler_pb2.GetClusterResourceStateReply(cluster_resource_state=state)
         return bytes(reply.SerializeToString())
 

@@ -1,9 +1,9 @@
-"""The part of v2's report that a short cut puts off until somebody reads it."""
+"""What short cuts leave out of the reports between the GCS and v2."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,7 @@ class LeftOut:
 
     infeasible: list[tuple[Any, int]] = field(default_factory=list)  # requests, and how many
     failed_launches: Callable[[], Any] | None = None  # all of them
+    dead_nodes: Set[str] = frozenset()  # the ids of those that the GCS need not report to v2
 
     @property
     def infeasible_count(self) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from typing import Any, NamedTuple
 
 from ray.core.generated import autoscaler_pb2, gcs_pb2
@@ -137,12 +137,13 @@ class Reporter:
         self._world = world
         self._rows: dict[Node, tuple[int, Any]] = {}
 
-    def report(self) -> Report:
+    def report(self, without_dead: Set[str] = frozenset()) -> Report:
         world = self._world
         state = autoscaler_pb2.ClusterResourceState(
             cluster_resource_state_version=world.revision, cluster_session_name=SESSION_NAME
         )
-        listed = (*world.nodes.values(), *world.dead_nodes)
+        dead = [node for node in world.dead_nodes if node.id not in without_dead]
+        listed = (*world.nodes.values(), *dead)
         state.node_states.extend(map(self._node_row, listed))
         if len(self._rows) > 2 * len(listed):
             self._rows = {node: self._rows[node] for node in listed}

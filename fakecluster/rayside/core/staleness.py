@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections import deque
+from collections.abc import Set
 
 from fakecluster.rayside import versions
 from fakecluster.rayside.core.reports import Report, Reporter
@@ -32,9 +33,10 @@ class LaggingReports:
         """When the latest change will have been reported."""
         return self._history[-1][0] + self.lag_ns if self._history else 0
 
-    def report(self) -> Report:
+    def report(self, without_dead: Set[str] = frozenset()) -> Report:
+        """`without_dead` are ids of nodes to leave out. None are asked for during a fault."""
         if not self._history:
-            return self._reporter.report()
+            return self._reporter.report(without_dead)
         seen_ns = self._world.kernel.clock.reached_ns - self.lag_ns
         while len(self._history) > 1 and self._history[1][0] <= seen_ns:
             self._history.popleft()

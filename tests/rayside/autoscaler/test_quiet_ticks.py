@@ -107,6 +107,43 @@ def test_every_reading_equals_that_of_an_exact_run(
     assert any("node alive" in line for line in exact[-2]["events"][1:])
 
 
+def comings_and_goings(seed, exact, **source):
+    """Work on few nodes, which end faster than the GCS lists them. Mostly there is no fault."""
+    dice, held = random.Random(seed), []
+    settings = {"system_config": {"maximum_gcs_dead_node_cached_count": 3}, "idle_timeout_s": 45}
+    with FakeCluster(**source, **settings, update_interval_s=15, exact=exact) as cluster:
+        for step in range(24):
+            for _ in range(dice.choice([1, 1, 1, 5])):
+                held.append(work.options(**dice.choice(SHAPES[:3])).remote(dice.uniform(5, 60)))
+            if step % 8 == 5:
+                cluster.inject(faults.Crash(dice.choice(cluster.nodes()).name, step > 8))
+            if step == 18:
+                with cluster.inject(faults.StaleReports(20)):
+                    cluster.advance(60)
+            cluster.advance(dice.choice([20, 40, 200]))
+            yield all_that_can_be_read(cluster) if step % 4 == 3 else None
+
+
+@pytest.mark.parametrize("platform", ["launcher", "kuberay"])
+def test_v2_reads_the_same_while_work_and_nodes_come_and_go(platform, tmp_path):
+    (config := tmp_path / "cluster.yaml").write_text(RAY_CLUSTER)
+    source = {"config": config} if platform == "kuberay" else {"pools": POOLS}
+    skipping, exact = (list(comings_and_goings(1, exact, **source)) for exact in (False, True))
+    assert skipping == exact
+    assert sum("node dead" in line for line in exact[-1]["events"]) > 6
+
+
+def test_v2_has_no_tick_for_work_that_finds_room_at_once():
+    with FakeCluster([Pool("cpu", min_workers=1, max_workers=1)], idle_timeout_s=9000) as cluster:
+        cluster.advance(60)
+        autoscaler = cluster._cluster.session.autoscaler
+        before = autoscaler.ticks
+        for _ in range(10):
+            ray.get(work.remote(30))
+            cluster.advance(30)
+        assert autoscaler.ticks - before <= 1
+
+
 @pytest.mark.parametrize("autoscaler", ["v1", None])
 def test_v1_counts_a_round_for_each_interval_however_often_it_is_read(autoscaler):
     with FakeCluster([Pool("cpu")], autoscaler=autoscaler) as cluster:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 from fakecluster.rayside.core.left_out import LeftOut
 from fakecluster.sim.patching.table import PatchTable
+from fakecluster.sim.world.world import World
 
 PATCHES = PatchTable()
 SCHEDULER = "ray.autoscaler.v2.scheduler"
@@ -17,11 +19,29 @@ Rays = Callable[..., Any]  # Ray's own function
 class Detours:
     """What the short cuts of one cluster share, and keep from call to call."""
 
-    def __init__(self, is_wanted: Callable[[], bool]) -> None:
+    def __init__(self, is_wanted: Callable[[], bool], world: World) -> None:
         self.is_wanted = is_wanted
+        self._world = world
+        self._gone: tuple[int, frozenset[str]] = 0, frozenset()  # as of so many events
         self.left_out = LeftOut()
         self.choice: Any = None
-        self.table: Any = None
+        self.table: Any = None  # of the running autoscaler's instances
+
+    def gone_nodes(self) -> frozenset[str]:
+        """The ids of the listed dead nodes whose machine had no other node, and has ended.
+
+        There are none during a fault, when Ray may be told of the past.
+        """
+        world = self._world
+        if world.faults:
+            return frozenset()
+        if self._gone[0] != len(world.events):
+            dead = world.dead_nodes
+            machines = Counter(node.instance_id for node in dead)
+            machines.update(each.node.instance_id for each in world.cloud.machines.values())
+            ids = frozenset(node.id for node in dead if machines[node.instance_id] == 1)
+            self._gone = len(world.events), ids
+        return self._gone[1]
 
     def around(self, quick: Callable[..., Any], rays: Rays) -> Rays:
         def call(*args: Any, **kwargs: Any) -> Any:

@@ -1,8 +1,9 @@
-"""Keeps v2's table of instances decoded, and its failed launches out of the way.
+"""Keeps v2's table of instances decoded, and those that have ended out of the way.
 
 Ray decodes the whole table some 17 times in a tick, and only reads the result. A failed launch
 stays in the table for a day, but has no machine and no node: it matters only to the status, and
-to the step that deletes it.
+to the step that deletes it. A terminated instance stays for as long as the GCS lists its dead
+node. Each tick matches the two and does nothing, so both are left out together.
 """
 
 from __future__ import annotations
@@ -10,33 +11,30 @@ from __future__ import annotations
 import functools
 import itertools
 import types
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence, Set
 from typing import Any
 
 from ray.autoscaler.v2.instance_manager import reconciler
 from ray.core.generated.autoscaler_pb2 import AutoscalingState
-from ray.core.generated.instance_manager_pb2 import (
-    GetInstanceManagerStateReply,
-    Instance,
-    StatusCode,
-)
+from ray.core.generated.instance_manager_pb2 import Instance, Status, StatusCode
 
+from fakecluster.rayside import versions
 from fakecluster.rayside.autoscaler.short_cuts.detours import Detours, Rays, detour
 
 _STEPS = f"{reconciler.__name__}:Reconciler"
 
 
 def _table_of(detours: Detours, manager: Any) -> _Table:
-    table: _Table | None = detours.table
-    if table is None or table.storage is not manager._instance_storage:  # as after a restart
-        table = detours.table = _Table(manager._instance_storage)
+    table: _Table = detours.table or _Table(manager._instance_storage)
+    detours.table = table
     return table
 
 
 @detour(f"{_STEPS}._get_im_instances")
 def _read(detours: Detours, rays: Rays, instance_manager: Any) -> Any:
     """It decodes the whole table."""
-    if isinstance(instance_manager, types.SimpleNamespace):  # that of `_failures`
+    if isinstance(instance_manager, types.SimpleNamespace):  # that of `_manager_of`
         return rays(instance_manager)
     return _table_of(detours, instance_manager).read()
 
@@ -56,26 +54,49 @@ def _collect(detours: Detours, rays: Rays, instance_manager: Any, **rest: Any) -
     """It must see the failed launches that are due to go. Older releases keep them for good."""
     retention_s = rest["reconcile_config"].terminated_instance_gc_retention_s
     if retention_s >= 0:
-        _table_of(detours, instance_manager).bring_back(reconciler.time.time() - retention_s + 1)
+        _table_of(detours, instance_manager).bring_back_failures(
+            reconciler.time.time() - retention_s + 1
+        )
     rays(instance_manager=instance_manager, **rest)
 
 
 @detour(f"{_STEPS}._report_metrics")
 def _end_tick(detours: Detours, rays: Rays, instance_manager: Any, **rest: Any) -> None:
-    """After this last step of a tick, its failed launches can be set aside."""
+    """After this last step of a tick, what has ended in it can be set aside."""
+    table = _table_of(detours, instance_manager)
+    if table.terminated and versions.recounts_terminated_instances():
+        instance_manager = _manager_of([*table.read()[0], *table.terminated.values()])
     rays(instance_manager=instance_manager, **rest)
-    _table_of(detours, instance_manager).set_failures_aside(reconciler.time.time())
+    table.set_failures_aside(reconciler.time.time())
+    table.set_terminated_aside(detours.gone_nodes())
+
+
+@detour("ray.autoscaler.v2.autoscaler:get_cluster_resource_state")
+def _begin_tick(detours: Detours, rays: Rays, *arguments: Any, **rest: Any) -> Any:
+    """This first step of a tick gets no dead node whose instance is set aside."""
+    if table := detours.table:
+        table.bring_back_terminated(detours.gone_nodes())
+        detours.left_out.dead_nodes = table.terminated.keys()
+    try:
+        return rays(*arguments, **rest)
+    finally:
+        detours.left_out.dead_nodes = frozenset()
+
+
+def _manager_of(instances: Sequence[Any]) -> Any:
+    """An instance manager for one of Ray's steps that only reads."""
+    state = types.SimpleNamespace(instances=instances, version=0)
+    reply = types.SimpleNamespace(status=Status(code=StatusCode.OK), state=state)
+    return types.SimpleNamespace(get_instance_manager_state=lambda request: reply)
 
 
 def _failures(
     fill: Callable[..., None], arguments: Any, aside: list[Any], count: int, others: Sequence[Any]
 ) -> Any:
     """As Ray's own step reports them, given the whole table of that tick."""
-    state, reply = AutoscalingState(), GetInstanceManagerStateReply()
-    reply.status.code = StatusCode.OK
+    state = AutoscalingState()
     # Simulated ids count up, so this is the table's order.
-    reply.state.instances.extend(sorted([*aside[:count], *others], key=lambda x: x.instance_id))
-    manager = types.SimpleNamespace(get_instance_manager_state=lambda request: reply)
+    manager = _manager_of(sorted([*aside[:count], *others], key=lambda x: x.instance_id))
     fill(instance_manager=manager, **{**arguments, "autoscaling_state": state})
     return state.failed_instance_requests
 
@@ -92,6 +113,8 @@ class _Table:
         self._known: set[str] = set()
         self._view: tuple[Sequence[Any], int] = (), -1
         self.set_aside: list[Any] = []  # oldest first; it only grows, or is replaced
+        self.terminated: dict[str, Any] = {}  # by the id of its node
+        self._gone_nodes: Set[str] = frozenset()
 
     def read(self) -> tuple[Sequence[Any], int]:
         version, rows, decoded = self.storage._storage.get_version(), self._rows, self._decoded
@@ -115,9 +138,33 @@ class _Table:
             self.set_aside += (self._decoded.pop(each.instance_id) for each in new)
             self._view = tuple(self._decoded.values()), version
 
-    def bring_back(self, before_s: float) -> None:
+    def set_terminated_aside(self, gone_nodes: Set[str]) -> None:
+        """Those whose node is gone, unless another instance has the same machine or node."""
+        instances, version = self.read()
+        ended = (each for each in instances if each.status == Instance.TERMINATED)
+        if new := [each for each in ended if each.node_id in gone_nodes]:
+            ids = Counter(
+                id_ for each in instances for id_ in (each.cloud_instance_id, each.node_id)
+            )
+            for each in new:
+                if ids[each.cloud_instance_id] == ids[each.node_id] == 1:
+                    self.terminated[each.node_id] = self._decoded.pop(each.instance_id)
+            self._view = tuple(self._decoded.values()), version
+
+    def bring_back_terminated(self, gone_nodes: Set[str]) -> None:
+        """Those whose node no longer counts as gone, as when the GCS has forgotten it."""
+        if gone_nodes is not self._gone_nodes:
+            self._gone_nodes = gone_nodes
+            if back := [node_id for node_id in self.terminated if node_id not in gone_nodes]:
+                self._restore([*map(self.terminated.pop, back)])
+
+    def _restore(self, instances: Sequence[Any]) -> None:
+        self._decoded.update((each.instance_id, each) for each in instances)
+        # Simulated ids count up, so this is the table's order.
+        self._decoded, self._view = dict(sorted(self._decoded.items())), ((), -1)
+
+    def bring_back_failures(self, before_s: float) -> None:
         due = [*itertools.takewhile(lambda each: _failed_s(each) <= before_s, self.set_aside)]
         if due:
             self.set_aside = self.set_aside[len(due) :]
-            self._decoded.update((each.instance_id, each) for each in due)
-            self._view = (), -1
+            self._restore(due)
