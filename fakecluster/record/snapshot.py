@@ -40,7 +40,27 @@ class Waiting:
     split_on: str = ""  # the node that was chosen for it, and has no one device with room
     capped_on: str = ""  # the node that was chosen for it, and has too many blocked workers
     passed_over_on: str = ""  # the node where it is queued, and its function has had its share
+    store_full_on: str = ""  # the node in whose object store its arguments wait for room
+    store_pinned_on: str = ""  # the node whose running tasks have pinned all that they may
     is_reported: bool = True  # False if it falls past the limit of Ray's report to the autoscaler
+
+
+@dataclass(frozen=True)
+class StoreState:
+    """A node's object store. The objects that are counted keep the node busy."""
+
+    pinned_count: int = 0
+    pinned_bytes: int = 0
+    spilled_count: int = 0
+    spilled_bytes: int = 0
+    copy_count: int = 0  # only if the raylet reports copies
+    argument_bytes: int = 0  # pinned by running tasks
+    fallback_bytes: int = 0
+    waiting_count: int = 0  # new objects that have no room yet
+
+    @property
+    def keeps_node(self) -> bool:
+        return bool(self.pinned_count or self.spilled_count or self.copy_count)
 
 
 @dataclass(frozen=True)
@@ -58,8 +78,7 @@ class MachineState:
     boot_left_s: float | None = None  # None: Ray has started, or never will
     idle_s: float = 0
     holders: tuple[tuple[str, str], ...] = ()  # kind and name
-    object_count: int = 0
-    object_bytes: int = 0
+    store: StoreState = StoreState()
     termination_failed: bool = False
     growth: Mapping[str, float] = field(default_factory=dict)  # what a resize may yet add
     resize_trouble: str = ""  # why it may not grow to its group's maxima

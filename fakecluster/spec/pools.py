@@ -20,9 +20,16 @@ UNBOUNDED = 2**31 - 1  # KubeRay's default maxReplicas
 DEFAULT_DELAYS = {"worker_start_s": 0.0, "install_s": 10.0}
 MAX_NODES = 10_000  # at once, in one simulated cluster
 MAX_DEVICES = 10_000  # of one kind on one node, since each is accounted for by itself
+MIN_STORE_BYTES = 75 * 2**20  # with a smaller object store Ray does not start
+_STORE_SHARE, _MAX_DEFAULT_STORE_BYTES = 0.3, 200 * 10**9
 # How Ray names what a placement group has reserved of a resource, in all or in one bundle.
 GROUP_RESOURCE = re.compile(r"(.+?)_group_(?:(?P<index>\d{1,9})_)?(?P<id>[0-9a-f]{32,})")
 _ON_ANY_NODE = ("memory", "object_store_memory", "node:")  # whether or not its pool says so
+
+
+def default_store_bytes(memory_bytes: float) -> int:
+    """The size that Ray gives the object store of a machine or a container with this memory."""
+    return min(max(int(memory_bytes * _STORE_SHARE), MIN_STORE_BYTES), _MAX_DEFAULT_STORE_BYTES)
 
 
 def is_implicit(resource: str) -> bool:
@@ -149,6 +156,8 @@ class ClusterSpec:
     # As under `ray up`, with these switches of the file's `provider` section. None: no updaters.
     launcher: Mapping[str, bool] | None = None
     detected: Mapping[str, Detected] = field(default_factory=dict)  # by pool
+    # By pool: the size of the object store, where the pool's resources do not tell it.
+    store_bytes: Mapping[str, int] = field(default_factory=dict)
     # By pool: the CPU and memory to which v2 may grow a pod in place (ray.io/ippr).
     resizable: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     # By pool: the machines that its pods are packed onto. Any other node is a machine itself.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,10 +15,14 @@ _HARMLESS = re.compile(
     r"grpc|redis|metric|telemetry|event|export|(^|_)logs?(_|$)|logging|debug|dump|timeline|tls"
     r"|_rpc_|connect|publish|subscriber|syncer|batch|thread|preload|niceness|plasma"
     r"|gc_|period|interval|register_timeout|start_wait|creation_sites|^object_manager_"
-    r"|^object_timeout_|^fetch_warn_|^gcs_storage|^external_storage_|^auth_mode$|cluster_auth",
+    r"|^object_timeout_|^fetch_warn_|^gcs_storage|^external_storage_|^auth_mode$|cluster_auth"
+    r"|^max_io_workers$|spilling_(file_)?size|_fused_|_spill_logs$",
     re.IGNORECASE,
 )
 _NEVER_HARMLESS = re.compile("^testing_|^health_check_")  # injected faults; how soon a death shows
+
+# All but the first two are for Ray's own tests.
+_SPILL_STORAGES = ("filesystem", "smart_open", "mock_distributed_fs", "unstable_fs", "slow_fs")
 
 
 @dataclass(frozen=True)
@@ -26,12 +31,14 @@ class SystemSettings:
 
     actor_excess_queueing_warn_threshold: int = 5000
     actor_graceful_shutdown_timeout_ms: int = 30_000
+    automatic_object_spilling_enabled: bool = True
     core_worker_internal_heartbeat_ms: int = 1000
     custom_unit_instance_resources: str = "neuron_cores,TPU,NPU,HPU,RBLN"
     enable_autoscaler_v2: bool = False
     enable_infeasible_task_early_exit: bool = False
     enable_output_error_log_if_still_retry: bool = True
     enable_worker_prestart: bool = False
+    free_objects_period_milliseconds: int = 1000
     idle_worker_killing_time_threshold_ms: int = 1000
     kill_idle_workers_interval_ms: int = 200
     kill_worker_timeout_milliseconds: int = 5000
@@ -42,13 +49,20 @@ class SystemSettings:
     max_pending_lease_requests_per_scheduling_category: int = -1
     max_placement_group_load_report_size: int = 1000
     max_resource_shapes_per_load_report: int = 100
+    max_task_args_memory_fraction: float = 0.7
     maximum_gcs_dead_node_cached_count: int = 1000
     maximum_gcs_destroyed_actor_cached_count: int = 100_000
     num_workers_soft_limit: int = -1
+    object_spilling_config: str = ""
+    object_spilling_directory: str = ""
+    object_spilling_threshold: float = 0.8
+    object_store_full_delay_ms: int = 10
+    oom_grace_period_s: int = 2
     predefined_unit_instance_resources: str = "GPU"
     prestart_worker_first_driver: bool = True
     report_actor_placement_resources: bool = True
     scheduler_avoid_gpu_nodes: bool = True
+    scheduler_report_pinned_bytes_only: bool = True
     scheduler_spread_threshold: float = 0.5
     scheduler_top_k_absolute: int = 1
     scheduler_top_k_fraction: float = 0.2
@@ -61,6 +75,9 @@ class SystemSettings:
     worker_cap_enabled: bool = True
     worker_cap_initial_backoff_delay_ms: int = 1000
     worker_cap_max_backoff_delay_ms: int = 10_000
+
+    def __post_init__(self) -> None:
+        _spill_storage(self.object_spilling_config)
 
     @classmethod
     def read(cls, config: Mapping[str, Any]) -> SystemSettings:
@@ -77,6 +94,25 @@ class SystemSettings:
         """Those that are counted device by device: a fraction must fit one."""
         listed = f"{self.predefined_unit_instance_resources},{self.custom_unit_instance_resources}"
         return frozenset(filter(None, listed.split(",")))
+
+    @property
+    def spills_to_own_disk(self) -> bool:
+        """If not, a node spills to storage outside the cluster, such as S3."""
+        storage = _spill_storage(self.object_spilling_config)
+        return bool(self.object_spilling_directory) or storage == "filesystem"
+
+
+def _spill_storage(config: str) -> str:
+    try:
+        storage = json.loads(config)["type"] if config else "filesystem"
+    except (ValueError, KeyError, TypeError):
+        storage = None
+    if storage not in _SPILL_STORAGES:
+        raise ValueError(
+            "Ray's setting object_spilling_config must be JSON whose type is filesystem or "
+            f"smart_open, not {config!r}."
+        )
+    return str(storage)
 
 
 _DEFAULTS = dataclasses.asdict(SystemSettings())

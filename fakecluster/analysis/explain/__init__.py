@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from fakecluster.analysis.explain.held import held_machines, held_nodes
 from fakecluster.analysis.explain.pending import PendingWork
+from fakecluster.analysis.explain.stores import store_notes
 from fakecluster.record.explanation import Explanation
 from fakecluster.record.snapshot import Snapshot
 from fakecluster.spec.units import format_clock
@@ -19,6 +20,7 @@ def explain(snapshot: Snapshot) -> Explanation:
 
 def _notes(snapshot: Snapshot) -> tuple[str, ...]:
     notes = [f"Fault in force: {fault}" for fault in snapshot.faults]
+    notes += store_notes(snapshot)
     if errors := snapshot.errors:
         what = "an exception" if len(errors) == 1 else f"{len(errors):,} exceptions, the last"
         when = format_clock(errors[-1].time_s)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from fakecluster.analysis.explain import fitting
-from fakecluster.analysis.explain.shapes import amount_text
+from fakecluster.analysis.explain.stores import objects_that_keep
 from fakecluster.analysis.explain.supply import autoscaler_trouble
 from fakecluster.record.explanation import Cause, HeldNode, some_of
 from fakecluster.record.snapshot import (
@@ -85,9 +85,7 @@ def _contents(machine: MachineState) -> Iterator[Cause]:
         listed = [name if count == 1 else f"{name} x{count}" for name, count in names.items()]
         text = f"{kind}{'s' * (names.total() > 1)} {some_of(listed)}"
         yield Cause(kind.replace(" ", "_"), text)
-    if count := machine.object_count:
-        size = amount_text("memory", machine.object_bytes)
-        yield Cause("object", f"{count:,} object{'s' * (count > 1)} still referred to ({size})")
+    yield from objects_that_keep(machine)
 
 
 def _floors(snapshot: Snapshot) -> dict[str, Cause]:
@@ -111,7 +109,7 @@ def _floors(snapshot: Snapshot) -> dict[str, Cause]:
     rooms = (fitting.whole_node(m) for m in usable)
     for name in fitting.pack(asks, rooms, spread=False)[1]:
         floors.setdefault(name, _REQUESTED)
-    idle = (m for m in usable if not (m.is_head or m.holders or m.object_count or m.shown))
+    idle = (m for m in usable if not (m.is_head or m.holders or m.store.keeps_node or m.shown))
     unspent = fitting.total(asks) - sum(floors.get(m.name) is _REQUESTED for m in idle)
     late = [m.name for m in usable if m.name not in floors and _has_outstayed(snapshot, m, asks)]
     floors |= dict.fromkeys(late[:unspent], _REQUESTED)

@@ -242,7 +242,9 @@ def _contents(usage: PastedUsage, is_busy: bool) -> Iterator[Cause]:
         yield Cause("task", "it has tasks or actors that hold no resources")
     if usage.reserved:
         yield Cause("placement_group", f"placement groups reserve {_amounts(usage.reserved)}")
-    if size := usage.taken.get(OBJECT_STORE):
+    if (size := usage.taken.get(OBJECT_STORE)) == 1:  # how a raylet reports spilled objects
+        yield Cause("spilled_object", "objects that are still referred to are spilled to its disk")
+    elif size:
         yield Cause("object", f"its object store holds {amount_text('memory', size)}")
 
 

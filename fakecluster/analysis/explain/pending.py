@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from fakecluster.analysis.explain import fitting, shapes
 from fakecluster.analysis.explain.fitting import Room
+from fakecluster.analysis.explain.stores import wait_for_store
 from fakecluster.analysis.explain.supply import Supply, autoscaler_trouble
 from fakecluster.analysis.explain.views import undeclared
 from fakecluster.record.explanation import Cause, PendingDemand, some_of
@@ -74,7 +75,7 @@ class PendingWork:
 
     def _explain(self, waiting: Waiting) -> PendingDemand | None:
         """None for a `request_resources` that is met."""
-        if cause := _own_cause(waiting):
+        if cause := wait_for_store(self._snapshot, waiting) or _own_cause(waiting):
             return _demand(waiting, waiting.asks[0], cause, {})
         asks = [fitting.as_one(waiting.asks)] if waiting.strategy == "STRICT_PACK" else waiting.asks
         if waiting.kind == REQUEST and self._spec.autoscaler == "v1":

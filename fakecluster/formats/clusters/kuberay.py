@@ -192,6 +192,7 @@ def read_ray_cluster(
         autoscaler=version if is_scaling else None,
         kuberay=ray_cluster,
         detected=reading.detected,
+        store_bytes=reading.store_bytes,
         resizable=resizable,
         **settings,
     )

@@ -32,7 +32,7 @@ _COMMAND = reported("a container's own command")
 _OUTSIDE = reported("values that are not in this file")
 
 START_PARAMETERS: Table = {
-    "num-cpus num-gpus memory resources system-config": READ,
+    "num-cpus num-gpus memory object-store-memory resources system-config": READ,
     "labels": CHECKED,
     "port *-port *-ports worker-port-list address node-ip-address dashboard-host": _NETWORK,
     "redis-username redis-password": _ACCESS,
@@ -41,7 +41,7 @@ START_PARAMETERS: Table = {
     "temp-dir *-socket-name": _FILES,
     "node-name": _NAME,
     "block head autoscaling-config": harmless("every cluster is started so"),
-    "object-store-memory object-spilling-* plasma-directory": reported("the object store's limits"),
+    "object-spilling-directory plasma-directory": _FILES,
     "*": reported("this option of `ray start`"),
 }
 _LABELS: Table = {

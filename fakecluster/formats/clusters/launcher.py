@@ -40,7 +40,7 @@ from fakecluster.formats.clusters.trees import (
 )
 from fakecluster.formats.values import Value, printable, quoted
 from fakecluster.rayside.core.conversion import PROVIDERS_WITH_DEFAULTS, launcher_defaults_path
-from fakecluster.spec.pools import HEAD_POOL, UNBOUNDED, ClusterSpec, Pool
+from fakecluster.spec.pools import HEAD_POOL, UNBOUNDED, ClusterSpec, Pool, default_store_bytes
 
 _KEYS = (
     "provider available_node_types head_node_type max_workers idle_timeout_minutes upscaling_speed"
@@ -139,6 +139,7 @@ def read_launcher(reading: Reading, found: Found) -> ClusterSpec | None:
         autoscaler=version,
         launcher=switches,
         detected=reading.detected,
+        store_bytes=reading.store_bytes,
         **settings,
     )
 
@@ -154,6 +155,9 @@ def _note_machine(reading: Reading, pool: Pool, node_type: Value, start: RayStar
         each["acceleratorType"].raw for each in node_type["node_config"]["guestAccelerators"]
     )
     model = machine.detected_model or gpu_model(next(attached, ""))
+    if start.store_bytes or machine.memory_bytes:
+        default_bytes = default_store_bytes(machine.memory_bytes or 0)
+        reading.store_bytes[pool.name] = start.store_bytes or default_bytes
     note_running_node(reading, pool, node_type, actual, labels=start.labels, model=model)
 
 

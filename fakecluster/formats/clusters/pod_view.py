@@ -9,8 +9,9 @@ from fakecluster.formats.clusters import tpus
 from fakecluster.formats.clusters.instance_types import find_machine, gpu_model
 from fakecluster.formats.clusters.kuberay_groups import KubeRayGroup
 from fakecluster.formats.clusters.reading import Reading
-from fakecluster.formats.clusters.running_node import note_running_node
-from fakecluster.spec.pools import Pool
+from fakecluster.formats.clusters.running_node import checked_store_size, note_running_node
+from fakecluster.spec.pools import Pool, default_store_bytes
+from fakecluster.spec.quantities import QUANTITY, parse_quantity
 from fakecluster.spec.units import number_or_nan
 
 _GPU = re.compile(r"gpu$|nvidia\.com/mig-\d+g\.\d+gb$")
@@ -46,7 +47,23 @@ def note_pod(reading: Reading, group: KubeRayGroup, pool: Pool) -> None:
     reading.use(*(at for at, (key, name) in models.items() if name and "instance-type" not in key))
     model = next((name for _, name in models.values() if name), "")
     note_running_node(reading, pool, group.spec, actual, model=model)
+    _note_store(reading, group, pool)
     _account_for_containers(reading, group)
+
+
+def _note_store(reading: Reading, group: KubeRayGroup, pool: Pool) -> None:
+    """Ray sizes its object store by the container's limit, even if it is told another `memory`."""
+    stated = group.start_params["object-store-memory"]
+    limit = group.container_resources["limits"]["memory"].raw
+    if not stated.absent:
+        try:
+            size_bytes = checked_store_size(reading, stated, int(stated.raw.strip("\"' ")))
+        except ValueError:
+            reading.report(stated, "a value that only a shell can work out", "object-store-memory")
+        else:
+            reading.store_bytes[pool.name] = size_bytes or 0
+    elif QUANTITY.fullmatch(limit) and parse_quantity(limit) != pool.ray_resources.get("memory"):
+        reading.store_bytes[pool.name] = default_store_bytes(parse_quantity(limit))
 
 
 def _account_for_containers(reading: Reading, group: KubeRayGroup) -> None:

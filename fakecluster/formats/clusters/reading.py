@@ -40,6 +40,7 @@ class Reading(Checker):
         self.offerings: dict[str, Offering] = {}
         self.evictable: list[str] = []  # the groups whose busy pods Karpenter may evict
         self.detected: dict[str, Detected] = {}
+        self.store_bytes: dict[str, int] = {}  # by pool
         self.unread_models: list[str] = []  # accelerators that only a running node knows of
         self.notes: list[str] = []
         self.warnings: list[Problem] = []

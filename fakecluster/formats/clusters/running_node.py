@@ -7,9 +7,18 @@ from collections.abc import Mapping
 from fakecluster.formats.clusters.reading import Reading
 from fakecluster.formats.values import Value, printable, quoted
 from fakecluster.spec.labels import ACCELERATOR_LABEL
-from fakecluster.spec.pools import Detected, Pool
+from fakecluster.spec.pools import MIN_STORE_BYTES, Detected, Pool
 
 _MODEL = "accelerator_type:"
+
+
+def checked_store_size(reading: Reading, place: Value, size_bytes: int) -> int | None:
+    """The size that `ray start` is given for its object store. None if Ray would not start."""
+    if MIN_STORE_BYTES <= size_bytes < 2**63:
+        return size_bytes
+    cause = f"Ray does not start with an object store of {printable(str(size_bytes), 30)} bytes."
+    reading.add(place.problem(cause, f"Give at least {MIN_STORE_BYTES} (75 MiB)."))
+    return None
 
 
 def note_running_node(

@@ -11,12 +11,13 @@ from fakecluster.formats.clusters.environment import Variable, Variables, system
 from fakecluster.formats.clusters.kuberay_keys import START_PARAMETERS
 from fakecluster.formats.clusters.leaves import READ, REPORTED, Row, look_up
 from fakecluster.formats.clusters.reading import Reading
+from fakecluster.formats.clusters.running_node import checked_store_size
 from fakecluster.formats.values import Value
 from fakecluster.spec.units import is_amount
 
 _ASSIGNMENT = re.compile(r"""\b((?:RAY_)?AUTOSCALER_\w{1,80}|RAY_[a-z]\w{1,80})=["']?(\w*)""")
 _COUNTS = {"--num-cpus": "CPU", "--num-gpus": "GPU", "--memory": "memory"}
-_FLAGS = (*_COUNTS, "--resources", "--labels")
+_FLAGS = (*_COUNTS, "--resources", "--labels", "--object-store-memory")
 _LONGEST_COMMAND = 20_000
 _FROM_A_SHELL = "a value that only a shell can work out"
 
@@ -26,6 +27,7 @@ class RayStart:
     variables: Variables = field(default_factory=dict)
     resources: dict[str, float] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
+    store_bytes: int | None = None
 
 
 def read_start_commands(reading: Reading, commands: Value) -> RayStart:
@@ -50,6 +52,8 @@ def read_start_commands(reading: Reading, commands: Value) -> RayStart:
                     reading.report(command, _FROM_A_SHELL, flag)
             elif isinstance(row, Row) and row.kind == REPORTED and row is not READ:
                 reading.report(command, row.reason, flag)
+        if start.store_bytes is not None:
+            start.store_bytes = checked_store_size(reading, command, start.store_bytes)
     return start
 
 
@@ -85,6 +89,9 @@ def _apply(start: RayStart, flag: str, text: str) -> None:
         pairs = (pair.split("=") for pair in text.split(","))
         labels = json.loads(text) if text.startswith("{") else dict(pairs)
         start.labels |= {key: str(value) for key, value in labels.items()}
+        return
+    if flag == "--object-store-memory":
+        start.store_bytes = int(text)
         return
     amounts = {_COUNTS[flag]: float(text)} if flag in _COUNTS else json.loads(text)
     if not (

@@ -11,7 +11,7 @@ import sys
 import traceback
 from collections.abc import Callable, Sequence
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgpack
 import ray
@@ -31,6 +31,7 @@ from fakecluster.sim.runtime.object_values import Failure, Payload, Value
 from fakecluster.sim.runtime.objects import StoredObject
 from fakecluster.sim.runtime.processes import Process
 from fakecluster.sim.runtime.tasks import Task
+from fakecluster.sim.world.node_store import Hold
 
 if TYPE_CHECKING:
     from fakecluster.rayside.core.session import Session
@@ -59,6 +60,13 @@ class _Buffer(bytes):
         return _aligned_copy(self)
 
 
+class _MappedBuffer(NamedTuple):
+    """A large object as one reader has it. It stays in the store's memory while `hold` lives."""
+
+    data: bytes
+    hold: Hold | None
+
+
 class _RawBytes:
     """Ray's RawSerializedObject can be written out only from C++."""
 
@@ -72,7 +80,8 @@ class _RawBytes:
         return self._value
 
 
-def _split_buffer(data: bytes) -> tuple[memoryview, memoryview]:
+def _split_buffer(buffer: bytes | _MappedBuffer) -> tuple[memoryview, memoryview]:
+    data, hold = buffer if isinstance(buffer, _MappedBuffer) else (buffer, None)
     header = msgpack.Unpacker()
     header.feed(data[:_HEADER_BYTES])
     end = _HEADER_BYTES + header.unpack()
@@ -82,7 +91,16 @@ def _split_buffer(data: bytes) -> tuple[memoryview, memoryview]:
         whole = data.shared
     else:
         whole = _aligned_copy(data)
+    if hold is not None and end < len(data):
+        whole = _view_that_keeps(hold, whole)
     return whole[_HEADER_BYTES:end], whole[end:]
+
+
+def _view_that_keeps(hold: Hold, memory: memoryview) -> memoryview:
+    """A view of the same memory. Any array that points into it keeps `hold` alive."""
+    exporter: Any = (ctypes.c_char * len(memory)).from_buffer(memory)
+    exporter.hold = hold
+    return memoryview(exporter).cast("B")
 
 
 def _aligned_copy(data: bytes) -> memoryview:
@@ -148,25 +166,34 @@ class RayCodec:
             value = self._pack_failure(value)
         return serialization.SerializedRayObject(value.data, value.metadata, None)
 
-    def load(self, values: Sequence[Value], refs: Sequence[Any]) -> list[Any]:
-        rows = [self.row(value) for value in values]
-        return list(self._context.deserialize_objects(rows, refs, {}))
+    def row_of(self, stored: StoredObject, reader: Process) -> Any:
+        """The row of a ready object. Arrays are read in place, and so keep a large one open."""
+        value, store = stored.value, self._session.runtime.store
+        assert value is not None
+        if stored.node is None or value.is_error or not isinstance(value, Payload):
+            return self.row(value)
+        if value.metadata == _RawBytes.metadata or not store.is_large(value):
+            return self.row(value)
+        mapped = _MappedBuffer(value.data, store.map(stored, reader))
+        return serialization.SerializedRayObject(mapped, value.metadata, None)
+
+    def load(self, row: Any, ref: Any = None) -> Any:
+        return self._context.deserialize_objects([row], [ref], {})[0]
 
     def report_unread(self, owner: Process, error: Value) -> None:
         """Ray's Python logs an error that nobody has fetched, in the process that owns it."""
         if owner.alive and owner.job is not None and owner.job.ended_ns is None:
             with self._session.switch.acting_as(owner):
                 if "RAY_IGNORE_UNHANDLED_ERRORS" not in os.environ:
-                    ray._private.worker._unhandled_error_handler(*self.load([error], [None]))
+                    ray._private.worker._unhandled_error_handler(self.load(self.row(error)))
 
-    def arguments(self, task: Task) -> tuple[list[Any], dict[str, Any]]:
+    def arguments(self, task: Task, worker: Process) -> tuple[list[Any], dict[str, Any]]:
         args, kwargs = [], {}
         for keyword, argument in task.arguments:
             if isinstance(argument, StoredObject):
-                assert argument.value is not None
-                [value] = self.load([argument.value], [ref_to(argument)])
+                value = self.load(self.row_of(argument, worker), ref_to(argument))
             else:
-                [value] = self.load([argument], [None])
+                value = self.load(self.row(argument))
             if isinstance(value, RayError):
                 raise value
             if keyword is None:

@@ -38,6 +38,7 @@ class CoreWorker(WorkerObjects):
 
     def _submit(self, task: Task) -> list[Any]:
         refs = [ref_to(output) for output in task.outputs]
+        _kept = self._put_large_arguments(task) if task.arguments else ()
         if task.stream is not None:
             self._streams[task.outputs[0].key] = task.stream
         self._runtime.submit(task)
@@ -66,6 +67,7 @@ class CoreWorker(WorkerObjects):
         self._enter()
         options = submissions.by_name("create_actor", args, kwargs)
         actor = submissions.new_actor(self._session, self._process, options)
+        _kept = self._put_large_arguments(actor.creation)
         if (actor.namespace, actor.name) in self._runtime.actors.by_name:
             raise ValueError(f"Actor with name '{actor.name}' already exists.")
         self._runtime.actors.create(actor)

@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from google.protobuf.json_format import MessageToDict
 
-from fakecluster.rayside.core import reports
+from fakecluster.rayside.core import memory_reports, reports
 from fakecluster.rayside.core.codec import death_cause
 from fakecluster.rayside.core.identity import worker_id
 from fakecluster.rayside.core.reports import timestamp_ms
-from fakecluster.sim.runtime.object_values import Payload
 from fakecluster.sim.runtime.processes import Ended, Process
 from fakecluster.sim.world.leases import Request
 from fakecluster.sim.world.nodes import Exit, Node
@@ -170,20 +169,17 @@ def _worker(process: Process | Ended) -> Row:
 
 
 def _objects(session: Session) -> Iterator[Row]:
-    """One row for each object, as its owner sees it. Real Ray adds one for each borrower."""
-    session.runtime.store.sweep()
-    handles = {actor.handle for actor in session.runtime.actors.by_id.values()}
-    for stored in session.runtime.store.by_key.values():
-        owner, task = _where(stored.owner), stored.task
+    for reference in memory_reports.references(session):
+        holder = _where(reference.process)
         yield {
-            "object_id": stored.key.hex(),
-            "object_size": len(stored.value.data) if isinstance(stored.value, Payload) else -1,
-            "task_status": task.attempt.state if task else "FINISHED",
-            "attempt_number": task.attempt.number + 1 if task else 1,
-            "reference_type": "ACTOR_HANDLE" if stored in handles else "LOCAL_REFERENCE",
+            "object_id": reference.object_id.hex(),
+            "object_size": reference.size_bytes,
+            "task_status": reference.task_status,
+            "attempt_number": reference.attempt + 1,
+            "reference_type": reference.kind,
             "call_site": "disabled",
-            "type": owner["worker_type"],
-            **owner,
+            "type": holder["worker_type"],
+            **holder,
         }
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import itertools
 from collections import Counter
@@ -25,10 +26,13 @@ from fakecluster.sim.runtime.object_values import Payload
 from fakecluster.sim.runtime.objects import StoredObject
 from fakecluster.sim.runtime.processes import Process
 from fakecluster.sim.runtime.streams import Stream
+from fakecluster.sim.runtime.tasks import Task
+from fakecluster.sim.world.node_store import Hold
 
 if TYPE_CHECKING:
     from fakecluster.rayside.core.session import Session
 
+_TIMED_OUT = "Get timed out: some object(s) not ready."
 _FOREVER_MS = 10**9  # how ray.wait spells timeout=None
 # A large put takes time, or a loop of them would copy terabytes for each virtual second.
 _TIMED_PUT_BYTES, _PUT_BYTES_PER_S = 2**20, 2**28
@@ -88,7 +92,7 @@ class WorkerObjects(Identity):
         stored = self._session.find_object(ref)
         if stored is None or stored.node is None:
             return stored is not None and stored.value is not None and stored.owner.alive
-        return not memory_store_only and self._process.node in stored.holders()
+        return not memory_store_only and self._store.is_local(stored, self._process.node)
 
     def serialize_object_ref(self, ref: Any) -> tuple[Any, bytes, bytes]:
         return ref, ref.owner_address(), b""
@@ -113,18 +117,43 @@ class WorkerObjects(Identity):
         if any(map(options.get, ("owner_address", "tensor_transport", "tensor_transport_val"))):
             raise refusal("ray.put with _owner or _tensor_transport")
         self._store.sweep()  # a loop of puts never waits, and would keep them all
+        return ref_to(self._put(self._session.codec.pack(serialized)))
+
+    def _put(self, payload: Payload) -> StoredObject:
+        """Store a value on this node, once there is room. The caller must refer to it at once."""
+        __tracebackhide__ = True
+        size_bytes, node = len(payload.data), self._process.node
+        if size_bytes >= _TIMED_PUT_BYTES or not self._store.has_free(size_bytes, node):
+            with self._store.room_for(size_bytes, node):
+                self._kernel.round_trip(size_bytes / _PUT_BYTES_PER_S)
         stored = self._new_object()
-        payload, ref = self._session.codec.pack(serialized), ref_to(stored)
-        self._store.resolve(stored, payload, self._process.node, True)
-        if len(payload.data) >= _TIMED_PUT_BYTES:
-            self._kernel.round_trip(len(payload.data) / _PUT_BYTES_PER_S)
-        return ref
+        self._store.resolve(stored, payload, node, True)
+        return stored
+
+    def _put_large_arguments(self, task: Task) -> list[Any]:
+        """Put what is too large for a task's message in the store (prepare_args in _raylet.pyx).
+
+        Returns refs that keep those objects until the task does.
+        """
+        __tracebackhide__ = True
+        settings, refs = self._session.world.settings, []
+        room = settings.task_rpc_inlined_bytes_limit
+        for index, (keyword, argument) in enumerate(task.arguments):
+            if isinstance(argument, Payload):
+                if len(argument.data) <= min(room, settings.max_direct_call_object_size):
+                    room -= len(argument.data)
+                else:
+                    stored = self._put(argument)
+                    refs.append(ref_to(stored))
+                    task.arguments[index] = keyword, stored
+        return refs
 
     def get_objects(self, refs: Sequence[Any], timeout_ms: int = -1) -> list[Any]:
         __tracebackhide__ = True
         self._enter()
         objects = [self._awaited(ref) for ref in refs]
         timeout_s = None if timeout_ms < 0 else timeout_ms / 1000
+        started_s = self._kernel.clock.now
         while pending := [stored for stored in objects if stored.value is None]:
             error = next((o.value for o in objects if o.value and o.value.is_error), None)
             if error is not None:  # ray.get raises the first error without waiting for the rest
@@ -132,10 +161,25 @@ class WorkerObjects(Identity):
                     stored.was_read |= stored.value is not None
                 return [self._session.codec.row(stored.value or error) for stored in objects]
             if not self._block(pending, len(pending), "ray.get", timeout_s, stop_on_error=True):
-                raise GetTimeoutError("Get timed out: some object(s) not ready.")
-        for stored in objects:
-            self._store.fetch(stored, self._process.node)
-        return [self._session.codec.row(o.value) for o in objects if o.value is not None]
+                raise GetTimeoutError(_TIMED_OUT)
+        hold = self._store.open(objects, self._process)
+        if hold is not None and not hold.is_ready:
+            if not self._wait_until_local(hold, timeout_s, started_s):
+                raise GetTimeoutError(_TIMED_OUT)
+            if any(stored.value is None for stored in objects):  # lost on its way
+                return self.get_objects(refs, timeout_ms)
+        return [self._session.codec.row_of(stored, self._process) for stored in objects]
+
+    def _wait_until_local(self, hold: Hold, timeout_s: float | None, started_s: float) -> bool:
+        """Wait for what is left of a call's timeout. Ray lends no CPU while it only fetches."""
+        __tracebackhide__ = True
+        if timeout_s is not None:  # a loop around a call that does not block must let time pass
+            timeout_s = max(started_s + timeout_s - self._kernel.clock.now, RPC_S / 10)
+        try:
+            return self._store.wait_until_local(hold, timeout_s)
+        finally:
+            if not hold.is_ready:
+                hold.close()
 
     def wait(
         self, waitables: Sequence[Any], num_returns: int, timeout_ms: int, fetch_local: bool
@@ -148,18 +192,38 @@ class WorkerObjects(Identity):
             else self._stream(waitable._generator_ref).peek()
             for waitable in waitables
         ]
-        if sum(stored.value is not None for stored in objects) < num_returns:
-            timeout_s = None if timeout_ms == _FOREVER_MS else timeout_ms / 1000
+        timeout_s = None if timeout_ms == _FOREVER_MS else timeout_ms / 1000
+        started_s = self._kernel.clock.now
+        done = [stored for stored in objects if stored.value is not None]
+        if len(done) < num_returns:
             self._block(objects, num_returns, "ray.wait", timeout_s)
-        ready: list[Any] = []
-        rest: list[Any] = []
-        for waitable, stored in zip(waitables, objects, strict=True):
-            if stored.value is not None and len(ready) < num_returns:
-                ready.append(waitable)
-                self._store.fetch(stored, self._process.node if fetch_local else None)
-            else:
-                rest.append(waitable)
+            done = [stored for stored in objects if stored.value is not None]
+        if fetch_local and any(stored.node or stored.copies for stored in done):
+            done = self._fetch_some(done, num_returns, timeout_s, started_s)
+        ready, rest = [], list(waitables)
+        position = 0
+        for stored in done[:num_returns]:
+            stored.was_read = True
+            position = objects.index(stored, position)
+            del objects[position]
+            ready.append(rest.pop(position))
         return ready, rest
+
+    def _fetch_some(
+        self, objects: list[StoredObject], count: int, timeout_s: float | None, started_s: float
+    ) -> list[StoredObject]:
+        """Bring `count` ready objects to this node, and return those that are here, in order."""
+        __tracebackhide__ = True
+        store, node = self._store, self._process.node
+        nearest_first = sorted(objects, key=lambda stored: not store.is_local(stored, node))
+        hold = store.open(nearest_first[:count], self._process)
+        if hold is not None:
+            self._wait_until_local(hold, timeout_s, started_s)
+        for stored in nearest_first[count:]:  # Ray has asked for all, and they come a little later
+            if not store.is_local(stored, node):
+                self._kernel.clock.after(RPC_S, functools.partial(store.prefetch, stored, node))
+        is_cut_off = node is None or not node.alive
+        return [stored for stored in objects if is_cut_off or store.is_local(stored, node)]
 
     def _awaited(self, ref: Any) -> StoredObject:
         """Find a ref's object. For a freed one, give one that never gets ready, as Ray does."""
@@ -263,10 +327,19 @@ class WorkerObjects(Identity):
     def get_local_object_locations(self, refs: Sequence[Any]) -> dict[Any, dict[str, Any]]:
         self._enter()
         self._kernel.poll()
-        return {ref: _location(self._session.stored(ref)) for ref in refs}
+        return {ref: self._location(self._session.stored(ref)) for ref in refs}
 
     def get_object_locations(self, refs: Sequence[Any], timeout_ms: int) -> dict[Any, Any]:
         return self.get_local_object_locations(refs)
+
+    def _location(self, stored: StoredObject) -> dict[str, Any]:
+        stores = self._session.world.stores
+        nodes = stored.copies if stored in stores.spilled_outside else stored.holders()
+        return {
+            "node_ids": [node.id for node in nodes if node.alive],
+            "object_size": len(stored.value.data) if isinstance(stored.value, Payload) else None,
+            "did_spill": stores.is_spilled(stored),
+        }
 
     def _new_object(self) -> StoredObject:
         key = self._runtime.new_id(24, self._job) + (1).to_bytes(4, "little")
@@ -314,11 +387,3 @@ class WorkerObjects(Identity):
         is_ours = self._session.could_own(generator_ref)
         if is_ours and (stream := self._streams.pop(generator_ref.binary(), None)):
             self._kernel.soon(stream.delete)
-
-
-def _location(stored: StoredObject) -> dict[str, Any]:
-    return {
-        "node_ids": [node.id for node in stored.holders()],
-        "object_size": len(stored.value.data) if isinstance(stored.value, Payload) else None,
-        "did_spill": False,
-    }

@@ -6,8 +6,7 @@ import weakref
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from ray.core.generated import node_manager_pb2
-
+from fakecluster.rayside.core import memory_reports
 from fakecluster.rayside.libraries.leftovers import OpenIterators
 from fakecluster.rayside.stand_ins import RayPatchTable, do_nothing
 
@@ -17,10 +16,10 @@ if TYPE_CHECKING:
 _EXECUTION = "ray.data._internal.execution"
 _SHUFFLES = f"{_EXECUTION}.operators.shuffle_operators"
 _DISK_SHUFFLE = "Ray Data's disk shuffle"
-_NO_SPILLING = "Data asks the raylets how much has spilled. Nothing has."
+_NO_RAYLET = "Data would look for a raylet, to ask how much has spilled."
 PATCHES = RayPatchTable()
-PATCHES.silence("ray.data.dataset:get_state_from_address", _NO_SPILLING, since=(2, 57))
-PATCHES.silence("ray.data._internal.plan:get_state_from_address", _NO_SPILLING, before=(2, 57))
+PATCHES.silence("ray.data.dataset:get_state_from_address", _NO_RAYLET, since=(2, 57))
+PATCHES.silence("ray.data._internal.plan:get_state_from_address", _NO_RAYLET, before=(2, 57))
 PATCHES.refuse(
     f"{_SHUFFLES}.external_shuffle_reduce_operator:ExternalHashShuffleReduceOp.__init__",
     _DISK_SHUFFLE,
@@ -46,9 +45,9 @@ PATCHES.value(
 
 @PATCHES.function("ray.data.dataset:get_memory_info_reply", since=(2, 57))
 @PATCHES.function("ray.data._internal.plan:get_memory_info_reply", before=(2, 57))
-def _empty_memory_report(_: object) -> object:
-    """Report that nothing has spilled, without asking a raylet."""
-    return node_manager_pb2.FormatGlobalMemoryInfoReply()
+def _memory_report(_: object, *, host: Host) -> object:
+    """Report what has spilled without gRPC, which Data does not otherwise need."""
+    return memory_reports.cluster_reply(host.running_session())
 
 
 @PATCHES.on_import("ray.data._internal.utils.cached_ray_internals", since=(2, 60))

@@ -6,13 +6,14 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import ray
-from ray.core.generated import autoscaler_pb2, gcs_service_pb2, node_manager_pb2
+from ray.core.generated import autoscaler_pb2, gcs_service_pb2
 
+from fakecluster.rayside.core import memory_reports
 from fakecluster.rayside.core.gcs import GcsClient
 from fakecluster.rayside.stand_ins import refusal
 from fakecluster.rayside.takeover import raylets
 from fakecluster.sim.world.leases import Request
-from fakecluster.sim.world.nodes import OBJECT_STORE, Node
+from fakecluster.sim.world.nodes import Node
 from fakecluster.sim.world.resources import to_amounts
 from fakecluster.spec.labels import Constraint
 
@@ -89,21 +90,12 @@ class Callee:
         return reply
 
     def memory_in_use(self, request: Any) -> Any:
-        """Of the whole cluster. Nothing is ever spilled, or queued for want of room."""
         if request.include_memory_info:
-            raise refusal("Asking a raylet for its workers' references")
-        session = self._host.running_session()
-        session.runtime.store.sweep()
-        reply = node_manager_pb2.FormatGlobalMemoryInfoReply()
-        stats = reply.store_stats
-        for node in session.world.nodes.values():
-            stats.object_store_bytes_avail += int(node.registered_resources()[OBJECT_STORE])
-            stats.object_store_bytes_primary_copy += node.object_bytes
-            for stored in session.runtime.store.held_on(node):
-                copies = len(stored.holders())
-                stats.num_local_objects += copies
-                stats.object_store_bytes_used += copies * stored.size_bytes
-        return reply
+            raise refusal("Asking a raylet for its own table of all references")
+        return memory_reports.cluster_reply(self._host.running_session())
+
+    def node_stats(self, _: Any) -> Any:
+        return memory_reports.node_reply(self._host.running_session(), self._node)
 
     def shut_down_raylet(self, request: Any) -> None:
         raylets.end(self._host, self._node, request.graceful)
@@ -135,5 +127,6 @@ METHODS: dict[str, Callable[[Callee, Any], Any]] = {
     "NodeResourceInfoGcsService/GetAllResourceUsage": Callee.resource_usage,
     "NodeResourceInfoGcsService/GetDrainingNodes": Callee.draining_nodes,
     "NodeManagerService/FormatGlobalMemoryInfo": Callee.memory_in_use,
+    "NodeManagerService/GetNodeStats": Callee.node_stats,
     "NodeManagerService/ShutdownRaylet": Callee.shut_down_raylet,
 }

@@ -27,7 +27,13 @@ from fakecluster.rayside.takeover import autoscaling_cluster, raylets
 from fakecluster.sim.runtime import devices
 from fakecluster.sim.world import nodes
 from fakecluster.sim.world.cloud import HEAD_IP
-from fakecluster.spec.pools import HEAD_POOL, ClusterSpec, Pool
+from fakecluster.spec.pools import (
+    HEAD_POOL,
+    MIN_STORE_BYTES,
+    ClusterSpec,
+    Pool,
+    default_store_bytes,
+)
 
 if TYPE_CHECKING:
     from fakecluster.rayside.host import Host
@@ -43,6 +49,8 @@ def start_node(host: Host, params: Any, head: bool, connect_only: bool) -> Node:
         return Node(host, session, session.world.head, owned=False)
     variables = params.env_vars or {}
     resources = _resources(params)
+    if "memory" in resources:  # the store is a share of the machine, whatever `memory` says
+        resources.setdefault(nodes.OBJECT_STORE, default_store_bytes(nodes.DEFAULT_MEMORY_BYTES))
     labels = {
         **settings.default_labels(has_tpus="TPU" in resources),
         **(params.labels or {}),
@@ -100,6 +108,12 @@ def _resources(params: Any) -> dict[str, float]:
         if name not in ("memory", nodes.OBJECT_STORE) and (amount < 0 or amount % 1):
             rule = "be nonnegative" if amount < 0 else "all be whole numbers"
             raise ValueError(f"Resource quantities must {rule}, but {name} is {amount}.")
+    store_bytes = params.object_store_memory
+    if store_bytes is not None and store_bytes < MIN_STORE_BYTES:
+        raise ValueError(
+            f"Attempting to cap object store memory usage at {int(store_bytes)} bytes, but the "
+            f"minimum allowed is {MIN_STORE_BYTES} bytes."
+        )
     return resources
 
 
@@ -222,7 +236,7 @@ class Node(StandIn):
         """Every simulated node runs the one Ray that is installed."""
 
     def destroy_external_storage(self) -> None:
-        """Nothing is ever spilled."""
+        """Do nothing: a spilled object is written to no file."""
 
     def kill_all_processes(
         self, check_alive: bool = True, allow_graceful: bool = False, wait: bool = False

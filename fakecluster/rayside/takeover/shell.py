@@ -80,6 +80,7 @@ def _answer(host: Host, arguments: list[str], variables: dict[str, str], folder:
     commands: dict[str, Callable[[Host, list[str]], Answer]] = {
         "start": functools.partial(ray_start.run, variables=variables, folder=folder),
         "status": _status,
+        "memory": _memory,
         "drain-node": _drain_node,
         "stop": _stop,
     }
@@ -130,6 +131,21 @@ def _status(host: Host, arguments: list[str]) -> Answer:
     parser.add_argument("-v", "--verbose", action="store_true")
     verbose = parser.parse_args(arguments).verbose
     return Answer(0, status_text(host.running_session().address, verbose))
+
+
+def _memory(host: Host, arguments: list[str]) -> Answer:
+    from ray._private.internal_api import memory_summary
+
+    parser = _parser()
+    parser.add_argument("--group-by", choices=("NODE_ADDRESS", "STACK_TRACE"))
+    parser.add_argument("--sort-by", choices=("PID", "OBJECT_SIZE", "REFERENCE_TYPE"))
+    parser.add_argument("--units", choices=("B", "KB", "MB", "GB"))
+    parser.add_argument("--no-format", dest="line_wrap", action="store_false")
+    parser.add_argument("--stats-only", action="store_true")
+    parser.add_argument("--num-entries", "--n", type=int)
+    given = {name: x for name, x in vars(parser.parse_args(arguments)).items() if x is not None}
+    summary = memory_summary(**given | {"address": host.running_session().address})
+    return Answer(0, f"{'=' * 8} Object references status {'=' * 8}\n{summary}\n")
 
 
 def _drain_node(host: Host, arguments: list[str]) -> Answer:

@@ -140,7 +140,7 @@ class Actors:
         actor.is_in_lineage = False
         if actor.death is not None and actor.death.reason == "OUT_OF_SCOPE":
             actor.death = Failure("ACTOR_DIED", _REF_DELETED, actor, "REF_DELETED")
-            actor.creation.arguments = ()
+            actor.creation.arguments = []
 
     def kill(self, actor: Actor, no_restart: bool) -> None:
         if no_restart:
@@ -158,6 +158,9 @@ class Actors:
         if actor.max_restarts and not actor.restart_pins:
             actor.restart_pins = list(creation.pins)
             self._runtime.store.retain(actor.restart_pins)
+        if actor.lease is not None and actor.lease.inputs:
+            self._scheduler.inputs.release(actor.lease)
+            self._runtime.world.changed()
         self._runtime.ledger.succeed(creation, [])
         actor.state, actor.has_run = ALIVE, True
         actor.started_ns = actor.started_ns or self._clock.now_ns
@@ -195,6 +198,7 @@ class Actors:
             lambda lease: self._on_grant(actor, lease),
             lambda loss: self._on_loss(actor, loss),
             near=creation.owner.node,
+            inputs=creation.stored_arguments(),
             function=creation.scheduling_class,
         )
         self._scheduler.request(actor.lease)
@@ -281,7 +285,7 @@ class Actors:
         if not actor.is_in_lineage:
             self._forget_lineage(actor)
         if not _is_revivable(actor):
-            creation.arguments = ()
+            creation.arguments = []
         runtime.calls.on_death(actor, failure)
         runtime.remove_orphaned_groups()
         self._dead.append(actor.id)

@@ -54,11 +54,15 @@ class Executor:
         if not task.arguments:
             return [], {}
         objects = [argument for _, argument in task.arguments if isinstance(argument, StoredObject)]
-        while any(stored.value is None for stored in objects):  # lost since the task was placed
-            self._store.wait(objects, len(objects), "a lost argument")
-        for stored in objects:
-            self._store.fetch(stored, worker.node)
-        return self._codec.arguments(task)
+        while objects:
+            if any(stored.value is None for stored in objects):  # lost since the task was placed
+                self._store.wait(objects, len(objects), "a lost argument")
+                continue
+            task.open_arguments = self._store.open(objects, worker)
+            self._store.wait_until_local(task.open_arguments)
+            if all(stored.value is not None for stored in objects):
+                break
+        return self._codec.arguments(task, worker)
 
     def run(self, task: Task, worker: Process, find: Callable[[], Callable[..., Any]]) -> Outcome:
         """Call what `find` returns, on the running strand."""
@@ -130,13 +134,28 @@ class Executor:
         if inspect.isgenerator(result):
             return self._yielded_results(task, worker, result)
         if task.num_returns == 1:
-            return [self._codec.dump(result)]
+            return [self._dump(result, worker)]
         values = list(result) if task.num_returns else []
         if len(values) != task.num_returns:
             raise ValueError(
                 f"Task returned {len(values)} objects, but num_returns={task.num_returns}."
             )
-        return [self._codec.dump(value) for value in values]
+        return self._with_room(task, worker, [self._codec.dump(value) for value in values])
+
+    def _dump(self, value: Any, worker: Process) -> Payload:
+        """Serialize a result, and wait until the node's store has room for it."""
+        payload = self._codec.dump(value)
+        self._store.wait_for_room(payload, worker.node)
+        return payload
+
+    def _with_room(self, task: Task, worker: Process, results: list[Payload]) -> list[Payload]:
+        """Results that do not fit together are stored one by one, so that the first can spill."""
+        large = [pair for pair in enumerate(results) if self._store.is_large(pair[1])]
+        if not self._store.has_free(sum(len(payload.data) for _, payload in large), worker.node):
+            for index, payload in large:
+                self._store.wait_for_room(payload, worker.node)
+                self._store.resolve(task.outputs[index], payload, worker.node)
+        return results
 
     def _yielded_results(self, task: Task, worker: Process, values: Iterator[Any]) -> Outcome:
         """Values that a generator has yielded stand, whatever follows (store_task_outputs)."""
@@ -153,7 +172,7 @@ class Executor:
         except Exception as error:
             payload = self._codec.dump_error(task, worker, error)
             return Raised(payload, _is_retryable(task, error), results)
-        return results
+        return self._with_room(task, worker, results)
 
     def _dynamic_result(self, task: Task, worker: Process, values: Iterator[Any]) -> Outcome:
         items: list[StoredObject] = []
@@ -167,7 +186,7 @@ class Executor:
         try:
             try:
                 for value in values:
-                    add(self._codec.dump(value))
+                    add(self._dump(value, worker))
                 if len(items) < (task.items_yielded or 0):
                     raise ValueError(
                         f"Task returned {len(items)} objects, but {task.items_yielded} the first "
@@ -187,7 +206,7 @@ class Executor:
     def _write(self, stream: Stream, position: int, value: Any, worker: Process) -> None:
         if position >= self._max_items:
             raise SystemExit(1)  # a failed check in the worker's C++
-        stream.write(position, self._codec.dump(value), worker.node)
+        stream.write(position, self._dump(value, worker), worker.node)
 
     def _stream(self, task: Task, worker: Process, result: Any) -> list[Payload]:
         stream, strand = task.stream, self._kernel.current

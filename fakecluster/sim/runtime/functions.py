@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fakecluster.sim.kernel.strand import Killed
 from fakecluster.sim.runtime.execution import Exited, Raised
-from fakecluster.sim.runtime.object_values import CANCELLED, Failure, Payload
+from fakecluster.sim.runtime.object_values import CANCELLED, Failure
+from fakecluster.sim.runtime.objects import StoredObject
 from fakecluster.sim.runtime.processes import (
     INTENDED_BY_RAY,
     INTENDED_BY_USER,
@@ -70,7 +71,8 @@ class Functions:
             if task.owner.node is not None and not task.owner.node.alive:
                 self._ledger.fail(task, _RAYLET_DIED)
                 return
-            input_node = self._node_with_most_input(task)
+            inputs = task.stored_arguments()
+            input_node = self._node_with_most_input(task, inputs) if inputs else None
             task.lease = Lease(
                 task.name,
                 task.request,
@@ -78,6 +80,7 @@ class Functions:
                 lambda loss: self._on_loss(task, loss),
                 near=input_node or task.owner.node,
                 has_input=input_node is not None,
+                inputs=inputs,
                 function=task.scheduling_class,
             )
             if input_node is not None:
@@ -87,9 +90,8 @@ class Functions:
         self._ledger.when_arguments_ready(task, request)
 
     def _pull_arguments(self, task: Task, node: Node) -> None:
-        for _, argument in task.arguments:
-            if not isinstance(argument, Payload):
-                self._runtime.store.fetch(argument, node)
+        for argument in task.stored_arguments():
+            self._runtime.store.prefetch(argument, node)
 
     def _on_grant(self, task: Task, lease: Lease) -> None:
         if task.has_lost_argument():  # a raylet takes no resources until it has them all
@@ -198,19 +200,15 @@ class Functions:
             self._scheduler.release(task.lease)
             task.lease = None
 
-    def _node_with_most_input(self, task: Task) -> Node | None:
+    def _node_with_most_input(self, task: Task, inputs: Sequence[StoredObject]) -> Node | None:
         """Ray asks first where most of a task's large arguments are (LocalityAwareLeasePolicy)."""
         settings, request = self._runtime.world.settings, task.request
-        if not (task.arguments and settings.locality_aware_leasing_enabled and request):
+        if not (settings.locality_aware_leasing_enabled and request):
             return None
         if request.spread or request.affinity or request.names_nodes:
             return None
         sizes: Counter[Node] = Counter()
-        for _, argument in task.arguments:
-            if isinstance(argument, Payload):  # a large one would have been put in the store
-                if len(argument.data) > settings.max_direct_call_object_size and task.owner.node:
-                    sizes[task.owner.node] += len(argument.data)
-            else:
-                sizes.update(dict.fromkeys(argument.holders(), argument.size_bytes))
+        for argument in inputs:
+            sizes.update(dict.fromkeys(argument.holders(), argument.size_bytes))
         new_rank = self._runtime.world.new_rank
         return min(+sizes, key=lambda node: (-sizes[node], new_rank()), default=None)

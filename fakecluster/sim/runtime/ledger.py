@@ -137,4 +137,4 @@ class Ledger:
         attempt = task.attempt
         attempt.state = "FAILED" if error_type else "FINISHED"
         attempt.error_type, attempt.ended_ns = error_type, self._clock.now_ns
-        task.worker = task.interrupt = None
+        task.worker = task.interrupt = task.open_arguments = None

@@ -53,7 +53,7 @@ class Codec(Protocol):
     def actor_class(self, creation: Task) -> type:
         """A new copy of an actor's class."""
 
-    def arguments(self, task: Task) -> tuple[list[Any], dict[str, Any]]:
+    def arguments(self, task: Task, worker: Process) -> tuple[list[Any], dict[str, Any]]:
         """Raises the error of an argument that failed."""
 
     def report_unread(self, owner: Process, error: Value) -> None: ...

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from fakecluster.sim.runtime.object_values import Failure, Payload, Value
 from fakecluster.sim.runtime.processes import Process
+from fakecluster.sim.world.node_store import Hold, Room
 from fakecluster.sim.world.nodes import Node
 from fakecluster.sim.world.world import World
 
@@ -64,7 +67,8 @@ class ObjectStore:
         self._mark = mark
         self._recompute = recompute
         self._inline_limit = world.settings.max_direct_call_object_size
-        self._primaries: dict[Node, dict[StoredObject, None]] = {}
+        self._stores = world.stores
+        self._holds: dict[Process, weakref.WeakSet[Hold]] = {}
         self._unreferenced: deque[StoredObject] = deque()
         self._report_unread = report_unread
         self.by_key: dict[bytes, StoredObject] = {}
@@ -94,7 +98,7 @@ class ObjectStore:
         stored.value = value
         if isinstance(value, Payload):
             self.retain(value.contained)
-            if node is not None and (in_store or len(value.data) >= self._inline_limit):
+            if node is not None and (in_store or self.is_large(value)):
                 self._pin(stored, node)
         if stored.node is None:
             if stored.was_lost and stored.owner.node:  # what takes its place goes in the store too
@@ -107,6 +111,39 @@ class ObjectStore:
         stored.was_read |= bool(waiters)
         for waiter in waiters:
             waiter(stored)
+
+    def is_large(self, payload: Payload) -> bool:
+        """Whether it is too large to travel in a message, and so goes in a node's store."""
+        return len(payload.data) >= self._inline_limit
+
+    def has_free(self, size_bytes: int, node: Node | None) -> bool:
+        return node is None or self._stores[node].has_free(size_bytes)
+
+    @contextlib.contextmanager
+    def room_for(self, size_bytes: int, node: Node | None) -> Iterator[None]:
+        """Block until a node's store has room. Resolve the object at once after the `with`."""
+        __tracebackhide__ = True
+        kernel = self._world.kernel
+        if node is None or not kernel.on_strand():
+            yield
+            return
+        self.sweep()
+        store, strand = self._stores[node], kernel.current
+        room = Room(size_bytes, lambda: None)
+        store.request(room)
+        room.on_grant = lambda: kernel.wake(strand)
+        try:
+            kernel.wait(lambda: room.is_granted, f"room in the object store of {node.name}")
+            yield
+        finally:
+            store.give_back(room)
+
+    def wait_for_room(self, payload: Payload, node: Node | None) -> None:
+        """Block until a result can be stored, if it is large and the store is full."""
+        __tracebackhide__ = True
+        if self.is_large(payload) and not self.has_free(len(payload.data), node):
+            with self.room_for(len(payload.data), node):
+                pass
 
     def retain(self, objects: Iterable[StoredObject]) -> None:
         for stored in objects:
@@ -177,22 +214,59 @@ class ObjectStore:
                 if arrived in stored.waiters:
                     stored.waiters.remove(arrived)
 
-    def fetch(self, stored: StoredObject, node: Node | None) -> None:
-        """Leave a replica on a node. It keeps no node busy, but can replace a lost primary."""
-        stored.was_read = True
-        if (stored.node or stored.copies) and node and node not in (stored.node, *stored.copies):
-            stored.copies += (node,)
+    def is_local(self, stored: StoredObject, node: Node | None) -> bool:
+        """Whether a process on the node could read a ready object with nothing fetched."""
+        return stored.node is None or node is None or stored in self._stores[node]
+
+    def prefetch(self, stored: StoredObject, node: Node | None) -> None:
+        """Leave a replica on a node with room. It keeps no node busy, but can replace a primary."""
+        if stored.node and node and self.has_free(stored.size_bytes, node):
+            self._stores[node].fetch(stored)
+
+    def open(self, objects: Sequence[StoredObject], reader: Process) -> Hold | None:
+        """Start to bring ready objects to a process's node. None if all of them are small."""
+        node, in_stores = reader.node, []
+        for stored in objects:
+            stored.was_read = True
+            if stored.node is not None:
+                in_stores.append(stored)
+            elif stored.copies and node and node not in stored.copies:  # an error, for a lost one
+                stored.copies += (node,)
+        return Hold(self._stores[node], in_stores) if in_stores and node else None
+
+    def map(self, stored: StoredObject, reader: Process) -> Hold | None:
+        """Keep an object in memory for a value that points into it, while its process lives."""
+        if hold := self.open([stored], reader):
+            self._holds.setdefault(reader, weakref.WeakSet()).add(hold)
+        return hold
+
+    def mapped_by(self, reader: Process) -> list[StoredObject]:
+        holds = list(self._holds.get(reader, ()))
+        return cast("list[StoredObject]", [stored for hold in holds for stored in hold.objects])
+
+    def wait_until_local(self, hold: Hold | None, timeout_s: float | None = None) -> bool:
+        """Block until what `open` fetches has arrived or is lost. False on timeout."""
+        __tracebackhide__ = True
+        if hold is None or hold.store is None or hold.is_ready:
+            return True
+        kernel, store = self._world.kernel, hold.store
+        strand = kernel.current
+        store.on_arrival.append(wake := lambda: kernel.wake(strand))
+        try:
+            why = f"objects to come into the object store of {store.node.name}"
+            return kernel.wait_interruptibly(lambda: hold.is_ready, why, timeout_s)
+        finally:
+            store.on_arrival.remove(wake)
 
     def orphan(self, owner: Process) -> None:
         """An owner's objects die with it, but for small values that borrowers already have."""
+        for hold in self._holds.pop(owner, ()):
+            hold.close()
         owned, owner.owned_objects = owner.owned_objects, {}
         for stored in owned:
             if stored.node is not None:
                 self._drop_value(stored)
             self.resolve(stored, Failure("OWNER_DIED"))
-
-    def held_on(self, node: Node) -> list[StoredObject]:
-        return list(self._primaries.get(node, ()))
 
     def _sweep_soon(self, stored: StoredObject) -> None:
         if not self._unreferenced:
@@ -227,26 +301,14 @@ class ObjectStore:
                 self._world.kernel.soon(lambda: self._report_unread(stored.owner, value))
 
     def _pin(self, stored: StoredObject, node: Node) -> None:
-        assert isinstance(stored.value, Payload)
         stored.node = node
-        self._primaries.setdefault(node, {})[stored] = None
-        node.object_count += 1
-        node.object_bytes += len(stored.value.data)
-        self._world.touch(node)
-
-    def _unpin(self, stored: StoredObject) -> None:
-        node, stored.node = stored.node, None
-        assert node is not None and isinstance(stored.value, Payload)
-        del self._primaries[node][stored]
-        node.object_count -= 1
-        node.object_bytes -= len(stored.value.data)
-        self._world.touch(node)
+        self._stores[node].pin(stored)
 
     def _drop_value(self, stored: StoredObject) -> None:
         assert isinstance(stored.value, Payload)
-        self._unpin(stored)
+        self._stores.delete(stored)
         self.release(stored.value.contained)
-        stored.value, stored.copies = None, ()
+        stored.value = None
 
     def _free(self, stored: StoredObject) -> None:
         stored.freed = True
@@ -263,16 +325,17 @@ class ObjectStore:
             on_free()
 
     def _lose_primaries(self, node: Node) -> None:
-        for stored in self.held_on(node):
+        store = self._stores[node]
+        for stored in cast("list[StoredObject]", [*store.pinned, *store.spilled]):
             replica = next((copy for copy in stored.copies if copy.alive), None)
             if replica is None:
                 self._drop_value(stored)
                 stored.was_lost = True
                 self._lost.append(stored)
             else:
-                self._unpin(stored)
+                store.delete(stored)
+                stored.copies = tuple(copy for copy in stored.copies if copy is not replica)
                 self._pin(stored, replica)
-        self._primaries.pop(node, None)
 
     def _recover_lost(self, _: Node) -> None:
         lost, self._lost = self._lost, []

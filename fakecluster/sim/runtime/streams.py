@@ -30,6 +30,10 @@ class Stream:
     def exhausted(self) -> bool:
         return self._ending is not None and self.read_count >= self.written
 
+    @property
+    def unread_items(self) -> list[StoredObject]:
+        return [item for position, item in self._unread.items() if position < self.written]
+
     def has_room(self) -> bool:
         unread = self._position + 1 - self.read_count  # a retry may be behind the reader
         return self._deleted or self._backpressure <= 0 or unread < self._backpressure

@@ -11,6 +11,7 @@ from fakecluster.sim.runtime.object_values import Payload
 from fakecluster.sim.runtime.objects import StoredObject
 from fakecluster.sim.runtime.processes import NO_RUNTIME_ENV, DriverJob, Process, RuntimeEnv
 from fakecluster.sim.world.leases import Lease, Request
+from fakecluster.sim.world.node_store import Hold
 from fakecluster.sim.world.nodes import Node
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ class Task:
     parent: Task | None
     parent_id: bytes | None  # also set for a task that a thread of the parent's submits
     depth: int  # 1 for a driver's task
-    arguments: Sequence[tuple[str | None, Payload | StoredObject]]
+    arguments: list[tuple[str | None, Payload | StoredObject]]
     num_returns: int = 1
     max_retries: int = 0
     retry_on: bytes | None = None  # the pickled classes of the exceptions that are retried
@@ -82,6 +83,7 @@ class Task:
     labels: Mapping[str, str] | None = None
     missing_arguments: int = 0
     pins: list[StoredObject] = field(default_factory=list)
+    open_arguments: Hold | None = None  # while it runs
     stored_outputs: dict[StoredObject, None] = field(default_factory=dict)  # the large ones
     lineage: list[StoredObject] = field(default_factory=list)
     items_yielded: int | None = None  # by the first run of a dynamic generator
@@ -93,6 +95,13 @@ class Task:
 
     def has_lost_argument(self) -> bool:
         return any(isinstance(a, StoredObject) and a.value is None for _, a in self.arguments)
+
+    def stored_arguments(self) -> Sequence[StoredObject]:
+        """The arguments that are in object stores, each once."""
+        if not self.arguments:
+            return ()
+        stored = (a for _, a in self.arguments if isinstance(a, StoredObject) and a.node)
+        return tuple(dict.fromkeys(stored))
 
     def object_key(self, index: int) -> bytes:
         return self.id + index.to_bytes(4, "little")

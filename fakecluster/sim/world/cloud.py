@@ -12,7 +12,7 @@ from fakecluster.injection.faults_in_force import CloudRefusal
 from fakecluster.record import events
 from fakecluster.sim.kernel.clock import Timer
 from fakecluster.sim.kernel.random_streams import stream
-from fakecluster.sim.world.nodes import HEAD_RESOURCE, Departure, Exit, Node
+from fakecluster.sim.world.nodes import HEAD_RESOURCE, OBJECT_STORE, Departure, Exit, Node
 from fakecluster.spec import faults
 from fakecluster.spec.pools import MAX_NODES, Pool
 
@@ -207,4 +207,6 @@ class Cloud:
         labels: Mapping[str, str],
     ) -> Node:
         node_id, devices = self._node_ids.randbytes(28).hex(), self._world.settings.device_resources
+        if store_bytes := self._world.spec.store_bytes.get(pool):
+            resources = {OBJECT_STORE: store_bytes, **resources}
         return Node(node_id, name, pool, ip, resources, labels, devices)

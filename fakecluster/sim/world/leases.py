@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,6 +12,7 @@ from fakecluster.spec.labels import NODE_ID_LABEL, Selector, parse_selector
 
 if TYPE_CHECKING:
     from fakecluster.sim.world.groups import Bundle, Group
+    from fakecluster.sim.world.node_store import Storable
     from fakecluster.sim.world.nodes import Node
 
 
@@ -94,6 +95,11 @@ class Obstacle(enum.Enum):
     FAIR_SHARE = enum.auto()
     WORKER_CAP = enum.auto()
     SPLIT_DEVICES = enum.auto()
+    STORE_FULL = enum.auto()  # its arguments are not yet in the node's object store
+    STORE_PINNED = enum.auto()  # running tasks have pinned as much of that as they may
+
+
+STORE_OBSTACLES = (Obstacle.STORE_FULL, Obstacle.STORE_PINNED)
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -113,6 +119,7 @@ class Lease:
     _: KW_ONLY
     near: Node | None = None
     has_input: bool = False
+    inputs: Sequence[Storable] = ()  # the arguments that are in object stores, each once
     function: Hashable = None
     manual: bool = False
     on_queue: Callable[[Node], object] | None = None

@@ -6,12 +6,13 @@ import heapq
 import itertools
 import math
 import random
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Hashable, Iterator
 
 from fakecluster.sim.world.leases import Lease
 
 _FEW = 4
+_MOST_SEARCHED = 200
 
 
 class Backlog:
@@ -98,6 +99,19 @@ class Line:
             seen.update(leases)
             yield from leases
             few = min(count, 4 * few)
+
+    def fronts_by_input(self, count: int) -> list[Lease]:
+        """The first `count` leases of each function and set of large arguments.
+
+        An owner limits its requests by both. Only the head of a long line is searched.
+        """
+        seen: Counter[Hashable] = Counter()
+        fronts = []
+        for lease in itertools.islice(self._leases, _MOST_SEARCHED):
+            seen[key := (lease.function, *lease.inputs)] += 1
+            if seen[key] <= count:
+                fronts.append(lease)
+        return fronts
 
     def _fronts(self, count: int) -> Iterator[Lease]:
         fronts = (itertools.islice(backlog, count) for backlog in self.by_function.values())

@@ -18,7 +18,7 @@ from fakecluster.sim.world.resources import (
     to_floats,
 )
 from fakecluster.spec.labels import NODE_ID_LABEL
-from fakecluster.spec.pools import is_implicit
+from fakecluster.spec.pools import default_store_bytes, is_implicit
 
 if TYPE_CHECKING:
     from fakecluster.sim.world.groups import Bundle
@@ -27,8 +27,7 @@ if TYPE_CHECKING:
 HEAD_RESOURCE = "node:__internal_head__"
 OBJECT_STORE = "object_store_memory"
 # A real node always reports both kinds of memory, and Ray's scoring of pools depends on that.
-_DEFAULT_MEMORY_BYTES = 16 * 2**30
-_OBJECT_STORE_SHARE = 0.3
+DEFAULT_MEMORY_BYTES = 16 * 2**30
 _FIRST_RAYLET_PID = 2**30  # far above any worker's
 by_rank = attrgetter("rank")
 
@@ -69,10 +68,10 @@ class Node:
         # As its raylet tells the GCS; a node that was started by hand tells none of them.
         self.instance_id, self.type_name, self.instance_type = name, pool, ""
         self.is_head = HEAD_RESOURCE in resources
-        memory = resources.get("memory", _DEFAULT_MEMORY_BYTES)
+        memory = resources.get("memory", DEFAULT_MEMORY_BYTES)
         implied = {
             "memory": memory,
-            OBJECT_STORE: int(memory * _OBJECT_STORE_SHARE),
+            OBJECT_STORE: default_store_bytes(memory),
             f"node:{ip}": 1,
         }
         total = to_amounts({**implied, **resources})
@@ -90,7 +89,7 @@ class Node:
         self.version = 0
         self.leases: dict[Lease, None] = {}
         self.bundles: dict[Bundle, None] = {}
-        self.object_count = self.object_bytes = 0  # primary copies only
+        self.object_count = self.object_bytes = 0  # as its store reports them
         self.compute_slowdown = self.link_slowdown = 1.0
 
     def __repr__(self) -> str:

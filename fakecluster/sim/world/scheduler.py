@@ -4,12 +4,21 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from fakecluster.sim.kernel.random_streams import stream
 from fakecluster.sim.world.groups import REMOVED, Bundle
-from fakecluster.sim.world.leases import Lease, Loss, LossKind, Obstacle, Request, obeys
+from fakecluster.sim.world.lease_inputs import LeaseInputs, inputs_of
+from fakecluster.sim.world.leases import (
+    STORE_OBSTACLES,
+    Lease,
+    Loss,
+    LossKind,
+    Obstacle,
+    Request,
+    obeys,
+)
 from fakecluster.sim.world.lines import Line
 from fakecluster.sim.world.nodes import Node, by_rank
 from fakecluster.sim.world.policies import Policies
@@ -39,6 +48,7 @@ class Scheduler:
         self._vacancies = Vacancies(world.nodes)
         self._cap = WorkerCap(world)
         self._queues = Queues(world.kernel.clock, self._cap)
+        self.inputs = LeaseInputs(world)
         self._alone: Request | None = None  # all that waits, if no node was chosen for it
         world.on_node_death.append(self._on_node_death)
 
@@ -63,6 +73,8 @@ class Scheduler:
         """Give back a lease, or withdraw it if it still waits. A second call does nothing."""
         for observer in self._world.on_lease_release:
             observer(lease)
+        if lease.inputs:
+            self.inputs.release(lease)
         node = lease.node
         if node is None:
             self._dequeue(lease)
@@ -126,6 +138,11 @@ class Scheduler:
             and obeys(node, request.hard_labels)
         )
 
+    def has_fetches_queued(self, node: Node) -> bool:
+        """Whether the arguments of the leases that wait at a node are too much for its store."""
+        queued = [lease for lease in self._queues.at(node) if lease.inputs]
+        return len(queued) > 1 and not self._world.stores[node].could_open(inputs_of(queued))
+
     def note_change(self, node: Node) -> None:
         self._vacancies.note_change(node)
         self._policies.note_change(node)
@@ -164,9 +181,14 @@ class Scheduler:
     def _overtake(self, first: Lease, line: Line) -> bool:
         """Place those behind a lease that is stuck at its raylet. Whether there were any."""
         count = len(line)
-        if first.obstacle is None or not self._suitable_nodes(first.request):
+        fronts: Iterable[Lease]
+        if first.obstacle in STORE_OBSTACLES:
+            fronts = line.fronts_by_input(self.most_sent(first.request))
+        elif first.obstacle is not None and self._suitable_nodes(first.request):
+            fronts = line.fronts(self.most_sent(first.request))
+        else:
             return False
-        for lease in line.fronts(self.most_sent(first.request)):
+        for lease in fronts:
             if lease in line and not self.try_place(lease) and lease.obstacle is None:
                 break  # there is no room for any of them
         return len(line) < count
@@ -269,6 +291,8 @@ class Scheduler:
 
     def _start_on(self, node: Node, lease: Lease) -> bool:
         """The lease stays with this node even if it cannot start yet, and another has room."""
+        if lease.inputs and self.inputs.is_blocked(lease, node):
+            node = self._node_that_can_fetch(lease) or node
         if self._queues.is_over_share(lease, node):
             self._queue(lease, node, Obstacle.FAIR_SHARE)
         elif not self._cap.admits(lease, node):
@@ -276,9 +300,26 @@ class Scheduler:
         elif not node.capacity.fits(lease.request.hold):
             self._queue(lease, node, Obstacle.SPLIT_DEVICES)
         else:
-            self._grant(lease, node)
-            return True
+            return self._grant_with_inputs(lease, node)
         return False
+
+    def _node_that_can_fetch(self, lease: Lease) -> Node | None:
+        """Where a raylet sends a lease whose arguments it has no room for (SpillWaitingLeases)."""
+        request = lease.request
+        if request.spread or (request.affinity and not request.affinity.spill_on_unavailable):
+            return None
+        nodes = [n for n in self._suitable_nodes(request) if not self.inputs.is_blocked(lease, n)]
+        return self._policies.choose(lease, nodes, len(self._world.nodes)) if nodes else None
+
+    def _grant_with_inputs(self, lease: Lease, node: Node, bundle: Bundle | None = None) -> bool:
+        """Grant a lease whose resources are free, unless it must wait for the node's store."""
+        if lease.inputs:
+            if obstacle := self.inputs.obstacle(lease, node):
+                self._queue(lease, node, obstacle)
+                return False
+            self.inputs.pin(lease, node)
+        self._grant(lease, node, bundle)
+        return True
 
     def _suitable_nodes(self, request: Request) -> list[Node]:
         """By the first selector that finds any. Room for all it needs beats room for its hold."""
@@ -291,7 +332,7 @@ class Scheduler:
         return []
 
     def _place_in_group(self, lease: Lease) -> bool:
-        request = lease.request
+        request, lease.obstacle = lease.request, None
         homes = _homes(request)
         large_enough = [bundle for bundle in homes if bundle.capacity.could_hold(request.need)]
         usable = [bundle for bundle in large_enough if bundle.capacity.fits(request.hold)]
@@ -299,15 +340,18 @@ class Scheduler:
             usable = [bundle for bundle in usable if bundle.capacity.fits(request.need)] or usable
             first_on = {homes[bundle]: bundle for bundle in reversed(usable)}
             nodes = sorted(first_on, key=by_rank)
+            if lease.inputs and lease.queued_at in first_on:
+                nodes = [lease.queued_at]  # its arguments are on their way there
             node = self._policies.choose(lease, nodes, len(self._world.nodes))
-            self._grant(lease, node, first_on[node])
-            return True
+            return self._grant_with_inputs(lease, node, first_on[node])
         if request.bundle_index < 0 and len(request.hold) > 1:
             for node, bundle in {homes[bundle]: bundle for bundle in large_enough}.items():
                 lease.sources = _sources(request, [b for b in node.bundles if b in homes])
                 if lease.sources is not None:
-                    self._grant(lease, node, bundle)
-                    return True
+                    if self._grant_with_inputs(lease, node, bundle):
+                        return True
+                    lease.sources = None
+                    break
         return False
 
     def _grant(self, lease: Lease, node: Node, bundle: Bundle | None = None) -> None:

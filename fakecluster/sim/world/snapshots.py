@@ -14,6 +14,7 @@ from fakecluster.record.snapshot import (
     MachineState,
     SharedMachineState,
     Snapshot,
+    StoreState,
     Waiting,
 )
 from fakecluster.sim.kernel.clock import NS_PER_S
@@ -71,11 +72,26 @@ def _machine(world: World, machine: Machine, termination_failed: bool) -> Machin
             *((_kind(lease), lease.name) for lease in node.leases),
             *((snapshot.GROUP, _name(group)) for group in groups),
         ),
-        object_count=node.object_count,
-        object_bytes=node.object_bytes,
+        store=_store(world, node),
         termination_failed=termination_failed,
         growth=growth,
         resize_trouble=resize_trouble,
+    )
+
+
+def _store(world: World, node: Node) -> StoreState:
+    if (store := world.stores.get(node)) is None:
+        return StoreState()
+    spilled = store.spilled if world.settings.scheduler_report_pinned_bytes_only else ()
+    return StoreState(
+        pinned_count=len(store.pinned),
+        pinned_bytes=store.pinned_bytes,
+        spilled_count=len(spilled),
+        spilled_bytes=sum(stored.size_bytes for stored in spilled),
+        copy_count=node.object_count - len(store.pinned) - len(spilled),
+        argument_bytes=world.scheduler.inputs.pinned_bytes(node),
+        fallback_bytes=store.fallback_bytes,
+        waiting_count=len(store.queue),
     )
 
 
@@ -135,6 +151,8 @@ def _waiting(world: World) -> Iterator[Waiting]:
             split_on=stuck_on.get(Obstacle.SPLIT_DEVICES, ""),
             capped_on=stuck_on.get(Obstacle.WORKER_CAP, ""),
             passed_over_on=stuck_on.get(Obstacle.FAIR_SHARE, ""),
+            store_full_on=stuck_on.get(Obstacle.STORE_FULL, ""),
+            store_pinned_on=stuck_on.get(Obstacle.STORE_PINNED, ""),
             is_reported=left_out[request] < len(line),
         )
     if world.requested:

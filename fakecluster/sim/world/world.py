@@ -21,6 +21,7 @@ from fakecluster.sim.world.leases import Lease, Loss, LossKind, Request
 from fakecluster.sim.world.nodes import Departure, Exit, Node
 from fakecluster.sim.world.rest import ClusterProgress, cluster_waits
 from fakecluster.sim.world.scheduler import Scheduler
+from fakecluster.sim.world.stores import Stores
 from fakecluster.spec.pools import ClusterSpec
 from fakecluster.spec.system import SystemSettings
 
@@ -70,6 +71,7 @@ class World:
         self._joins = 0
         self._ranks = stream(seed, "ties").random if seed else itertools.count().__next__
         self._draining: list[Node] = []
+        self.stores = Stores(self)
         self.scheduler = Scheduler(self)
         self.groups = Groups(self)
         self.cloud = Cloud(self)

@@ -303,3 +303,48 @@ def test_argo_cds_other_value_files_are_not_passed_over():
     assert read(application("values.yaml")).spec.pool("workergroup").initial_workers == 2
     with pytest.raises(InputError, match="these values lie in other files"):
         read(application("$values/prod.yaml"))
+
+
+def store_on_worker(tmp_path, document):
+    (path := tmp_path / "cluster.yaml").write_text(yaml.safe_dump(document))
+    with FakeCluster(config=path, boot_s=0) as running:
+        running.advance(30)
+        return running.nodes()[0].resources["object_store_memory"]
+
+
+@pytest.mark.parametrize(
+    ("params", "limit", "store_bytes"),
+    [
+        ({}, "10G", 3 * 10**9),
+        ({}, "1T", 200 * 10**9),
+        ({"memory": "1000000000"}, "10G", 3 * 10**9),
+        ({"object-store-memory": "100000000"}, "10G", 10**8),
+    ],
+)
+def test_a_pods_object_store_is_as_stated_or_a_share_of_its_limit(
+    tmp_path, params, limit, store_bytes
+):
+    template = pod()
+    template["spec"]["containers"][0]["resources"]["limits"]["memory"] = limit
+    group = {"minReplicas": 1, "maxReplicas": 1, "rayStartParams": params, "template": template}
+    assert store_on_worker(tmp_path, cluster(group)) == store_bytes
+
+
+@pytest.mark.parametrize(
+    ("flag", "store_bytes"), [("", int(0.3 * 8 * 2**30)), ("--object-store-memory=99000000", 99e6)]
+)
+def test_a_machines_object_store_is_as_stated_or_a_share_of_its_memory(tmp_path, flag, store_bytes):
+    machine = {"node_config": {"InstanceType": "m5.large"}}
+    document = {
+        "cluster_name": "demo",
+        "provider": {"type": "aws", "region": "us-west-2"},
+        "head_node_type": "head",
+        "available_node_types": {"head": machine, "work": {**machine, "min_workers": 1}},
+        "worker_start_ray_commands": [f"ray start --address=$RAY_HEAD_IP:6379 {flag}"],
+    }
+    assert store_on_worker(tmp_path, document) == store_bytes
+
+
+def test_an_object_store_with_which_ray_would_not_start_is_refused(tmp_path):
+    with pytest.raises(InputError, match="does not start with an object store of 1000 bytes"):
+        store_on_worker(tmp_path, cluster({"rayStartParams": {"object-store-memory": "1000"}}))

@@ -74,8 +74,8 @@ def test_one_note_names_all_that_is_not_simulated(read, samples):
         (
             "launcher",
             "max_workers: 12",
-            "head_start_ray_commands: [ray start --head --object-store-memory=9]",
-            "--object-store-memory",
+            "head_start_ray_commands: [ray start --head --system-reserved-cpu=9]",
+            "--system-reserved-cpu",
         ),
         ("anyscale", "min_nodes: 1", "fallback_to_ondemand: true", "fallback_to_ondemand"),
         ("helm", "maxReplicas: 4", "priorityClassName: low", "priorityClassName"),
@@ -96,10 +96,10 @@ def test_a_disabled_group_is_harmless_and_the_charts_defaults_are_no_leaves(read
 
 
 def test_inspect_shows_the_three_classes(cli, manifest):
-    file = manifest(maxReplicas=2, scaleStrategy={}, rayStartParams={"object-store-memory": "9"})
+    file = manifest(maxReplicas=2, scaleStrategy={}, rayStartParams={"system-reserved-cpu": "9"})
     text = cli("inspect", file).stdout
     assert " used, 2 harmless, 1 not simulated" in text
-    assert text.endswith("Not simulated\n  object-store-memory: the object store's limits\n")
+    assert text.endswith("Not simulated\n  system-reserved-cpu: this option of `ray start`\n")
     keys = json.loads(cli("inspect", file, "--keys", "--json").stdout)["keys"]
     assert keys["spec.workerGroupSpecs[workers].maxReplicas"]["class"] == "used"
 

@@ -10,16 +10,13 @@ from fakecluster.rayside.versions import release
 pytestmark = pytest.mark.usefixtures("local_ray")
 
 
-def test_logs_and_memory_dumps_are_refused():
-    from ray._private.internal_api import node_stats
+def test_logs_and_runtime_envs_are_refused():
     from ray.util import state
 
     with pytest.raises(NotSimulated, match="logs"):
         state.list_logs(node_id=ray.get_runtime_context().get_node_id())
     with pytest.raises(NotSimulated, match="runtime_envs"):
         state.list_runtime_envs()
-    with pytest.raises(NotSimulated, match="raylet"):
-        node_stats("127.0.0.1", ray.nodes()[0]["NodeManagerPort"])
 
 
 def test_a_signal_that_would_not_end_a_worker_is_refused():
