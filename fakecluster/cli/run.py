@@ -12,14 +12,19 @@ from typing import TYPE_CHECKING
 import click
 
 from fakecluster.cli.options import load_cluster, setting_options
+from fakecluster.cli.parameters import DURATION
 from fakecluster.cli.pool_options import pool_option, pools_source, which_pools
 from fakecluster.cli.replay_options import ReplayOptions, check_outputs, print_lines, replay_options
 from fakecluster.cli.step_trace_output import StepTraceOutput, step_trace_options
+from fakecluster.report.files import write_atomically
 from fakecluster.report.progress import showing_progress
 from fakecluster.spec.settings import RunSettings
 
 if TYPE_CHECKING:
     from fakecluster.record.run import RunRecord
+    from fakecluster.tools.replay.metrics_log import MetricsLog
+
+_SCRAPE_INTERVAL_S = 15
 
 
 @click.command("run")
@@ -29,6 +34,13 @@ if TYPE_CHECKING:
 @replay_options
 @click.option("--save", metavar="FILE", help="Save the run, for `fakecluster status FILE --at`.")
 @click.option("--report", metavar="FILE", help="Write the run as one HTML page.")
+@click.option("--metrics", metavar="FILE", help="Write the autoscaler's metrics, as OpenMetrics.")
+@click.option(
+    "--scrape-interval",
+    "scrape_interval_s",
+    type=DURATION,
+    help="The time between the samples of --metrics.  [default: 15s]",
+)
 @step_trace_options
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every job.")
 def command(
@@ -38,6 +50,8 @@ def command(
     replay: ReplayOptions,
     save: str | None,
     report: str | None,
+    metrics: str | None,
+    scrape_interval_s: float | None,
     step_trace: str | None,
     step_trace_format: str | None,
     as_json: bool,
@@ -58,7 +72,10 @@ def command(
     from fakecluster.tools.replay.scenario import read_work
 
     cluster_file, workload, arguments = _split(words, bool(pool_flags))
-    check_outputs([save, report], [cluster_file or workload, workload, *replay.price_files])
+    check_outputs(
+        [save, report, metrics], [cluster_file or workload, workload, *replay.price_files]
+    )
+    metrics_log = _metrics_log(metrics, scrape_interval_s)
     file = load_cluster(cluster_file or pools_source(pool_flags), settings)
     is_default = cluster_file is None and not pool_flags
     work = read_work(workload, arguments)
@@ -66,7 +83,7 @@ def command(
     [scenario], expectations = replay.scenarios([file], quotes, work, is_default)
     step_traces = StepTraceOutput(step_trace, step_trace_format, scenario.work)
 
-    run = Replay(scenario, keep_statuses=save is not None)
+    run = Replay(scenario, keep_statuses=save is not None, metrics=metrics_log)
     diverted = _stdout_to_stderr() if as_json else contextlib.nullcontext()
     with showing_progress(run.describe_progress), diverted:
         record = run.play()
@@ -82,6 +99,8 @@ def command(
             click.echo(run_text(summary, record))
     finally:  # a closed pipe must not lose the files, nor a full disk the figures
         write_files(record, save, report)
+        if metrics and metrics_log:
+            write_atomically(metrics, metrics_log.chunks())
         notes += step_traces.write(run.gangs.values())
     if cluster_file is None and run.used_given_cluster:
         click.echo(f"note: {which_pools(pool_flags)}", err=True)
@@ -104,9 +123,20 @@ def _split(words: tuple[str, ...], has_pools: bool) -> tuple[str | None, str, tu
     return words[0], words[1], words[2:]
 
 
+def _metrics_log(path: str | None, interval_s: float | None) -> MetricsLog | None:
+    if path is None:
+        if interval_s is not None:
+            raise click.UsageError("--scrape-interval needs --metrics FILE.")
+        return None
+    if interval_s is not None and interval_s < 1:
+        raise click.UsageError("--scrape-interval must be at least 1s.")
+    from fakecluster.tools.replay.metrics_log import MetricsLog
+
+    return MetricsLog(interval_s or _SCRAPE_INTERVAL_S)
+
+
 def write_files(record: RunRecord, save: str | None, report: str | None) -> None:
     from fakecluster.formats.run_file import run_file_text
-    from fakecluster.report.files import write_atomically
 
     if save:
         write_atomically(save, run_file_text(record))

@@ -34,17 +34,19 @@ def check_writable(path: str | Path, inputs: Iterable[str | Path] = ()) -> None:
     raise InputError(Problem(str(path), *problem))
 
 
-def write_atomically(path: str | Path, content: str | bytes) -> None:
+def write_atomically(path: str | Path, content: str | bytes | Iterable[bytes]) -> None:
     """Replace the file in one step. After any failure, what was there before is still there."""
     data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+    chunks = [data] if isinstance(data, bytes) else data
     if _is_stream(path):
-        Path(path).write_bytes(data)
+        with open(path, "wb") as file:
+            file.writelines(chunks)
         return
     target = Path(os.path.realpath(path))  # keep a symbolic link, and replace what it names
     try:
         with tempfile.TemporaryDirectory(prefix=".fakecluster-", dir=target.parent) as folder:
             with open(draft := Path(folder, "draft"), "wb") as file:
-                file.write(data)
+                file.writelines(chunks)
                 file.flush()
                 os.fsync(file.fileno())
             with contextlib.suppress(FileNotFoundError):

@@ -169,10 +169,18 @@ class Autoscaler:
             return KubeRay(self._world, patches, self._before_change)
         return Launcher(self._world, self._on_error, self._before_change)
 
-    def catch_up(self) -> None:
-        """Leave in metrics and status what the ticks left out so far would have. For any thread."""
+    @property
+    def counts_quiet_ticks(self) -> bool:
+        """Whether the ticks that are left out add to any metric."""
+        return bool(self._counts)
+
+    def catch_up(self, ahead_to_ns: int = 0) -> None:
+        """Leave in metrics and status what the ticks left out so far would have. For any thread.
+
+        `ahead_to_ns` is a later time, to which the clock is about to jump.
+        """
         with self._world.kernel.visit():
-            until_ns = self._grid_at_or_before(self._clock.reached_ns)
+            until_ns = self._grid_at_or_before(max(self._clock.reached_ns, ahead_to_ns))
             if self._timer is not None:  # it may be just about to fire
                 until_ns = min(until_ns, self._timer.due_ns - self._interval_ns)
             if self.monitor is None or self._tick_clock.ticking or until_ns == self._counted_ns:

@@ -49,6 +49,7 @@ class Clock:
         self.live_timers = 0
         self._heap: list[tuple[int, int, Timer]] = []
         self._serial = itertools.count(1)
+        self.before_advance: Callable[[int], object] | None = None  # given the next timer's time
         self.follows_real_time = False
         self._last_in_step: tuple[int, int] | None = None  # the real and the virtual time
 
@@ -105,6 +106,8 @@ class Clock:
         while self._heap:
             timer = heapq.heappop(self._heap)[2]
             if (callback := timer.callback) is not None:
+                if self.before_advance is not None:
+                    self.before_advance(timer.due_ns)
                 self.now_ns = max(self.now_ns, timer.due_ns)
                 self.reached_ns = max(self.reached_ns, timer.due_ns)
                 timer.cancel()

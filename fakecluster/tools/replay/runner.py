@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from fakecluster.backends.simulated import SimulatedCluster
     from fakecluster.tools.replay.declared import DeclaredRun
     from fakecluster.tools.replay.gang import Gang
+    from fakecluster.tools.replay.metrics_log import MetricsLog
     from fakecluster.tools.replay.player import Player
     from fakecluster.tools.replay.timed_faults import FaultSchedule
 
@@ -37,10 +38,13 @@ _SCALE_DOWN_PATIENCE_S = 3600  # beyond the boot time and the idle timeout
 class Replay:
     """One run of a scenario. Keeping `ray status` doubles the cost of a tick, so is optional."""
 
-    def __init__(self, scenario: Scenario, keep_statuses: bool = False) -> None:
+    def __init__(
+        self, scenario: Scenario, keep_statuses: bool = False, metrics: MetricsLog | None = None
+    ) -> None:
         self._scenario, self._exact = scenario, scenario.settings.get("exact", False)
         self._work = scenario.work
         self._keep_statuses = keep_statuses
+        self._metrics = metrics
         self._world: World | None = None
         self._jobs: Player | LeaseLog | None = None
         self._faults: FaultSchedule | None = None
@@ -55,10 +59,14 @@ class Replay:
     def play(self) -> RunRecord:
         scenario = self._scenario
         with simulated_cluster(scenario.spec, scenario.seed, self._exact) as cluster:
+            if self._metrics:
+                self._metrics.watch(cluster)
             if isinstance(self._work, Script):
                 record = self._play_script(cluster, self._work)
             else:
                 record = self._play_jobs(cluster, self._work)
+            if self._metrics:
+                self._metrics.finish()
             return self._completed(record)
 
     def describe_progress(self) -> str:
@@ -141,6 +149,8 @@ class Replay:
         def watch(world: World) -> None:
             logs.append(ClusterLog(running_cluster(), self._keep_statuses))
             self._world, self._jobs = world, logs[-1].jobs
+            if self._metrics:
+                self._metrics.watch(logs[-1].cluster)
 
         watch(given.world)
         own = OwnCluster(given, scenario.spec, scenario.keeps_pools)
