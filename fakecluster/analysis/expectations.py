@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
 import operator
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -10,7 +12,9 @@ from typing import Any
 
 from fakecluster.analysis.summary import Summary
 from fakecluster.errors import InputError, Problem, unknown_name
+from fakecluster.spec.traffic import Slo
 from fakecluster.spec.units import number_or_nan, parse_duration_s
+from fakecluster.spec.workload import Workload
 
 _COMPARISONS: dict[str, Callable[[float, float], bool]] = {
     "<=": operator.le,
@@ -27,9 +31,10 @@ _FIGURES = (
     *("finished_jobs", "unfinished_jobs", "mean_wait_s", "idle_cost_usd", "billed_hours"),
 )
 _SERVE_FIGURES = (
-    *("requests", "failed", "peak_replicas"),
-    *("latency_s.p50", "latency_s.p95", "latency_s.max"),
+    *("requests", "failed", "peak_replicas", "within_slo", "missed_minutes"),
+    *("latency_s.p50", "latency_s.p95", "latency_s.p99", "latency_s.max"),
 )
+_OF_ALL = "latency_of_all_s"  # which an expectation of latency is about
 _PER_POOL, _PER_DEPLOYMENT = "node_seconds.", "serve."
 
 
@@ -49,6 +54,11 @@ class Expectation:
         figure: Any = summary
         for key in self.path:
             figure = figure.get(key, 0)
+        if figure is None and _OF_ALL in self.path:
+            served = summary["serve"][self.path[1]]
+            failed = f"{served['failed']:,.10g} of {served['requests']:,.10g} requests failed"
+            is_met = _COMPARISONS[self.comparison](math.inf, self.limit)
+            return None if is_met else f"Expected {self.text}, but {failed}, and count as too late."
         if figure is None and summary["makespan_s"] is None:
             return f"Expected {self.text}, but the run failed, and so has no {self.path[0]}."
         if figure is None:
@@ -73,12 +83,33 @@ def parse_expectation(
         is_served = name.startswith(_PER_DEPLOYMENT)
         path = _serve_path(name, deployments) if is_served else _path(name, pools)
         is_time = path[2 * is_served].endswith(("_s", "_seconds"))
-        limit = parse_duration_s(match[3]) if is_time else _number(match[3])
+        parse_number = _share if path[-1] == "within_slo" else _number
+        limit = parse_duration_s(match[3]) if is_time else parse_number(match[3])
     except ValueError as error:
         remedy = "Write, in quotes, something like 'makespan<45m', 'cost<=12' or 'wait.p95<2m'."
         cause = f"{text!r}: {str(error).rstrip('.')}."
         raise InputError(Problem("--expect", cause, remedy)) from None
     return Expectation(text, path, match[2], limit)
+
+
+def with_slos(workload: Workload, expectations: Sequence[Expectation]) -> Workload:
+    """Where traffic has no SLO, make one of the first bound on a percentile of its latency.
+
+    Raises an InputError if an expectation needs an SLO that there is not.
+    """
+    entries = {each.deployment: each for each in workload.traffic}
+    served = [each for each in expectations if each.path[0] == "serve"]
+    for each in served:
+        entry, is_bound = entries[each.path[1]], each.comparison in ("<", "<=")
+        if not entry.slo and is_bound and each.path[2] == _OF_ALL and each.path[3] != "max":
+            slo = Slo(float(each.path[3].removeprefix("p")), each.limit)
+            entries[entry.deployment] = dataclasses.replace(entry, slo=slo)
+    for each in served:
+        if each.path[2] in ("within_slo", "missed_minutes") and not entries[each.path[1]].slo:
+            cause = f"{each.text!r}: the deployment has no SLO."
+            remedy = "Give it one in the workload, such as slo: {p95: 2s}."
+            raise InputError(Problem("--expect", cause, remedy))
+    return dataclasses.replace(workload, traffic=tuple(entries.values()))
 
 
 def _path(name: str, pools: Collection[str]) -> tuple[str, ...]:
@@ -99,7 +130,7 @@ def _serve_path(name: str, deployments: Collection[str]) -> tuple[str, ...]:
         raise unknown_name("deployment", rest.partition(".")[0], deployments)
     for figure in _SERVE_FIGURES:
         if _words(rest.removeprefix(f"{deployment}.")) == _words(figure):
-            return ("serve", deployment, *figure.split("."))
+            return ("serve", deployment, *figure.replace("latency_s", _OF_ALL).split("."))
     raise unknown_name("figure", rest.removeprefix(f"{deployment}."), _SERVE_FIGURES)
 
 
@@ -111,3 +142,10 @@ def _number(text: str) -> float:
     if not (number := number_or_nan(text.strip().removeprefix("$"))) >= 0:
         raise ValueError(f"{text.strip()!r} is not a number of 0 or more")
     return number
+
+
+def _share(text: str) -> float:
+    digits, percent, _ = text.partition("%")
+    if (share := round(_number(digits) / (100 if percent else 1), 12)) > 1:
+        raise ValueError(f"{text.strip()!r} is not a share such as 0.99 or 99%")
+    return share

@@ -22,12 +22,13 @@ from fakecluster.analysis.cost import (
     utilization,
 )
 from fakecluster.record.events import FAULT_MISSED
-from fakecluster.record.run import JobRecord, Recorded, RunRecord
+from fakecluster.record.run import JobRecord, Recorded, RunRecord, ServeRecord
 from fakecluster.spec.workload import Workload
 
 Summary = dict[str, Any]
 
 _DIGITS = 9  # the clock counts nanoseconds
+_SPREAD = ("min", "max", "stdev", "ci95")
 _JOB_FIELDS = [field.name for field in dataclasses.fields(JobRecord) if field.name != "training"]
 
 
@@ -40,15 +41,7 @@ def summarize(record: RunRecord) -> Summary:
     waits_s = sorted(job.wait_s for job in record.jobs if job.ready_s is not None)
     finishes_s = [job.finish_s for job in record.jobs if job.finish_s is not None]
     missed_faults = sum(event.kind == FAULT_MISSED for event in record.events)
-    served = {
-        each.deployment: {
-            "requests": each.requests,
-            "failed": each.failed,
-            "peak_replicas": max((count for _, count in each.replicas), default=0),
-            "latency_s": dict(each.latency_s),
-        }
-        for each in record.serve
-    }
+    served = {each.deployment: _served(each) for each in record.serve}
     priced = machines_in_total(record)
     machine_seconds = {
         name: round(life_s(machines, record), _DIGITS)
@@ -78,6 +71,23 @@ def summarize(record: RunRecord) -> Summary:
         **({"serve": served} if served else {}),
         **({"recorded": dataclasses.asdict(record.recorded)} if record.recorded else {}),
     }
+
+
+def _served(served: ServeRecord) -> Summary:
+    figures: Summary = {
+        "requests": served.requests,
+        "failed": served.failed,
+        "peak_replicas": max((count for _, count in served.replicas), default=0),
+        "latency_s": dict(served.latency_s),
+    }
+    if served.latency_of_all_s:  # which an older saved run lacks, as it does its limit
+        figures["latency_of_all_s"] = dict(served.latency_of_all_s)
+        figures["limited_by"] = served.limit and served.limit.cause
+        figures["limiting_deployment"] = served.limit and served.limit.deployment
+    if served.slo:
+        figures["within_slo"] = round(served.slo.share_within, _DIGITS)
+        figures["missed_minutes"] = len(served.slo.missed_minutes_s)
+    return figures
 
 
 def _rounded(usd: float | None) -> float | None:
@@ -133,6 +143,7 @@ def mean_and_spread(summaries: Sequence[Mapping[str, Any]]) -> tuple[Summary, Su
     """Each figure's mean, and its spread, both shaped like a summary.
 
     A spread has `min`, `max`, `stdev` and `ci95`: half the width of the mean's 95% interval.
+    In place of a mean, a name has its commonest value.
     """
     means: Summary = {}
     spreads: Summary = {}
@@ -140,8 +151,10 @@ def mean_and_spread(summaries: Sequence[Mapping[str, Any]]) -> tuple[Summary, Su
         values = [summary.get(key, 0) for summary in summaries]
         if isinstance(first, Mapping):
             means[key], spreads[key] = mean_and_spread([value or {} for value in values])
+        elif any(isinstance(value, str) for value in values):
+            means[key], spreads[key] = statistics.mode(values), dict.fromkeys(_SPREAD)
         elif None in values:  # a mean of the runs that did not fail would flatter
-            means[key], spreads[key] = None, dict.fromkeys(("min", "max", "stdev", "ci95"))
+            means[key], spreads[key] = None, dict.fromkeys(_SPREAD)
         else:
             means[key] = round(statistics.mean(values), _DIGITS)
             stdev = round(statistics.stdev(values), _DIGITS) if len(values) > 1 else 0.0

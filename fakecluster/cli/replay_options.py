@@ -94,18 +94,21 @@ class ReplayOptions:
         is_default: bool = False,
     ) -> tuple[list[Scenario], list[Expectation]]:
         """The work on each cluster, and what is expected of it. Bad input is refused here."""
-        from fakecluster.analysis.expectations import parse_expectation
+        from fakecluster.analysis.expectations import parse_expectation, with_slos
         from fakecluster.tools.replay.scenario import Scenario
         from fakecluster.tools.replay.timed_faults import faults_for
 
         specs = [file.spec for file in files]
         pools = {name for spec in specs for name in spec.pool_names}
+        served = [traffic.deployment for traffic in getattr(work, "traffic", ())]
+        expectations = [parse_expectation(text, pools, served) for text in self.expectations]
+        if served and isinstance(work, Workload):
+            work = with_slos(work, expectations)
         scenarios = []
         for file, prices in zip(files, quotes, strict=True):
             own = faults_for(work, file.spec, specs) if isinstance(work, Workload) else work
             scenarios.append(Scenario.of(file, own, prices=prices, is_default=is_default))
-        served = [traffic.deployment for traffic in getattr(work, "traffic", ())]
-        return scenarios, [parse_expectation(text, pools, served) for text in self.expectations]
+        return scenarios, expectations
 
 
 def replay_options(command: Command) -> Command:

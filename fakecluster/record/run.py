@@ -72,17 +72,41 @@ class JobRecord:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SloRecord:
+    """How requests fared against `percent` of them being answered within `limit_s`."""
+
+    percent: float
+    limit_s: float
+    share_within: float
+    missed_minutes_s: tuple[float, ...]  # the start of each whose arrivals missed it
+    latency_s: tuple[tuple[float, float], ...]  # that percentile of each minute's answers
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    """What made requests wait most, and in which deployment. `text` is for people."""
+
+    cause: str
+    deployment: str
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class ServeRecord:
     """One deployment's traffic. Each series pairs a time with the value from then on."""
 
     deployment: str
     requests: int
     failed: int
-    latency_s: Mapping[str, float]  # p50, p95 and max of those that succeeded, with their queueing
+    latency_s: Mapping[str, float]  # percentiles and max of those that succeeded, from end to end
     finish_s: float  # when the last one ended
     rps: tuple[tuple[float, float], ...]
     replicas: tuple[tuple[float, int], ...]
     longest_latency_s: tuple[tuple[float, float], ...]  # of the requests that arrived then
+    # The same figures as latency_s, of all requests. None stands for one that failed.
+    latency_of_all_s: Mapping[str, float | None] = field(default_factory=dict)
+    slo: SloRecord | None = None
+    limit: Limit | None = None
 
 
 @dataclass(frozen=True, slots=True)

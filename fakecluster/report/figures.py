@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -20,14 +21,13 @@ from fakecluster.analysis.cost import (
 from fakecluster.analysis.summary import Summary
 from fakecluster.formats.values import printable
 from fakecluster.record.events import Event
-from fakecluster.record.run import Assumption, MachineRecord, RunRecord
+from fakecluster.record.run import Assumption, MachineRecord, RunRecord, ServeRecord, SloRecord
 from fakecluster.report.training_lines import training_lines
 
 POOL_HEADINGS = ("Pool", "Nodes", "Node-hours", "Price an hour", "Cost", "Of it idle", "In use")
 FLEET_HEADINGS = ("Machine type", "Machines", "Machine-hours", *POOL_HEADINGS[3:6], "Pods of")
 ASSUMPTION_HEADINGS = ("Assumed", "Value", "Set it with")
 UNKNOWN, WITHOUT_HEAD = "unknown", " without the head"
-SERVE_HEADINGS = ("Deployment", "Requests", "Failed", "Peak replicas", "Latency p50 / p95 / max")
 _REPEAT_WITHIN_S = 20
 _WAITS, _FAILED = "Wait p50 / p95 / max", "none: the run failed"
 
@@ -145,16 +145,35 @@ def assumptions_text(assumptions: Iterable[Assumption]) -> str:
     return aligned([ASSUMPTION_HEADINGS, *rows]) if rows else ""
 
 
-def serve_rows(summary: Summary) -> list[tuple[str, ...]]:
-    """Rows under SERVE_HEADINGS."""
-    return [
-        (
-            name,
-            *(f"{figures[key]:,}" for key in ("requests", "failed", "peak_replicas")),
-            " / ".join(map(format_duration, figures["latency_s"].values())),
-        )
-        for name, figures in summary.get("serve", {}).items()
+def serve_tables(served: Sequence[ServeRecord]) -> list[list[tuple[str, ...]]]:
+    """The figures of the deployments, their SLOs and their limits. Each table has its headings."""
+    shown = [name for name in ("p50", "p95", "p99") if all(name in x.latency_s for x in served)]
+    latency = f"Latency {' / '.join(shown)} / max"
+    figures: list[tuple[str, ...]] = [
+        ("Deployment", "Requests", "Failed", "Peak replicas", latency)
     ]
+    slos: list[tuple[str, ...]] = [("Deployment", "SLO", "Requests within it", "Minutes missed")]
+    limits: list[tuple[str, ...]] = [("Deployment", "Limited by")]
+    for each in served:
+        name, of_all = each.deployment, each.latency_of_all_s or each.latency_s
+        counts = each.requests, each.failed, max((count for _, count in each.replicas), default=0)
+        longest_s = each.latency_s["max"] if each.failed < max(each.requests, 1) else None
+        times = (
+            "failed" if seconds is None else format_duration(seconds)
+            for seconds in (*(of_all[key] for key in shown), longest_s)
+        )
+        figures.append((name, *(f"{count:,}" for count in counts), " / ".join(times)))
+        if slo := each.slo:
+            share = f"{math.floor(round(slo.share_within * 10_000, 6)) / 100:g}%"  # never up to 100
+            missed = f"{len(slo.missed_minutes_s):,} of {len(slo.latency_s):,}"
+            slos.append((name, slo_text(slo), share, missed))
+        if each.limit:
+            limits.append((name, f"{each.limit.cause}: {each.limit.text}"))
+    return [table for table in (figures, slos, limits) if len(table) > 1]
+
+
+def slo_text(slo: SloRecord) -> str:
+    return f"{slo.percent:g}% within {format_duration(slo.limit_s)}"
 
 
 def run_notes(record: RunRecord) -> list[str]:
@@ -181,7 +200,7 @@ def grouped_repeats(events: Iterable[Event]) -> list[list[Event]]:
 def run_text(summary: Summary, record: RunRecord) -> str:
     figures = aligned(list(headline(summary, record).items()))
     pools, trainings = aligned([POOL_HEADINGS, *pool_rows(record)]), training_lines(record)
-    served = aligned([SERVE_HEADINGS, *serve_rows(summary)]) if record.serve else ""
+    served = "\n\n".join(map(aligned, serve_tables(record.serve)))
     fleet = aligned([FLEET_HEADINGS, *fleet_rows(record)]) if record.fleet else ""
     assumed = assumptions_text(record.assumptions)
     return "\n\n".join(filter(None, (figures, served, pools, fleet, "\n".join(trainings), assumed)))

@@ -12,7 +12,6 @@ from fakecluster.report.figures import (
     ASSUMPTION_HEADINGS,
     FLEET_HEADINGS,
     POOL_HEADINGS,
-    SERVE_HEADINGS,
     assumption_rows,
     fleet_rows,
     format_duration,
@@ -20,7 +19,7 @@ from fakecluster.report.figures import (
     headline,
     pool_rows,
     run_notes,
-    serve_rows,
+    serve_tables,
 )
 from fakecluster.report.page import Page
 from fakecluster.report.timeline import timeline_figure
@@ -43,8 +42,8 @@ def run_page(record: RunRecord) -> Page:
     page.paragraph(", ".join(f"{name} {value}" for name, value in record.settings.items()))
     summary = summarize(record)
     page.facts(headline(summary, record))
-    if record.serve:
-        page.table(SERVE_HEADINGS, serve_rows(summary))
+    for headings, *rows in serve_tables(record.serve):
+        page.table(headings, rows)
     if record.assumptions:
         page.table(ASSUMPTION_HEADINGS, assumption_rows(record.assumptions))
     if record.failure:

@@ -20,8 +20,8 @@ from fakecluster.analysis.cost import (
     machines_in_total,
 )
 from fakecluster.record import events
-from fakecluster.record.run import MachineRecord, RunRecord
-from fakecluster.report.figures import WITHOUT_HEAD, grouped_repeats, hours_caption
+from fakecluster.record.run import MachineRecord, RunRecord, ServeRecord, SloRecord
+from fakecluster.report.figures import WITHOUT_HEAD, grouped_repeats, hours_caption, slo_text
 from fakecluster.report.page import COLOURS, label
 
 MAX_OWN_LANES = 60  # with more nodes, a lane is used again once its node has gone
@@ -30,8 +30,11 @@ _STATE_COLOURS = {"booting": "#f2c879", "busy": "#1f4e79", "idle": "#c5d0dc", "R
 _FAULT_COLOUR = "#d55e00"
 _MAX_FAULT_BANDS = 50
 _UNITS = (("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1))
-_NODES_ROW, _PENDING_ROW, _LANES_ROW, _COST_ROW = 1, 2, 3, 4
+_NODES_ROW, _PENDING_ROW, _LANES_ROW, _COST_ROW, _SLO_ROW = 1, 2, 3, 4, 8
 _SERVE_TITLES = ("Requests a second", "Replicas", "Longest latency, by arrival (seconds)")
+_SLO_TITLE = "The SLO's percentile in each minute (seconds). Minutes that missed it are shaded"
+# Yellow is lost on white, and vermilion stands for faults and misses.
+_SERVE_COLOURS = ("#0072b2", "#007a5a", "#a8437a", "#9a6700", "#555555", "#5b4bb5")
 
 
 def timeline_figure(record: RunRecord) -> Any:
@@ -69,8 +72,8 @@ class _Timeline:
             spent,
         )
         if record.serve:
-            heights += [90] * len(_SERVE_TITLES)
-            titles += _SERVE_TITLES
+            titles += _SERVE_TITLES + (_SLO_TITLE,) * any(each.slo for each in record.serve)
+            heights += [90] * (len(titles) - len(heights))
         gaps_px, margins = (len(titles) - 1) * 44, {"t": 36, "b": 50, "l": 60, "r": 20}
         self.figure = make_subplots(
             rows=len(titles),
@@ -111,10 +114,36 @@ class _Timeline:
         self._draw_line([(0, 0), *self._record.pending], "pending", _PENDING_ROW, "#7b4ea3")
 
     def _draw_traffic(self) -> None:
-        for served, colour in zip(self._record.serve, itertools.cycle(reversed(COLOURS))):
+        for served, colour in zip(self._record.serve, itertools.cycle(_SERVE_COLOURS)):
             ended = (*served.longest_latency_s, (served.finish_s, 0))
             for row, points in enumerate((served.rps, served.replicas, ended), _COST_ROW + 1):
                 self._draw_line([(0, 0), *points], served.deployment, row, colour)
+            if served.slo:
+                self._draw_slo(served, served.slo, colour)
+
+    def _draw_slo(self, served: ServeRecord, slo: SloRecord, colour: str) -> None:
+        name, end_s = served.deployment, max((at_s + 60 for at_s, _ in slo.latency_s), default=0)
+        minutes = dict(slo.latency_s)
+        # After each minute the line drops to 0, unless the next one has requests too.
+        points = {round(at_s + 60, 3): 0.0 for at_s in minutes}
+        points |= {round(at_s, 3): seconds for at_s, seconds in minutes.items()}
+        self._draw_line([(0, 0), *sorted(points.items())], name, _SLO_ROW, colour)
+        limit = go.Scatter(
+            x=[0, max(end_s, self._record.end_s) / self._unit_s],
+            y=[slo.limit_s] * 2,
+            name=label(f"SLO of {name}: {slo_text(slo)}"),
+            mode="lines",
+            line={"color": colour, "dash": "dash", "width": 1.5},
+        )
+        missed = go.Bar(
+            x=[(at_s + 30) / self._unit_s for at_s in slo.missed_minutes_s],
+            y=[1.1 * max((slo.limit_s, *minutes.values()))] * len(slo.missed_minutes_s),
+            width=60 / self._unit_s,
+            name=label(f"{name} missed it"),
+            hoverinfo="name",
+            marker={"color": _FAULT_COLOUR, "opacity": 0.3, "line_width": 0},
+        )
+        self.figure.add_traces([limit, missed], rows=_SLO_ROW, cols=1)
 
     def _draw_line(
         self,
@@ -131,7 +160,7 @@ class _Timeline:
             name=label(name),
             mode="lines",
             line={"shape": shape, "color": colour},
-            fill=None if row == _NODES_ROW else "tozeroy",
+            fill="tozeroy" if row in (_PENDING_ROW, _COST_ROW) else None,
             showlegend=row in (_NODES_ROW, _COST_ROW + 1),
         )
         self.figure.add_trace(line, row=row, col=1)

@@ -1,8 +1,7 @@
-"""A RayService's deployments, and the traffic that a workload sends to them."""
+"""A RayService's applications and deployments."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from fakecluster.errors import Problem
 from fakecluster.spec.units import number_or_nan
 
-MAX_REQUESTS = 10_000_000
+_DEFAULT_POLICY = "ray.serve.autoscaling_policy.default_autoscaling_policy"
 
 
 @dataclass(frozen=True)
@@ -22,6 +21,12 @@ class Deployment:
     name: str
     options: Mapping[str, Any]
     place: Problem = field(repr=False)  # without a cause
+    batch_size: int | None = None  # for a model: the requests that its engine works on at once
+    is_listed: bool = True  # False if only the workload names it
+
+    @property
+    def policy(self) -> dict[str, Any]:
+        return _entries(_entries(self.options.get("autoscaling_config")).get("policy"))
 
     @property
     def states_resources(self) -> bool:
@@ -78,6 +83,13 @@ def _amounts(data: object) -> dict[str, float]:
 
 
 @dataclass(frozen=True)
+class Application:
+    name: str
+    policy: Mapping[str, Any]  # its autoscaling_policy; empty if it has none
+    place: Problem = field(repr=False)  # without a cause
+
+
+@dataclass(frozen=True)
 class Service:
     """What `serveConfigV2` says. `problems` matter only to `check`, and to traffic."""
 
@@ -85,26 +97,13 @@ class Service:
     proxy_location: str = "EveryNode"
     proxy_place: Problem = field(default=Problem("", ""), repr=False, compare=False)
     problems: tuple[Problem, ...] = ()
+    applications: tuple[Application, ...] = ()
+    request_timeout_s: float | None = None
 
-
-@dataclass(frozen=True)
-class Traffic:
-    """Requests to one deployment. Each step is a time, and the requests a second from then on."""
-
-    deployment: str
-    latency_s: float
-    startup_s: float
-    until_s: float
-    steps: tuple[tuple[float, float], ...]
-    place: Problem = field(repr=False)
-
-    def spans(self) -> Iterator[tuple[float, float, float]]:
-        """The start, end and rate of each step."""
-        ends_s = [*(at_s for at_s, _ in self.steps[1:]), self.until_s]
-        return ((at_s, end_s, rps) for (at_s, rps), end_s in zip(self.steps, ends_s, strict=True))
-
-    def arrivals_s(self) -> Iterator[float]:
-        """Yields when each request arrives. Within a step they are evenly spaced."""
-        for start_s, end_s, rps in self.spans():
-            count = math.ceil(round((end_s - start_s) * rps, 6))
-            yield from (start_s + number / rps for number in range(count))
+    def own_policies(self) -> Iterator[tuple[str, Problem]]:
+        """The import path and the place of each autoscaling policy that is not Serve's default."""
+        owners: tuple[Application | Deployment, ...] = (*self.applications, *self.deployments)
+        for owner in owners:
+            path = str(owner.policy.get("policy_function", _DEFAULT_POLICY))
+            if path.replace(":", ".") != _DEFAULT_POLICY:
+                yield path, owner.place

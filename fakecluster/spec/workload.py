@@ -7,8 +7,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 
 from fakecluster.errors import nearest
+from fakecluster.spec.chance import Rate, Spread
 from fakecluster.spec.faults import Fault
-from fakecluster.spec.serving import Service, Traffic
+from fakecluster.spec.serving import Service
+from fakecluster.spec.traffic import Traffic
 from fakecluster.spec.training import Training
 
 MAX_JOBS = 1_000_000
@@ -62,6 +64,9 @@ class Job:
     strategy: str = "PACK"
     inside: Membership | None = None
     history: History | None = None
+    spread: Spread | None = None  # then a run draws its duration, and duration_s is the median
+    rate: Rate | None = None  # then it stands for the copies that arrive from at_s on
+    most_copies: int | None = None  # of those
 
 
 @dataclass(frozen=True)
@@ -86,6 +91,7 @@ class Workload:
     faults_elsewhere: tuple[TimedFault, ...] = ()  # only another cluster has their pools
     traffic: tuple[Traffic, ...] = ()
     service: Service = field(default_factory=Service)  # the cluster file's, if there is traffic
+    policy_files: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # path and text
     as_tasks: bool = False  # its jobs wait as Ray's tasks do, and in no order of ours
     is_trace: bool = False  # recorded on other machines, so some of it may not fit ours
     origin_s: float = 0  # the date of time 0, if the file has dates
@@ -118,6 +124,6 @@ def find_cycle(needs: Mapping[str, Iterable[str]]) -> list[str]:
     return []
 
 
-def describe_cycle(cycle: list[str]) -> str:
+def describe_cycle(cycle: list[str], relation: str = "jobs need") -> str:
     names = cycle if len(cycle) <= _MAX_NAMES_SHOWN else [*cycle[:_MAX_NAMES_SHOWN], "..."]
-    return f"these jobs need each other in a cycle: {' -> '.join(names)}."
+    return f"these {relation} each other in a cycle: {' -> '.join(names)}."

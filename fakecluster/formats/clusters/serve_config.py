@@ -6,6 +6,7 @@ that is needed: in `check`, and before traffic runs.
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -21,7 +22,7 @@ from fakecluster.formats.clusters.serve_llm import Part
 from fakecluster.formats.clusters.trees import first_present, nothing_at, put, within
 from fakecluster.formats.source import Source
 from fakecluster.formats.values import Value, quoted
-from fakecluster.spec.serving import Deployment, Service
+from fakecluster.spec.serving import Application, Deployment, Service
 
 
 class ServeConfig:
@@ -66,6 +67,7 @@ class ServeConfig:
                         model, "a model that another file describes", "llm_configs"
                     )
         found: dict[tuple[str, str], tuple[Value, dict[str, Any]]] = {}
+        batch_sizes: dict[tuple[str, str], int] = {}
         for app, part in self._parts():
             options = self._options(part.config, DEPLOYMENT)
             options.pop("name", None)
@@ -77,19 +79,34 @@ class ServeConfig:
             if "num_replicas" in options:
                 built.pop("autoscaling_config", None)
             found[key] = place, built | options
+            if part.model is not None:
+                batch_sizes[key] = serve_llm.batch_size_of(check, part.model)
         counts = Counter(name for _, name in found)
         deployments = tuple(
             Deployment(
-                name if counts[name] == 1 else f"{app}:{name}", app, name, options, at.problem("")
+                name if counts[name] == 1 else f"{app}:{name}",
+                *(app, name, options, at.problem("")),
+                batch_sizes.get((app, name)),
             )
             for (app, name), (at, options) in found.items()
         )
+        applications = tuple(map(self._application, root["applications"]))
+        timeout_s = check.number(root["http_options"]["request_timeout_s"], 0, minimum=-math.inf)
         return Service(
             deployments,
             check.text(root["proxy_location"], "EveryNode"),
             root["proxy_location"].problem(""),
             tuple(check.problems),
+            applications,
+            timeout_s if timeout_s > 0 else None,
         )
+
+    def _application(self, app: Value) -> Application:
+        policy = app["autoscaling_policy"]
+        self._reading.use(policy)
+        options = {key: each.plain() for key, each in self._check.mapping(policy).items()}
+        place = first_present(policy, app).problem("")
+        return Application(app["name"].raw or "default", options, place)
 
     def _parts(self) -> Iterator[tuple[Value, Part]]:
         for app in self.root["applications"]:

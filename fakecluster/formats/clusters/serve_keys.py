@@ -8,7 +8,7 @@ _CODE = harmless("it concerns your code, for which a stand-in runs")
 _LOGS = harmless("it concerns logs or traces")
 _ADDRESS = harmless("it concerns the address of the service")
 _RUNTIME_ENV = reported("a runtime_env, and the time to install it")
-_OWN_CODE = reported("a policy, router or actor that is your code")
+_OWN_CODE = reported("a scaler, router or actor that is your code")
 
 DEPLOYMENT: Table = {
     "name num_replicas max_ongoing_requests max_queued_requests backpressure_config": READ,
@@ -38,7 +38,7 @@ _MODEL: Table = {
     "accelerator_type placement_group_config resources_per_bundle": READ,
     "accelerator_config": {"kind": READ, "*": reported("a slice of TPUs for a model")},
     "engine_kwargs": {
-        "tensor_parallel_size pipeline_parallel_size data_parallel_size": READ,
+        "tensor_parallel_size pipeline_parallel_size data_parallel_size max_num_seqs": READ,
         "*": harmless("it tunes the engine, whose speed a workload gives as its latency"),
     },
     "model_loading_config lora_config llm_engine callback_config experimental_configs": _CODE,
@@ -59,14 +59,13 @@ SERVE_CONFIG: Table = {
         "route_prefix host port": _ADDRESS,
         "logging_config": _LOGS,
         "runtime_env": _RUNTIME_ENV,
-        "autoscaling_policy external_scaler_enabled": _OWN_CODE,
+        "autoscaling_policy": READ,
+        "external_scaler_enabled": _OWN_CODE,
     },
     "proxy_location": READ,
     "target_capacity": reported("a reduced capacity in a run: only `check` applies it"),
-    "http_options grpc_options": {
-        "request_timeout_s": reported("a time limit on requests"),
-        "*": _ADDRESS,
-    },
+    "http_options": {"request_timeout_s": READ, "*": _ADDRESS},
+    "grpc_options": {"request_timeout_s": reported("a time limit on gRPC"), "*": _ADDRESS},
     "controller_options": _RUNTIME_ENV,
     "logging_config tracing_config": _LOGS,
     "config_id": harmless("it only names the config"),

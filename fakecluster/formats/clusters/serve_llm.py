@@ -16,6 +16,7 @@ from fakecluster.formats.values import Value
 _UNLIMITED = 10**9
 _INGRESS = "OpenAiIngress"
 _MOST_RANKS = 10_000
+_USUAL_BATCH_SIZE = 256  # vLLM's own default depends on its release and on the GPU
 Options = dict[str, Any]
 Bundle = dict[str, float]
 
@@ -75,6 +76,11 @@ def options_of(check: Reading, part: Part, given: Options, application: Value) -
     if part.is_data_parallel:
         _make_gangs(options, _count(check, part.model["engine_kwargs"]["data_parallel_size"]))
     return options
+
+
+def batch_size_of(check: Reading, model: Value) -> int:
+    """How many requests a replica's engine works on at once."""
+    return check.count(model["engine_kwargs"]["max_num_seqs"], _USUAL_BATCH_SIZE, minimum=1)
 
 
 def _all_scale_to_zero(application: Value) -> bool:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from typing import Any
 
 from fakecluster.errors import InputError
-from fakecluster.formats.faults import read_duration_s, read_fault, read_moment_s
+from fakecluster.formats.faults import read_fault, read_moment_s
 from fakecluster.formats.times import may_be_numbered_date
 from fakecluster.formats.values import Checker, Value, printable, quoted
+from fakecluster.formats.workloads.chance import read_job_rate, read_spread
 from fakecluster.formats.workloads.copies import CopyBudget
 from fakecluster.formats.workloads.traffic import read_traffic
 from fakecluster.formats.workloads.training_section import read_training
@@ -16,6 +18,7 @@ from fakecluster.spec.pools import MAX_NODES
 from fakecluster.spec.units import parse_bytes
 from fakecluster.spec.workload import (
     MAX_DEPENDENCIES,
+    MAX_JOBS,
     Job,
     Workload,
     describe_cycle,
@@ -27,6 +30,7 @@ from fakecluster.spec.workload import (
 _KEYS = ("jobs", "name", "targets", "cpus_per_task", "deadline", "faults", "serve")
 _JOB_KEYS = (
     *("name", "task", "needs", "count", "done", "at", "duration", "deadline"),
+    *("rate", "until", "arrivals"),
     *("cpus", "gpus", "memory", "resources", "label_selector", "nodes", "training"),
 )
 
@@ -35,7 +39,7 @@ def read_declared(root: Value, name: str, named: Workload | None = None) -> Work
     """The workload that a document declares. `named` is the file that it has as its `jobs`."""
     check = Checker()
     check.mapping(root, known=_KEYS)
-    traffic = read_traffic(root["serve"], check)
+    traffic, notes = read_traffic(root["serve"], check)
     if not traffic:
         check.required(root["jobs"], "List the work under jobs.")
     if root["jobs"].data == [] and not traffic:
@@ -60,6 +64,7 @@ def read_declared(root: Value, name: str, named: Workload | None = None) -> Work
         cpus_per_task=_amounts(root["cpus_per_task"], check),
         faults=tuple(fault for fault in faults if fault),
         traffic=traffic,
+        notes=(*named.notes, *notes),
     )
     check.finish()
     return workload
@@ -113,10 +118,15 @@ def _job(entry: Value, check: Checker) -> Job:
         check.add(entry["nodes"].key_problem("a training job has ranks instead.", "Remove it."))
     elif nodes > MAX_NODES:
         check.reject(entry["nodes"], f"at most {MAX_NODES:,}")
+    duration, at_s = read_spread(entry["duration"], check), read_moment_s(entry["at"], check) or 0
+    rate = read_job_rate(entry, at_s, check)
     settings: dict[str, Any] = {
-        "task": check.text(entry["task"], name if "count" in entry else None),
-        "duration_s": read_duration_s(entry["duration"], check) or 0,
-        "at_s": read_moment_s(entry["at"], check) or 0,
+        "task": check.text(entry["task"], name if rate or "count" in entry else None),
+        "duration_s": duration.p50_s,
+        "spread": None if duration.is_fixed else duration,
+        "at_s": at_s,
+        "rate": rate,
+        "most_copies": check.count(entry["count"], None, minimum=1) if rate else None,
         "deadline_s": read_moment_s(entry["deadline"], check),
         "cpus": check.number(entry["cpus"], None),
         "memory_bytes": check.parsed(entry["memory"], parse_bytes, "a size such as 8GB", 0),
@@ -127,7 +137,11 @@ def _job(entry: Value, check: Checker) -> Job:
         },
     }
     if training := read_training(entry, check):
-        settings |= {"training": training, "duration_s": training.healthy_duration_s}
+        settings |= {
+            "training": training,
+            "duration_s": training.healthy_duration_s,
+            "spread": None,
+        }
     return Job(name, gpus=gpus, nodes=nodes, done=done, **settings)
 
 
@@ -137,13 +151,17 @@ def _amounts(value: Value, check: Checker) -> dict[str, float]:
 
 
 def _copies(declared: list[tuple[Value, Job]], check: Checker) -> list[list[str]]:
-    """For each entry, the names of the jobs that it declares."""
+    """For each entry, the names of the jobs that it declares. One with a rate is not yet copied."""
     copies, budget = [], CopyBudget()
     for entry, job in declared:
         count = check.count(entry["count"], 1, minimum=1)
+        if job.rate:
+            count = math.ceil(min(job.rate.expected, job.most_copies or MAX_JOBS + 1))
         if cause := budget.excess(job, count):
-            raise InputError(entry["count"].problem(cause, "Lower the count, or split the file."))
-        copies.append([job.name] if count == 1 else [f"{job.name}-{n + 1}" for n in range(count)])
+            key = "rate" if job.rate else "count"
+            raise InputError(entry[key].problem(cause, f"Lower the {key}, or split the file."))
+        is_single = job.rate or count == 1
+        copies.append([job.name] if is_single else [f"{job.name}-{n + 1}" for n in range(count)])
     return copies
 
 
@@ -158,6 +176,12 @@ def _groups(
             cause = f"two jobs are named {quoted(taken)}."
             check.add(entry["name"].problem(cause, "Rename one of them."))
         groups |= own
+    at_a_rate = {job.name: entry for entry, job in declared if job.rate}
+    for name in groups if at_a_rate else ():
+        stem, _, number = name.rpartition("-")
+        if stem in at_a_rate and number.isdecimal():
+            cause = f"a copy of this job could be named {quoted(name)}, as another job is."
+            check.add(at_a_rate[stem]["name"].problem(cause, "Rename one of them."))
     return groups
 
 

@@ -29,15 +29,16 @@ def errors_in(config: Mapping[str, Any]) -> list[Error]:
     return []
 
 
-def stand_in_for(deployment: Deployment) -> Any:
-    """A Serve deployment with these options, and its policy left out. Raises an InputError."""
+def stand_in_for(deployment: Deployment, imports_policy: bool = False) -> Any:
+    """A Serve deployment with these options. Raises an InputError."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             model = DeploymentSchema(name=deployment.name, **deployment.options)
             dump = model.model_dump if hasattr(model, "model_dump") else model.dict
             options = dump(exclude_unset=True)
-            options.get("autoscaling_config", {}).pop("policy", None)
+            if not imports_policy:
+                options.get("autoscaling_config", {}).pop("policy", None)
             return serve.deployment(StandInReplica, **options, logging_config=QUIET)
     except (TypeError, ValueError, AttributeError) as error:
         path, message = _errors(error)[0]

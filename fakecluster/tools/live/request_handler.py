@@ -14,6 +14,7 @@ from fakecluster.spec.workload import Workload
 from fakecluster.tools.live.control import Message
 from fakecluster.tools.live.fault_words import parse_fault
 from fakecluster.tools.live.workloads import Say, start_jobs
+from fakecluster.tools.replay.drawing import with_jobs_drawn
 from fakecluster.tools.replay.player import Player
 from fakecluster.tools.replay.scenario import Script, read_work
 from fakecluster.tools.replay.selection import Selection
@@ -74,6 +75,9 @@ class RequestHandler:
         work = read_work(path)
         if isinstance(work, Script):
             raise ValueError("a script cannot join later. Give it to `fakecluster up`.")
+        if work.traffic:
+            raise ValueError("traffic cannot join later. Give it to `fakecluster up`.")
+        work = with_jobs_drawn(work, self._cluster.world.seed)
         workload = Selection().applied_to(work, self._cluster.spec)
         check_faults(workload, self._cluster.spec)
         self.start(workload)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from fakecluster.backends.metrics_port import reserve_metrics_port
-from fakecluster.errors import FakeClusterError, InputError, Problem
+from fakecluster.errors import Deadlock, FakeClusterError, InputError, Problem
 from fakecluster.spec.pools import ClusterSpec
 from fakecluster.spec.units import format_clock
 from fakecluster.spec.workload import MAX_TIME_S, Workload
@@ -48,7 +49,7 @@ def keep_running(
         cluster = stack.enter_context(simulated_cluster(launch.spec, launch.seed))
         # These import Ray, which had to wait for the simulation.
         from fakecluster.tools.live.request_handler import RequestHandler
-        from fakecluster.tools.live.workloads import start_script
+        from fakecluster.tools.live.workloads import start_script, start_traffic
 
         lines = deque(map(str, cluster.events()))  # printed between steps, never inside a tick
         cluster.world.on_event.append(lambda event: lines.append(str(event)))
@@ -65,6 +66,9 @@ def keep_running(
         handler = RequestHandler(cluster, about, say)
         if isinstance(launch.work, Script):
             stack.callback(start_script(cluster, launch.work, say))
+        elif launch.work is not None and launch.work.traffic:
+            start_jobs = functools.partial(handler.start, launch.work)
+            stack.callback(start_traffic(cluster, launch.work, start_jobs, say))
         elif launch.work is not None:
             handler.start(launch.work)
         refresh_metrics = _metrics_refresher(cluster)
@@ -76,6 +80,10 @@ def keep_running(
             control.serve_one(handler.answer, _REST_S)
             try:
                 pace.keep_up()
+            except Deadlock:
+                pass  # work may yet be submitted, or a fault healed. `status` says what waits
+            except InputError:  # Serve has refused the service
+                raise
             except ValueError as error:  # such as a delayed fault whose node has not come
                 say(f"a fault could not be applied: {error}")
             refresh_metrics()

@@ -12,8 +12,11 @@ from fakecluster.report.figures import format_duration
 from fakecluster.spec.machines import SPOT, format_amount
 from fakecluster.spec.pools import DEFAULT_DELAYS
 from fakecluster.spec.settings import as_flag
+from fakecluster.spec.workload import Workload
 from fakecluster.tools.replay.pricing import Quotes
 from fakecluster.tools.replay.scenario import Scenario, Script
+
+_REPLICA_COUNTS = {"num_replicas", "autoscaling_config"}
 
 
 def of_run(scenario: Scenario, record: RunRecord) -> tuple[Assumption, ...]:
@@ -96,8 +99,25 @@ def _of_work(scenario: Scenario, record: RunRecord) -> Iterator[Assumption]:
         return
     if len(record.jobs) > 1 and "order" not in given:
         yield _setting("job order", scenario.order, "order")
+    yield from _of_traffic(work)
+
+
+def _of_traffic(work: Workload) -> Iterator[Assumption]:
     if at_once := [each.deployment for each in work.traffic if not each.startup_s]:
         yield Assumption("replica start", f"0s for {some_of(at_once)}", "the workload's startup")
+    deployments = {each.key: each for each in work.service.deployments}
+    unstated = [deployments[each.deployment] for each in work.traffic if not each.concurrency]
+    for size in dict.fromkeys(each.batch_size for each in unstated):
+        names = some_of([each.key for each in unstated if each.batch_size == size])
+        most = f"up to {size:,}" if size else "all its ongoing"
+        value = f"a replica of {names} works on {most} requests at once, as fast as on one"
+        yield Assumption("concurrency", value, "the workload's concurrency")
+    unlisted = [each for each in deployments.values() if not each.is_listed]
+    if unsized := [each.key for each in unlisted if not each.states_resources]:
+        value = f"1 CPU and no GPU for {some_of(unsized)}"
+        yield Assumption("replica size", value, "the workload's options")
+    if single := [each.key for each in unlisted if not each.options.keys() & _REPLICA_COUNTS]:
+        yield Assumption("replicas", f"1 of {some_of(single)}", "the workload's options")
 
 
 def _setting(name: str, value: str, setting: str) -> Assumption:

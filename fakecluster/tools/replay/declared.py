@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from fakecluster.backends.simulated import SimulatedCluster
-from fakecluster.errors import Deadlock, InputError, Problem
+from fakecluster.errors import Deadlock
 from fakecluster.formats.values import quoted
 from fakecluster.sim.world.leases import Lease
 from fakecluster.sim.world.resources import to_floats
@@ -33,11 +33,6 @@ class DeclaredRun:
 
     def start(self) -> None:
         """The workload's times count from now. Its jobs run whenever the clock moves."""
-        if self._workload.traffic and not self._workload.service.deployments:
-            remedy = "Give it to `fakecluster run` or `compare`."
-            raise InputError(
-                Problem(self._workload.name, "a live cluster takes no `serve`.", remedy)
-            )
         self.faults.start(self._workload)
         self.player.start()
 

@@ -17,10 +17,11 @@ from fakecluster.formats.workloads import read_workload
 from fakecluster.spec.pools import ClusterSpec
 from fakecluster.spec.settings import RunSettings
 from fakecluster.spec.workload import Workload
+from fakecluster.tools.replay.drawing import with_jobs_drawn
 from fakecluster.tools.replay.pricing import Quotes, with_quotes
 from fakecluster.tools.replay.selection import Selection
+from fakecluster.tools.replay.service import with_policy_files, with_service
 from fakecluster.tools.replay.timed_faults import check_faults
-from fakecluster.tools.replay.traffic import with_service
 
 _SET_BY_THE_SHELL = ("_", "OLDPWD", "SHLVL")  # from one command to the next
 _ABOUT_POOLS = ("overrides", "autoscaler", "boot_s", "idle_timeout_s", "max_workers")
@@ -54,6 +55,8 @@ class Scenario:
     @classmethod
     def of(cls, file: ClusterFile, workload: Workload | Script, **rest: Any) -> Scenario:
         """For a file that has been read. Raises now the InputError that a run would."""
+        if isinstance(workload, Workload):
+            workload = with_policy_files(workload, file.service, file.source.name)
         scenario = cls(cluster=file.source, workload=workload, settings=file.settings, **rest)
         vars(scenario)["file"] = file.unless_capped()  # or the property would read it again
         _ = scenario.work
@@ -84,7 +87,7 @@ class Scenario:
             remedy = "Leave out the options that choose jobs."
             raise InputError(Problem(work.name, "traffic is replayed whole.", remedy))
         check_faults(work, self.spec)
-        work = selection.applied_to(work, self.spec)
+        work = selection.applied_to(with_jobs_drawn(work, self.seed), self.spec)
         return with_service(work, self.file.service, self.cluster.name)
 
     @property

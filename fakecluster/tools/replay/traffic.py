@@ -2,178 +2,181 @@
 
 from __future__ import annotations
 
-import array
-import dataclasses
+import contextlib
+import functools
 import logging
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
-from fakecluster.analysis.summary import percentile
-from fakecluster.errors import Deadlock, InputError, Problem, unknown_name
-from fakecluster.formats.values import printable
-from fakecluster.rayside import versions
+from fakecluster.errors import Deadlock
+from fakecluster.garbage import collector_paused
+from fakecluster.rayside.traffic.requests import Request
 from fakecluster.record.run import ServeRecord
 from fakecluster.report.figures import format_duration
 from fakecluster.sim.kernel.clock import to_ns
 from fakecluster.sim.patching.undo import Patches
-from fakecluster.spec.serving import Service, Traffic
+from fakecluster.spec.serving import Deployment
 from fakecluster.spec.workload import Workload
+from fakecluster.tools.replay.bottleneck import Bottleneck
+from fakecluster.tools.replay.drawing import drawn_requests
+from fakecluster.tools.replay.request_meter import RequestMeter
 
 if TYPE_CHECKING:
     from fakecluster.backends.simulated import SimulatedCluster
+    from fakecluster.rayside.traffic.controller import Controller
+    from fakecluster.rayside.traffic.senders import Sender
 
-_SLOW_CONTROLLER_S = 1.0
-_POINTS = 600  # of the latency's series
 _DRAIN_LOOK_S = 100
-_APPROXIMATE = (
-    "Approximate: requests are counted and not sent, and Serve's controller looks once a second. "
-    "--exact sends each one, and is far slower."
-)
-
-
-def with_service(workload: Workload, service: Service, file: str) -> Workload:
-    """The workload with its service. Raises an InputError if traffic has no deployment there."""
-    if not workload.traffic:
-        return workload
-    if service.problems:
-        raise InputError(*service.problems)
-    if not service.deployments:
-        cause = "traffic needs a RayService that lists deployments in its serveConfigV2."
-        raise InputError(Problem(file, cause, "List each, with its resources and autoscaling."))
-    keys = [deployment.key for deployment in service.deployments]
-    for traffic in workload.traffic:
-        if traffic.deployment not in keys:
-            cause = printable(str(unknown_name("deployment", traffic.deployment, keys)), 1000)
-            raise InputError(dataclasses.replace(traffic.place, cause=cause))
-    if not versions.has_serve():
-        remedy = 'Run: pip install "ray[serve]"'
-        raise InputError(Problem(workload.name, "traffic runs on Ray Serve.", remedy))
-    return dataclasses.replace(workload, service=service)
+_BROADCAST_S = 0.5  # for the routers to hear of the replicas
 
 
 class TrafficRun:
+    """Its methods wait, so one strand calls them all."""
+
     def __init__(self, cluster: SimulatedCluster, workload: Workload, exact: bool) -> None:
         self._cluster, self._workload, self._exact = cluster, workload, exact
-        self._patches = Patches()
-        self._streams: list[_Requests] = []
-        self.notes = [] if exact else [_APPROXIMATE]
+        self._kernel, self._world = cluster.kernel, cluster.world
+        self._entries = {each.deployment: each for each in workload.traffic}
+        self._length_s = max(each.arrivals.until_s for each in workload.traffic if each.arrivals)
+        self._meters = {
+            name: RequestMeter(cluster.world, each, self._length_s)
+            for name, each in self._entries.items()
+        }
+        self._patches, self._while_serving = Patches(), contextlib.ExitStack()
+        self._controller: Controller | None = None
+        self._bottlenecks: dict[str, Bottleneck] = {}
+        self._strand = cluster.kernel.current
+        self._start_ns = self._unanswered = 0
+        self._end_s = 0.0
+        self._is_stopped = False
+        self.notes: list[str] = []
 
     def bring_up(self) -> str | None:
         """Deploy the service, and then start the traffic. Returns why, if it never came up."""
-        import ray
-
-        from fakecluster.rayside.quiet import connecting_quietly
-        from fakecluster.rayside.traffic import deployments, senders
-
-        cluster, kernel, workload = self._cluster, self._cluster.kernel, self._workload
-        self._patches.attribute(logging.getLogger("ray.serve"), "disabled", True)
-        if not self._exact:
-            deployments.SLOW_CONTROLLER.apply(self._patches, interval_s=_SLOW_CONTROLLER_S)
-        with connecting_quietly():
-            ray.init(cluster.address, log_to_driver=False)
-        startups_s = {traffic.deployment: traffic.startup_s for traffic in workload.traffic}
-        handles = deployments.deploy(workload.service, startups_s)
-        kind = senders.RealSender if self._exact else senders.CountingSender
-        self._streams = [
-            _Requests(cluster, t, kind, handles[t.deployment]) for t in workload.traffic
-        ]
+        controller, senders = self._deploy()
+        applications = len({each.application for each in self._workload.service.deployments})
+        controller.on_round = lambda: self._kernel.wake(self._strand)
 
         def is_up() -> bool:
-            if deployments.is_up():
-                return True
-            # A sleep between the looks would count as the program's progress, and so never end.
-            kernel.clock.after(2, lambda: kernel.wake(kernel.main), background=True)
-            return False
+            return bool(controller.policy_error) or controller.is_up(applications)
 
         try:
-            kernel.wait(is_up, "the service to come up")
+            self._kernel.wait(is_up, "the service to come up")
         except Deadlock:
-            return f"The service never came up.\n\n{cluster.describe()}"
+            return f"The service never came up.\n\n{self._cluster.describe()}"
         except RuntimeError as error:
             return f"The service never came up. {error}"
-        up = format_duration(cluster.world.now)
+        controller.on_round = self._wake_if_failed
+        if controller.policy_error:
+            return self._policy_failure()
+        self._kernel.sleep(_BROADCAST_S)
+        up = format_duration(self._world.now)
         self.notes.append(f"The service was up after {up}. The workload's times count from then.")
-        for stream in self._streams:
-            stream.start()
+        self._start(controller, senders)
         return None
 
     def finish(self) -> str | None:
         """Wait for the last request. Returns why some were never answered, if any were not."""
-        kernel = self._cluster.kernel
+        left_s = max(0, self._end_s - self._world.now)
         try:
-            for stream in self._streams:
-                kernel.wait(
-                    lambda: False, "traffic", max(0, stream.end_s - self._cluster.world.now)
-                )
-                answered = -1
-                while not stream.is_over():
-                    is_moving, answered = answered != stream.answered, stream.answered
-                    kernel.wait(stream.is_over, "requests", _DRAIN_LOOK_S if is_moving else None)
+            self._kernel.wait(self._policy_failure, "traffic", left_s)
+            self._kernel.settle()
+            answered = -1
+            while not self._is_over():
+                before, answered = answered, sum(each.answered for each in self._meters.values())
+                patience_s = _DRAIN_LOOK_S if answered != before else None
+                self._kernel.wait(self._is_over, "requests", patience_s)
         except Deadlock:
             return f"Some requests were never answered.\n\n{self._cluster.describe()}"
-        return None
+        return self._policy_failure()
 
     def take_down(self) -> tuple[ServeRecord, ...]:
         from fakecluster.rayside.traffic import deployments
 
-        records = tuple(stream.record() for stream in self._streams)
+        self._is_stopped = True
+        for each in self._bottlenecks.values():
+            each.is_stopped = True
+        limits = {name: each.limit() for name, each in self._bottlenecks.items()}
+        records = tuple(meter.record(limits.get(name)) for name, meter in self._meters.items())
         with self._patches:
-            deployments.shut_down()
+            self._while_serving.close()
+            if self._controller is not None:
+                deployments.shut_down()
         return records
 
+    def _deploy(self) -> tuple[Controller, Mapping[str, Sender]]:
+        with collector_paused():
+            import ray
 
-class _Requests:
-    """The requests to one deployment."""
+            from fakecluster.rayside.quiet import connecting_quietly
+            from fakecluster.rayside.traffic import counting, deployments, senders
+            from fakecluster.rayside.traffic.controller import Controller
+            from fakecluster.rayside.traffic.pacing import Pacer
 
-    def __init__(self, cluster: SimulatedCluster, traffic: Traffic, kind: Any, handle: Any) -> None:
-        self._world, self._kernel, self._traffic = cluster.world, cluster.kernel, traffic
-        self._sender = kind(cluster.world, handle, traffic.latency_s, self._note_answer)
-        self._arrivals_s = traffic.arrivals_s()
-        self._latencies_s = array.array("d")
-        self._longest_s: dict[int, float] = {}
-        self._point_s = max(1, traffic.until_s / _POINTS)
-        self._start_s: float | None = None
-        self._start_ns = self._sent = self.answered = 0
-        self.end_s = self._finish_s = 0.0
+        session, service, patches = self._cluster.session, self._workload.service, self._patches
+        deployments.import_policies(self._workload, patches)
+        patches.attribute(logging.getLogger("ray.serve"), "disabled", True)
+        # With the level of Serve's own processes, a switch to one of them is far cheaper.
+        patches.attribute(logging.getLogger("ray.serve"), "level", logging.CRITICAL)
+        controller = self._controller = Controller(patches)
+        skips_rounds = not any(service.own_policies())  # a user's policy may depend on anything
+        pacer = None if self._exact else Pacer(session, controller, patches, skips_rounds)
+        with connecting_quietly():
+            ray.init(self._cluster.address, log_to_driver=False)
+        concurrency = {name: self._concurrency(name) for name in self._entries}
+        arguments = {name: (x.startup_s, concurrency[name]) for name, x in self._entries.items()}
+        handles = deployments.deploy(service, arguments, controller)
+        if pacer is None:
+            return controller, senders.real_senders(handles, self._meters, patches)
+        self._while_serving.enter_context(pacer.skipping())
+        return controller, counting.counting_senders(handles, self._meters, session, concurrency)
 
-    def start(self) -> None:
-        self._start_s, self._start_ns = self._world.now, self._kernel.clock.now_ns
-        self.end_s = self._start_s + self._traffic.until_s
-        self._await_next()
+    def _deployment(self, name: str) -> Deployment:
+        return next(each for each in self._workload.service.deployments if each.key == name)
 
-    def is_over(self) -> bool:
-        return self.answered == self._sent
+    def _concurrency(self, name: str) -> int | None:
+        return self._entries[name].concurrency or self._deployment(name).batch_size
 
-    def _await_next(self) -> None:
-        if (at_s := next(self._arrivals_s, None)) is not None:
-            self._kernel.clock.at_ns(self._start_ns + to_ns(at_s), self._arrive)
+    def _start(self, controller: Controller, senders: Mapping[str, Sender]) -> None:
+        self._start_ns, self._end_s = self._kernel.clock.now_ns, self._world.now + self._length_s
+        for name, meter in self._meters.items():
+            meter.start_s = self._world.now
+            scaling = functools.partial(controller.scaling_of, self._deployment(name))
+            concurrency = self._concurrency(name)
+            self._bottlenecks[name] = Bottleneck(self._world, name, meter, concurrency, scaling)
+        for name, traffic in self._entries.items():
+            for callee in dict.fromkeys(traffic.callees):
+                self._bottlenecks[name].callees.append(self._bottlenecks[callee])
+                self._meters[callee].is_called = True
+            self._await_next(
+                senders[name], drawn_requests(traffic, self._workload, self._world.seed)
+            )
 
-    def _arrive(self) -> None:
-        self._sent += 1
-        self._sender.send()
-        self._await_next()
+    def _await_next(self, sender: Sender, requests: Iterator[tuple[float, Request]]) -> None:
+        if (following := next(requests, None)) is not None:
+            arrive = functools.partial(self._arrive, sender, requests, following[1])
+            self._kernel.clock.at_ns(self._start_ns + to_ns(following[0]), arrive)
 
-    def _note_answer(self, arrived_s: float, succeeded: bool) -> None:
-        self.answered += 1
-        self._finish_s = now_s = self._world.now
-        if succeeded:
-            self._latencies_s.append(now_s - arrived_s)
-            point = int(arrived_s / self._point_s)
-            self._longest_s[point] = max(self._longest_s.get(point, 0), now_s - arrived_s)
-        if now_s >= self.end_s and self.is_over():
-            self._kernel.wake(self._kernel.main)
+    def _arrive(
+        self, sender: Sender, requests: Iterator[tuple[float, Request]], request: Request
+    ) -> None:
+        if not self._is_stopped:
+            self._unanswered += 1
+            sender.send(request, self._note_answer)
+            self._await_next(sender, requests)
 
-    def record(self) -> ServeRecord:
-        ordered, start_s = sorted(self._latencies_s), self._start_s
-        steps = (*self._traffic.steps, (self._traffic.until_s, 0)) if start_s is not None else ()
-        percents = {"p50": 50, "p95": 95, "max": 100}
-        longest = sorted(self._longest_s.items())
-        return ServeRecord(
-            deployment=self._traffic.deployment,
-            requests=self._sent,
-            failed=self._sent - len(ordered),
-            latency_s={name: round(percentile(ordered, p), 6) for name, p in percents.items()},
-            finish_s=self._finish_s,
-            rps=((0, 0), *(((start_s or 0) + at_s, rps) for at_s, rps in steps)),
-            replicas=(*self._sender.replicas, (self._world.now, 0)),
-            longest_latency_s=tuple((n * self._point_s, round(s, 6)) for n, s in longest),
-        )
+    def _note_answer(self, _succeeded: bool) -> None:
+        self._unanswered -= 1
+        if not self._unanswered and self._world.now >= self._end_s:
+            self._kernel.wake(self._strand)
+
+    def _wake_if_failed(self) -> None:
+        if self._policy_failure():
+            self._kernel.wake(self._strand)
+
+    def _is_over(self) -> bool:
+        return not self._unanswered or bool(self._policy_failure())
+
+    def _policy_failure(self) -> str | None:
+        error = self._controller and self._controller.policy_error
+        return f"The autoscaling policy failed. {error}" if error else None

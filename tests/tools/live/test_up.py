@@ -37,6 +37,18 @@ def workers(status):
     return [node["name"] for node in status["nodes"] if not node["is_head"]]
 
 
+def test_a_cluster_takes_traffic_and_outlives_it(up, status, eventually, examples):
+    pytest.importorskip("ray.serve", exc_type=ImportError)
+    files = examples / "serve" / "service.yaml", examples / "serve" / "spike.yaml"
+    process = up(*files, "--speed", 100_000)
+    _, count, failed, replicas, *_ = next(
+        line for line in process.stdout if line.startswith(b"Ranker ")
+    ).split()
+    assert 600 < int(count) < 850 and int(failed) == 0 and int(replicas) > 1
+    eventually(lambda: status()["time_s"] > 7200)
+    assert workers(status()) == []
+
+
 def test_a_cluster_takes_work_and_faults_and_leaves_nothing(
     up, cli, status, eventually, examples, temp_root
 ):
