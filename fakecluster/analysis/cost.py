@@ -113,6 +113,15 @@ def machine_counts(machines: Iterable[MachineRecord]) -> list[tuple[float, int]]
     return counts
 
 
+def peak_nodes(record: RunRecord) -> dict[str, int]:
+    """For each pool that had workers, the most that it had at once."""
+    workers = [machine for machine in record.machines if not machine.is_head]
+    return {
+        pool: max(n for _, n in machine_counts(each for each in workers if each.pool == pool))
+        for pool in dict.fromkeys(machine.pool for machine in workers)
+    }
+
+
 def cost_over_time(record: RunRecord) -> list[tuple[float, float]]:
     """The corners of the curve of dollars spent so far, or of hours if the cost is unknown."""
     rate_changes, priced = {0.0: 0.0, record.end_s: 0.0}, machines_in_total(record)

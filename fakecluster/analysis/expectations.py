@@ -6,9 +6,9 @@ import dataclasses
 import math
 import operator
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from fakecluster.analysis.summary import Summary
 from fakecluster.errors import InputError, Problem, unknown_name
@@ -35,6 +35,7 @@ _SERVE_FIGURES = (
     *("latency_s.p50", "latency_s.p95", "latency_s.p99", "latency_s.max"),
 )
 _OF_ALL = "latency_of_all_s"  # which an expectation of latency is about
+_LEAST_MISS = 1e-6
 _PER_POOL, _PER_DEPLOYMENT = "node_seconds.", "serve."
 
 
@@ -47,13 +48,57 @@ class Expectation:
     comparison: str
     limit: float
 
+    @property
+    def is_time(self) -> bool:
+        return _is_time(self.path)
+
+    @property
+    def percent(self) -> float | None:
+        """Which percentile of the jobs' waits or of the requests' latencies it is about, if any."""
+        if self.path[0] != "wait_s" and _OF_ALL not in self.path:
+            return None
+        return 100 if self.path[-1] == "max" else float(self.path[-1].removeprefix("p"))
+
+    def misses(self, times_s: Iterable[float]) -> int:
+        """How many of these waits or latencies are not within the limit."""
+        holds = _COMPARISONS[self.comparison]
+        return sum(not holds(round(time_s, 6), self.limit) for time_s in times_s)
+
+    def allowed_misses(self, count: int) -> int:
+        """How many of so many may miss an upper bound on a percentile."""
+        return count - math.ceil(count * (self.percent or 100) / 100)
+
+    def figure(self, summary: Summary) -> float | None:
+        """None if the run has no such figure."""
+        found: Any = summary
+        for key in self.path:
+            found = found.get(key, 0)
+        return cast(float | None, found)
+
+    def excess(self, summary: Summary, waits_s: Sequence[float]) -> float:
+        """How far the run misses, as a share of what is allowed. If it is met, from 0 down to -1.
+
+        A percentile of waits jumps from nothing to a whole boot, so the late jobs are counted.
+        """
+        figure, is_met = self.figure(summary), not self.complaint(summary)
+        allowed, used = self.limit, math.inf if figure is None else figure
+        if self.path[0] == "wait_s" and self.percent != 100 and "<" in self.comparison:
+            allowed, used = self.allowed_misses(len(waits_s)) + 0.5, self.misses(waits_s)
+        elif self.path[-1] == "within_slo" and ">" in self.comparison:
+            allowed, used = 1 - allowed, 1 - used
+        elif ">" in self.comparison:
+            allowed, used = used, allowed
+        if "<" in self.comparison or ">" in self.comparison:
+            share = used / allowed - 1 if allowed else used or -1
+        else:
+            share = -1 if is_met else abs(used - allowed) / max(allowed, 1)
+        return min(max(share, -1), 0) if is_met else max(share, _LEAST_MISS)
+
     def complaint(self, summary: Summary, unpriced: Sequence[str] = ()) -> str | None:
         """What to tell the user, unless it is met. `unpriced` are worker pools that ran."""
         if summary.get("missed_faults"):
             return f"Expected {self.text}, but a fault that was asked for never happened."
-        figure: Any = summary
-        for key in self.path:
-            figure = figure.get(key, 0)
+        figure = self.figure(summary)
         if figure is None and _OF_ALL in self.path:
             served = summary["serve"][self.path[1]]
             failed = f"{served['failed']:,.10g} of {served['requests']:,.10g} requests failed"
@@ -82,9 +127,8 @@ def parse_expectation(
         name = match[1].strip()
         is_served = name.startswith(_PER_DEPLOYMENT)
         path = _serve_path(name, deployments) if is_served else _path(name, pools)
-        is_time = path[2 * is_served].endswith(("_s", "_seconds"))
         parse_number = _share if path[-1] == "within_slo" else _number
-        limit = parse_duration_s(match[3]) if is_time else parse_number(match[3])
+        limit = parse_duration_s(match[3]) if _is_time(path) else parse_number(match[3])
     except ValueError as error:
         remedy = "Write, in quotes, something like 'makespan<45m', 'cost<=12' or 'wait.p95<2m'."
         cause = f"{text!r}: {str(error).rstrip('.')}."
@@ -110,6 +154,10 @@ def with_slos(workload: Workload, expectations: Sequence[Expectation]) -> Worklo
             remedy = "Give it one in the workload, such as slo: {p95: 2s}."
             raise InputError(Problem("--expect", cause, remedy))
     return dataclasses.replace(workload, traffic=tuple(entries.values()))
+
+
+def _is_time(path: Sequence[str]) -> bool:
+    return path[2 * (path[0] == "serve")].endswith(("_s", "_seconds"))
 
 
 def _path(name: str, pools: Collection[str]) -> tuple[str, ...]:

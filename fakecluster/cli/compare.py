@@ -8,7 +8,6 @@ import json
 import math
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -18,6 +17,7 @@ from fakecluster.cli.pool_options import pool_option, pools_source
 from fakecluster.cli.replay_options import (
     ReplayOptions,
     check_outputs,
+    place_options,
     print_lines,
     read_compared,
     replay_options,
@@ -51,16 +51,7 @@ _EDITS = ("overrides", "variables", "machines")  # the settings that can change 
     "other Pythons, or installed.",
 )
 @replay_options
-@click.option(
-    "--processes", type=click.IntRange(min=1), metavar="N", help="Runs at once.  [default: cores]"
-)
-@click.option("--address", metavar="HOST:PORT", help="Spread the runs over this real Ray cluster.")
-@click.option(
-    "--keep",
-    type=click.Path(file_okay=False, path_type=Path),
-    metavar="FOLDER",
-    help="Keep finished runs here for later comparisons, too.",
-)
+@place_options
 @click.option("--save", metavar="FOLDER", help="Save each row's first run, as 1.json and so on.")
 @step_trace_options
 @click.option("--csv", "csv_file", metavar="FILE", help="Write the rows as CSV; - is stdout.")
@@ -74,9 +65,7 @@ def command(
     seeds: int,
     rays: tuple[str, ...],
     replay: ReplayOptions,
-    processes: int | None,
-    address: str | None,
-    keep: Path | None,
+    place: dict[str, Any],
     save: str | None,
     step_trace: str | None,
     step_trace_format: str | None,
@@ -103,7 +92,7 @@ def command(
     inputs = [*cluster_files, workload, *replay.price_files]
     check_outputs([None if csv_file == "-" else csv_file, report], inputs)
     named = list(dict.fromkeys(name.strip() for each in rays for name in each.split(",")))
-    if named and address:
+    if named and place["address"]:
         raise InputError(Problem("--ray", "the nodes of --address run their own Ray."))
     count = (
         seeds
@@ -140,7 +129,7 @@ def command(
     if save:
         os.makedirs(save, exist_ok=True)
 
-    rows = compare(scenarios, seeds, named, processes=processes, address=address, keep=keep)
+    rows = compare(scenarios, seeds, named, **place)
     for number, ((path, point), scenario) in enumerate(zip(cases, scenarios, strict=True)):
         label = {"cluster": path, "autoscaler": scenario.spec.autoscaler, **_label(point, settings)}
         label |= {"ray": named[number % len(named)]} if named else {}
@@ -148,7 +137,7 @@ def command(
         rows[number] = {"settings": label, **rows[number], "unmet_expectations": unmet}
         if save or step_trace:
             saved = save and f"{save}/{number + 1}.json"
-            notes = call_in_child(scenario, _replay_to_files, scenario, saved, traces[number])
+            notes = call_in_child(scenario, replay_to_files, scenario, saved, traces[number])
             rows[number]["notes"] += notes
     _write(rows, expectations, scenarios[0].work.name, csv_file, report, as_json)
     if found := complaints(rows, expectations):
@@ -187,7 +176,7 @@ def _label(point: Mapping[Axis, Any], axes: Mapping[Axis, list[Any]]) -> dict[st
     return label
 
 
-def _replay_to_files(scenario: Scenario, save: str | None, traces: StepTraceOutput) -> list[str]:
+def replay_to_files(scenario: Scenario, save: str | None, traces: StepTraceOutput) -> list[str]:
     """Run it again for what is too large to cache. Returns notes for the user."""
     from fakecluster.tools.replay.runner import Replay
 

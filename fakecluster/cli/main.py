@@ -30,6 +30,7 @@ COMMANDS = {
     "inject": "Add a fault to a running cluster.",
     "run": "Replay a workload: makespan, waiting time and cost.",
     "compare": "Replay a workload under several settings.",
+    "recommend": "Find the cheapest settings that meet your expectations.",
     "fuzz": "Search random scenarios for broken invariants.",
     "diff": "Run random scenarios on the simulator and on real Ray, and compare.",
     "schedule": "Compare deadline- and price-aware workflow policies.",

@@ -1,10 +1,11 @@
-"""What `run`, `compare` and `review` share: prices, expectations, and making scenarios."""
+"""What the commands that replay share: prices, expectations, and making scenarios."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import click
@@ -125,6 +126,20 @@ def replay_options(command: Command) -> Command:
         click.option("--expect", "expectations", multiple=True, metavar="CONDITION", help=expect),
     ]
     return bundled(command, options, "replay", ReplayOptions, ("prices", "region", "expectations"))
+
+
+def place_options(command: Command) -> Command:
+    """Add where many runs are made and kept, which reaches the command as `place`."""
+    cores = "Runs at once.  [default: cores]"
+    address = "Spread the runs over this real Ray cluster."
+    keep = "Keep finished runs here for later commands, too."
+    folder = click.Path(file_okay=False, path_type=Path)
+    options = [
+        click.option("--processes", type=click.IntRange(min=1), metavar="N", help=cores),
+        click.option("--address", metavar="HOST:PORT", help=address),
+        click.option("--keep", type=folder, metavar="FOLDER", help=keep),
+    ]
+    return bundled(command, options, "place", dict, ("processes", "address", "keep"))
 
 
 def check_outputs(outputs: list[str | None], inputs: list[str]) -> None:

@@ -71,7 +71,7 @@ def command(
     from fakecluster.tools.replay.runner import Replay
     from fakecluster.tools.replay.scenario import read_work
 
-    cluster_file, workload, arguments = _split(words, bool(pool_flags))
+    cluster_file, workload, arguments = split_words(words, bool(pool_flags))
     check_outputs(
         [save, report, metrics], [cluster_file or workload, workload, *replay.price_files]
     )
@@ -112,7 +112,7 @@ def command(
         click.get_current_context().exit(1)
 
 
-def _split(words: tuple[str, ...], has_pools: bool) -> tuple[str | None, str, tuple[str, ...]]:
+def split_words(words: tuple[str, ...], has_pools: bool) -> tuple[str | None, str, tuple[str, ...]]:
     """The cluster file, the workload and the script's arguments."""
     if words and (words[0].lower().endswith(".py") or (has_pools and len(words) == 1)):
         return None, words[0], words[1:]

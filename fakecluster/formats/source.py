@@ -7,7 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import BinaryIO
 
 import chardet
@@ -31,6 +31,12 @@ class Source:
 
     name: str
     text: str
+    encoding: str = field(default="utf-8", compare=False)  # as Python names it
+    line_end: str = field(default="\n", compare=False)  # in the file
+
+    def as_saved(self) -> bytes:
+        """The text with the file's own encoding and line ends."""
+        return self.text.replace("\n", self.line_end).encode(self.encoding)
 
     def problem_at(self, offset: int, cause: str, remedy: str = "") -> Problem:
         """A problem at the line and column of `text[offset]`."""
@@ -67,18 +73,20 @@ def read_source(
 def decode_source(name: str, data: bytes, from_terminal: bool = False) -> Source:
     """Text from UTF-8, UTF-16, UTF-32 or Windows-1252, with or without a byte-order mark."""
     remedy = "Give a text file, saved as UTF-8."
-    data = data.removeprefix(codecs.BOM_UTF8)
+    has_mark, data = data.startswith(codecs.BOM_UTF8), data.removeprefix(codecs.BOM_UTF8)
     found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)
+    encoding = found["encoding"] or "utf-8"
     try:
-        text = data.decode(found["encoding"] or "utf-8").lstrip("\ufeff").removesuffix("\x1a")
+        text = data.decode(encoding).lstrip("\ufeff").removesuffix("\x1a")
     except UnicodeDecodeError:
         raise InputError(Problem(name, "this is binary data, not text.", remedy)) from None
+    line_end = "\r\n" if "\r\n" in text else "\n"
     if "\r" in text:
         # A doubled CR comes from converting a file's line ends twice.
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     if from_terminal:
         text = _CONTROL_CHARACTER.sub("", click.unstyle(text)) if "\0" not in text else text
-    source = Source(name, text)
+    source = Source(name, text, "utf-8-sig" if has_mark else encoding, line_end)
     if control := _CONTROL_CHARACTER.search(text):
         cause = f"this is binary data, not text (control character {ord(control[0]):#04x})."
         raise InputError(source.problem_at(control.start(), cause, remedy))

@@ -45,7 +45,7 @@ _SPREAD_IN_CSV = (("cost_usd",), ("mean_wait_s",), ("wait_s", "p95"), ("makespan
 _SPREAD_NOTE = (
     "Figures are means over {} seeds; ± gives the mean's 95% interval, where runs differ."
 )
-_UNMET_COLOUR = "#d55e00"
+UNMET_COLOUR = "#d55e00"
 
 
 def varied_settings(rows: Sequence[Row]) -> list[str]:
@@ -233,7 +233,7 @@ def _scatter(
             mode="markers+text",
             text=["unmet" * is_unmet],
             textposition="top center",
-            textfont={"color": _UNMET_COLOUR},
+            textfont={"color": UNMET_COLOUR},
             marker={
                 "size": 12,
                 "symbol": symbols[number % len(symbols)] + "-open" * is_unmet,
@@ -243,7 +243,7 @@ def _scatter(
         )
     for each in expectations:
         if add_line := {x_path: figure.add_vline, y_path: figure.add_hline}.get(each.path):
-            line = {"color": _UNMET_COLOUR, "dash": "dot", "width": 1}
+            line = {"color": UNMET_COLOUR, "dash": "dot", "width": 1}
             add_line(each.limit, line=line, annotation_text=label(each.text))
     figure.update_layout(
         xaxis_title=x_title,

@@ -55,6 +55,7 @@ class ClusterFile:
     # Where each setting stands: max_workers, idle_timeout_minutes, upscaling_speed, autoscaler,
     # POOL (the pool itself), POOL.min_workers and POOL.max_workers.
     places: Mapping[str, Value]
+    body: Value  # the part of the document that holds the cluster
     leaves: Mapping[str, Leaf] = field(default_factory=dict)  # by key, in the file's order
     service: Service = field(default_factory=Service)
     serve_config: Value | None = None  # as it is written, for Serve's schema to judge

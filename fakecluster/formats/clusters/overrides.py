@@ -43,21 +43,29 @@ def set_path(body: Value, key: str, value: Value) -> bool:
 
     The path starts at the top of the document or at `body`, the part that holds the cluster.
     """
+    place = find_path(body, key, value.source)
+    assert place.parent is not None
+    had_it = isinstance(place.key, int) or place.key in place.parent
+    while place.parent is not None and place.parent.absent:
+        holder = Value({}, "", value.source)
+        put(holder, place.key, value)
+        place, value = place.parent, holder
+    assert place.parent is not None
+    put(place.parent, place.key, value)
+    return had_it
+
+
+def find_path(body: Value, key: str, option: str) -> Value:
+    """What stands at such a path, which may be absent. `option` is what a message blames."""
     steps = re.sub(r"\[([^\]]*)\]", r".\1", key).split(".")
     if not all(steps) or len(steps) > MAX_DEPTH:
         cause = "this is not a dotted path."
-        raise InputError(Problem(value.source, cause, "Write it like worker.maxReplicas."))
-    parent = next((top for top in _starts(body) if _existing_step(top, steps)), body)
-    while True:
-        found = _existing_step(parent, steps)
-        step, length = found or _new_step(parent, steps, value.source)
-        steps = steps[length:]
-        if not steps:
-            put(parent, step, value)
-            return found is not None
-        if found is None or parent.data[step].absent:
-            put(parent, step, Value({}, "", value.source))
-        parent = parent.data[step]
+        raise InputError(Problem(option, cause, "Write it like worker.maxReplicas."))
+    place = next((top for top in _starts(body) if _existing_step(top, steps)), body)
+    while steps:
+        step, length = _existing_step(place, steps) or _new_step(place, steps, option)
+        place, steps = place.data[step] if isinstance(step, int) else place[step], steps[length:]
+    return place
 
 
 def _starts(body: Value) -> Iterator[Value]:
@@ -90,7 +98,7 @@ def _existing_step(parent: Value, steps: list[str]) -> tuple[str | int, int] | N
 
 def _new_step(parent: Value, steps: list[str], source: str) -> tuple[str, int]:
     is_new_pool = parent.key == "available_node_types" and len(steps) > 1
-    if isinstance(parent.data, dict) and not is_new_pool:
+    if (parent.absent or isinstance(parent.data, dict)) and not is_new_pool:
         length = len(steps) if parent.key in _NAME_MAPPINGS else 1
         return ".".join(steps[:length]), length
     known = list(_children(parent))

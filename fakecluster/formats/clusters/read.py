@@ -126,6 +126,7 @@ def read_cluster(
         offerings={name: reading.offerings.get(name, Offering()) for name in spec.pool_names},
         evictable=tuple(reading.evictable),
         places=reading.places,
+        body=found.body,
         leaves=account_for(leaves, tables_for(found), reading.used, reading.verdicts),
         service=service,
         serve_config=None if serve.root.absent else serve.root,

@@ -46,7 +46,7 @@ class ServeConfig:
 
     def deployment_named(self, name: str) -> Value | None:
         """The mapping of its options, for an override to change."""
-        config = next((part.config for _, part in self._parts() if part.name == name), None)
+        config = next((part.config for _, part in _parts(self.root) if part.name == name), None)
         if config is not None and config.absent and config.parent is not None:
             config.data = {}
             put(config.parent, config.key, config)
@@ -68,7 +68,7 @@ class ServeConfig:
                     )
         found: dict[tuple[str, str], tuple[Value, dict[str, Any]]] = {}
         batch_sizes: dict[tuple[str, str], int] = {}
-        for app, part in self._parts():
+        for app, part in _parts(self.root):
             options = self._options(part.config, DEPLOYMENT)
             options.pop("name", None)
             if part.config.parent is not app["deployments"]:
@@ -108,11 +108,6 @@ class ServeConfig:
         place = first_present(policy, app).problem("")
         return Application(app["name"].raw or "default", options, place)
 
-    def _parts(self) -> Iterator[tuple[Value, Part]]:
-        for app in self.root["applications"]:
-            listed = (Part(entry["name"].raw, entry) for entry in app["deployments"])
-            yield from ((app, part) for part in (*serve_llm.parts_of(app), *listed))
-
     def _options(self, mapping: Value, table: Table) -> dict[str, Any]:
         """The options that a stand-in takes, as plain data. Serve ignores unknown keys too."""
         options: dict[str, Any] = {}
@@ -133,3 +128,14 @@ class ServeConfig:
                     if find_placeholder(each.raw) and key != "name":
                         self._check.reject(each, "a value")
         return options
+
+
+def deployment_configs(root: Value) -> dict[tuple[str, str], Value]:
+    """The mapping of each deployment's options, by its application and name. It may be absent."""
+    return {(app["name"].raw or "default", part.name): part.config for app, part in _parts(root)}
+
+
+def _parts(root: Value) -> Iterator[tuple[Value, Part]]:
+    for app in root["applications"]:
+        listed = (Part(entry["name"].raw, entry) for entry in app["deployments"])
+        yield from ((app, part) for part in (*serve_llm.parts_of(app), *listed))

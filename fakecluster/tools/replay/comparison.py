@@ -26,7 +26,7 @@ def compare(
     ]
     results = iter(run_many(runs, **where))
     by_seed = [{each.seed + n: next(results) for n in range(seeds)} for each in scenarios]
-    rows = [*map(_row, by_seed)]
+    rows = [*map(row_of, by_seed)]
     for number in range(len(rows)) if rays else ():
         if place := number % len(rays):
             pair = number - place, number
@@ -38,7 +38,7 @@ def compare(
     return rows
 
 
-def _row(by_seed: Mapping[int, Result]) -> dict[str, Any]:
+def row_of(by_seed: Mapping[int, Result]) -> dict[str, Any]:
     """The means over the seeds. `jobs` are those of the first."""
     results = list(by_seed.values())
     means, spread = mean_and_spread([result["summary"] for result in results])

@@ -61,9 +61,13 @@ class RequestMeter:
             self.replicas = count
             self._replicas.append((self._world.now, count))
 
+    def latencies_s(self) -> Iterable[float]:
+        """Of the requests that have ended."""
+        return itertools.chain(*self._latencies_s.values())
+
     def record(self, limit: Limit | None) -> ServeRecord:
         """Requests that are still in flight count as failed."""
-        ordered = sorted(itertools.chain(*self._latencies_s.values(), [math.inf] * self.in_flight))
+        ordered = sorted(itertools.chain(self.latencies_s(), [math.inf] * self.in_flight))
         of_all = {name: percentile(ordered, percent) for name, percent in _PERCENTS.items()}
         slo = self._against(self._traffic.slo, ordered) if self._traffic.slo else None
         del ordered[self.answered - self.failed :]

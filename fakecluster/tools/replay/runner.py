@@ -109,6 +109,7 @@ class Replay:
 
     def _play_jobs(self, cluster: SimulatedCluster, work: Workload) -> RunRecord:
         from fakecluster.tools.replay.declared import DeclaredRun
+        from fakecluster.tools.replay.early_stop import EarlyStop
         from fakecluster.tools.replay.status_log import StatusLog
 
         scenario = self._scenario
@@ -121,7 +122,10 @@ class Replay:
         self.gangs = run.player.gangs
         self._job_count = len(run.player.graph.jobs)
         job = RayJobRun(cluster)
-        failure = job.play(lambda: self._serve(cluster, work, run) if work.traffic else run.play())
+        traffic = TrafficRun(cluster, work, self._exact) if work.traffic else None
+        meters = traffic.meters if traffic else {}
+        EarlyStop(cluster.world, work, run.player, meters).watch(scenario.stops_unless)
+        failure = job.play(lambda: self._serve(traffic, run) if traffic else run.play())
         if failure is None or job.deletions:
             self._wind_down(cluster, job)
         if statuses:
@@ -202,8 +206,7 @@ class Replay:
         else:
             self._notes.append(_why_still_up(cluster, ending))
 
-    def _serve(self, cluster: SimulatedCluster, work: Workload, jobs: DeclaredRun) -> str | None:
-        traffic = TrafficRun(cluster, work, self._exact)
+    def _serve(self, traffic: TrafficRun, jobs: DeclaredRun) -> str | None:
         try:
             failures = [traffic.bring_up()]
             if not any(failures):

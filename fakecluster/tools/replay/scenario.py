@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+from fakecluster.analysis.expectations import Expectation
 from fakecluster.errors import InputError, Problem
 from fakecluster.formats.clusters import ClusterFile, read_with_settings
 from fakecluster.formats.source import Source, read_source
@@ -49,6 +50,7 @@ class Scenario:
     settings: RunSettings = field(default_factory=RunSettings)
     prices: Quotes = field(default_factory=dict)
     is_default: bool = False  # nobody named the cluster, so a script may start its own
+    stops_unless: tuple[Expectation, ...] = ()  # the run ends once it is certain to miss one
     python: str = sys.executable  # and so Ray's release and code
     environment: Mapping[str, str] = field(default_factory=lambda: dict(os.environ), repr=False)
 

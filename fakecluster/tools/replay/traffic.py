@@ -38,7 +38,7 @@ class TrafficRun:
         self._kernel, self._world = cluster.kernel, cluster.world
         self._entries = {each.deployment: each for each in workload.traffic}
         self._length_s = max(each.arrivals.until_s for each in workload.traffic if each.arrivals)
-        self._meters = {
+        self.meters = {
             name: RequestMeter(cluster.world, each, self._length_s)
             for name, each in self._entries.items()
         }
@@ -83,7 +83,7 @@ class TrafficRun:
             self._kernel.settle()
             answered = -1
             while not self._is_over():
-                before, answered = answered, sum(each.answered for each in self._meters.values())
+                before, answered = answered, sum(each.answered for each in self.meters.values())
                 patience_s = _DRAIN_LOOK_S if answered != before else None
                 self._kernel.wait(self._is_over, "requests", patience_s)
         except Deadlock:
@@ -97,7 +97,7 @@ class TrafficRun:
         for each in self._bottlenecks.values():
             each.is_stopped = True
         limits = {name: each.limit() for name, each in self._bottlenecks.items()}
-        records = tuple(meter.record(limits.get(name)) for name, meter in self._meters.items())
+        records = tuple(meter.record(limits.get(name)) for name, meter in self.meters.items())
         with self._patches:
             self._while_serving.close()
             if self._controller is not None:
@@ -127,9 +127,9 @@ class TrafficRun:
         arguments = {name: (x.startup_s, concurrency[name]) for name, x in self._entries.items()}
         handles = deployments.deploy(service, arguments, controller)
         if pacer is None:
-            return controller, senders.real_senders(handles, self._meters, patches)
+            return controller, senders.real_senders(handles, self.meters, patches)
         self._while_serving.enter_context(pacer.skipping())
-        return controller, counting.counting_senders(handles, self._meters, session, concurrency)
+        return controller, counting.counting_senders(handles, self.meters, session, concurrency)
 
     def _deployment(self, name: str) -> Deployment:
         return next(each for each in self._workload.service.deployments if each.key == name)
@@ -139,7 +139,7 @@ class TrafficRun:
 
     def _start(self, controller: Controller, senders: Mapping[str, Sender]) -> None:
         self._start_ns, self._end_s = self._kernel.clock.now_ns, self._world.now + self._length_s
-        for name, meter in self._meters.items():
+        for name, meter in self.meters.items():
             meter.start_s = self._world.now
             scaling = functools.partial(controller.scaling_of, self._deployment(name))
             concurrency = self._concurrency(name)
@@ -147,7 +147,7 @@ class TrafficRun:
         for name, traffic in self._entries.items():
             for callee in dict.fromkeys(traffic.callees):
                 self._bottlenecks[name].callees.append(self._bottlenecks[callee])
-                self._meters[callee].is_called = True
+                self.meters[callee].is_called = True
             self._await_next(
                 senders[name], drawn_requests(traffic, self._workload, self._world.seed)
             )

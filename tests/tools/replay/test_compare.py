@@ -61,17 +61,17 @@ def test_an_interrupted_comparison_resumes_and_seeds_spread(
 ):
     write_cluster()
     (folder / "work.yaml").write_text(TWO_BURSTS + "\nfaults: [{kind: boot_jitter, max_extra: 50}]")
-    locally, asked = many._locally, []
+    locally, asked = many._Locally.finish, []
 
-    def interrupted_once(scenarios, processes):
+    def interrupted_once(place, scenarios):
         asked.append(len(scenarios))
-        with contextlib.closing(locally(scenarios, 1)) as finished:
+        with contextlib.closing(locally(place, scenarios)) as finished:
             for each in finished:
                 yield each
                 if len(asked) == 1:
                     raise KeyboardInterrupt
 
-    monkeypatch.setattr(many, "_locally", interrupted_once)
+    monkeypatch.setattr(many._Locally, "finish", interrupted_once)
     assert "1 of 3 runs are kept" in cli(*COMPARE, "--seeds", "3", exits=130).stderr
     [row] = json.loads(cli(*COMPARE, "--seeds", "3", "--json").stdout)
 

@@ -1,0 +1,1 @@
+"""`fakecluster recommend`: the cheapest settings of a cluster file that meet some expectations."""
