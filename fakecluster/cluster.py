@@ -197,7 +197,7 @@ class FakeCluster:
 
     @property
     def head(self) -> NodeInfo:
-        return self._cluster.nodes()[0]
+        return self._cluster.head()
 
     def status(self, verbose: bool = False) -> Status:
         """What `ray status` says now: its `.text`, and the same as data."""

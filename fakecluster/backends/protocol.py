@@ -36,6 +36,9 @@ class RunningCluster(Protocol):
     def nodes(self) -> list[NodeInfo]:
         """The live nodes in the order that they joined, the head first."""
 
+    def head(self) -> NodeInfo:
+        """A lost head is still the head until another has joined."""
+
     def status(self, verbose: bool) -> Status: ...
 
     def metrics_text(self) -> str: ...

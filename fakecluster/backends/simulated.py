@@ -60,12 +60,19 @@ class SimulatedCluster:
 
     def nodes(self) -> list[NodeInfo]:
         self._settle()
-        return [node.info() for node in self.world.nodes.values()]
+        nodes = sorted(self.world.nodes.values(), key=lambda node: not node.is_head)
+        return [node.info() for node in nodes]
+
+    def head(self) -> NodeInfo:
+        self._settle()
+        return self.world.head.info()
 
     def status(self, verbose: bool) -> Status:
         self._settle()
         self.session.check_running()
         with self.kernel.visit():
+            if self.world.head_loss.is_down:
+                self.session.check_reachable()  # raises, since a visit cannot wait
             status = read_status(self.address, verbose)
         if self.spec.autoscaler is None:  # Ray's read-only monitor makes a pool of each node
             by_pool = Counter(node.pool for node in self.world.nodes.values())

@@ -46,7 +46,11 @@ def read_fault(value: Value, check: Checker) -> TimedFault | None:
     if check.problems:
         return None
     at_s, for_s = settings.pop("at_s", 0), settings.pop("for_s", None)
-    return TimedFault(kind(**settings), at_s, for_s)
+    try:
+        return TimedFault(kind(**settings), at_s, for_s)
+    except ValueError as error:
+        check.add(value.problem(str(error).partition(": ")[2]))
+        return None
 
 
 def read_duration_s(value: Value, check: Checker) -> float | None:

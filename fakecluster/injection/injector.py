@@ -14,7 +14,7 @@ from fakecluster.spec.faults import Fault
 from fakecluster.spec.pools import ClusterSpec
 
 Heal = Callable[[], None]
-_ONE_OFF = (faults.Crash, faults.Preempt, faults.AutoscalerRestart, faults.SetReplicas)
+_ONE_OFF = (*faults.ENDING_A_NODE, faults.AutoscalerRestart, faults.SetReplicas)
 
 
 class Cancellable(Protocol):

@@ -67,6 +67,7 @@ class Host:
                 self.kernel, self.switch, spec, seed, self.on_error, origin, self.folder
             )
         self.session, session.admit = session, self.admit
+        session.world.head_loss.on_loss.append(self._kill_drivers_on_head)
         forget_autoscaler_version()
         try:
             for prepare in self.before_start:
@@ -91,6 +92,11 @@ class Host:
             forget_autoscaler_version()
             for forget in self.on_stop:
                 forget()
+
+    def _kill_drivers_on_head(self) -> None:
+        for driver in list(self.drivers.values()):
+            if driver.job is not None and driver.node is not None and driver.node.is_head:
+                self.kill(driver, Death("The head has been lost."))
 
     def running_session(self) -> MonitoredSession:
         if self.session is None:

@@ -26,6 +26,8 @@ def with_environment(spec: ClusterSpec) -> ClusterSpec:
     """The spec's own settings come first. Warns of each one that is not simulated."""
     variables = system.in_environment(os.environ)
     variables.pop(_OUT_OF_BAND, None)  # Ray's Python reads it, though it is in lower case
+    for name in system.OF_A_NODE & variables.keys():  # each node reads these for itself
+        system.SystemSettings.read({name: variables.pop(name)})  # raises if it cannot be read
     config = {**variables, **spec.system_config}
     for name in system.not_obeyed(config):
         given = f'_system_config["{name}"]' if name in spec.system_config else f"RAY_{name}"

@@ -135,6 +135,21 @@ def cancels_running_calls() -> bool:
     return release() >= (2, 54)
 
 
+def kills_by_group() -> bool:
+    """Whether the memory monitor always kills by group. From Ray 2.56 it goes by time."""
+    return release() < (2, 56)
+
+
+def counts_killed_workers() -> bool:
+    """Whether an OutOfMemoryError begins with the number of workers killed: since Ray 2.55."""
+    return release() >= (2, 55)
+
+
+def drains_on_sigterm() -> bool:
+    """Whether `ray start --block` drains its node before it ends: since Ray 2.57."""
+    return release() >= (2, 57)
+
+
 def error_type(kind: str) -> str:
     """The installed Ray's ErrorType for a kind of failure, which we name as the newest Ray does."""
     return kind if release() >= (2, 54) else _ERROR_TYPES_BEFORE_2_54.get(kind, kind)

@@ -80,6 +80,8 @@ class MachineState:
     holders: tuple[tuple[str, str], ...] = ()  # kind and name
     store: StoreState = StoreState()
     termination_failed: bool = False
+    is_silent: bool = False
+    listed_for_s: float | None = None  # until the GCS gives a silent node up, if it ever does
     growth: Mapping[str, float] = field(default_factory=dict)  # what a resize may yet add
     resize_trouble: str = ""  # why it may not grow to its group's maxima
     # A pasted status names no holders and has few times, so these stand in for them.

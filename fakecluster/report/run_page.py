@@ -32,6 +32,7 @@ _EVENT_SECTIONS = {
     "Faults and failures": (
         *(events.FAULT_INJECTED, events.FAULT_HEALED, events.LAUNCH_FAILED, events.LAUNCH_LOST),
         *(events.TERMINATION_FAILED, events.WORK_CANCELLED, events.AUTOSCALER_ERROR),
+        *(events.HEAD_LOST, events.OUT_OF_MEMORY),
     ),
     "The autoscaler's reasons": (events.AUTOSCALER_SAID,),
 }

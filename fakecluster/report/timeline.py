@@ -87,8 +87,9 @@ class _Timeline:
         self._draw_lanes(lanes)
         self._draw_line(cost_over_time(record), "cost", _COST_ROW, "#555555", shape="linear")
         self._draw_marks((events.AUTOSCALER_SAID,), "autoscaler's reason", "diamond", "#555555")
-        faults = (events.FAULT_INJECTED, events.FAULT_HEALED)
+        faults = (events.FAULT_INJECTED, events.FAULT_HEALED, events.HEAD_LOST)
         self._draw_marks(faults, "fault", "x", _FAULT_COLOUR)
+        self._draw_marks((events.OUT_OF_MEMORY,), "out of memory", "triangle-down", _FAULT_COLOUR)
         self._draw_fault_bands()
         self._draw_traffic()
         end = max(record.end_s, 1) / self._unit_s

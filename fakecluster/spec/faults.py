@@ -95,6 +95,39 @@ class Preempt(Fault):
 
 
 @dataclass(frozen=True)
+class Evict(Fault):
+    """Kubernetes deletes a pod, which gets SIGTERM and its grace period. Its machine stays."""
+
+    node_id: str
+
+
+@dataclass(frozen=True)
+class SilentNode(Fault):
+    """A worker freezes. It stays listed until it is healed, or Ray's health checks give up."""
+
+    node_id: str
+
+
+@dataclass(frozen=True)
+class MemoryPressure(Fault):
+    """This `fraction` of a node's memory is taken, by something that no kill frees.
+
+    With `used_by`, each task, actor class or job of that name takes so much while it runs there.
+    """
+
+    node_id: str
+    fraction: float = 1
+    used_by: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.fraction > 1:
+            raise ValueError(
+                f"MemoryPressure: fraction must be from 0 to 1, not {self.fraction:g}."
+            )
+
+
+@dataclass(frozen=True)
 class AutoscalerRestart(Fault):
     """The autoscaler loses what it held in memory, and starts again after `down_s`.
 
@@ -259,5 +292,6 @@ class SlowLink(Fault):
     factor: float = 2
 
 
+ENDING_A_NODE = (Crash, Preempt, Evict)
 OF_RESIZING = (DeferredResize, InfeasibleResize, StuckResize)
-OF_KUBERNETES = (SetReplicas, ApiError, ApiTimeout, StalePodList, *OF_RESIZING)
+OF_KUBERNETES = (Evict, SetReplicas, ApiError, ApiTimeout, StalePodList, *OF_RESIZING)

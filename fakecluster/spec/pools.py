@@ -153,6 +153,7 @@ class ClusterSpec:
     install_s: float | None = None  # of a runtime_env's packages, on each node
     # A RayCluster with the CRD's defaults applied: run through Ray's KubeRay providers.
     kuberay: Mapping[str, Any] | None = None
+    gcs_fault_tolerance: bool = False  # a new head reads the old one's tables back
     # As under `ray up`, with these switches of the file's `provider` section. None: no updaters.
     launcher: Mapping[str, bool] | None = None
     detected: Mapping[str, Detected] = field(default_factory=dict)  # by pool

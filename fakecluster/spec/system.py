@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 import re
@@ -19,7 +20,19 @@ _HARMLESS = re.compile(
     r"|^max_io_workers$|spilling_(file_)?size|_fused_|_spill_logs$",
     re.IGNORECASE,
 )
-_NEVER_HARMLESS = re.compile("^testing_|^health_check_")  # injected faults; how soon a death shows
+_NEVER_HARMLESS = re.compile("^testing_")  # they inject faults
+# Only a raylet reads these, so a variable sets them for its own node alone.
+OF_A_NODE = frozenset(
+    {
+        "gcs_rpc_server_reconnect_timeout_s",
+        "max_kill_memory_buffer_bytes",
+        "memory_monitor_refresh_ms",
+        "memory_usage_threshold",
+        "min_memory_free_bytes",
+        "worker_killing_policy_by_group",
+    }
+)
+_LONGEST_OOM_DELAY_S = 60
 
 # All but the first two are for Ray's own tests.
 _SPILL_STORAGES = ("filesystem", "smart_open", "mock_distributed_fs", "unstable_fs", "slow_fs")
@@ -39,12 +52,20 @@ class SystemSettings:
     enable_output_error_log_if_still_retry: bool = True
     enable_worker_prestart: bool = False
     free_objects_period_milliseconds: int = 1000
+    gcs_rpc_server_reconnect_timeout_s: int = 60
+    grpc_client_keepalive_time_ms: int = 300_000
+    grpc_client_keepalive_timeout_ms: int = 120_000
+    health_check_failure_threshold: int = 5
+    health_check_initial_delay_ms: int = 5000
+    health_check_period_ms: int = 3000
+    health_check_timeout_ms: int = 10_000
     idle_worker_killing_time_threshold_ms: int = 1000
     kill_idle_workers_interval_ms: int = 200
     kill_worker_timeout_milliseconds: int = 5000
     lineage_pinning_enabled: bool = True
     locality_aware_leasing_enabled: bool = True
     max_direct_call_object_size: int = 100 * 1024
+    max_kill_memory_buffer_bytes: int = 3 * 2**30
     max_num_generator_returns: int = 100_000_000
     max_pending_lease_requests_per_scheduling_category: int = -1
     max_placement_group_load_report_size: int = 1000
@@ -52,6 +73,9 @@ class SystemSettings:
     max_task_args_memory_fraction: float = 0.7
     maximum_gcs_dead_node_cached_count: int = 1000
     maximum_gcs_destroyed_actor_cached_count: int = 100_000
+    memory_monitor_refresh_ms: int = 250
+    memory_usage_threshold: float = 0.95
+    min_memory_free_bytes: int = -1
     num_workers_soft_limit: int = -1
     object_spilling_config: str = ""
     object_spilling_directory: str = ""
@@ -69,14 +93,21 @@ class SystemSettings:
     system_concurrency_group_name: str = "_ray_system"
     task_events_max_num_task_in_gcs: int = 100_000
     task_events_report_interval_ms: int = 1000
+    task_oom_retries: int = -1
+    task_oom_retry_delay_base_ms: int = 1000
     task_retry_delay_ms: int = 0
     task_rpc_inlined_bytes_limit: int = 10 * 1024 * 1024
     timeout_ms_task_wait_for_death_info: int = 1000
     worker_cap_enabled: bool = True
     worker_cap_initial_backoff_delay_ms: int = 1000
     worker_cap_max_backoff_delay_ms: int = 10_000
+    worker_killing_policy_by_group: bool = False
 
     def __post_init__(self) -> None:
+        if not 0 <= (share := self.memory_usage_threshold) <= 1:
+            raise ValueError(
+                f"Ray's setting memory_usage_threshold must be from 0 to 1, not {share:g}."
+            )
         _spill_storage(self.object_spilling_config)
 
     @classmethod
@@ -88,6 +119,14 @@ class SystemSettings:
                 for name in config.keys() & _DEFAULTS
             }
         )
+
+    def oom_retry_delay_s(self, attempt: int) -> float:
+        """How long work waits after this attempt, counted from 0, was killed for memory."""
+        doubled_ms = self.task_oom_retry_delay_base_ms << min(attempt, 32)
+        return min(doubled_ms / 1000, _LONGEST_OOM_DELAY_S)
+
+    def has_oom_retry(self, used: int) -> bool:
+        return not 0 <= self.task_oom_retries <= used
 
     @property
     def device_resources(self) -> frozenset[str]:
@@ -135,6 +174,17 @@ def in_environment(variables: Mapping[str, str]) -> dict[str, str]:
         for name in variables
         if name.startswith("RAY_") and name[4:].islower()
     }
+
+
+def of_a_node(variables: Mapping[str, str]) -> dict[str, str]:
+    """The settings that a node's variables give to its own raylet, if they can be read."""
+    own = {}
+    for name in OF_A_NODE:
+        if (text := variables.get(f"RAY_{name}")) is not None:
+            with contextlib.suppress(ValueError):  # whoever read the variable has reported it
+                SystemSettings.read({name: text})
+                own[name] = text
+    return own
 
 
 def obeyed(config: Mapping[str, Any]) -> list[str]:

@@ -50,6 +50,7 @@ class Job:
     cpus: float | None = None  # None: what the workload gives its kind, else 1
     gpus: float = 0
     memory_bytes: int = 0
+    uses_bytes: int | None = None  # on each of its nodes, whatever it asks for
     at_s: float = 0
     input_bytes: Mapping[str, int] = field(default_factory=dict)  # by the job that sends them
     resources: Mapping[str, float] = field(default_factory=dict)  # custom ones

@@ -6,7 +6,6 @@ import ray
 from .support import Runner, error_of, eventually, finish, get, large, remove, run
 
 SYSTEM_CONFIG = {"health_check_period_ms": 500, "health_check_failure_threshold": 3}
-pytestmark = pytest.mark.filterwarnings("ignore:.*health_check")
 
 
 @pytest.fixture

@@ -19,10 +19,10 @@ def warnings_of(**system_config):
 
 
 def test_a_setting_that_might_change_a_result_gets_one_warning(monkeypatch):
-    monkeypatch.setenv("RAY_memory_usage_threshold", "0.5")
-    assert warnings_of(health_check_period_ms=10, worker_cap_enabld=False) == [
-        "RAY_memory_usage_threshold",
-        '_system_config["health_check_period_ms"]',
+    monkeypatch.setenv("RAY_max_lineage_bytes", "5")
+    assert warnings_of(testing_rpc_failure="x=1", worker_cap_enabld=False) == [
+        "RAY_max_lineage_bytes",
+        '_system_config["testing_rpc_failure"]',
         '_system_config["worker_cap_enabld"]',
     ]
 

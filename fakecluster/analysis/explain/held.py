@@ -77,6 +77,10 @@ def _contents(machine: MachineState) -> Iterator[Cause]:
         yield Cause("ray_stopped", "Ray has ended on it, and the machine is not yet terminated")
     elif machine.state == DRAINING:
         yield Cause("draining", "it is draining")
+    if machine.is_silent:
+        left_s = machine.listed_for_s
+        until = "for good" if left_s is None else f"for {left_s:.0f} s more"
+        yield Cause("silent", f"it does not answer, and the GCS lists it as alive {until}")
     yield from machine.shown
     by_kind: dict[str, Counter[str]] = {}
     for kind, name in machine.holders:

@@ -6,7 +6,7 @@ from collections import Counter
 
 from fakecluster.record import events
 from fakecluster.record.explanation import Cause
-from fakecluster.record.snapshot import ALIVE, BOOTING, Snapshot
+from fakecluster.record.snapshot import ALIVE, BOOTING, DRAINING, Snapshot
 from fakecluster.spec.pools import Pool
 from fakecluster.spec.units import format_clock
 
@@ -16,6 +16,10 @@ _TICKS_BETWEEN_RETRIES = 3  # an older failure is not being retried, so it is no
 
 def autoscaler_trouble(snapshot: Snapshot) -> Cause | None:
     state = snapshot.autoscaler
+    if state.down and not any(
+        m.is_head and m.state in (ALIVE, DRAINING) for m in snapshot.machines
+    ):
+        return Cause("autoscaler_down", "the head is down, and the autoscaler with it")
     if state.down and state.failing:
         error = snapshot.errors[-1].detail
         return Cause("autoscaler_error", f"the autoscaler has exited after {error}")

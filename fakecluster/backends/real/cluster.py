@@ -122,6 +122,9 @@ class RealCluster:
     def nodes(self) -> list[NodeInfo]:
         return self.host.observe()
 
+    def head(self) -> NodeInfo:
+        return self.nodes()[0]
+
     def status(self, verbose: bool) -> Status:
         self._require_running()
         status = read_status(self.address, verbose)

@@ -22,13 +22,20 @@ from fakecluster.spec import faults
 from fakecluster.spec.pools import ClusterSpec
 
 _OF_A_LAUNCH = (faults.Stockout, faults.Quota, faults.SlowLaunch, faults.LostLaunch)
-_OF_A_NODE = (faults.NeverJoins, faults.FailedTermination, faults.Crash, faults.Preempt)
+_OF_A_NODE = (
+    faults.NeverJoins,
+    faults.FailedTermination,
+    faults.Crash,
+    faults.Preempt,
+    faults.SilentNode,
+)
 _OF_THE_AUTOSCALER = (faults.AutoscalerRestart, faults.ConfigChange)
 _WHY_NOT: dict[type[faults.Fault], str] = {
     faults.StaleReports: "the real GCS cannot be made to lag",
     faults.PreemptionRate: "a seed does not fix which nodes exist at a moment of real time",
     faults.BootJitter: "a seed does not fix the order of real launches",
     **dict.fromkeys(faults.OF_KUBERNETES, "there is no Kubernetes"),
+    faults.MemoryPressure: "all real nodes share this machine's memory",
     faults.SlowNode: "training steps exist only in the simulator",
     faults.SlowLink: "training steps exist only in the simulator",
 }
@@ -98,6 +105,8 @@ class RealInjector(Injector):
                 self._host.crash(self._worker(fault.node_id), fault.keep_instance)
             case faults.Preempt():
                 self._preempt(self._worker(fault.node_id), fault.notice_s)
+            case faults.SilentNode():
+                self._host.freeze(self._worker(fault.node_id))
             case faults.AutoscalerRestart() if self.spec.autoscaler:
                 self._autoscaler.stop()
                 self._timeline.after(fault.down_s, self._autoscaler.start_again)
@@ -107,6 +116,11 @@ class RealInjector(Injector):
     def _end(self, fault: faults.Fault) -> None:
         if isinstance(fault, faults.ConfigChange):
             self._autoscaler.edit(self.spec)
+        elif isinstance(fault, faults.SilentNode):
+            machine = self._worker(fault.node_id)
+            silent = (self._worker(each.node_id) for each in self._in_force.of(faults.SilentNode))
+            if machine not in silent:
+                self._host.thaw(machine)
         self._announce(fault, events.FAULT_HEALED)
 
     def _worker(self, id_or_name: str) -> LocalMachine:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -121,6 +122,14 @@ class LocalHost:
             self._spawner.kill(machine.daemons)
 
         self._timeline.after(0, finish)
+
+    def freeze(self, machine: LocalMachine) -> None:
+        for session in list(machine.daemons.started):
+            session.send_to_all(signal.SIGSTOP)
+
+    def thaw(self, machine: LocalMachine) -> None:
+        for session in list(machine.daemons.started):
+            session.send_to_all(signal.SIGCONT)
 
     def _start(
         self,

@@ -34,6 +34,11 @@ class ProcessTree:
             with contextlib.suppress(psutil.NoSuchProcess):
                 self._leader.terminate()
 
+    def send_to_all(self, signal_number: int) -> None:
+        for member in self.members():
+            with contextlib.suppress(psutil.Error):
+                member.send_signal(signal_number)
+
     def members(self) -> list[psutil.Process]:
         """The leader first, so that a raylet is not left to report the end of its workers."""
         holder = _process(self.pid)

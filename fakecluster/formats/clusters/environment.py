@@ -22,6 +22,7 @@ _NO_OUTCOME = "it tunes sockets, logs or metrics"
 class Variable(NamedTuple):
     text: str
     place: Value  # the entry or the command that sets it
+    is_for_all_nodes: bool = False  # it stands for a key of `--system-config`
 
 
 Variables = dict[str, Variable]
@@ -34,7 +35,7 @@ def autoscaler_environment(reading: Reading, variables: Variables) -> dict[str, 
     numbers |= {name: sys.maxsize for name, text in own.items() if text == "inf"}  # as Ray has it
     numbers.pop("AUTOSCALER_METRIC_PORT", None)
     obeyed = {name: numbers[name] for name in autoscaler_settings(own) if name in numbers}
-    for name, (_, place) in variables.items():
+    for name, (_, place, _) in variables.items():
         if name in obeyed or (name == _INTERVAL and name in numbers):
             reading.use(place)
         elif name == "AUTOSCALER_METRIC_PORT":
@@ -54,7 +55,9 @@ def system_config(reading: Reading, heads: Variables) -> dict[str, Any]:
             reading.use(place)
         elif system.obeyed({name: text}):
             try:
-                config[name] = getattr(system.SystemSettings.read({name: text}), name)
+                value = getattr(system.SystemSettings.read({name: text}), name)
+                if name not in system.OF_A_NODE or heads[f"RAY_{name}"].is_for_all_nodes:
+                    config[name] = value
                 reading.use(place)
             except ValueError:
                 reading.report(place, _UNREADABLE, f"RAY_{name}")
@@ -75,7 +78,7 @@ def system_config_variables(reading: Reading, place: Value, text: str = "") -> V
         return {}
     try:
         config = json.loads(text.strip("'") if text[0] != '"' else json.loads(text))
-        return {f"RAY_{name}": Variable(str(value), place) for name, value in config.items()}
+        return {f"RAY_{name}": Variable(str(value), place, True) for name, value in config.items()}
     except (ValueError, RecursionError, AttributeError, TypeError):
         reading.warn(place.problem("this system config is no JSON object, and is not simulated."))
         reading.report(place, _UNREADABLE, "system-config")
@@ -83,12 +86,15 @@ def system_config_variables(reading: Reading, place: Value, text: str = "") -> V
 
 
 def account_for_worker_settings(reading: Reading, workers: Variables, heads: Variables) -> None:
-    """A simulated cluster has one system config, which is the head's. Report what differs."""
+    """A simulated cluster has one system config, which is the head's. Report what differs.
+
+    The settings that a raylet reads for itself may differ from node to node.
+    """
     of_head, alike = _system_settings(heads), {}
     for name, text in _system_settings(workers).items():
         key, setting = f"RAY_{name}", {name: text}
         matters = key != V2_SWITCH and (system.obeyed(setting) or system.not_obeyed(setting))
-        if matters and of_head.get(name) != text:
+        if matters and name not in system.OF_A_NODE and of_head.get(name) != text:
             reading.report(workers[key].place, "a system setting that is not the head's", key)
         else:
             alike[key] = workers[key]

@@ -191,6 +191,7 @@ def read_ray_cluster(
         pools=tuple(pool for pool, _ in groups),
         autoscaler=version if is_scaling else None,
         kuberay=ray_cluster,
+        gcs_fault_tolerance=manifest.has_fault_tolerance,
         detected=reading.detected,
         store_bytes=reading.store_bytes,
         resizable=resizable,

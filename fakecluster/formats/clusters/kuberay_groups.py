@@ -188,6 +188,8 @@ def _node_fields(
     policies = ("Always", "OnFailure", "Never")
     if not is_unset and (policy := reading.choice(group.restart_policy, policies)):
         pod["restartPolicy"] = policy
+    if (grace_s := reading.count(group.pod["terminationGracePeriodSeconds"], None)) is not None:
+        pod["terminationGracePeriodSeconds"] = grace_s
     optional = {"resources": declared, "labels": reading.labels(group.ray_labels)}
     return {
         "rayStartParams": start_params,

@@ -25,7 +25,7 @@ _OTHER_CHART = harmless("it does not reach the ray-cluster chart")
 _PLACEMENT = reported("which machine Kubernetes gives a pod")
 _QUEUES = reported("queues, priorities and other schedulers of Kubernetes")
 _DEVICES = reported("devices and disk space that Ray is not told of")
-_FAULT_TOLERANCE = reported("a GCS that outlives its head")
+_GCS_STORAGE = harmless("it says where the GCS keeps its tables, and any such place will do")
 _SUSPENSION = reported("suspension: the cluster runs as if resumed")
 _UPGRADES = reported("what an edit does to a running cluster")
 _COMMAND = reported("a container's own command")
@@ -50,7 +50,8 @@ _LABELS: Table = {
     "gpu-fraction* gpu-memory": _DEVICES,
     "karpenter.sh/do-not-disrupt": CHECKED,
     "karpenter.sh/* cluster-autoscaler.kubernetes.io/*": _PLACEMENT,
-    "ray.io/ft-enabled ray.io/external-storage-namespace": _FAULT_TOLERANCE,
+    "ray.io/ft-enabled": CHECKED,
+    "ray.io/external-storage-namespace": _GCS_STORAGE,
     "ray.io/overwrite-container-cmd": _COMMAND,
     "ray.io/*": reported("what this tells KubeRay"),
     "*": _NAME,
@@ -85,13 +86,13 @@ _POD: Table = {
     "containers": _CONTAINER,
     "initContainers": _INIT_CONTAINER,
     "ephemeralContainers": harmless("it is for debugging, and has no resources"),
-    "restartPolicy": READ,
+    "restartPolicy terminationGracePeriodSeconds": READ,
     "nodeSelector affinity tolerations topologySpreadConstraints nodeName os": _PLACEMENT,
     "overhead resources runtimeClassName": _PLACEMENT,
     "priority priorityClassName preemptionPolicy schedulerName": _QUEUES,
     "schedulingGates schedulingGroup readinessGates": _QUEUES,
     "resourceClaims": _DEVICES,
-    "activeDeadlineSeconds terminationGracePeriodSeconds": reported("a pod's time limits"),
+    "activeDeadlineSeconds": reported("a pod's time limit"),
     "dnsConfig dnsPolicy enableServiceLinks hostAliases hostNetwork subdomain": _NETWORK,
     "hostname hostnameOverride setHostnameAsFQDN": _NETWORK,
     "serviceAccount serviceAccountName automountServiceAccountToken securityContext": _ACCESS,
@@ -123,7 +124,7 @@ CLUSTER: Table = {
     "suspend idleSuspend": _SUSPENSION,
     "managedBy": _QUEUES,
     "upgradeStrategy": _UPGRADES,
-    "gcsFaultToleranceOptions": _FAULT_TOLERANCE,
+    "gcsFaultToleranceOptions": CHECKED,
     "authOptions tlsOptions": _ACCESS,
     "headServiceAnnotations": _NETWORK,
     "networkPolicy": reported("traffic that a policy blocks"),
@@ -198,7 +199,7 @@ CHART: Table = {
     "additionalWorkerGroups": {"*": _CHART_WORKERS},
     "common": {"containerEnv": READ},
     "annotations": _LABELS,
-    "gcsFaultTolerance": {"enabled": _FAULT_TOLERANCE, "*": _ACCESS},
+    "gcsFaultTolerance": {"enabled": CHECKED, "*": _GCS_STORAGE},
     "image imagePullSecrets": _IMAGE,
     "nameOverride fullnameOverride": _NAME,
     "service": _NETWORK,

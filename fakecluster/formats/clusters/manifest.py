@@ -65,6 +65,12 @@ class Manifest:
         return None if options.absent else options
 
     @property
+    def has_fault_tolerance(self) -> bool:
+        """By its options, or by the older annotation (IsGCSFaultToleranceEnabled)."""
+        is_annotated = self.annotations["ray.io/ft-enabled"].raw.lower() == "true"
+        return is_annotated or self.fault_tolerance is not None
+
+    @property
     def is_scaling(self) -> bool:
         return self.spec["enableInTreeAutoscaling"].raw.lower() == "true"
 

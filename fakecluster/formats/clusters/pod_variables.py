@@ -29,7 +29,9 @@ _OF_THE_MACHINE = re.compile(
 _OF_REQUESTS = re.compile(r"RAY_SERVE_(LLM_|THROUGHPUT_|\w*(HA_?PROXY|DIRECT_INGRESS|GRPC))")
 _OF_LIBRARIES = re.compile(r"RAY_(SERVE|DATA|TRAIN|TUNE|AIR|JOB)_")
 # Ray Core reads these in a worker, and so does its stand-in.
-_OBEYED_BY_CORE = re.compile(r"RAY_(EXPERIMENTAL_NOSET_|ACCEL_ENV_VAR_|IGNORE_UNHANDLED_ERRORS)")
+_OBEYED_BY_CORE = re.compile(
+    r"RAY_(EXPERIMENTAL_NOSET_|ACCEL_ENV_VAR_|IGNORE_UNHANDLED_ERRORS|GRACEFUL_SHUTDOWN_DRAIN_)"
+)
 
 
 def container_variables(reading: Reading, entries: Iterable[Value]) -> Variables:
@@ -61,7 +63,7 @@ def container_variables(reading: Reading, entries: Iterable[Value]) -> Variables
 def process_variables(reading: Reading, variables: Variables) -> dict[str, str]:
     """Those that each process of the node gets. The others are accounted for here."""
     passed = {}
-    for name, (text, place) in variables.items():
+    for name, (text, place, _) in variables.items():
         if system.in_environment({name: text}):  # `environment.py` accounts for these
             passed[name] = text
         elif _is_excused(reading, name, place):

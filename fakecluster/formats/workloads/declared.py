@@ -32,6 +32,7 @@ _JOB_KEYS = (
     *("name", "task", "needs", "count", "done", "at", "duration", "deadline"),
     *("rate", "until", "arrivals"),
     *("cpus", "gpus", "memory", "resources", "label_selector", "nodes", "training"),
+    "uses_memory",
 )
 
 
@@ -130,6 +131,7 @@ def _job(entry: Value, check: Checker) -> Job:
         "deadline_s": read_moment_s(entry["deadline"], check),
         "cpus": check.number(entry["cpus"], None),
         "memory_bytes": check.parsed(entry["memory"], parse_bytes, "a size such as 8GB", 0),
+        "uses_bytes": check.parsed(entry["uses_memory"], parse_bytes, "a size such as 8GB", None),
         "resources": _amounts(entry["resources"], check),
         "label_selector": {
             key: check.text(value, "")

@@ -10,6 +10,7 @@ from ray.autoscaler.node_provider import NodeProvider
 
 from fakecluster.errors import AutoscalerError, NotSimulated
 from fakecluster.injection.faults_in_force import CloudRefusal
+from fakecluster.rayside import versions
 from fakecluster.rayside.core.left_out import LeftOut
 from fakecluster.rayside.core.session import Session
 from fakecluster.record import events
@@ -27,6 +28,8 @@ class MonitoredSession(Session):
         super().__init__(*arguments)
         self.autoscaler: Autoscaler | None = None
         self.injector = SimulatedInjector(self.world, self._restart_autoscaler)
+        self.injector.drains_on_sigterm = versions.drains_on_sigterm()
+        self.world.head_loss.on_return.append(self._start_autoscaler_afresh)
         self.expected_errors: list[str] = []
         self._errors_seen: set[str] = set()
 
@@ -101,8 +104,12 @@ class MonitoredSession(Session):
         self.autoscaler = Autoscaler(self, self._patches, exact)
         return self.autoscaler
 
+    def _start_autoscaler_afresh(self) -> None:
+        if self.autoscaler is not None:
+            self.autoscaler.restart(0)
+
     def _restart_autoscaler(self, fault: AutoscalerRestart) -> None:
-        if self.autoscaler is None or self.autoscaler.platform is None:
+        if self.autoscaler is None or self.autoscaler.platform is None or self.world.head.death:
             return
         if fault.at_call is None:
             self.autoscaler.restart(fault.down_s)

@@ -33,7 +33,7 @@ class SimulatedShell(CommandRunnerInterface):  # type: ignore[misc]
 
     def run(self, cmd: str = "", timeout: float = 120, **_: Any) -> str:
         machine, clock = self._machine, self._world.kernel.clock
-        if machine.boot is None and not machine.joined:
+        if machine.node.silence or (machine.boot is None and not machine.joined):
             self._wait(timeout)
             raise ConnectionError(f"{machine.name} does not answer")
         if machine.boot is not None and cmd.endswith((SET_UP, START_RAY)):

@@ -277,6 +277,8 @@ def death_cause(failure: Failure) -> Any:
         cause.creation_task_failure_context.ParseFromString(failure.creation_error)
     elif failure.kind == "RUNTIME_ENV_SETUP_FAILED":
         cause.runtime_env_failed_context.error_message = failure.message
+    elif failure.kind == "OUT_OF_MEMORY":
+        cause.oom_context.error_message = failure.message
     elif actor is not None:
         context = cause.actor_died_error_context
         context.error_message, context.reason = failure.message, failure.reason

@@ -28,7 +28,6 @@ class Identity(StandIn):
         self._process = process
         self._job = process.job
         self._job_id = ray.JobID.from_hex(process.job.id)
-        self._node_id = ray.NodeID.from_hex(process.node.id)
 
     @property
     def _task(self) -> Task | None:
@@ -47,7 +46,8 @@ class Identity(StandIn):
         return self._job.config
 
     def get_current_node_id(self) -> Any:
-        return self._node_id
+        assert self._process.node is not None
+        return ray.NodeID.from_hex(self._process.node.id)
 
     def get_worker_id(self) -> Any:
         return ray.WorkerID(worker_id(self._process.pid))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import functools
+import os
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping
@@ -35,6 +36,13 @@ from fakecluster.sim.world.nodes import Node
 from fakecluster.sim.world.world import World
 from fakecluster.spec.labels import NODE_GROUP_LABEL
 from fakecluster.spec.pools import ClusterSpec
+
+_KEPT_NAMESPACES = (
+    ray_constants.KV_NAMESPACE_SESSION,
+    ray_constants.KV_NAMESPACE_DASHBOARD,
+    ray_constants.KV_NAMESPACE_FUNCTION_TABLE,
+    b"__autoscaler",
+)
 
 
 class Origin(NamedTuple):
@@ -72,7 +80,11 @@ class Session(abc.ABC):
             """KubeRay and `ray up` tell a node its pool. Ray's test clusters do not."""
             return labels if origin else {**labels, NODE_GROUP_LABEL: pool}
 
-        self.world = World(kernel, spec, seed, EPOCH_S, default_labels)
+        self.world = World(kernel, spec, seed, EPOCH_S, default_labels, os.environ)
+        self.world.memory.kills_by_group = versions.kills_by_group()
+        self.world.memory.counts_kills = versions.counts_killed_workers()
+        self.world.head_loss.on_new_cluster.append(self._forget_cluster)
+        self.world.head_loss.on_return.append(self._on_new_head)
         if origin:
             origin.identify_head(self.world.head)
         if self.own_config:  # the provider that it is built on knows the head by this id
@@ -133,9 +145,40 @@ class Session(abc.ABC):
             raise ConnectionError("The simulated cluster has been stopped.")
 
     def check_reachable(self) -> None:
+        """Raise unless the GCS answers. Like Ray's client, a caller waits for a new head."""
         self.check_running()
+        if self.world.head_loss.is_down:
+            self._await_head()
         if self.world.head.death is not None:
             raise ConnectionError("KubeRay has ended this cluster, since no driver was attached.")
+
+    def _await_head(self) -> None:
+        kernel, loss = self.world.kernel, self.world.head_loss
+        if kernel.on_strand():
+            kernel.settle()  # KubeRay has yet to see it
+            wake = functools.partial(kernel.wake, kernel.current)
+            loss.on_return.append(wake)
+            try:
+                kernel.wait_interruptibly(lambda: not (loss.is_down and loss.will_return), "a head")
+            finally:
+                loss.on_return.remove(wake)
+        if loss.is_down:
+            outlook = "a new one is not up yet" if loss.will_return else "nothing replaces it"
+            raise ConnectionError(f"The cluster has lost its head, and {outlook}.")
+
+    def _forget_cluster(self) -> None:
+        """Keep only what every GCS starts with, and the code of the driver that carries on."""
+        for namespace, key in list(self.kv):
+            if namespace not in _KEPT_NAMESPACES and not key.startswith(b"gcs://"):
+                del self.kv[namespace, key]
+        self.world.requested = []
+
+    def _on_new_head(self) -> None:
+        """The GCS keeps v2's state and its `request_resources` in memory alone."""
+        self.kv[ray_constants.KV_NAMESPACE_JOB, b"head_node_id"] = self.world.head.id.encode()
+        self.autoscaling_state, self.left_out = None, LeftOut()
+        if self.monitor_version == "v2":
+            self.world.requested = []
 
     def could_own(self, ref: Any) -> bool:
         """False for an ObjectRef that is left from an earlier cluster."""

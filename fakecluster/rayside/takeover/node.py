@@ -27,6 +27,7 @@ from fakecluster.rayside.takeover import autoscaling_cluster, raylets
 from fakecluster.sim.runtime import devices
 from fakecluster.sim.world import nodes
 from fakecluster.sim.world.cloud import HEAD_IP
+from fakecluster.spec import system
 from fakecluster.spec.pools import (
     HEAD_POOL,
     MIN_STORE_BYTES,
@@ -122,6 +123,7 @@ def _identify(node: nodes.Node, variables: Mapping[str, str]) -> None:
     node.instance_id = variables.get("RAY_CLOUD_INSTANCE_ID", "")
     node.type_name = variables.get("RAY_NODE_TYPE_NAME", "")
     node.instance_type = variables.get("RAY_CLOUD_INSTANCE_TYPE_NAME", "")
+    node.own_settings = system.of_a_node(variables)
     node.set_id(variables.get("RAY_OVERRIDE_NODE_ID_FOR_TESTING") or node.id)
 
 
@@ -228,7 +230,7 @@ class Node(StandIn):
         return self._owned and self._node.is_head
 
     def any_processes_alive(self) -> bool:
-        return (self._node.alive or self.is_head()) and not self._session.world.stopped
+        return (self._node.has_raylet or self.is_head()) and not self._session.world.stopped
 
     remaining_processes_alive = any_processes_alive
 

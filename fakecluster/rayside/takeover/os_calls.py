@@ -77,6 +77,8 @@ def _kill(pid: int, signal_number: int, *, host: Host, original: Any) -> Any:
         return None
     if process is not None:
         send_signal(host, process, signal_number)
+    elif node is not None and signal_number in (signal.SIGSTOP, signal.SIGCONT):
+        raylets.stop_or_continue(host, node, signal_number)
     elif node is not None:
         raylets.end(host, node, graceful=_fatal_name(signal_number) == "SIGTERM")
     return host.kernel.check_caller()
@@ -121,7 +123,11 @@ def send_signal(host: Host, process: Process, number: int) -> None:
             process.run_exit_hooks()
             host.kill(process, Death("Its signal handler exited.", exit_code=exit_code_of(error)))
 
-    if callable(handler) and process.alive:
+    if number == signal.SIGSTOP and process.is_worker:
+        host.kernel.suspend(process)
+    elif number == signal.SIGCONT:
+        host.kernel.resume(process)
+    elif callable(handler) and process.alive:
         host.kernel.spawn(handle, "a signal handler", process)
     elif handler is signal.SIG_IGN:
         return

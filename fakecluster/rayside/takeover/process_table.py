@@ -61,8 +61,12 @@ class Process(StandIn):
         return "running"
 
     def children(self, recursive: bool = False) -> list[Process]:
+        """A raylet's are the workers of its node."""
         self._check_running()
-        return []
+        if (node := raylets.with_pid(self._host, self.pid)) is None:
+            return []
+        workers = self._host.running_session().runtime.workers.by_pid.values()
+        return [self._psutil.Process(each.pid) for each in list(workers) if each.node is node]
 
     def send_signal(self, number: int) -> None:
         self._check_running()
@@ -73,6 +77,12 @@ class Process(StandIn):
 
     def terminate(self) -> None:
         self.send_signal(signal.SIGTERM)
+
+    def suspend(self) -> None:
+        self.send_signal(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        self.send_signal(signal.SIGCONT)
 
     def wait(self, timeout: float | None = None) -> None:
         clock = self._host.kernel.clock

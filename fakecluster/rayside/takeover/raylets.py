@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import os
 import re
 import shlex
 import signal
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from fakecluster.rayside.stand_ins import refusal
 from fakecluster.sim.patching.table import PatchTable
 from fakecluster.sim.runtime.processes import FIRST_PID
 from fakecluster.sim.world.cloud import CRASHED, TERMINATED
@@ -18,17 +21,21 @@ if TYPE_CHECKING:
 
 PATCHES = PatchTable()
 _LISTING = re.compile(r"\s*ps\s+(?:aux|-ef)\w*\s*(?=\|)")
-_KILL = re.compile(r"\s*kill(?:\s+-(?:SIG)?(9|15|KILL|TERM))?((?:\s+\d+)+)\s*")
+_KILL = re.compile(r"\s*kill(?:\s+-(?:SIG)?(9|15|KILL|TERM|STOP|CONT))?((?:\s+\d+)+)\s*")
 
 
 def with_pid(host: Host, pid: int) -> Node | None:
-    nodes = host.session.world.nodes.values() if host.session else ()
-    return next((node for node in nodes if node.raylet_pid == pid), None)
+    return next((node for node in _with_pid(host, pid) if node.has_raylet), None)
 
 
 def has_died(host: Host, pid: int) -> bool:
-    dead = host.session.world.dead_nodes if host.session else ()
-    return any(node.raylet_pid == pid for node in dead)
+    return any(not node.has_raylet for node in _with_pid(host, pid))
+
+
+def _with_pid(host: Host, pid: int) -> list[Node]:
+    world = host.session.world if host.session else None
+    nodes = (*world.nodes.values(), *world.dead_nodes) if world else ()
+    return [node for node in nodes if node.raylet_pid == pid]
 
 
 def end(host: Host, node: Node, graceful: bool) -> None:
@@ -39,7 +46,22 @@ def end(host: Host, node: Node, graceful: bool) -> None:
     elif node.is_head:
         session.world.remove(node, TERMINATED if graceful else CRASHED)
     elif machine := session.world.cloud.machines.get(node.name):
-        session.world.cloud.destroy(machine, TERMINATED if graceful else CRASHED)
+        destroy = functools.partial(session.world.cloud.destroy, machine)
+        if not node.alive or (graceful and node.silence is None):
+            destroy(TERMINATED)
+        else:  # it cannot tell the GCS, which has to find out
+            session.world.health.kill_raylet(node, lambda: destroy(CRASHED))
+
+
+def stop_or_continue(host: Host, node: Node, number: int) -> None:
+    """SIGSTOP and SIGCONT reach the raylet alone, so its workers run on."""
+    health = host.running_session().world.health
+    if node.is_head:
+        raise refusal("Stopping the head's raylet")
+    if number == signal.SIGSTOP:
+        health.freeze(node, with_workers=False)
+    else:
+        health.thaw(node)
 
 
 class RayletProcess:
@@ -56,8 +78,11 @@ class RayletProcess:
     def terminate(self) -> None:
         end(self._host, self._node, graceful=True)
 
+    def send_signal(self, number: int) -> None:
+        os.kill(self.pid, number)
+
     def poll(self) -> int | None:
-        return None if self._node.alive else 1
+        return None if self._node.has_raylet else 1
 
     def wait(self, timeout: float | None = None) -> int | None:
         return self.poll()
@@ -75,15 +100,20 @@ def command_to_run(host: Host, command: Any, kill: Callable[[int, int], None]) -
         return command
     text = command if isinstance(command, str) else " ".join(map(str, command))
     if isinstance(command, str) and (listing := _LISTING.match(text)):
-        nodes = [node for node in host.session.world.nodes.values() if node.id in text]
+        nodes = [
+            node
+            for node in host.session.world.nodes.values()
+            if node.id in text and node.has_raylet
+        ]
         lines = [f"ray {node.raylet_pid} raylet --node_id={node.id}" for node in nodes]
         return shlex.join(["printf", r"%s\n", *lines]) + text[listing.end() :] if lines else command
     order = _KILL.fullmatch(text)
     if order is None or min(pids := list(map(int, order[2].split()))) < FIRST_PID:
         return command
+    name = order[1] or "TERM"
     try:
         for pid in pids:
-            kill(pid, signal.SIGKILL if order[1] in ("9", "KILL") else signal.SIGTERM)
+            kill(pid, int(name) if name.isdecimal() else signal.Signals[f"SIG{name}"])
     except ProcessLookupError:
         return "false"
     return "true"

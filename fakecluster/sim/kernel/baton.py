@@ -65,6 +65,7 @@ class Baton:
         self.real_waits = RealWaits(self.clock, self.main, self.strands, self.wake_from_anywhere)
         self.spinners = Spinners()
         self._ready: deque[Strand | Callable[[], object]] = deque()
+        self.suspended: dict[Any, list[Strand]] = {}  # by owner: the strands that would run
         self._owned: dict[Any, dict[Strand, None]] = {}
         self._holder: int | None = get_ident()
         self._visitor: int | None = None
@@ -129,6 +130,13 @@ class Baton:
         if not strand.done and not isinstance(strand.thrown, Killed):
             strand.thrown = error
             self.wake(strand)
+
+    def suspend(self, owner: Any) -> None:
+        """As SIGSTOP: none of its strands gets another turn until `resume`."""
+        self.suspended.setdefault(owner, [])
+
+    def resume(self, owner: Any) -> None:
+        self._ready.extend(self.suspended.pop(owner, ()))
 
     def note_progress(self) -> None:
         self.deadlocks.note_progress(self.turns)
@@ -216,7 +224,9 @@ class Baton:
                 let_signals_in()
                 item = self._ready.popleft() if self._ready else self._next_timer()
                 if isinstance(item, Strand):
-                    if not item.done:
+                    if item.owner in self.suspended:
+                        self.suspended[item.owner].append(item)
+                    elif not item.done:
                         with self._callback_lock:  # not while another thread visits
                             self.turns += 1
                         self.background_turns += item.owner is self.background_owner

@@ -15,6 +15,7 @@ from fakecluster.record.run import (
     RunRecord,
 )
 from fakecluster.sim.recording.usage_meter import UsageMeter
+from fakecluster.sim.world.cloud import FIRST_HEAD
 from fakecluster.sim.world.kube.fleet import SharedMachine
 from fakecluster.sim.world.leases import Lease
 from fakecluster.sim.world.nodes import Node
@@ -71,11 +72,13 @@ class Recorder:
     def _machines(self, end_s: float) -> Iterable[MachineRecord]:
         head = self._world.head
         known: dict[str, dict[str, Any]] = {
-            head.name: {"pool": head.pool, "launched_s": 0.0, "is_head": True}
+            FIRST_HEAD: {"pool": head.pool, "launched_s": 0.0, "is_head": True}
         }
         for event in self._world.events:
             if event.kind == events.LAUNCH_REQUESTED:
                 known[event.node] = {"pool": event.pool, "launched_s": event.time_s}
+            elif event.kind == events.HEAD_LAUNCHED:
+                known[event.node] = {"pool": head.pool, "launched_s": event.time_s, "is_head": True}
             elif event.kind == events.NODE_ALIVE and "joined_s" in known[event.node]:
                 del known[event.node]["left_s"]  # an updater has started Ray on it again
             elif event.kind in _STAMPS:

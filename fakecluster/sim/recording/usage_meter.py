@@ -32,8 +32,10 @@ class UsageMeter:
     def usage(self, machines: Iterable[MachineRecord]) -> Iterator[Usage]:
         for node in list(self._since):
             self._note_change(node)
-        billed = dict(self._before_resizes)
+        billed, heads = dict(self._before_resizes), set()
         for machine in machines:
+            if machine.is_head:
+                heads.add(machine.name)
             end_s = self._world.now if machine.terminated_s is None else machine.terminated_s
             for name, amount in self._sizes.get(machine.name, ()):
                 key = machine.pool, name
@@ -41,12 +43,14 @@ class UsageMeter:
         for (pool, name), total in billed.items():
             held = self._held.get(pool, Counter())[name] / UNIT / 1e9
             yield Usage(pool, name, round(held, 6), round(total, 6))
-        yield from self._left_by_pods(billed)
+        yield from self._left_by_pods(billed, heads)
 
-    def _left_by_pods(self, billed: Mapping[tuple[str, str], float]) -> Iterator[Usage]:
+    def _left_by_pods(
+        self, billed: Mapping[tuple[str, str], float], heads: set[str]
+    ) -> Iterator[Usage]:
         """What was paid for of the machines under workers, beyond the pods themselves."""
         world, left = self._world, dict[str, float]()
-        homes = dict.fromkeys(m for pod, m in world.fleet.homes.items() if pod != world.head.name)
+        homes = dict.fromkeys(m for pod, m in world.fleet.homes.items() if pod not in heads)
         for machine in homes:
             end_s = world.now if machine.removed_s is None else machine.removed_s
             for name, ray_name in RAY_NAME_OF.items():
@@ -59,7 +63,7 @@ class UsageMeter:
                 yield Usage("", name, 0, round(paid - of_pods, 6))
 
     def _on_event(self, event: events.Event) -> None:
-        if event.kind == events.LAUNCH_REQUESTED:
+        if event.kind in (events.LAUNCH_REQUESTED, events.HEAD_LAUNCHED):
             self._note_size(self._world.cloud.machines[event.node].node)
 
     def _note_size(self, node: Node) -> None:

@@ -14,6 +14,7 @@ from fakecluster.sim.runtime.objects import StoredObject
 from fakecluster.sim.runtime.processes import (
     INTENDED_BY_RAY,
     INTENDED_BY_USER,
+    OUT_OF_MEMORY,
     Death,
     Manner,
     Process,
@@ -35,6 +36,7 @@ _REF_DELETED = f"{_OUT_OF_SCOPE[:-1]} including lineage ref count."
 _OWNER_DIED = "The actor is dead because its owner has died."
 _WORKER_DIED = "The actor is dead because its worker process has died."
 _NODE_DIED = "The actor died because its node has died."
+_CLUSTER_LOST = f"{_NODE_DIED} Its cluster was lost with the head."
 _NODE_FATES: dict[Exit | None, str] = {
     Exit.EXPECTED_TERMINATION: "terminated expectedly",
     Exit.UNEXPECTED_TERMINATION: "terminated unexpectedly",
@@ -150,6 +152,11 @@ class Actors:
                 actor, f"Worker exits because the actor is killed. {_KILLED}", Manner.KILLED
             )
 
+    def lose_all(self) -> None:
+        """Not even a detached actor restarts in another cluster."""
+        for actor in list(self.by_id.values()):
+            self._die(actor, Failure("ACTOR_DIED", _CLUSTER_LOST, actor, "NODE_DIED"))
+
     def kill_orphan(self, actor: Actor) -> None:
         self._die(actor, Failure("ACTOR_DIED", _OWNER_DIED, actor, "OWNER_DIED"))
 
@@ -200,6 +207,8 @@ class Actors:
             near=creation.owner.node,
             inputs=creation.stored_arguments(),
             function=creation.scheduling_class,
+            is_retriable=actor.max_restarts != 0,
+            parent=creation.parent_id or creation.job,
         )
         self._scheduler.request(actor.lease)
 
@@ -215,7 +224,9 @@ class Actors:
         self._clock.after(CALL_LATENCY_S, actor.incarnation.start)
 
     def _on_loss(self, actor: Actor, loss: Loss) -> None:
-        if loss.cause is LossKind.NODE_DIED:
+        if death := Death.for_memory(loss):
+            self._end_life(actor, death)
+        elif loss.cause is LossKind.NODE_DIED:
             self._end_life(actor, Death(loss.message, loss))
         elif loss.cause is LossKind.UNSCHEDULABLE:
             self._die(actor, Failure("ACTOR_UNSCHEDULABLE_ERROR", loss.message, actor))
@@ -239,7 +250,9 @@ class Actors:
     def _on_process_death(self, actor: Actor, death: Death) -> None:
         loss = death.loss
         preempted = loss is not None and loss.preempted
-        if loss is not None and loss.node is not None:
+        if death.exit_type == OUT_OF_MEMORY:
+            failure = Failure("OUT_OF_MEMORY", death.message, actor, "OUT_OF_MEMORY")
+        elif loss is not None and loss.node is not None:
             how = _NODE_FATES.get(loss.node.death.reason if loss.node.death else None, "terminated")
             why = f"the actor's node was {how}: {loss.message}"
             message = f"{_NODE_DIED} Node Id: {loss.node.id}\n\t{why}"

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from fakecluster.sim.kernel.clock import to_ns
 from fakecluster.sim.kernel.strand import Killed
 from fakecluster.sim.runtime.execution import Exited, Raised
 from fakecluster.sim.runtime.object_values import CANCELLED, Failure
@@ -82,6 +83,8 @@ class Functions:
                 has_input=input_node is not None,
                 inputs=inputs,
                 function=task.scheduling_class,
+                is_retriable=task.max_retries != 0,
+                parent=task.parent_id or task.job,
             )
             if input_node is not None:
                 task.lease.on_queue = lambda node: self._pull_arguments(task, node)
@@ -147,22 +150,44 @@ class Functions:
             self._ledger.fail(task, outcome.error, outcome.results)
 
     def _retry(self, task: Task, error_type: str, message: str) -> None:
+        settings, clock = self._runtime.world.settings, self._kernel.clock
+        delay_ns = settings.task_retry_delay_ms * 10**6
+        if error_type == "OUT_OF_MEMORY":
+            delay_ns = to_ns(settings.oom_retry_delay_s(task.attempt.number))
         self._ledger.retry(task, error_type, message)
         # Its owner submits it again at a heartbeat. We set those between the autoscaler's ticks.
-        settings, clock = self._runtime.world.settings, self._kernel.clock
         period_ns = max(1, settings.core_worker_internal_heartbeat_ms) * 10**6
-        due_ns = clock.now_ns + settings.task_retry_delay_ms * 10**6
+        due_ns = clock.now_ns + delay_ns
         due_ns += period_ns - (due_ns + period_ns // 2) % period_ns
         clock.at_ns(due_ns, lambda: self._ask(task))
 
     def _on_loss(self, task: Task, loss: Loss) -> None:
-        if task.worker is not None:
-            death = Death(loss.message, loss, manner=Manner.TERMINATED)
+        if loss.cause is LossKind.NODE_DIED and loss.node is not None and loss.node.silence:
+            self._on_silent_death(task, loss.node, loss)
+        elif task.worker is not None:
+            death = Death.for_memory(loss) or Death(loss.message, loss, manner=Manner.TERMINATED)
             self._runtime.workers.kill(task.worker, death)
         elif loss.cause is LossKind.UNSCHEDULABLE:
             self._ledger.fail(task, Failure("TASK_UNSCHEDULABLE_ERROR", loss.message))
         elif loss.cause is LossKind.GROUP_REMOVED:
             self._ledger.fail(task, Failure("TASK_PLACEMENT_GROUP_REMOVED", loss.message))
+
+    def _on_silent_death(self, task: Task, node: Node, loss: Loss) -> None:
+        """The owner of a task hears of it only when its call to the node fails."""
+        lease = task.lease
+        if task.worker is not None:
+            task.worker.on_death = None
+
+        def hear() -> None:
+            if task.lease is not lease:  # it has been cancelled, or its owner has gone
+                return
+            if task.worker is not None:
+                self._on_worker_death(task, Death(loss.message, loss))
+            else:  # it never began, and so needs no retry
+                self._release(task)
+                self._ask(task)
+
+        self._runtime.world.health.when_hung_up(node, hear)
 
     def _on_node_death(self, node: Node) -> None:
         """A driver outlives its raylet, but can no longer ask for a worker."""
@@ -188,10 +213,20 @@ class Functions:
         is_free_retry = loss is not None and loss.preempted and task.max_retries != 0
         if task.cancelled:
             self._ledger.fail(task, CANCELLED)
+        elif loss is not None and loss.cause is LossKind.OUT_OF_MEMORY:
+            self._on_out_of_memory(task, loss)
         elif is_free_retry or task.spend_retry():
             self._retry(task, failure.kind, failure.message)
         else:
             self._ledger.fail(task, failure)
+
+    def _on_out_of_memory(self, task: Task, loss: Loss) -> None:
+        has_retry = self._runtime.world.settings.has_oom_retry(task.oom_retries_used)
+        if has_retry and task.max_retries != 0 and not loss.is_final:
+            task.oom_retries_used += 1
+            self._retry(task, "OUT_OF_MEMORY", loss.message)
+        else:
+            self._ledger.fail(task, Failure("OUT_OF_MEMORY", loss.message))
 
     def _release(self, task: Task) -> None:
         if task.worker is not None:

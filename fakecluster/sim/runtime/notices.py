@@ -52,10 +52,15 @@ class Notices:
     def task_retried(self, task: Task, error_type: str, message: str) -> None:
         # Ray counts the retry that it has just spent.
         left = "infinite" if task.max_retries < 0 else task.max_retries - task.retries_used + 1
+        failed = f"failed. There are {left} retries"
+        if error_type == "OUT_OF_MEMORY":
+            budget = self._world.settings.task_oom_retries
+            left = "infinite" if budget < 0 else budget - task.oom_retries_used + 1
+            failed = f"failed due to oom. There are {left} oom retries"
         self.publish(
             error_type,
-            f"Task {task.function_name} failed. There are {left} retries remaining, so the task "
-            f"will be retried. Error: {message}",
+            f"Task {task.function_name} {failed} remaining, so the task will be retried. "
+            f"Error: {message}",
             task.job.id,
         )
 

@@ -11,18 +11,19 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from fakecluster.sim.apart.environment import Variables
 from fakecluster.sim.runtime import finalizers
 from fakecluster.sim.runtime.open_things import OpenThings
+from fakecluster.sim.world.leases import Loss, LossKind
 
 if TYPE_CHECKING:
     from fakecluster.sim.runtime.actors import Actor
     from fakecluster.sim.runtime.objects import StoredObject
     from fakecluster.sim.runtime.tasks import Task
-    from fakecluster.sim.world.leases import Loss
     from fakecluster.sim.world.nodes import Node
 
 # Above Linux's highest, so that a simulated pid can never name a real process.
 FIRST_PID = 2**22 + 1
 FIRST_WORKER_PID = 5_000_001  # the pids below it are for drivers
 INTENDED_BY_USER, INTENDED_BY_RAY = "INTENDED_USER_EXIT", "INTENDED_SYSTEM_EXIT"
+OUT_OF_MEMORY = "NODE_OUT_OF_MEMORY"
 
 
 class RuntimeEnv(NamedTuple):
@@ -66,6 +67,13 @@ class Death:
     exit_code: int = 1
     exit_type: str = "SYSTEM_ERROR"  # a name in Ray's WorkerExitType
     manner: Manner = Manner.KILLED
+
+    @classmethod
+    def for_memory(cls, loss: Loss) -> Death | None:
+        """The death of a worker that is killed for lack of memory. None for any other loss."""
+        if loss.cause is LossKind.OUT_OF_MEMORY:
+            return cls(loss.message, loss, exit_type=OUT_OF_MEMORY)
+        return cls(loss.message) if loss.cause is LossKind.WORKER_KILLED else None
 
 
 class Ended(NamedTuple):

@@ -38,11 +38,15 @@ class GroupOwner:
     detached: bool
 
     @property
+    def outlives_job(self) -> bool:
+        return self.detached or (self.creator.actor is not None and self.creator.alive)
+
+    @property
     def has_gone(self) -> bool:
         """Both the job, unless a detached actor made the group, and that life of the actor."""
-        actor = self.creator.actor
-        if self.detached or (actor is not None and self.creator.alive):
+        if self.outlives_job:
             return False
+        actor = self.creator.actor
         return self.job.ended_ns is not None or (actor is not None and actor.detached)
 
 
@@ -75,6 +79,9 @@ class Runtime:
         self.functions = Functions(self)
         self.actors = Actors(self)
         self.calls = Calls(self)
+        world.head_loss.on_loss.append(self._disown_drivers_on_head)
+        world.head_loss.on_new_cluster.append(self._lose_cluster)
+        world.head_loss.on_return.append(self._move_drivers_to_head)
 
     def new_id(self, size: int, job: DriverJob) -> bytes:
         """Ray's task and actor ids end in the id of their job."""
@@ -150,6 +157,27 @@ class Runtime:
         for actor in list(self.actors.by_id.values()):
             self.actors.kill(actor, no_restart=True)
         self.workers.stop()
+
+    def _drivers_on_head(self) -> list[Process]:
+        drivers = (job.driver for job in self.jobs if job.ended_ns is None)
+        return [driver for driver in drivers if driver.node and driver.node.is_head]
+
+    def _disown_drivers_on_head(self) -> None:
+        """A real driver dies with the head. The test's loses all that it owns, and carries on."""
+        for driver in self._drivers_on_head():
+            self.disown(driver)
+            for group, owner in list(self.group_owners.items()):
+                if owner.job is driver.job and not owner.outlives_job:
+                    self.world.groups.remove(group)
+
+    def _lose_cluster(self) -> None:
+        self.actors.lose_all()
+        for group in list(self.group_owners):
+            self.world.groups.remove(group)
+
+    def _move_drivers_to_head(self) -> None:
+        for driver in self._drivers_on_head():
+            driver.node = self.world.head
 
     def _recompute(self, task: Task) -> Failure | None:
         """Run a task again for a lost result, or say why not (lineage reconstruction)."""

@@ -77,6 +77,7 @@ class Task:
     stream: Stream | None = None
     attempt: Attempt = field(init=False)
     retries_used: int = 0
+    oom_retries_used: int = 0  # a budget of its own
     done: bool = False
     cancelled: bool = False
     is_recomputed: bool = False  # it runs again for a lost result

@@ -20,6 +20,7 @@ from fakecluster.sim.runtime.processes import (
     INTENDED_BY_RAY,
     INTENDED_BY_USER,
     NO_RUNTIME_ENV,
+    OUT_OF_MEMORY,
     Death,
     DriverJob,
     Ended,
@@ -29,7 +30,7 @@ from fakecluster.sim.runtime.processes import (
 )
 from fakecluster.sim.runtime.tasks import Task
 from fakecluster.sim.world.leases import Lease
-from fakecluster.sim.world.nodes import Node
+from fakecluster.sim.world.nodes import Node, Silence
 from fakecluster.sim.world.resources import UNIT
 
 if TYPE_CHECKING:
@@ -69,6 +70,8 @@ class Workers:
         self.node_env_vars: dict[Node, Mapping[str, str]] = {}  # what a node was started with
         world.on_node_change.append(self._on_node_change)
         world.on_node_death.append(self._on_node_death)
+        world.health.on_freeze.append(self._on_freeze)
+        world.memory.idle_workers = self._idle_victims
 
     def on_driver(self, node: Node) -> None:
         """A node's first driver finds a worker ready for each CPU (WorkerPool::RegisterDriver)."""
@@ -125,7 +128,9 @@ class Workers:
         self._calls.pop(process, None)
         if idle := self._idle.get(process.node):
             idle.remove(process)
-        manner = _manner_of(process, death)
+        is_suspended = process in self._world.kernel.suspended
+        manner = Manner.KILLED if is_suspended else _manner_of(process, death)
+        self._world.kernel.resume(process)  # so that its threads unwind
         exits.wind_down(self._world, process, manner, functools.partial(self._remove, process))
         self._runtime.disown(process)
         if process.on_death is not None:
@@ -208,6 +213,21 @@ class Workers:
             idle.watch()
         elif self._world.settings.enable_worker_prestart:  # once the node has its variables
             self._world.kernel.soon(functools.partial(self._start_ahead, node))
+
+    def _on_freeze(self, node: Node, silence: Silence) -> None:
+        kernel = self._world.kernel
+        for worker in self._by_node.get(node, ()):
+            if worker.alive:
+                kernel.suspend(worker)
+                silence.held_up.append(functools.partial(kernel.resume, worker))
+
+    def _idle_victims(self, node: Node) -> list[Callable[[str], object]]:
+        """The memory monitor spares the workers that have never run anything."""
+
+        def kill(worker: Process, message: str) -> None:
+            self.kill(worker, Death(message, exit_type=OUT_OF_MEMORY))
+
+        return [functools.partial(kill, each) for each in self._idle.get(node, ()) if each.job]
 
     def _on_node_death(self, node: Node) -> None:
         self._started_ahead_on.discard(node)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from fakecluster.sim.world.world import World
 
 HEAD_IP = "127.0.0.1"
+FIRST_HEAD = "head"  # its name. Those that replace it are numbered, as workers are
 TERMINATED = Departure(Exit.EXPECTED_TERMINATION, "received SIGTERM")
 CRASHED = Departure(
     Exit.UNEXPECTED_TERMINATION, "health check failed due to missing too many heartbeats"
@@ -58,7 +59,7 @@ class Cloud:
     ) -> Machine:
         """The head's machine, on which Ray has not joined yet."""
         labels = {**self._world.default_labels(pool), **labels}
-        return self._create("head", pool, HEAD_IP, {**resources, HEAD_RESOURCE: 1}, labels, {})
+        return self._create(FIRST_HEAD, pool, HEAD_IP, {**resources, HEAD_RESOURCE: 1}, labels, {})
 
     def add(self, pool: str, resources: Mapping[str, float], labels: Mapping[str, str]) -> Machine:
         """A worker that joins at once, whatever the faults."""
@@ -104,7 +105,11 @@ class Cloud:
         """The machine of a launch that has been granted."""
         world = self._world
         labels = {**world.default_labels(pool.name), **pool.labels}
-        machine = self._create_worker(name, pool.name, resources, labels, tags)
+        if HEAD_RESOURCE in resources:  # it has the old head's address, as its service does
+            machine = self._create(name, pool.name, HEAD_IP, resources, labels, tags)
+            world.record(events.HEAD_LAUNCHED, machine.node)
+        else:
+            machine = self._create_worker(name, pool.name, resources, labels, tags)
         boot_s = world.fleet.start_delay_s(name, pool, world.faults.boot_s(pool, self._jitter))
         if boot_s is not None:
             machine.boot = world.kernel.clock.after(
@@ -130,6 +135,7 @@ class Cloud:
         """A second Ray on one machine is a new node, of the size that the first began with."""
         old = machine.node
         self._world.remove(old, TERMINATED)
+        self._world.health.hang_up(old)
         resources = old.registered_resources()
         machine.node = self._node(old.name, old.pool, old.ip, resources, old.labels)
         machine.node.compute_slowdown = old.compute_slowdown
@@ -137,8 +143,14 @@ class Cloud:
         self.join(machine)
 
     def join(self, machine: Machine) -> None:
-        machine.boot, machine.joined = None, True
-        self._world.join(machine.node)
+        head_loss = self._world.head_loss
+        machine.boot, machine.joined = None, machine.node.is_head or not head_loss.is_down
+        if not machine.joined:
+            head_loss.waiting_to_join.append(machine)
+        elif head_loss.is_down:
+            head_loss.end(machine.node)
+        else:
+            self._world.join(machine.node)
 
     def terminate(self, name: str) -> None:
         """End a machine at the autoscaler's request."""
@@ -161,6 +173,7 @@ class Cloud:
         if machine.boot is not None:
             machine.boot.cancel()
         self._world.remove(machine.node, departure)
+        self._world.health.hang_up(machine.node)
         self._world.fleet.release(machine.name)
         self._world.record(events.NODE_TERMINATED, machine.node)
         self._world.changed()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from fakecluster.sim.kernel.random_streams import stream
 from fakecluster.sim.world import packing
-from fakecluster.sim.world.leases import Loss, LossKind
+from fakecluster.sim.world.leases import Lease, Loss, LossKind
 from fakecluster.sim.world.nodes import Node, by_rank
 from fakecluster.sim.world.resources import UNIT, Amounts, Capacity, DeviceShares, to_amounts
 from fakecluster.spec.labels import Selector, parse_selector
@@ -61,6 +61,7 @@ class Group:
         self.strategy = strategy
         self.soft_target_node_id = soft_target_node_id
         self.state = PENDING
+        self.tenant: Lease | None = None  # a job that runs in all its bundles, and holds no more
         self.attempts = self.created_ns = 0
         self.placed_ns: int | None = None
         self.rank = 0.0  # its turn among the groups that wait
@@ -151,7 +152,9 @@ class Groups:
         nodes = [node for node in self._world.nodes.values() if node.schedulable]
         homes = packing.plan(group, sorted(nodes, key=lambda _: self._world.new_rank()))
         group.attempts += 1
-        if homes is None:
+        if homes is None or self._world.head_loss.is_down:
+            return
+        if any(node.silence for node in homes.values()):  # the GCS waits for each node's answer
             return
         for bundle, node in homes.items():
             bundle.node, bundle.node_id = node, node.id

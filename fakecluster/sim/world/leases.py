@@ -77,6 +77,8 @@ class LossKind(enum.Enum):
     NODE_DIED = enum.auto()
     UNSCHEDULABLE = enum.auto()
     GROUP_REMOVED = enum.auto()
+    OUT_OF_MEMORY = enum.auto()  # the raylet's memory monitor has killed its worker
+    WORKER_KILLED = enum.auto()  # Linux has
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,7 @@ class Loss:
     message: str
     node: Node | None = None
     preempted: bool = False
+    is_final: bool = False  # the raylet tells the owner not to try again
 
 
 class Obstacle(enum.Enum):
@@ -122,6 +125,10 @@ class Lease:
     inputs: Sequence[Storable] = ()  # the arguments that are in object stores, each once
     function: Hashable = None
     manual: bool = False
+    # For the memory monitor: whether it may run again, who submitted it, and its size if known.
+    is_retriable: bool = True
+    parent: Hashable = None
+    uses_bytes: int | None = None
     on_queue: Callable[[Node], object] | None = None
     queued_at: Node | None = None  # known only where it makes a difference
     obstacle: Obstacle | None = None

@@ -194,6 +194,13 @@ class NodeStore:
             self._list_copy(stored)
         elif self.is_running and stored not in self.pinned and stored not in self._arriving:
             self._arriving.add(stored)
+            self._pull(stored)
+
+    def _pull(self, stored: Storable) -> None:
+        holders = [node for node in (stored.node, *stored.copies) if node and node.alive]
+        if holders and all(node.silence and node is not self.node for node in holders):
+            self._world.health.after_a_silence.append(lambda: self._pull(stored))
+        elif self.is_running:
             room = Room(stored.size_bytes, lambda: self._receive(stored, room))
             self.request(room)
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import enum
 from collections import Counter
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
@@ -46,6 +46,19 @@ class Departure:
     reason: Exit
     message: str
     deadline_ms: int = 0
+    stays_when_idle: bool = False  # a head's GCS does, until its machine goes
+
+
+@dataclass
+class Silence:
+    """A node does not answer, so the cluster goes by what it last reported."""
+
+    since_ns: int
+    total: dict[str, float]
+    available: dict[str, float]
+    was_busy: bool
+    is_final: bool = False  # its raylet has ended
+    held_up: list[Callable[[], object]] = field(default_factory=list)  # until it answers again
 
 
 class Node:
@@ -85,6 +98,8 @@ class Node:
         self.alive = False
         self.drain: Departure | None = None
         self.death: Departure | None = None
+        self.silence: Silence | None = None
+        self.own_settings: Mapping[str, str] = {}  # from the variables that it was started with
         self.joined_ns = self.died_ns = self.idle_since_ns = 0
         self.version = 0
         self.leases: dict[Lease, None] = {}
@@ -99,12 +114,23 @@ class Node:
         """Only before it joins."""
         self.id = self.labels[NODE_ID_LABEL] = node_id
 
+    def is_called(self, id_or_name: str) -> bool:
+        """Every head answers to "head" too."""
+        return id_or_name in (self.id, self.name) or (self.is_head and id_or_name == "head")
+
     @property
     def raylet_pid(self) -> int:
         return _FIRST_RAYLET_PID + self.serial
 
     @property
+    def has_raylet(self) -> bool:
+        """Whether the process exists. The GCS cannot tell that of a silent node."""
+        return self.alive if self.silence is None else not self.silence.is_final
+
+    @property
     def busy(self) -> bool:
+        if self.silence is not None:
+            return self.silence.was_busy
         return bool(self.leases or self.bundles or self.object_count)
 
     @property
@@ -130,10 +156,14 @@ class Node:
 
     def total_resources(self) -> dict[str, float]:
         """As Ray reports them, with the resources that bundles add."""
+        if self.silence is not None:
+            return dict(self.silence.total)
         added = _summed({}, [bundle.reported_total() for bundle in self.bundles])
         return self._size | added
 
     def available_resources(self) -> dict[str, float]:
+        if self.silence is not None:
+            return dict(self.silence.available)
         changes = [bundle.reported_free() for bundle in self.bundles]
         if self.object_bytes:
             changes.append({OBJECT_STORE: -self.object_bytes * UNIT})

@@ -247,7 +247,7 @@ class Scheduler:
         queued = self._queues.at(node)
         for lease in reversed(queued):
             self._take_back(lease)
-        if node.drain is None and node.death is not None:
+        if node.drain is None and node.death is not None and not self._world.head_loss.is_down:
             for lease in queued:
                 if lease.request.is_actor and self._is_waiting(lease):
                     self.fail(lease, Loss(LossKind.NODE_DIED, node.death.message, node))
@@ -255,6 +255,8 @@ class Scheduler:
     def try_place(self, lease: Lease) -> bool:
         """Grant a lease, or fail it if it can never be granted. False if it must wait."""
         request, node = lease.request, lease.queued_at
+        if request.is_actor and self._world.head_loss.is_down:  # it is the GCS that places actors
+            return False
         if request.group is not None:
             return self._place_in_group(lease)
         if node is not None and node.schedulable and self._stays(lease, node):
@@ -365,6 +367,14 @@ class Scheduler:
             bundle.lease_count += 1
         self._world.grants += 1
         self._world.touch(node)
+        if node.silence is None:
+            self._announce_grant(lease)
+        else:  # the others have sent it there for the room that they last heard of
+            node.silence.held_up.append(lambda: self._announce_grant(lease))
+
+    def _announce_grant(self, lease: Lease) -> None:
+        if lease.node is None:  # it was withdrawn while its node was silent
+            return
         for observer in self._world.on_lease_grant:
             observer(lease)
         lease.on_grant(lease)

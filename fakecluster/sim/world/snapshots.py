@@ -74,6 +74,8 @@ def _machine(world: World, machine: Machine, termination_failed: bool) -> Machin
         ),
         store=_store(world, node),
         termination_failed=termination_failed,
+        is_silent=node.alive and node.silence is not None,
+        listed_for_s=world.health.seconds_left(node),
         growth=growth,
         resize_trouble=resize_trouble,
     )

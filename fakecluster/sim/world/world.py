@@ -13,17 +13,24 @@ from fakecluster.record.events import Event
 from fakecluster.sim.kernel.clock import NS_PER_S
 from fakecluster.sim.kernel.kernel import Kernel
 from fakecluster.sim.kernel.random_streams import stream
-from fakecluster.sim.world.cloud import Cloud
+from fakecluster.sim.world.cloud import FIRST_HEAD, Cloud
 from fakecluster.sim.world.groups import Groups
+from fakecluster.sim.world.head_loss import HeadLoss
+from fakecluster.sim.world.health import HealthChecks
 from fakecluster.sim.world.kube.fleet import Fleet
 from fakecluster.sim.world.kube.operator import Operator
 from fakecluster.sim.world.leases import Lease, Loss, LossKind, Request
+from fakecluster.sim.world.memory_monitor import MemoryMonitor
 from fakecluster.sim.world.nodes import Departure, Exit, Node
 from fakecluster.sim.world.rest import ClusterProgress, cluster_waits
 from fakecluster.sim.world.scheduler import Scheduler
 from fakecluster.sim.world.stores import Stores
+from fakecluster.spec import system
 from fakecluster.spec.pools import ClusterSpec
 from fakecluster.spec.system import SystemSettings
+
+# KubeRay gives this to the workers of a cluster with GCS fault tolerance (common/pod.go).
+_WAITING_FOR_A_HEAD = {"gcs_rpc_server_reconnect_timeout_s": 600}
 
 
 class World:
@@ -36,7 +43,10 @@ class World:
         seed: int,
         epoch_s: float = 0,
         default_labels: Callable[[str], Mapping[str, str]] = lambda pool: {},
+        variables: Mapping[str, str] = {},
     ) -> None:
+        """`variables` are the environment that every node inherits."""
+        self._inherited_settings = system.of_a_node(variables)
         self.default_labels = default_labels
         self.kernel = kernel
         self.spec = spec  # replaced when the configuration changes
@@ -74,6 +84,9 @@ class World:
         self.stores = Stores(self)
         self.scheduler = Scheduler(self)
         self.groups = Groups(self)
+        self.health = HealthChecks(self)
+        self.memory = MemoryMonitor(self)
+        self.head_loss = HeadLoss(self)
         self.cloud = Cloud(self)
         self.fleet = Fleet(self)
         self.operator: Operator | None = None  # KubeRay's, while a RayCluster autoscales
@@ -103,12 +116,28 @@ class World:
             observer(event)
 
     def find_node(self, id_or_name: str) -> Node:
-        """A node that is alive, booting or lately dead."""
+        """A node that is alive, booting or lately dead. "head" is the latest that has joined."""
+        if id_or_name == FIRST_HEAD:
+            return self.head
         known = [*(machine.node for machine in self.cloud.machines.values()), *self.dead_nodes]
         for node in known:
             if id_or_name in (node.id, node.name):
                 return node
         raise unknown_name("node", id_or_name, (node.name for node in known))
+
+    def settings_on(self, node: Node) -> SystemSettings:
+        """A raylet also reads its own variables, though the cluster's system config comes first."""
+        own = {
+            **(_WAITING_FOR_A_HEAD if self.spec.gcs_fault_tolerance else {}),
+            **self._inherited_settings,
+            **system.of_a_node(self.spec.variables_on(node.pool, node.is_head)),
+            **node.own_settings,
+        }
+        return SystemSettings.read({**own, **self.spec.system_config}) if own else self.settings
+
+    def is_heard(self, node: Node) -> bool:
+        """Whether work that ends on a live node can say so."""
+        return node.silence is None and not self.head_loss.has_lost_cluster
 
     def new_rank(self) -> float:
         """Breaks a tie that Ray leaves to a hash: in order of arrival on seed 0, else at random."""
@@ -122,10 +151,16 @@ class World:
         self._has_joined = True
         self.record(events.NODE_ALIVE, node)
         self.touch(node, gained=True)
+        self.memory.note_join(node)
 
     def drain(self, node: Node, departure: Departure) -> bool:
-        """Take no new work, and leave once idle. A busy node refuses an idle drain."""
-        if departure.reason is Exit.AUTOSCALER_DRAIN_IDLE and node.busy:
+        """Take no new work, and leave once idle.
+
+        A busy node refuses an idle drain, and a silent one hears of none.
+        """
+        if node.silence is not None or (
+            departure.reason is Exit.AUTOSCALER_DRAIN_IDLE and node.busy
+        ):
             return False
         if node.alive:
             if node.drain is None:
@@ -140,6 +175,8 @@ class World:
         """Ray's node dies. Its machine is the cloud's affair."""
         if not node.alive:
             return
+        if node.is_head and self.head_loss.is_expected:
+            self.head_loss.begin()
         preempted = node.drain is not None and node.drain.reason is Exit.AUTOSCALER_DRAIN_PREEMPTED
         if node.drain is not None and departure.reason is Exit.UNEXPECTED_TERMINATION:
             # The GCS takes a crash for the preemption only past its deadline (InferDeathInfo).
@@ -175,7 +212,8 @@ class World:
         if not node.alive:
             return
         self._revise(node)
-        node.idle_since_ns = self.kernel.clock.now_ns  # read only once the node is idle
+        if node.silence is None:
+            node.idle_since_ns = self.kernel.clock.now_ns  # read only once the node is idle
         self._has_gained |= gained
         for observer in self.on_node_change:
             observer(node)
@@ -233,7 +271,7 @@ class World:
 
     def _retire_drained_nodes(self) -> None:
         for node in self._draining:
-            if node.drain is not None and not node.busy:
+            if node.drain and not (node.busy or node.silence or node.drain.stays_when_idle):
                 self.remove(node, node.drain)
         if self._draining:
             self._draining = [node for node in self._draining if node.alive]

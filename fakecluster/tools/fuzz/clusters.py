@@ -121,6 +121,8 @@ def _ray_cluster(
         annotation = json.dumps({"groups": {first.name: caps}})
         manifest["metadata"] = {"annotations": {"ray.io/ippr": annotation}}
         pools = [dataclasses.replace(first, cpus=2 * first.cpus), *pools[1:]]
+    if pick([False, True]):
+        spec["gcsFaultToleranceOptions"] = {"redisAddress": "redis:6379"}
     text = yaml.safe_dump(manifest | {"spec": spec}, sort_keys=False, default_flow_style=None)
     boots = {pool.name: pool.boot_s for pool in pools}
     arguments = _arguments(boot_s=boots, **settings)
@@ -145,7 +147,8 @@ def _group(pick: Pick, pool: Pool, autoscaler: str) -> dict[str, Any]:
 def _node(resources: Mapping[str, float], restart_policy: str) -> dict[str, Any]:
     policy = {"restartPolicy": restart_policy} if restart_policy else {}
     pod = {"containers": [{"name": "ray"}], **policy}
-    return {"resources": dict(resources), "template": {"spec": pod}}
+    quantities = {name: str(amount) for name, amount in resources.items()}
+    return {"resources": quantities, "template": {"spec": pod}}
 
 
 def _from_file(pick: Pick, autoscaler: str, path: str, spec: ClusterSpec) -> DrawnCluster:

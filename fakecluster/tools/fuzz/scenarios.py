@@ -40,7 +40,7 @@ class Scenarios:
     def case(self, recipe: Recipe) -> FuzzCase:
         cluster = draw_cluster(Pick(recipe.cluster), self.autoscaler, self.subject)
         timed: list[tuple[float, Statement]] = []
-        batches, tidying = [], []
+        batches, tidying = list[str](), []
         for number, numbers in enumerate(recipe.steps, start=1):
             step, wait_s, later = _draw_step(Pick(numbers), self.autoscaler, cluster)
             text, undo = (each.replace("$", f"step{number}") for each in step[:2])
@@ -50,6 +50,8 @@ class Scenarios:
                 timed.append((number + later + 0.5, Statement(undo, step.is_fault)))
             elif undo:
                 tidying.append(undo)
+            if step.ends_batches:
+                batches.clear()
             batches += [f"step{number}"] * step.is_batch
         in_order = (statement for _, statement in sorted(timed, key=lambda entry: entry[0]))
         return FuzzCase(

@@ -23,6 +23,7 @@ class Step(NamedTuple):
     is_undone: bool = False
     is_fault: bool = False
     is_batch: bool = False  # its variable holds tasks that run to their end
+    ends_batches: bool = False  # the driver loses the earlier ones
 
 
 class StepWriter:
@@ -38,7 +39,8 @@ class StepWriter:
         lasting = [functools.partial(self._lasting_fault, number) for number in range(13)]
         losses = [self._crash, self._crash, self._preemption, self._restart, self._outage]
         edits = [self._lower_maximum, self._lower_maximum, self._other_edit, self._remove_pool]
-        return [*lasting, *losses, *edits, self._by_hand, self._by_hand]
+        incidents = [self._silence, self._memory_pressure, self._eviction, self._head_loss]
+        return [*lasting, *losses, *edits, self._by_hand, self._by_hand, *incidents]
 
     def _pool(self) -> Pool:
         return self._pick(self._cluster.pools)
@@ -162,6 +164,35 @@ class StepWriter:
 
     def _preemption(self) -> Step:
         return self._of_nodes(f"Preempt(node.name{self._pick(['', ', notice_s=30'])})")
+
+    def _lasting_on_nodes(self, fault: str) -> Step:
+        nodes = f"cluster.nodes()[{self._pick([':1', '-1:', ':'])}]"
+        inject = f"$ = [cluster.inject(faults.{fault}) for node in {nodes}]"
+        return Step(inject, "for fault in $:\n    fault.heal()", is_undone=True, is_fault=True)
+
+    def _silence(self) -> Step:
+        return self._lasting_on_nodes("SilentNode(node.name)")
+
+    def _memory_pressure(self) -> Step:
+        share = self._pick(["", ", 0.4, used_by='work'"])
+        return self._lasting_on_nodes(f"MemoryPressure(node.name{share})")
+
+    def _eviction(self) -> Step:
+        return self._of_nodes("Evict(node.name)") if self._cluster.is_kuberay else Step("")
+
+    def _head_loss(self) -> Step:
+        """Only KubeRay replaces a head. A fault in force might keep it from a new machine."""
+        loss = self._pick(["Crash('head', keep_instance=True)", "Crash('head')", "Evict('head')"])
+        lines = [
+            f"cluster.inject(faults.{loss})",
+            "cluster.advance(30)",
+            "ray.nodes()  # waits for it",
+        ]
+        if not ("keep_instance" in loss and self._cluster.file_text):  # a drawn head's pod stays
+            lines = ["if not cluster.explain().notes:", *(f"    {line}" for line in lines)]
+        if not self._cluster.is_kuberay:
+            return Step("")
+        return Step("\n".join(lines), is_fault=True, ends_batches=True)
 
     def _restart(self) -> Step:
         at_call = self._pick([None, 1, 2, 3])

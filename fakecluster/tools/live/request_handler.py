@@ -8,6 +8,7 @@ from typing import Any
 
 from fakecluster.backends.simulated import SimulatedCluster
 from fakecluster.record.events import last_events
+from fakecluster.record.status import Status
 from fakecluster.report.figures import format_duration
 from fakecluster.spec.units import format_clock
 from fakecluster.spec.workload import Workload
@@ -48,12 +49,14 @@ class RequestHandler:
     def _status(self, verbose: bool) -> Message:
         cluster = self._cluster
         why = cluster.explain()
+        is_down = cluster.world.head_loss.is_down
+        status = Status(text="The head is down.\n") if is_down else cluster.status(verbose)
         shown = why if verbose else dataclasses.replace(why, nodes=())
         return {
             "status": {
                 **self._about,
                 "time_s": round(cluster.world.now, 3),
-                **dataclasses.asdict(cluster.status(verbose)),
+                **dataclasses.asdict(status),
                 "nodes": [dataclasses.asdict(node) for node in cluster.nodes()],
                 "faults": [repr(fault) for fault in cluster.world.faults],
                 "explanation": why.as_dict(),

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from fakecluster.formats.clusters import ClusterFile
 from fakecluster.formats.clusters.cluster_file import DEFAULT_BOOT_S
+from fakecluster.record import events
 from fakecluster.record.explanation import some_of
 from fakecluster.record.run import Assumption, RunRecord
 from fakecluster.report.figures import format_duration
@@ -29,6 +30,14 @@ def of_run(scenario: Scenario, record: RunRecord) -> tuple[Assumption, ...]:
         *of_prices(file, scenario.prices, pools),
         *_of_work(scenario, record),
     ]
+    if (
+        any(event.kind == events.HEAD_LAUNCHED for event in record.events)
+        and not file.spec.head.boot_s
+    ):
+        value = "that of the quickest pool"
+        found.append(
+            Assumption("a new head's boot time", value, f"--boot {file.spec.head.name}=TIME")
+        )
     is_preempted = any(event.detail.startswith("Preempt") for event in record.events)
     spot = [name for name, each in file.offerings.items() if name in pools and each.market == SPOT]
     if spot and not is_preempted:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from fakecluster.record.run import JobRecord, TrainingRecord
 from fakecluster.sim.kernel.clock import NS_PER_S, Timer, to_ns
 from fakecluster.sim.world.groups import CREATED, Group
-from fakecluster.sim.world.leases import Lease, Request
+from fakecluster.sim.world.leases import Lease, Loss, LossKind, Request
 from fakecluster.sim.world.nodes import Node
 from fakecluster.sim.world.world import World
 from fakecluster.spec.faults import Fault
@@ -41,6 +41,7 @@ class Gang:
         self._leases: list[Lease] = []
         self._timer: Timer | None = None  # while it trains
         self._faults_seen: list[Fault] = []
+        self._stalled_ns: int | None = None  # since when a rank has not been heard
         self._ready_s = world.now
         self._start_s: float | None = None
         self._finish_s: float | None = None
@@ -100,9 +101,19 @@ class Gang:
             if self._group.state == CREATED:
                 self._start(self._group)
             return
-        if self._clock.now_ns >= self.progress.finish_ns:  # a node lost at the last instant
-            self._finish()
-            return
+        if self._stalled_ns is None and self._clock.now_ns >= self.progress.finish_ns:
+            self._finish()  # the node was lost at the last instant
+        else:
+            self._go_back_to_checkpoint("lost a node", "Give it a smaller checkpoint_every.")
+
+    def _on_rank_lost(self, loss: Loss) -> None:
+        """The group tells of a node's death, once for all the ranks."""
+        if loss.cause in (LossKind.OUT_OF_MEMORY, LossKind.WORKER_KILLED):
+            self._go_back_to_checkpoint("ran out of memory", "Give its nodes more.")
+            if self._group is not None:
+                self._follow_group()
+
+    def _go_back_to_checkpoint(self, mishap: str, remedy: str) -> None:
         kept_before = self.progress.kept_steps
         self._interrupt()
         fruitless = self.progress.kept_steps == kept_before
@@ -110,8 +121,8 @@ class Gang:
         if self._fruitless_attempts == MAX_FRUITLESS_ATTEMPTS:
             self._leave()
             self._on_end(
-                f"It lost a node {MAX_FRUITLESS_ATTEMPTS} times in a row before it could write a "
-                "checkpoint. Give it a smaller checkpoint_every."
+                f"It {mishap} {MAX_FRUITLESS_ATTEMPTS} times in a row before it could write a "
+                f"checkpoint. {remedy}"
             )
 
     def _start(self, group: Group) -> None:
@@ -125,20 +136,36 @@ class Gang:
         self._nodes = [node for node, _ in placed]
         for rank, (_, index) in enumerate(placed):
             request = Request.of(self._rank_resources, group=group, bundle_index=index)
-            # The group tells of a death once, for all the ranks.
-            lease = Lease(f"{self.name}/{rank}", request, manual=True)
+            lease = Lease(
+                f"{self.name}/{rank}",
+                request,
+                on_fail=self._on_rank_lost,
+                manual=True,
+                is_retriable=False,  # as Ray Train's workers are; the job restarts them
+                uses_bytes=self._job.uses_bytes,
+            )
             self._leases.append(lease)
             self._world.scheduler.request(lease)
             self._world.scheduler.try_place(lease)
+        for node in dict.fromkeys(self._nodes):
+            self._world.memory.note_start(node, self._job.uses_bytes)
         workers_up_ns = self._clock.now_ns + to_ns(self._world.spec.worker_start_s or 0)
         self.progress.start(workers_up_ns, self._conditions())
         self._set_timer()
 
     def _follow_faults(self) -> None:
-        if self._timer is not None and self._world.faults != self._faults_seen:
-            self.progress.change(self._clock.now_ns, self._conditions())
-            self._timer.cancel()
-            self._set_timer()
+        world, now_ns = self._world, self._clock.now_ns
+        if self._timer is None or (
+            world.faults == self._faults_seen and not world.head_loss.is_down
+        ):
+            return
+        self._timer.cancel()
+        if self._stalled_ns is None:
+            self.progress.change(now_ns, self._conditions())
+        elif all(map(world.is_heard, self._nodes)):
+            self.progress.resume(self._stalled_ns, now_ns)
+            self.progress.change(now_ns, self._conditions())
+        self._set_timer()
 
     def _conditions(self) -> Conditions:
         return Conditions(
@@ -150,12 +177,19 @@ class Gang:
     def _set_timer(self) -> None:
         self._faults_seen = list(self._world.faults)
         self._timer = self._clock.at_ns(self.progress.finish_ns, self._finish)
+        if all(map(self._world.is_heard, self._nodes)):
+            self._stalled_ns = None
+        else:  # every rank waits for the silent one
+            self._timer.cancel()
+            if self._stalled_ns is None:
+                self._stalled_ns = self._clock.now_ns
 
     def _end_wait(self) -> None:
         self._waited_ns += self._clock.now_ns - self._waiting_since_ns
 
     def _interrupt(self) -> None:
-        self.progress.interrupt(self._clock.now_ns)
+        stalled_ns, self._stalled_ns = self._stalled_ns, None
+        self.progress.interrupt(self._clock.now_ns if stalled_ns is None else stalled_ns)
         self._waiting_since_ns = self._clock.now_ns
         self._stop_ranks()
 

@@ -23,6 +23,7 @@ from fakecluster.tools.replay.gang import Gang
 
 MAX_ATTEMPTS = 100
 _EVERY_ATTEMPT_LOST = f"Each of {MAX_ATTEMPTS} attempts lost its node."
+_WITHOUT_MEMORY = (LossKind.OUT_OF_MEMORY, LossKind.WORKER_KILLED)
 
 
 @dataclasses.dataclass(slots=True)
@@ -35,6 +36,7 @@ class _Progress:
     start_ns: int | None = None
     finish_ns: int | None = None
     attempts: int = 0
+    memory_kills: int = 0
     pool: str | None = None
     node: str | None = None
 
@@ -67,6 +69,7 @@ class Player:
         self._leases: dict[int, Lease] = {}  # of the jobs that wait or run
         self._groups: dict[int, Group] = {}
         self._timers: dict[int, Timer] = {}  # of the jobs that run or have yet to arrive
+        self._unheard: dict[int, None] = {}  # the jobs that have ended on a node that is silent
         self._dispatch: Timer | None = None
         self._workload = workload
         self._idle_workers: Counter[str | None] = Counter()  # by node, left by finished tasks
@@ -88,7 +91,7 @@ class Player:
             self._release(job)
         for gang in self._open_gangs.values():
             gang.stop()
-        self._timers, self._open_gangs = {}, {}
+        self._timers, self._open_gangs, self._unheard = {}, {}, {}
 
     @property
     def is_idle(self) -> bool:
@@ -156,7 +159,9 @@ class Player:
         self.has_lost_a_node |= group.state == RESCHEDULING
         if group.state == CREATED:
             if progress.queued_ns is not None:
-                self._run(job, [bundle.node for bundle in group.bundles if bundle.node])
+                if self.graph.jobs[job].nodes > 1:
+                    group.tenant = self._lease_of(job, self.requests[job])
+                self._run(job, self._nodes_of(job))
             if has_members:
                 self._dispatch_soon()
         # Members start again by themselves, and their group's time goes on.
@@ -183,22 +188,30 @@ class Player:
 
     def _enqueue(self, job: int) -> None:
         self._progress[job].queued_ns = self._clock.now_ns
-        declared, as_task = self.graph.jobs[job], self._workload.as_tasks
-        request = self.requests[job]
+        declared, request = self.graph.jobs[job], self.requests[job]
         if declared.inside and job in self._holder_of:
             group = self._groups[self._holder_of[job]]
             request = request._replace(group=group, bundle_index=declared.inside.bundle_index)
-        lease = self._leases[job] = Lease(
+        lease = self._leases[job] = self._lease_of(job, request)
+        self._world.scheduler.request(lease)
+        if lease.manual:
+            self._queue.add(job)
+            self._dispatch_soon()
+
+    def _lease_of(self, job: int, request: Request) -> Lease:
+        declared, as_task = self.graph.jobs[job], self._workload.as_tasks
+        return Lease(
             (as_task and declared.task) or declared.name,
             request,
             lambda lease: self._run(job, [lease.node] if lease.node else []),
             functools.partial(self._lose, job),
             manual=not as_task,
+            uses_bytes=declared.uses_bytes,
         )
-        self._world.scheduler.request(lease)
-        if not as_task:
-            self._queue.add(job)
-            self._dispatch_soon()
+
+    def _nodes_of(self, job: int) -> list[Node]:
+        holders = self._groups[job].bundles if job in self._groups else [self._leases[job]]
+        return [holder.node for holder in holders if holder.node]
 
     def _dispatch_soon(self) -> None:
         # A new timer fires last in its instant, so all completions count before any start.
@@ -207,7 +220,10 @@ class Player:
 
     def _start_ready(self) -> None:
         self._dispatch = None
-        self._queue.start_ready(lambda job: self._world.scheduler.try_place(self._leases[job]))
+        for job in list(self._unheard):
+            self._finish(job)
+        if not self._world.head_loss.is_down:
+            self._queue.start_ready(lambda job: self._world.scheduler.try_place(self._leases[job]))
 
     def _run(self, job: int, nodes: list[Node]) -> None:
         self._end_wait(job)
@@ -219,6 +235,8 @@ class Player:
             self._timers[job] = self._clock.after(duration_s, functools.partial(self._finish, job))
         if (history := self.graph.jobs[job].history) and history.blocked_s:
             self._lend_cpu(self._leases[job], *(start_s + at_s for at_s in history.blocked_s))
+        for node in nodes:
+            self._world.memory.note_start(node, self.graph.jobs[job].uses_bytes)
         self.on_start(job, nodes)
 
     def _take_worker_s(self, job: int) -> float:
@@ -235,6 +253,9 @@ class Player:
         self._clock.after(until_s, lambda: scheduler.reclaim_cpu(lease), background=True)
 
     def _stop_timer(self, job: int) -> None:
+        self._unheard.pop(job, None)
+        if job in self._groups:
+            self._groups[job].tenant = None
         if timer := self._timers.pop(job, None):
             timer.cancel()
 
@@ -255,6 +276,10 @@ class Player:
         if self._members_left[job]:
             self._overdue_groups.add(job)
             return
+        if not all(map(self._world.is_heard, self._nodes_of(job))):
+            self._unheard[job] = None
+            return
+        self._unheard.pop(job, None)
         has_worker = job in self._leases
         self._release(job)
         self._progress[job].finish_ns = self._clock.now_ns
@@ -273,8 +298,10 @@ class Player:
         self._note_ending(job)
 
     def _lose(self, job: int, loss: Loss) -> None:
-        del self._leases[job]
-        if loss.cause is not LossKind.NODE_DIED:
+        self._leases.pop(job, None)
+        if loss.cause in _WITHOUT_MEMORY:
+            self._retry_after_kill(job, loss)
+        elif loss.cause is not LossKind.NODE_DIED:
             self._end_wait(job)
             if not self._workload.as_tasks:
                 self._queue.remove(job)
@@ -282,11 +309,35 @@ class Player:
             self._fail(job, f"Ray cancelled the request: {loss.message}")
         else:
             self._stop_timer(job)
+            self._end_wait(job)  # it may have been sent to a silent node, and never have begun
             self.has_lost_a_node = True
             if self._progress[job].attempts < MAX_ATTEMPTS:
                 self._enqueue(job)
             else:
                 self._fail(job, _EVERY_ATTEMPT_LOST)
+
+    def _retry_after_kill(self, job: int, loss: Loss) -> None:
+        """As Ray does with a task that has retries."""
+        self._stop_timer(job)
+        progress, settings = self._progress[job], self._world.settings
+        has_retry = settings.has_oom_retry(progress.memory_kills) and not loss.is_final
+        progress.memory_kills += 1
+        if has_retry and progress.attempts < MAX_ATTEMPTS:
+            delay_s = settings.oom_retry_delay_s(progress.attempts - 1)
+            self._timers[job] = self._clock.after(delay_s, functools.partial(self._retry, job))
+            return
+        if job in self._groups:
+            self._release(job)
+        times = "once" if progress.memory_kills == 1 else f"{progress.memory_kills} times"
+        self._fail(job, f"It was killed {times}, because its node was short of memory.")
+
+    def _retry(self, job: int) -> None:
+        del self._timers[job]
+        if job in self._groups:
+            self._progress[job].queued_ns = self._clock.now_ns
+            self._follow_group(job, self._groups[job])
+        else:
+            self._enqueue(job)
 
     def _note_ending(self, job: int) -> None:
         if (holder := self._holder_of.get(job)) is not None:

@@ -20,6 +20,10 @@ class _Deleted(BaseException):
     """Ends the work where it waits, past a script's handlers of exceptions."""
 
 
+class _DriverLost(BaseException):
+    """Likewise, when the head is lost."""
+
+
 class RayJobRun:
     """The job of a RayJob. On any other cluster there is no deadline, and nothing is deleted."""
 
@@ -38,6 +42,11 @@ class RayJobRun:
             cut_short.append(f"KubeRay deleted its pods.\n\n{self._cluster.describe()}")
             kernel.throw(kernel.main, _Deleted())
 
+        def lose_driver() -> None:
+            kernel.throw(kernel.main, _DriverLost())
+
+        on_head_loss = self._world.head_loss.on_loss if self._cluster.spec.ray_job else []
+        on_head_loss.append(lose_driver)
         if deadline_s is not None and (deletions := self._job.deletions_after(JobOutcome.LATE)):
             left_s = max(deadline_s + deletions[0].after_s - self._world.now, 0)
             timer = kernel.clock.after(left_s, cut, background=True)
@@ -45,7 +54,10 @@ class RayJobRun:
             failure = work()
         except _Deleted:
             failure = None
+        except _DriverLost:
+            failure = "The RayJob failed, because its driver was lost with the head."
         finally:
+            on_head_loss.remove(lose_driver)
             if timer is not None:
                 timer.cancel()
         outcome, self._ended_s = JobOutcome.SUCCEEDED, self._world.now
@@ -66,7 +78,7 @@ class RayJobRun:
         world = self._world
         for deletion in self.deletions:
             world.kernel.sleep(max(self._ended_s + deletion.after_s - world.now, 0))
-            if not world.head.alive:
+            if not (world.head.alive or world.head_loss.will_return):
                 return
             if world.operator is None:
                 if not deletion.keeps_head:

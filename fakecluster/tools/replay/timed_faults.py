@@ -11,6 +11,7 @@ from fakecluster.errors import InputError, Problem, UnknownName, unknown_name
 from fakecluster.formats.values import printable, quoted
 from fakecluster.injection.injector import Heal, Injector
 from fakecluster.record import events
+from fakecluster.sim.world.cloud import FIRST_HEAD
 from fakecluster.sim.world.world import World
 from fakecluster.spec import faults
 from fakecluster.spec.pools import ClusterSpec
@@ -61,9 +62,11 @@ def check_fault(fault: faults.Fault, spec: ClusterSpec) -> None:
         raise unknown_name("pool", pool, pools)
     if (node := getattr(fault, "node_id", None)) is not None:
         match = re.fullmatch(r"(.*)-[1-9]\d*", node)
-        if not (match and match[1] in pools):
+        if node == FIRST_HEAD and isinstance(fault, faults.SilentNode):
+            raise ValueError("a silent head is not simulated. Write a crash, or name a worker.")
+        if node != FIRST_HEAD and not (match and match[1] in pools):
             example = f"{pools[0] if pools else 'gpu'}-1"
-            raise ValueError(f"no worker is named {quoted(node)}. Write one like {example}.")
+            raise ValueError(f"no node is named {quoted(node)}. Write head, or one like {example}.")
     if isinstance(fault, faults.ConfigChange):
         fault.applied_to(spec)
     _check_factor(fault)
@@ -136,9 +139,10 @@ class FaultSchedule:
 
     def _lacks_victim(self, fault: faults.Fault) -> bool:
         """Whether the node that it should end is yet to come, or has gone already."""
-        if not isinstance(fault, faults.Crash | faults.Preempt):
+        if not isinstance(fault, faults.ENDING_A_NODE):
             return False
-        machine = self._world.cloud.machines.get(fault.node_id)
+        name = self._world.head.name if fault.node_id == FIRST_HEAD else fault.node_id
+        machine = self._world.cloud.machines.get(name)
         ends_only_ray = isinstance(fault, faults.Crash) and fault.keep_instance
         return machine is None or (ends_only_ray and not machine.node.alive)
 
@@ -146,17 +150,17 @@ class FaultSchedule:
         self.notes.append(f"{timed.fault!r} did nothing at {format_clock(timed.at_s)}: {why}.")
 
     def _inject_or_await_node(self, fault: faults.Fault) -> Heal:
-        """A slow node or link lasts, so it can wait for its node. Meanwhile a note says so."""
+        """A fault that lasts can wait for its node. Meanwhile a note says so."""
         world = self._world
-        is_slow = isinstance(fault, faults.SlowNode | faults.SlowLink)
-        if not is_slow or (name := vars(fault)["node_id"]) in world.cloud.machines:
+        name = getattr(fault, "node_id", FIRST_HEAD)
+        if name == FIRST_HEAD or name in world.cloud.machines:
             return self._injector.inject(fault, 0)
         note = f"{fault!r} did nothing: there was no such node while it lasted."
         self.notes.append(note)
         heals: list[Heal] = []
 
         def on_event(event: events.Event) -> None:
-            if event.kind == events.NODE_ALIVE and event.node == name:
+            if event.kind == events.NODE_ALIVE and event.node == name and not heals:
                 self.notes.remove(note)
                 heals.append(self._injector.inject(fault, 0))
 

@@ -98,6 +98,15 @@ class TrainingProgress:
                 self._current.pop()
             self._current.append(Stretch(self.training, conditions, step, last.start_of_ns(step)))
 
+    def resume(self, stalled_ns: int, now_ns: int) -> None:
+        """Go on after a stall. The step that was under way ends no earlier than now."""
+        last = self._current[-1]
+        step = last.steps_begun_before(stalled_ns)
+        if last.start_of_ns(step) < now_ns:
+            if step == last.first_step:
+                self._current.pop()
+            self._current.append(Stretch(self.training, last.conditions, step, now_ns))
+
     def interrupt(self, now_ns: int) -> None:
         """Go back to the last checkpoint that was written in full."""
         begun = [stretch for stretch in self._current if stretch.start_ns <= now_ns]

@@ -141,11 +141,11 @@ def test_an_autoscaler_without_a_worker_group_cannot_start():
 def test_the_environment_is_obeyed_or_named():
     timeout = "RAY_AUTOSCALER_RECONCILE_ALLOCATE_STATUS_TIMEOUT_S"
     env = [{"name": timeout, "value": "120"}, {"name": "AUTOSCALER_NEW_IDEA", "value": "1"}]
-    head_env = {"RAY_enable_infeasible_task_early_exit": "true", "RAY_health_check_period_ms": "1"}
+    head_env = {"RAY_enable_infeasible_task_early_exit": "true", "RAY_max_lineage_bytes": "1"}
     file = read(cluster(head_env=head_env, autoscalerOptions={"env": env}, rayVersion="2.9.0"))
     assert file.spec.autoscaler_env == {timeout: 120}
     assert file.spec.system_config == {"enable_infeasible_task_early_exit": True}
-    assert file.notes[1] == "not simulated: AUTOSCALER_NEW_IDEA, RAY_health_check_period_ms."
+    assert file.notes[1] == "not simulated: AUTOSCALER_NEW_IDEA, RAY_max_lineage_bytes."
     assert file.notes[0].startswith("the file has Ray 2.9, but")
 
 

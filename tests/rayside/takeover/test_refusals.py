@@ -21,8 +21,8 @@ def test_logs_and_runtime_envs_are_refused():
 
 def test_a_signal_that_would_not_end_a_worker_is_refused():
     pid = ray.get(ray.remote(lambda: os.getpid()).remote())
-    with pytest.raises(NotSimulated, match="SIGSTOP"):
-        os.kill(pid, signal.SIGSTOP)
+    with pytest.raises(NotSimulated, match="SIGTSTP"):
+        os.kill(pid, signal.SIGTSTP)
 
 
 def test_a_compiled_graph_is_refused():

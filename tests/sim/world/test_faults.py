@@ -188,7 +188,7 @@ def test_a_preemption_rate_is_per_node_hour_and_ends_when_healed(fake_cluster):
     [
         (faults.Stockout("cpus"), 0, UnknownName, 'Did you mean "cpu"'),
         (faults.Crash("cpu-9"), 0, UnknownName, "cpu-9"),
-        (faults.Crash("head"), 5, NotSimulated, "head node"),
+        (faults.SilentNode("head"), 5, NotSimulated, "silent head"),
         (faults.ConfigChange({"gpu": None}), 5, UnknownName, "gpu"),
         (faults.ConfigChange({"cpu": {"min_workers": 99}}), 5, ValueError, "min_workers is 99"),
         (faults.ConfigChange({"cpu": {"max_worker": 1}}), 0, UnknownName, '"max_workers"'),

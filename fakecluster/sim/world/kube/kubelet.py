@@ -26,6 +26,9 @@ _NO_ROOM = {
 def tend_container(world: World, pod: Pod, on_exit: Callable[[], None]) -> None:
     """Kill a container whose raylet has left, and start one again that has exited."""
     machine = pod.machine
+    if machine and pod.probe and machine.boot is pod.probe and pod.has_exited:
+        pod.probe.cancel()  # a silent raylet has woken up, and heard that it counts as dead
+        machine.boot = None
     if machine is None or machine.boot is not None or machine.node.death is None:
         return
 
@@ -39,7 +42,9 @@ def tend_container(world: World, pod: Pod, on_exit: Callable[[], None]) -> None:
 
     after = functools.partial(world.kernel.clock.after, background=True)
     if not pod.has_exited:
-        machine.boot = after(_LIVENESS_PATIENCE_S, kill)
+        silence = machine.node.silence
+        failing_s = world.now - world.seconds_at(silence.since_ns) if silence else 0
+        machine.boot = pod.probe = after(max(_LIVENESS_PATIENCE_S - failing_s, 0), kill)
     elif pod.restarts_in_place:
         machine.boot = after(pod.back_off.next_delay_s(world.now), start)
 

@@ -15,7 +15,7 @@ from fakecluster.errors import NotSimulated
 from fakecluster.record import events
 from fakecluster.record.explanation import Cause
 from fakecluster.sim.kernel.clock import Timer
-from fakecluster.sim.world.cloud import TERMINATED
+from fakecluster.sim.world.cloud import FIRST_HEAD, TERMINATED
 from fakecluster.sim.world.kube import kubelet
 from fakecluster.sim.world.kube.api import ApiServer
 from fakecluster.sim.world.kube.pods import Manifest, Pod
@@ -38,15 +38,13 @@ class Operator:
         self._world = world
         self.render = render
         self.spec = world.spec  # the one last applied
-        self.api = ApiServer(world, render(world.spec), self._wake)
+        self.api = ApiServer(world, render(world.spec), self.wake)
         self.obstacles: dict[str, Cause] = {}  # why a group is short of machines, as of now
         self._is_due = False
         self._troubles: set[tuple[str, str]] = set()  # those of this pass
         self._earlier_troubles: set[tuple[str, str]] = set()
         self._requeue: Timer | None = None
-        head, name = world.cloud.machines[world.head.name], world.head.name
-        template = self.api.ray_cluster["spec"]["headGroupSpec"]["template"]["spec"]
-        self.api.pods[name] = Pod(name, world.spec.head, name, template, machine=head)
+        self._create_head(world.head.name).machine = world.cloud.machines[world.head.name]
 
     def start(self) -> None:
         """Create the first pods, and from now on follow the cluster."""
@@ -65,7 +63,15 @@ class Operator:
         self.api.ray_cluster["metadata"]["deletionTimestamp"] = "set"
         self._end_cluster(events.CLUSTER_DELETED, why)
 
-    def _wake(self) -> None:
+    def _create_head(self, name: str) -> Pod:
+        """The head is listed first."""
+        template = self.api.ray_cluster["spec"]["headGroupSpec"]["template"]["spec"]
+        pod = Pod(name, self.spec.head, name, template, is_head=True)
+        self.api.pods = {name: pod, **self.api.pods}
+        return pod
+
+    def wake(self) -> None:
+        """Have the pods looked at before time moves on."""
         self._is_due = True
         self._world.changed()
 
@@ -104,6 +110,7 @@ class Operator:
 
     def _end_cluster(self, kind: str, why: str = "no driver was attached") -> None:
         """Every pod goes, the head last, and the autoscaler with it."""
+        self._world.head_loss.is_expected = False
         if self.api.pods:
             self._world.record(kind, detail=why)
         while self.api.pods:
@@ -115,10 +122,12 @@ class Operator:
         for pod in list(self.api.pods.values()):
             if pod.machine and pod.name not in self._world.cloud.machines:
                 del self.api.pods[pod.name]
-            elif pod.terminating:
+            elif pod.terminating or (pod.is_head and pod.has_failed):
                 self._delete(pod)
             else:
                 by_group[pod.pool.name].append(pod)
+        if self._world.head_loss.is_down and not any(p.is_head for p in self.api.pods.values()):
+            self._create_head(self._world.cloud.new_name(FIRST_HEAD))
         failed = None  # an error ends the operator's pass, so later groups wait too
         for name, group in self.api.groups.items():
             if failed is None:
@@ -130,7 +139,7 @@ class Operator:
             if pod.machine is None:
                 self._schedule(pod)
             if not pod.terminating:
-                kubelet.tend_container(self._world, pod, self._wake)
+                kubelet.tend_container(self._world, pod, self.wake)
             if pod.wanted is not pod.granted:
                 kubelet.resize_container(self._world, pod)
 
@@ -164,9 +173,7 @@ class Operator:
                 text = f'KubeRay cannot create a pod of group "{pool.name}": {refusal}'
                 if replica:
                     text += "; it deletes the incomplete replica and starts it again, without end"
-                    self._requeue = world.kernel.clock.after(
-                        _REQUEUE_S, self._wake, background=True
-                    )
+                    self._requeue = world.kernel.clock.after(_REQUEUE_S, self.wake, background=True)
                 self.obstacles[pool.name] = Cause("launch_failed", text)
                 if self._is_news(events.LAUNCH_FAILED, pool.name + replica):
                     world.record(events.LAUNCH_FAILED, pool=pool.name, detail=str(refusal))
@@ -196,6 +203,8 @@ class Operator:
             self.obstacles[pool.name] = Cause("launch_lost", f"{pending}: no machine came")
             if self._is_news(events.LAUNCH_LOST, pod.name):
                 world.record(events.LAUNCH_LOST, pool=pool.name)
+        elif pod.is_head:
+            pod.machine = world.head_loss.launch(pod.name)
         else:
             node = world.spec.as_running(pool)
             world.fleet.bind(pod.name, pool)

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fakecluster.record.kubernetes import PodInfo
-from fakecluster.sim.world.cloud import CRASHED, Machine
+from fakecluster.sim.kernel.clock import Timer
+from fakecluster.sim.world.cloud import CRASHED, FIRST_HEAD, Machine
 from fakecluster.sim.world.nodes import Node
 from fakecluster.spec.pools import Pool
 from fakecluster.spec.quantities import parse_quantity
@@ -41,8 +42,11 @@ class Pod:
     template: Manifest  # the spec in its group's template
     host_index: int = 0
     machine: Machine | None = None
+    is_head: bool = False
     terminating: bool = False
+    is_evicted: bool = False  # it is Terminating too, but Ray still drains in it
     restarts: int = 0
+    probe: Timer | None = None  # until the liveness probe gives up on a raylet that has left
     killed_with: Node | None = None  # the node whose end the liveness probe has noticed
     back_off: BackOff = field(default_factory=BackOff)
     annotations: dict[str, str] = field(default_factory=dict)
@@ -56,10 +60,6 @@ class Pod:
         self.granted = self.wanted
 
     @property
-    def is_head(self) -> bool:
-        return self.machine is not None and self.machine.node.is_head
-
-    @property
     def restarts_in_place(self) -> bool:
         return bool(self.template.get("restartPolicy") != "Never")
 
@@ -67,7 +67,9 @@ class Pod:
     def has_exited(self) -> bool:
         """After a drain the container runs on, because `ray start --block` expects that exit."""
         node = self.machine.node if self.machine else None
-        return node is not None and (node.death == CRASHED or node is self.killed_with)
+        if node is None:
+            return False
+        return (node.death == CRASHED and node.silence is None) or node is self.killed_with
 
     @property
     def has_failed(self) -> bool:
@@ -77,7 +79,7 @@ class Pod:
     def phase(self) -> str:
         if self.has_failed:
             return "Failed"
-        has_started = self.machine is not None and (self.machine.joined or self.is_head)
+        has_started = self.machine is not None and (self.machine.joined or self.name == FIRST_HEAD)
         return "Running" if has_started else "Pending"
 
     def manifest(self) -> Manifest:
@@ -88,7 +90,7 @@ class Pod:
         if "TPU" in self.pool.resources:  # GKE's TPU webhook adds it, not the operator
             labels["replicaIndex"] = self.replica
         metadata: Manifest = {"name": self.name, "labels": labels, "annotations": self.annotations}
-        if self.terminating:
+        if self.terminating or self.is_evicted:
             metadata["deletionTimestamp"] = "set"  # Ray asks only whether there is one
         status: Manifest = {"phase": (phase := self.phase)}
         if self.machine is not None:
@@ -105,7 +107,7 @@ class Pod:
         return PodInfo(
             name=self.name,
             group=self.pool.name,
-            phase="Terminating" if self.terminating else self.phase,
+            phase="Terminating" if self.terminating or self.is_evicted else self.phase,
             restarts=self.restarts,
             cpus=size.get("CPU"),
             memory=int(size["memory"]) if "memory" in size else None,
