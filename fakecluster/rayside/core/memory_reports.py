@@ -18,6 +18,8 @@ from fakecluster.sim.world.nodes import Node
 if TYPE_CHECKING:
     from fakecluster.rayside.core.session import Session
 
+_KNOWN_ONLY_TO_WORKER = ("RUNNING", "PENDING_ACTOR_TASK_ORDERING_OR_CONCURRENCY")
+
 
 class Reference(NamedTuple):
     """All the ways in which one process keeps one object."""
@@ -63,6 +65,7 @@ def references(session: Session) -> Iterator[Reference]:
         for stored in {**local[process], **submitted, **opened, **outer}:
             actor, task = actors.get(stored), stored.task
             status = task.attempt.state if task else "FINISHED"
+            status = "SUBMITTED_TO_WORKER" if status in _KNOWN_ONLY_TO_WORKER else status
             yield Reference(
                 process,
                 b"\xff" * 8 + actor.id + stored.key[-4:] if actor else stored.key,  # as Ray's are

@@ -8,6 +8,7 @@ import gc
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import ray
@@ -23,7 +24,7 @@ from fakecluster.rayside.core.identity import Identity
 from fakecluster.rayside.stand_ins import do_nothing, refusal
 from fakecluster.sim.runtime import tasks
 from fakecluster.sim.runtime.object_values import Payload
-from fakecluster.sim.runtime.objects import StoredObject
+from fakecluster.sim.runtime.objects import StoredObject, value_of
 from fakecluster.sim.runtime.processes import Process
 from fakecluster.sim.runtime.streams import Stream
 from fakecluster.sim.runtime.tasks import Task
@@ -124,7 +125,7 @@ class WorkerObjects(Identity):
     def _put(self, payload: Payload) -> StoredObject:
         """Store a value on this node, once there is room. The caller must refer to it at once."""
         __tracebackhide__ = True
-        size_bytes, node = len(payload.data), self._process.node
+        size_bytes, node = payload.size_bytes, self._process.node
         if size_bytes >= _TIMED_PUT_BYTES or not self._store.has_free(size_bytes, node):
             with self._store.room_for(size_bytes, node):
                 self._kernel.round_trip(size_bytes / _PUT_BYTES_PER_S)
@@ -188,18 +189,13 @@ class WorkerObjects(Identity):
     ) -> tuple[list[Any], list[Any]]:
         __tracebackhide__ = True
         self._enter()
-        objects = [
-            self._awaited(waitable)
-            if isinstance(waitable, ray.ObjectRef)
-            else self._stream(waitable._generator_ref).peek()
-            for waitable in waitables
-        ]
+        objects = self._objects_behind(waitables)
         timeout_s = None if timeout_ms == _FOREVER_MS else timeout_ms / 1000
         started_s = self._kernel.clock.now
-        done = [stored for stored in objects if stored.value is not None]
+        done = list(filter(value_of, objects))
         if len(done) < num_returns:
             self._block(objects, num_returns, "ray.wait", timeout_s)
-            done = [stored for stored in objects if stored.value is not None]
+            done = list(filter(value_of, objects))
         if fetch_local and any(stored.node or stored.copies for stored in done):
             done = self._fetch_some(done, num_returns, timeout_s, started_s)
         ready, rest = [], list(waitables)
@@ -210,6 +206,22 @@ class WorkerObjects(Identity):
             del objects[position]
             ready.append(rest.pop(position))
         return ready, rest
+
+    def _objects_behind(self, waitables: Sequence[Any]) -> list[StoredObject]:
+        """The object of each ref, or the next of each generator.
+
+        A loop around `ray.wait` passes the same long list again and again, so refs go a quick way.
+        """
+        holders = self._session.ref_holders
+        try:
+            return list(map(itemgetter(1), map(holders.__getitem__, map(id, waitables))))
+        except KeyError:
+            return [
+                self._awaited(waitable)
+                if isinstance(waitable, ray.ObjectRef)
+                else self._stream(waitable._generator_ref).peek()
+                for waitable in waitables
+            ]
 
     def _fetch_some(
         self, objects: list[StoredObject], count: int, timeout_s: float | None, started_s: float
@@ -339,7 +351,7 @@ class WorkerObjects(Identity):
         nodes = stored.copies if stored in stores.spilled_outside else stored.holders()
         return {
             "node_ids": [node.id for node in nodes if node.alive],
-            "object_size": len(stored.value.data) if isinstance(stored.value, Payload) else None,
+            "object_size": stored.size_bytes if isinstance(stored.value, Payload) else None,
             "did_spill": stores.is_spilled(stored),
         }
 

@@ -151,7 +151,7 @@ class Executor:
     def _with_room(self, task: Task, worker: Process, results: list[Payload]) -> list[Payload]:
         """Results that do not fit together are stored one by one, so that the first can spill."""
         large = [pair for pair in enumerate(results) if self._store.is_large(pair[1])]
-        if not self._store.has_free(sum(len(payload.data) for _, payload in large), worker.node):
+        if not self._store.has_free(sum(payload.size_bytes for _, payload in large), worker.node):
             for index, payload in large:
                 self._store.wait_for_room(payload, worker.node)
                 self._store.resolve(task.outputs[index], payload, worker.node)

@@ -23,6 +23,11 @@ class Payload:
     is_error: bool = False
     message: str = ""  # an exception's traceback
 
+    @property
+    def size_bytes(self) -> int:
+        """What it takes in an object store."""
+        return len(self.data) + len(self.metadata)
+
 
 @dataclass(frozen=True)
 class Failure:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import TYPE_CHECKING, cast
 
 from fakecluster.sim.runtime.object_values import Failure, Payload, Value
@@ -17,6 +19,9 @@ from fakecluster.sim.world.world import World
 
 if TYPE_CHECKING:
     from fakecluster.sim.runtime.tasks import Task
+
+value_of = attrgetter("value")
+_MANY = 32
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -41,7 +46,7 @@ class StoredObject:
 
     @property
     def size_bytes(self) -> int:
-        return len(self.value.data) if isinstance(self.value, Payload) else 0
+        return self.value.size_bytes if isinstance(self.value, Payload) else 0
 
     @property
     def can_come_back(self) -> bool:
@@ -69,6 +74,7 @@ class ObjectStore:
         self._inline_limit = world.settings.max_direct_call_object_size
         self._stores = world.stores
         self._holds: dict[Process, weakref.WeakSet[Hold]] = {}
+        self._watchers: dict[Callable[[StoredObject], object], set[StoredObject]] = {}
         self._unreferenced: deque[StoredObject] = deque()
         self._report_unread = report_unread
         self.by_key: dict[bytes, StoredObject] = {}
@@ -108,6 +114,8 @@ class ObjectStore:
         elif stored.task is not None:
             stored.task.stored_outputs[stored] = None
         waiters, stored.waiters = stored.waiters, []
+        if self._watchers:
+            waiters += [watcher for watcher, watched in self._watchers.items() if stored in watched]
         stored.was_read |= bool(waiters)
         for waiter in waiters:
             waiter(stored)
@@ -141,8 +149,8 @@ class ObjectStore:
     def wait_for_room(self, payload: Payload, node: Node | None) -> None:
         """Block until a result can be stored, if it is large and the store is full."""
         __tracebackhide__ = True
-        if self.is_large(payload) and not self.has_free(len(payload.data), node):
-            with self.room_for(len(payload.data), node):
+        if self.is_large(payload) and not self.has_free(payload.size_bytes, node):
+            with self.room_for(payload.size_bytes, node):
                 pass
 
     def retain(self, objects: Iterable[StoredObject]) -> None:
@@ -195,7 +203,7 @@ class ObjectStore:
         __tracebackhide__ = True
         kernel = self._world.kernel
         strand = kernel.current
-        pending = [stored for stored in objects if stored.value is None]
+        pending = list(itertools.filterfalse(value_of, objects))
         missing = needed - (len(objects) - len(pending))
 
         def arrived(stored: StoredObject) -> None:
@@ -205,11 +213,14 @@ class ObjectStore:
             if missing <= 0:
                 kernel.wake(strand)
 
+        if len(pending) > _MANY * missing:  # a loop around ray.wait would sign up with each anew
+            self._watchers[arrived], pending = set(pending), []
         for stored in pending:
             stored.waiters.append(arrived)
         try:
             return kernel.wait_interruptibly(lambda: missing <= 0, why, timeout_s)
         finally:
+            self._watchers.pop(arrived, None)
             for stored in pending:
                 if arrived in stored.waiters:
                     stored.waiters.remove(arrived)
