@@ -54,7 +54,6 @@ class SystemSettings:
     free_objects_period_milliseconds: int = 1000
     gcs_rpc_server_reconnect_timeout_s: int = 60
     grpc_client_keepalive_time_ms: int = 300_000
-    grpc_client_keepalive_timeout_ms: int = 120_000
     health_check_failure_threshold: int = 5
     health_check_initial_delay_ms: int = 5000
     health_check_period_ms: int = 3000

@@ -32,8 +32,8 @@ def test_the_tasks_of_a_silent_node_wait_until_its_machine_is_ended(fake_cluster
     ray.get(task)
     is_overlooked = fake_cluster.autoscaler == "v1" and release() < (2, 59)
     ended_s = by_version(fake_cluster, 110, 85)
-    # Older releases of v1 keep the machine, so it takes gRPC's keepalive of seven minutes.
-    assert waves(fake_cluster) == {5: 1, 445 if is_overlooked else ended_s + 5: 1}
+    # Older releases of v1 keep the machine, so it takes gRPC's keepalive of six minutes.
+    assert waves(fake_cluster) == {5: 1, 385 if is_overlooked else ended_s + 5: 1}
 
 
 def test_a_silent_node_that_answers_in_time_carries_on(fake_cluster):

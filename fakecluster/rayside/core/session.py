@@ -155,7 +155,6 @@ class Session(abc.ABC):
     def _await_head(self) -> None:
         kernel, loss = self.world.kernel, self.world.head_loss
         if kernel.on_strand():
-            kernel.settle()  # KubeRay has yet to see it
             wake = functools.partial(kernel.wake, kernel.current)
             loss.on_return.append(wake)
             try:

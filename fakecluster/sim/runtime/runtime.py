@@ -163,9 +163,18 @@ class Runtime:
         return [driver for driver in drivers if driver.node and driver.node.is_head]
 
     def _disown_drivers_on_head(self) -> None:
-        """A real driver dies with the head. The test's loses all that it owns, and carries on."""
+        """A real driver dies with the head. The test's loses what it owns, and carries on.
+
+        It keeps its calls to detached actors, or its handles of Serve would never be updated again.
+        """
         for driver in self._drivers_on_head():
+            calls = {t: None for t in driver.owned_tasks if t.actor and t.actor.detached}
+            results = {stored: None for stored in driver.owned_objects if stored.task in calls}
+            driver.owned_tasks = {t: None for t in driver.owned_tasks if t not in calls}
+            driver.owned_objects = {s: None for s in driver.owned_objects if s not in results}
             self.disown(driver)
+            driver.owned_tasks |= calls
+            driver.owned_objects |= results
             for group, owner in list(self.group_owners.items()):
                 if owner.job is driver.job and not owner.outlives_job:
                     self.world.groups.remove(group)

@@ -15,6 +15,7 @@ from fakecluster.sim.world.nodes import HEAD_RESOURCE, Node
 if TYPE_CHECKING:
     from fakecluster.sim.world.world import World
 
+_ENDINGS = (events.CLUSTER_DELETED, events.CLUSTER_SUSPENDED)
 _SELF_CHECK_NS = 60 * 10**9  # raylet_liveness_self_check_interval_ms
 
 
@@ -44,10 +45,8 @@ class HeadLoss:
     @property
     def will_return(self) -> bool:
         """Only KubeRay replaces a head, and only while the RayCluster exists."""
-        world = self._world
-        if world.operator is not None:
-            return bool(world.operator.api.pods)
-        return any(m.node.is_head and not m.node.death for m in world.cloud.machines.values())
+        is_ended = any(event.kind in _ENDINGS for event in self._world.events)
+        return self._world.spec.kuberay is not None and not is_ended
 
     def begin(self) -> None:
         world = self._world

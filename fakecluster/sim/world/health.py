@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from fakecluster.sim.world.world import World
 
 _NS_PER_MS = 10**6
+_PING_TIMEOUT_MS = 60_000  # gRPC's own, which runs out before Ray's timeout for a keepalive
 
 
 class HealthChecks:
@@ -77,9 +78,7 @@ class HealthChecks:
         silence.held_up.append(action)
         if node not in self._keepalives:
             settings, clock = world.settings, world.kernel.clock
-            wait_ms = (
-                settings.grpc_client_keepalive_time_ms + settings.grpc_client_keepalive_timeout_ms
-            )
+            wait_ms = settings.grpc_client_keepalive_time_ms + _PING_TIMEOUT_MS
             due_ns = max(silence.since_ns + wait_ms * _NS_PER_MS, clock.now_ns)
             self._keepalives[node] = clock.at_ns(due_ns, lambda: self._let_go(node, silence))
 
