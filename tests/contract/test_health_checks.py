@@ -60,7 +60,7 @@ def test_a_silent_node_counts_as_room_and_carries_on_if_it_answers_in_time(add_n
     assert get([running, late, made]) == [node.node_id, node.node_id, large("kept")]
 
 
-def test_a_silent_node_is_dead_once_each_check_has_timed_out(add_node, freeze, gate):
+def test_a_silent_node_is_dead_once_each_check_has_timed_out(cluster, add_node, freeze, gate):
     node = add_node(num_cpus=2)
     made = run.remote(lambda: large(here()))
     finish(made)
@@ -77,6 +77,7 @@ def test_a_silent_node_is_dead_once_each_check_has_timed_out(add_node, freeze, g
     reason = "health check failed due to missing too many heartbeats"
     assert row_of(node)["DeathReasonMessage"] == reason
     assert pending(running)  # the call to its frozen worker is still open
+    cluster.remove_node(node, allow_graceful=False)
     thaw()
     assert type(error_of(running)) is errors.NodeDiedError
     assert get(sent_there) == spare.node_id  # it never began, and so needs no retry

@@ -10,7 +10,7 @@ from fakecluster.rayside import versions
 
 from .support import PATIENCE_S, Runner, error_of, eventually, get, here, on, run
 
-SYSTEM_CONFIG = {"task_oom_retries": 2, "task_oom_retry_delay_base_ms": 700}
+SYSTEM_CONFIG = {"task_oom_retries": 2, "task_oom_retry_delay_base_ms": 400}
 
 
 @pytest.fixture
@@ -53,7 +53,7 @@ def test_a_kill_spends_its_own_budget_of_retries_with_a_delay_that_doubles(add_s
     began = time.monotonic()
     error = error_of(run.options(max_retries=1).remote(time.sleep, PATIENCE_S))
     assert type(error) is errors.OutOfMemoryError
-    assert time.monotonic() - began >= 0.7 + 1.4
+    assert time.monotonic() - began >= 0.4 + 0.8
     eventually(retries, 2)
 
 
@@ -70,8 +70,7 @@ def test_an_actor_spends_its_restarts_and_then_raises_the_error(add_short_node):
     assert ray._private.state.actors(actor._actor_id.hex())["NumRestarts"] == 1
 
 
-def test_the_higher_threshold_counts_and_a_variable_is_for_its_own_node(add_short_node):
-    add_short_node()
+def test_of_the_two_thresholds_the_higher_counts(add_short_node):
     roomy = add_short_node(min_memory_free_bytes=1)
     patient = run.options(max_retries=0, **on(roomy))
     assert get(patient.remote(lambda: time.sleep(0.5) or here())) == roomy.node_id

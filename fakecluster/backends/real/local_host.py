@@ -128,6 +128,10 @@ class LocalHost:
             session.send_to_all(signal.SIGSTOP)
 
     def thaw(self, machine: LocalMachine) -> None:
+        """Let the node go on. If the GCS has given it up, end it, as its raylet would."""
+        self.observe()
+        if events.NODE_DEAD in machine.reached:
+            self._spawner.kill(machine.daemons)
         for session in list(machine.daemons.started):
             session.send_to_all(signal.SIGCONT)
 

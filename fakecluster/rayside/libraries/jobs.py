@@ -63,6 +63,8 @@ def _server_for(client: Any, host: Host) -> JobServer:
     host.kernel.check_caller()
     if host.session is None:
         raise requests.ConnectionError("No cluster runs in this simulation.")
+    if host.session.world.head_loss.is_down:
+        raise requests.ConnectionError("The cluster has lost its head.")
     return _server_of(host)
 
 
@@ -111,11 +113,23 @@ class JobServer:
         of_head = self._session.world.spec.head_variables
         process = Process(environment.extended(self._session.variables, of_head))
         host.add_driver(process)
+        process.on_death = lambda _: self._await_next_head(host)
         self.listener = listener_in(process, self._loop, self._new_connection)
         host.kernel.spawn(self._serve, "the job server", process)
 
     def run(self, coroutine: Coroutine[Any, Any, Any]) -> Future[Any]:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+
+    def _await_next_head(self, host: Host) -> None:
+        """The next head's job manager looks after the jobs that were running, and fails them."""
+        on_return, self._session.job_server = self._session.world.head_loss.on_return, None
+
+        def start_again() -> None:
+            on_return.remove(start_again)
+            server = _server_of(host)
+            server._loop.call_soon_threadsafe(lambda: server._jobs)
+
+        on_return.append(start_again)
 
     @frames.root
     def _serve(self) -> None:

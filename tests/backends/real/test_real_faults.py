@@ -42,6 +42,21 @@ def test_a_fixed_cluster_takes_faults_as_the_simulated_one_does(backend):
     assert [pool.name for pool in cluster.spec.pools] == ["cpu"]
 
 
+def test_a_silent_node_is_listed_until_its_health_checks_have_failed(backend, eventually):
+    checks = {"health_check_timeout_ms": 1000, "health_check_failure_threshold": 3}
+    spec = ClusterSpec(pools=(Pool("cpu", min_workers=1),), autoscaler=None, system_config=checks)
+    cluster = backend.start(spec, 0)
+    heal = cluster.inject(faults.SilentNode("cpu-1"), 0)
+    cluster.advance(0.5)
+    heal()
+    cluster.advance(3.5)
+    assert workers(cluster) == ["cpu-1"]
+    cluster.inject(faults.SilentNode("cpu-1"), 0)
+    eventually(lambda: workers(cluster), [])
+    with pytest.raises(NotOnRealRay, match="MemoryPressure"):
+        cluster.inject(faults.MemoryPressure("cpu-1"), 0)
+
+
 def test_launches_fail_as_each_fault_says(backend, eventually):
     pools = tuple(map(Pool, ["out", "capped", "slow", "lost", "mute"]))
     cluster = backend.start(ClusterSpec(pools=pools, autoscaler="v1", update_interval_s=1), 0)
