@@ -275,6 +275,43 @@ def actors(count, imports=False):
         return os.times().elapsed - began
 
 
+def queued_groups(count):
+    from ray.util.placement_group import placement_group, remove_placement_group
+
+    for group in [placement_group([{"CPU": 1}]) for _ in range(count)]:
+        group.wait(1000)
+        remove_placement_group(group)
+
+
+def own_memory(count):
+    import ray
+
+    nap = ray.remote(lambda seconds: time.sleep(seconds))
+    ray.get([nap.options(memory=2**20 + i).remote(1 + i % 7 / 10) for i in range(count)])
+
+
+def wait_loop(count):
+    import ray
+
+    nap = ray.remote(lambda seconds: time.sleep(seconds))
+    refs = [nap.remote(1 + i % 7 / 10) for i in range(count)]
+    while refs:
+        _, refs = ray.wait(refs)
+
+
+def growth(work, count):
+    """CPU seconds for some work and for ten times as much, without the start-up."""
+
+    def seconds(size):
+        with FakeCluster([Pool("cpu", cpus=4, memory="64GiB", min_workers=2, max_workers=2)]):
+            began = cpu_s()
+            globals()[work](size)
+            return cpu_s() - began
+
+    seconds(10)
+    return [min(seconds(size) for _ in range(3)) for size in (int(count), 10 * int(count))]
+
+
 if __name__ == "__main__":
     result_file, case, *arguments = sys.argv[1:]
     result = globals()[case](*arguments)

@@ -174,6 +174,17 @@ def busy_clusters(options):
     yield "1,000 shapes with --save, against 100", *cells, ratios
 
 
+def growth(options):
+    for name, work, count in (
+        ("queued placement groups", "queued_groups", 100),
+        ("tasks that each state their memory", "own_memory", 100),
+        ("refs in a ray.wait loop", "wait_loop", 300),
+    ):
+        few_s, many_s = case("growth", work, count)
+        cells = f"{many_s:.2f} s", f"{few_s:.2f} s", f"{many_s / few_s:.1f} times the cost"
+        yield f"{10 * count:,} {name}, against {count}", *cells
+
+
 def against_release(options):
     """Each case of the other rows as a whole process, now and as released."""
     cases = [
@@ -215,6 +226,7 @@ ROWS = {
         trace,
         tasks,
         busy_clusters,
+        growth,
         against_release,
     )
 }

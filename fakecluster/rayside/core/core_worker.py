@@ -189,7 +189,7 @@ class CoreWorker(WorkerObjects):
         self._kernel.round_trip(RPC_S)
         placed = self._when_placed(group_id, self._session.codec.dump(None))
         ref = ref_to(placed)
-        self._store.wait([placed], 1, "a placement group", None if timeout_s < 0 else timeout_s)
+        self._store.wait([placed], "a placement group", None if timeout_s < 0 else timeout_s)
         del ref
         if placed.value is not None and placed.value.is_error:
             raise Exception(f"Placement group {group_id} does not exist.")  # Ray's own type

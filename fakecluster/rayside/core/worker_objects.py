@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import gc
 import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import TYPE_CHECKING, Any
 
 import ray
@@ -24,7 +23,7 @@ from fakecluster.rayside.core.identity import Identity
 from fakecluster.rayside.stand_ins import do_nothing, refusal
 from fakecluster.sim.runtime import tasks
 from fakecluster.sim.runtime.object_values import Payload
-from fakecluster.sim.runtime.objects import StoredObject, value_of
+from fakecluster.sim.runtime.objects import StoredObject
 from fakecluster.sim.runtime.processes import Process
 from fakecluster.sim.runtime.streams import Stream
 from fakecluster.sim.runtime.tasks import Task
@@ -37,6 +36,11 @@ _TIMED_OUT = "Get timed out: some object(s) not ready."
 _FOREVER_MS = 10**9  # how ray.wait spells timeout=None
 # A large put takes time, or a loop of them would copy terabytes for each virtual second.
 _TIMED_PUT_BYTES, _PUT_BYTES_PER_S = 2**20, 2**28
+_node_of, _value_of = attrgetter("node"), attrgetter("value")
+
+
+def _first_ready(objects: Iterable[StoredObject], count: int | None = None) -> list[StoredObject]:
+    return list(itertools.islice(filter(_value_of, objects), count))
 
 
 class WorkerObjects(Identity):
@@ -192,12 +196,15 @@ class WorkerObjects(Identity):
         objects = self._objects_behind(waitables)
         timeout_s = None if timeout_ms == _FOREVER_MS else timeout_ms / 1000
         started_s = self._kernel.clock.now
-        done = list(filter(value_of, objects))
+        done = _first_ready(objects, num_returns)
         if len(done) < num_returns:
-            self._block(objects, num_returns, "ray.wait", timeout_s)
-            done = list(filter(value_of, objects))
-        if fetch_local and any(stored.node or stored.copies for stored in done):
-            done = self._fetch_some(done, num_returns, timeout_s, started_s)
+            pending = list(itertools.filterfalse(_value_of, objects)) if done else objects
+            self._block(pending, num_returns - len(done), "ray.wait", timeout_s)
+            done = _first_ready(objects, num_returns)
+        if fetch_local and self._session.world.stores and any(map(_node_of, objects)):
+            done = self._fetch_some(_first_ready(objects), num_returns, timeout_s, started_s)
+        elif fetch_local:
+            self._store.open(done, self._process)
         ready, rest = [], list(waitables)
         position = 0
         for stored in done[:num_returns]:
@@ -233,9 +240,9 @@ class WorkerObjects(Identity):
         hold = store.open(nearest_first[:count], self._process)
         if hold is not None:
             self._wait_until_local(hold, timeout_s, started_s)
-        for stored in nearest_first[count:]:  # Ray has asked for all, and they come a little later
-            if not store.is_local(stored, node):
-                self._kernel.clock.after(RPC_S, functools.partial(store.prefetch, stored, node))
+        if others := [each for each in nearest_first[count:] if not store.is_local(each, node)]:
+            # Ray has asked for all of them, and the others come a little later.
+            self._kernel.clock.after(RPC_S, lambda: store.prefetch(others, node))
         is_cut_off = node is None or not node.alive
         return [stored for stored in objects if is_cut_off or store.is_local(stored, node)]
 
@@ -249,19 +256,19 @@ class WorkerObjects(Identity):
 
     def _block(
         self,
-        objects: Sequence[StoredObject],
+        pending: Sequence[StoredObject],
         needed: int,
         call: str,
         timeout_s: float | None,
         stop_on_error: bool = False,
     ) -> bool:
         __tracebackhide__ = True
-        first = next((o.task for o in objects if o.value is None and o.task), None)
+        first = next((o.task for o in pending if o.task), None)
         why = f"{call} of {first.name}" if first else call
         if timeout_s == 0:  # it does not block, but a loop around it must let time pass
-            return self._store.wait(objects, needed, why, RPC_S / 10, stop_on_error)
+            return self._store.wait_for_some(pending, needed, why, RPC_S / 10, stop_on_error)
         with self._cpu_lent():
-            return self._store.wait(objects, needed, why, timeout_s, stop_on_error)
+            return self._store.wait_for_some(pending, needed, why, timeout_s, stop_on_error)
 
     @contextlib.contextmanager
     def _cpu_lent(self) -> Iterator[None]:

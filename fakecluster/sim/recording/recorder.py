@@ -119,7 +119,7 @@ class Recorder:
 
     def _note_pending(self) -> None:
         world, pending = self._world, self._pending
-        count = sum(len(leases) for _, leases in world.scheduler.waiting())
+        count = world.scheduler.waiting_count
         count += len(world.groups.waiting)
         if pending and pending[-1][0] == world.now:
             pending.pop()  # only an instant's last state lasts

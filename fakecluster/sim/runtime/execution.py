@@ -56,7 +56,7 @@ class Executor:
         objects = [argument for _, argument in task.arguments if isinstance(argument, StoredObject)]
         while objects:
             if any(stored.value is None for stored in objects):  # lost since the task was placed
-                self._store.wait(objects, len(objects), "a lost argument")
+                self._store.wait(objects, "a lost argument")
                 continue
             task.open_arguments = self._store.open(objects, worker)
             self._store.wait_until_local(task.open_arguments)

@@ -87,14 +87,10 @@ class Functions:
                 parent=task.parent_id or task.job,
             )
             if input_node is not None:
-                task.lease.on_queue = lambda node: self._pull_arguments(task, node)
+                task.lease.on_queue = lambda node: self._runtime.store.prefetch(inputs, node)
             self._scheduler.request(task.lease)
 
         self._ledger.when_arguments_ready(task, request)
-
-    def _pull_arguments(self, task: Task, node: Node) -> None:
-        for argument in task.stored_arguments():
-            self._runtime.store.prefetch(argument, node)
 
     def _on_grant(self, task: Task, lease: Lease) -> None:
         if task.has_lost_argument():  # a raylet takes no resources until it has them all

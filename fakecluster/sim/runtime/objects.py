@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from operator import attrgetter
 from typing import TYPE_CHECKING, cast
 
 from fakecluster.sim.runtime.object_values import Failure, Payload, Value
@@ -20,7 +18,6 @@ from fakecluster.sim.world.world import World
 if TYPE_CHECKING:
     from fakecluster.sim.runtime.tasks import Task
 
-value_of = attrgetter("value")
 _MANY = 32
 
 
@@ -192,19 +189,25 @@ class ObjectStore:
                 self._delete(stored)
 
     def wait(
+        self, objects: Sequence[StoredObject], why: str, timeout_s: float | None = None
+    ) -> bool:
+        """Block the running strand until all the objects have values. False on timeout."""
+        __tracebackhide__ = True
+        pending = [stored for stored in objects if stored.value is None]
+        return self.wait_for_some(pending, len(pending), why, timeout_s)
+
+    def wait_for_some(
         self,
-        objects: Sequence[StoredObject],
-        needed: int,
+        pending: Sequence[StoredObject],
+        missing: int,
         why: str,
         timeout_s: float | None = None,
         stop_on_error: bool = False,
     ) -> bool:
-        """Block the running strand until `needed` of the objects have values."""
+        """Block until so many of these objects, none of which has a value yet, have got one."""
         __tracebackhide__ = True
         kernel = self._world.kernel
         strand = kernel.current
-        pending = list(itertools.filterfalse(value_of, objects))
-        missing = needed - (len(objects) - len(pending))
 
         def arrived(stored: StoredObject) -> None:
             nonlocal missing
@@ -214,7 +217,7 @@ class ObjectStore:
                 kernel.wake(strand)
 
         if len(pending) > _MANY * missing:  # a loop around ray.wait would sign up with each anew
-            self._watchers[arrived], pending = set(pending), []
+            self._watchers[arrived], pending = set(pending), ()
         for stored in pending:
             stored.waiters.append(arrived)
         try:
@@ -229,10 +232,11 @@ class ObjectStore:
         """Whether a process on the node could read a ready object with nothing fetched."""
         return stored.node is None or node is None or stored in self._stores[node]
 
-    def prefetch(self, stored: StoredObject, node: Node | None) -> None:
-        """Leave a replica on a node with room. It keeps no node busy, but can replace a primary."""
-        if stored.node and node and self.has_free(stored.size_bytes, node):
-            self._stores[node].fetch(stored)
+    def prefetch(self, objects: Iterable[StoredObject], node: Node | None) -> None:
+        """Leave copies on a node, as far as they fit. One can later replace a lost primary."""
+        for stored in objects:
+            if stored.node and node and self.has_free(stored.size_bytes, node):
+                self._stores[node].fetch(stored)
 
     def open(self, objects: Sequence[StoredObject], reader: Process) -> Hold | None:
         """Start to bring ready objects to a process's node. None if all of them are small."""

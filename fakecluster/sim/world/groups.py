@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import bisect
+import heapq
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from fakecluster.sim.kernel.random_streams import stream
@@ -72,6 +74,11 @@ class Group:
         ]
         self.in_order_of_use = self.bundles  # by work without an index; Ray goes by a hash
 
+    def shape(self) -> Hashable:
+        """Equal for groups of which either each could be placed now, or none."""
+        bundles = tuple((bundle.amounts, bundle.selector, bundle.node) for bundle in self.bundles)
+        return self.strategy, self.soft_target_node_id, bundles
+
     def renamed(self, amounts: Iterable[tuple[str, int]], index: int) -> dict[str, int]:
         """Ray's names for resources in a group: one for any bundle, and one for this `index`."""
         suffixes = [f"_group_{self.id}", *([f"_group_{index}_{self.id}"] if index >= 0 else [])]
@@ -89,7 +96,8 @@ class Groups:
         self._world = world
         self._ids = stream(world.seed, "groups")
         self.all: dict[str, Group] = {}
-        self.waiting: dict[Group, None] = {}
+        self.waiting: dict[Group, Hashable] = {}  # with their shapes
+        self._by_shape: dict[Hashable, list[Group]] = {}  # the same groups, by rank
 
     def create(
         self,
@@ -106,7 +114,8 @@ class Groups:
         group = Group(group_id, bundles, strategy, selectors, name, soft_target_node_id)
         self.all[group_id], group.rank = group, self._world.new_rank()
         group.in_order_of_use = sorted(group.bundles, key=lambda _: self._world.new_rank())
-        self.waiting[group], group.created_ns = None, self._world.kernel.clock.now_ns
+        group.created_ns = self._world.kernel.clock.now_ns
+        self._enqueue(group)
         self._try_place(group)
         self._world.changed()
         return group
@@ -116,7 +125,7 @@ class Groups:
             return
         placed = [bundle for bundle in group.bundles if bundle.node is not None]
         group.state = REMOVED
-        self.waiting.pop(group, None)
+        self._dequeue(group)
         scheduler = self._world.scheduler
         message = f"Placement group {group.id} was removed."
         # Only the raylets that hold a bundle hear of it: work in a group never placed hangs.
@@ -133,7 +142,9 @@ class Groups:
         self._announce(group)
 
     def place_waiting(self) -> None:
-        for group in sorted(self.waiting, key=by_rank):
+        """Try the groups by rank. Once one finds no room, its equals are not tried."""
+        lines = [self._until_one_waits(line[:]) for line in self._by_shape.values()]
+        for group in heapq.merge(*lines, key=by_rank):
             if group in self.waiting:  # an observer may have removed it
                 self._try_place(group)
 
@@ -144,9 +155,27 @@ class Groups:
             bundle.node_id = ""
             self._vacate(bundle)
         for group in groups:
-            group.state, group.rank = RESCHEDULING, -1
+            self._dequeue(group)
+            group.state, group.rank = RESCHEDULING, -self._world.revision  # ahead of all others
             self.waiting = {group: None, **self.waiting}
+            self._enqueue(group)
             self._announce(group)
+
+    def _enqueue(self, group: Group) -> None:
+        shape = self.waiting[group] = group.shape()
+        bisect.insort(self._by_shape.setdefault(shape, []), group, key=by_rank)
+
+    def _dequeue(self, group: Group) -> None:
+        if (shape := self.waiting.pop(group, None)) is not None:
+            self._by_shape[shape].remove(group)
+            if not self._by_shape[shape]:
+                del self._by_shape[shape]
+
+    def _until_one_waits(self, line: list[Group]) -> Iterator[Group]:
+        for group in line:
+            yield group
+            if group in self.waiting:
+                return
 
     def _try_place(self, group: Group) -> None:
         nodes = [node for node in self._world.nodes.values() if node.schedulable]
@@ -163,7 +192,7 @@ class Groups:
             node.bundles[bundle] = None
             self._world.touch(node)
         group.state, group.placed_ns = CREATED, self._world.kernel.clock.now_ns
-        del self.waiting[group]
+        self._dequeue(group)
         self._world.grants += 1
         self._announce(group)
 

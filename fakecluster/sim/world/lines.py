@@ -9,7 +9,7 @@ import random
 from collections import Counter, OrderedDict
 from collections.abc import Hashable, Iterator
 
-from fakecluster.sim.world.leases import Lease
+from fakecluster.sim.world.leases import Lease, Request
 
 _FEW = 4
 _MOST_SEARCHED = 200
@@ -34,9 +34,10 @@ class Backlog:
 class Line:
     """Leases with equal requests. Once it has waited, `rank` is its turn for freed room."""
 
-    __slots__ = ("_arrivals", "_leases", "by_function", "rank", "to_send")
+    __slots__ = ("_arrivals", "_leases", "by_function", "rank", "request", "to_send")
 
-    def __init__(self) -> None:
+    def __init__(self, request: Request) -> None:
+        self.request = request
         self._leases: OrderedDict[Lease, int] = OrderedDict()
         self._arrivals = itertools.count()
         self.by_function: dict[Hashable, Backlog] = {}
@@ -60,9 +61,8 @@ class Line:
         self.by_function[lease.function].unsent[lease] = None
         self.to_send[self.by_function[lease.function]] = None
 
-    def discard(self, lease: Lease) -> None:
-        if self._leases.pop(lease, None) is None:
-            return
+    def remove(self, lease: Lease) -> None:
+        del self._leases[lease]
         backlog = self.by_function[lease.function]
         del (backlog.sent if lease in backlog.sent else backlog.unsent)[lease]
         if backlog.unsent:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import heapq
+import itertools
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
+from fakecluster.record.events import NODE_ALIVE, NODE_DEAD, Event
 from fakecluster.sim.kernel.random_streams import stream
 from fakecluster.sim.world.groups import REMOVED, Bundle
 from fakecluster.sim.world.lease_inputs import LeaseInputs, inputs_of
@@ -24,6 +27,7 @@ from fakecluster.sim.world.nodes import Node, by_rank
 from fakecluster.sim.world.policies import Policies
 from fakecluster.sim.world.queues import Queues
 from fakecluster.sim.world.resources import Capacity
+from fakecluster.sim.world.sleeping_lines import SleepingLines
 from fakecluster.sim.world.vacancies import Vacancies, Vacancy
 from fakecluster.sim.world.worker_cap import WorkerCap
 from fakecluster.spec import labels
@@ -32,6 +36,7 @@ if TYPE_CHECKING:
     from fakecluster.sim.world.world import World
 
 _MIN_SENT = 10  # ClusterSizeBasedLeaseRequestRateLimiter
+_FEW_LINES = 16  # with no more, each is simply tried after every change
 _AFFINITY_LOST = (
     "The node specified via NodeAffinitySchedulingStrategy doesn't exist any more or is "
     "infeasible, and soft=False was specified."
@@ -45,12 +50,16 @@ class Scheduler:
         self._draws = stream(world.seed, "contests")
         self._lines: dict[Request, Line] = {}
         self._manual: dict[Request, Line] = {}
+        self.waiting_count = 0
         self._vacancies = Vacancies(world.nodes)
+        self._sleeping = SleepingLines(self._vacancies)
+        self._awake: dict[Line, None] = {}  # the other lines that are not manual
         self._cap = WorkerCap(world)
         self._queues = Queues(world.kernel.clock, self._cap)
         self.inputs = LeaseInputs(world)
         self._alone: Request | None = None  # all that waits, if no node was chosen for it
         world.on_node_death.append(self._on_node_death)
+        world.on_event.append(self._on_event)
 
     def waiting(self) -> Iterator[tuple[Request, Line]]:
         """Each distinct request that waits, with its leases, oldest first."""
@@ -61,8 +70,11 @@ class Scheduler:
         lines = self._lines_for(lease)
         line = lines.get(lease.request)
         if line is None:
-            line = lines[lease.request] = Line()
+            line = lines[lease.request] = Line(lease.request)
         line.add(lease)
+        self.waiting_count += 1
+        if not lease.manual:
+            self._wake(line)
         if (group := lease.request.group) is not None and group.state == REMOVED:
             self._send(lease.request, line)  # a restart, while the bundles are still there
         for observer in self._world.on_lease_request:
@@ -152,15 +164,47 @@ class Scheduler:
         alone, self._alone = self._alone, None
         if alone in self._lines and self._queue_matters(alone, self._lines[alone]):
             self._send(alone, self._lines[alone])  # it was there before the newcomers
-        while not all(map(self._serve, sorted(self._lines.values(), key=self._turn_of))):
+        while not all(map(self._serve, self._lines_in_turn())):
             pass
-        for request, line in self._lines.items():
+        for line in self._awake:
             if not line.to_send:
                 continue
-            if self._queue_matters(request, line):
-                self._send(request, line)
+            if self._queue_matters(line.request, line):
+                self._send(line.request, line)
             else:
-                self._alone = request
+                self._alone = line.request
+        if len(self._lines) > _FEW_LINES:
+            for line in list(filter(self._only_lacks_room, self._awake)):
+                del self._awake[line]
+                self._sleeping.add(line)
+
+    def _lines_in_turn(self) -> Iterable[Line]:
+        if not self._sleeping:
+            return sorted(self._awake, key=self._turn_of)
+        with_room = self._sleeping.with_room()
+        if self._world.seed:
+            return sorted(itertools.chain(self._awake, *with_room), key=self._turn_of)
+        return heapq.merge(sorted(self._awake, key=by_rank), *with_room, key=by_rank)
+
+    def _only_lacks_room(self, line: Line) -> bool:
+        """Whether trying the line would do nothing until some node has its resources free."""
+        request, running = line.request, self._cap.running
+        if request.group or request.affinity or request.names_nodes or line.rank == math.inf:
+            return False
+        # A function that runs where it is queued may be over its share, and lose its turn.
+        firsts = (next(iter(backlog)) for backlog in line.by_function.values())
+        return not any(x.obstacle or (x.queued_at, x.function) in running for x in firsts)
+
+    def _wake(self, line: Line) -> None:
+        if line not in self._awake:
+            self._sleeping.discard(line)
+            self._awake[line] = None
+
+    def _on_event(self, event: Event) -> None:
+        """When a node comes or goes, sleeping lines may have to be sent to another raylet."""
+        if self._sleeping and event.kind in (NODE_ALIVE, NODE_DEAD):
+            self._sleeping.clear()
+            self._awake = dict.fromkeys(self._lines.values())
 
     def _turn_of(self, line: Line) -> float:
         """Those that have waited go first: on seed 0 in order, else as drawn for each contest."""
@@ -169,6 +213,8 @@ class Scheduler:
     def _serve(self, line: Line) -> bool:
         """Place what can be. False if it has won a contest, and the next must be drawn anew."""
         is_drawn = self._world.seed and line.rank < math.inf
+        if self._sleeping and line:
+            self._wake(line)
         while (lease := line.first(self._draws if is_drawn else None)) is not None:
             if not (self.try_place(lease) or self._overtake(lease, line)):
                 break
@@ -389,10 +435,15 @@ class Scheduler:
         self._queues.remove(lease)
         lines = self._lines_for(lease)
         line = lines.get(lease.request)
-        if line is not None:
-            line.discard(lease)
+        if line is not None and lease in line:
+            line.remove(lease)
+            self.waiting_count -= 1
             if not line:
                 del lines[lease.request]
+                self._sleeping.discard(line)
+                self._awake.pop(line, None)
+            elif self._sleeping and not lease.manual:
+                self._wake(line)
 
 
 def _homes(request: Request) -> dict[Bundle, Node]:

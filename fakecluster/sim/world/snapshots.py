@@ -126,7 +126,7 @@ def _growth(world: World, node: Node) -> tuple[dict[str, float], str]:
 
 
 def _waiting(world: World) -> Iterator[Waiting]:
-    reported, left_out = set(demand.reported_groups(world)), demand.unreported_requests(world)
+    reported = {*demand.reported_groups(world), *demand.reported_counts(world)}
     for group in world.groups.waiting:
         homeless = (bundle for bundle in group.bundles if bundle.node is None)
         yield Waiting(
@@ -155,7 +155,7 @@ def _waiting(world: World) -> Iterator[Waiting]:
             passed_over_on=stuck_on.get(Obstacle.FAIR_SHARE, ""),
             store_full_on=stuck_on.get(Obstacle.STORE_FULL, ""),
             store_pinned_on=stuck_on.get(Obstacle.STORE_PINNED, ""),
-            is_reported=left_out[request] < len(line),
+            is_reported=line in reported,
         )
     if world.requested:
         yield Waiting(snapshot.REQUEST, _asks(world.requested))
