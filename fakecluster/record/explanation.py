@@ -97,6 +97,11 @@ def some_of(names: Sequence[str]) -> str:
     return ", ".join(names[:_MAX_NAMES]) + more
 
 
+def on_behalf_of(requesters: Sequence[str]) -> str:
+    """The end of a phrase about something that these libraries ask for or hold, if any do."""
+    return f", for {some_of(requesters)}" if requesters else ""
+
+
 def _block(heading: str, lines: Sequence[str]) -> str:
     return "\n".join([heading, *(f"  {escaped(line)}" for line in lines)])
 

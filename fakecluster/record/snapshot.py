@@ -21,6 +21,7 @@ class Ask:
     resources: Mapping[str, float]
     selectors: tuple[Selector, ...] = ((),)
     count: int = 1
+    requesters: tuple[str, ...] = ()  # the libraries behind a shape of request_resources
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Waiting:
     passed_over_on: str = ""  # the node where it is queued, and its function has had its share
     store_full_on: str = ""  # the node in whose object store its arguments wait for room
     store_pinned_on: str = ""  # the node whose running tasks have pinned all that they may
+    requesters: tuple[str, ...] = ()  # the libraries that ask
     is_reported: bool = True  # False if it falls past the limit of Ray's report to the autoscaler
 
 
@@ -54,6 +56,7 @@ class StoreState:
     spilled_count: int = 0
     spilled_bytes: int = 0
     copy_count: int = 0  # only if the raylet reports copies
+    requesters: tuple[str, ...] = ()  # the libraries whose tasks made these objects
     argument_bytes: int = 0  # pinned by running tasks
     fallback_bytes: int = 0
     waiting_count: int = 0  # new objects that have no room yet
@@ -77,7 +80,7 @@ class MachineState:
     age_s: float = 0
     boot_left_s: float | None = None  # None: Ray has started, or never will
     idle_s: float = 0
-    holders: tuple[tuple[str, str], ...] = ()  # kind and name
+    holders: tuple[tuple[str, str, str], ...] = ()  # kind, name, and the library if any
     store: StoreState = StoreState()
     termination_failed: bool = False
     is_silent: bool = False

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from fakecluster.analysis.explain import fitting
 from fakecluster.analysis.explain.stores import objects_that_keep
 from fakecluster.analysis.explain.supply import autoscaler_trouble
-from fakecluster.record.explanation import Cause, HeldNode, some_of
+from fakecluster.record.explanation import Cause, HeldNode, on_behalf_of, some_of
 from fakecluster.record.snapshot import (
     ALIVE,
     BOOTING,
@@ -23,7 +24,6 @@ from fakecluster.record.snapshot import (
 from fakecluster.spec.pools import ClusterSpec
 from fakecluster.spec.units import format_clock
 
-_REQUESTED = Cause("request_resources", "request_resources counts on it")
 _WHILE_PENDING = {
     "v1": "v1 applies no idle timeout to a node that has not joined",
     "v2": (
@@ -82,13 +82,13 @@ def _contents(machine: MachineState) -> Iterator[Cause]:
         until = "for good" if left_s is None else f"for {left_s:.0f} s more"
         yield Cause("silent", f"it does not answer, and the GCS lists it as alive {until}")
     yield from machine.shown
-    by_kind: dict[str, Counter[str]] = {}
-    for kind, name in machine.holders:
-        by_kind.setdefault(kind, Counter())[name] += 1
-    for kind, names in by_kind.items():
+    by_kind: dict[tuple[str, str], Counter[str]] = {}
+    for kind, name, requester in machine.holders:
+        by_kind.setdefault((kind, requester), Counter())[name] += 1
+    for (kind, requester), names in by_kind.items():
         listed = [name if count == 1 else f"{name} x{count}" for name, count in names.items()]
         text = f"{kind}{'s' * (names.total() > 1)} {some_of(listed)}"
-        yield Cause(kind.replace(" ", "_"), text)
+        yield Cause(kind.replace(" ", "_"), text + on_behalf_of([requester] if requester else []))
     yield from objects_that_keep(machine)
 
 
@@ -109,15 +109,25 @@ def _floors(snapshot: Snapshot) -> dict[str, Cause]:
     usable.sort(key=lambda m: (not m.is_head, m.name not in floors))
     asks = [ask for waiting in snapshot.waiting if waiting.kind == REQUEST for ask in waiting.asks]
     if spec.autoscaler == "v1":
-        asks = [Ask(ask.resources, count=ask.count) for ask in asks]
+        asks = [dataclasses.replace(ask, selectors=((),)) for ask in asks]
+    by_name = {m.name: m for m in usable}
     rooms = (fitting.whole_node(m) for m in usable)
     for name in fitting.pack(asks, rooms, spread=False)[1]:
-        floors.setdefault(name, _REQUESTED)
+        floors.setdefault(name, _requested(by_name[name], asks))
     idle = (m for m in usable if not (m.is_head or m.holders or m.store.keeps_node or m.shown))
-    unspent = fitting.total(asks) - sum(floors.get(m.name) is _REQUESTED for m in idle)
+    spent = sum(m.name in floors and floors[m.name].code == REQUEST for m in idle)
+    unspent = fitting.total(asks) - spent
     late = [m.name for m in usable if m.name not in floors and _has_outstayed(snapshot, m, asks)]
-    floors |= dict.fromkeys(late[:unspent], _REQUESTED)
-    return floors
+    return floors | {name: _requested(by_name[name], asks) for name in late[:unspent]}
+
+
+def _requested(machine: MachineState, asks: Sequence[Ask]) -> Cause:
+    """Name the libraries whose bundles the machine could hold, or else the user's own call."""
+    suited = (ask for ask in asks if fitting.how_many_fit(ask, fitting.whole_node(machine)))
+    names = list(dict.fromkeys(name for ask in suited for name in ask.requesters))
+    if not names:
+        return Cause(REQUEST, "request_resources counts on it")
+    return Cause(REQUEST, f"requested by {some_of(names)}")
 
 
 def _wanted_by_groups(snapshot: Snapshot) -> set[str]:

@@ -10,7 +10,7 @@ from fakecluster.analysis.explain.fitting import Room
 from fakecluster.analysis.explain.stores import wait_for_store
 from fakecluster.analysis.explain.supply import Supply, autoscaler_trouble
 from fakecluster.analysis.explain.views import undeclared
-from fakecluster.record.explanation import Cause, PendingDemand, some_of
+from fakecluster.record.explanation import Cause, PendingDemand, on_behalf_of, some_of
 from fakecluster.record.snapshot import ALIVE, BOOTING, GROUP, JOB, REQUEST, Ask, Snapshot, Waiting
 from fakecluster.spec.labels import as_expressions
 from fakecluster.spec.pools import Pool, is_implicit
@@ -370,14 +370,14 @@ def _demand(waiting: Waiting, ask: Ask, cause: Cause, pools: dict[str, Cause]) -
     if waiting.kind == GROUP:
         summary = f"placement group {names} ({waiting.strategy}): {bundles}"
     elif waiting.kind == REQUEST:
-        summary = f"request_resources: {bundles}"
+        summary = f"{'a request' if waiting.requesters else 'request_resources'}: {bundles}"
     elif not names:
         summary = f"{bundles}: tasks or actors"
     else:
         summary = f"{bundles}: {waiting.kind}{'s' * (ask.count > 1)} {names}"
     return PendingDemand(
         kind=waiting.kind,
-        summary=summary,
+        summary=summary + on_behalf_of(waiting.requesters),
         count=fitting.total(waiting.asks),
         names=waiting.names,
         resources=dict(ask.resources),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from fakecluster.analysis.explain.shapes import amount_text
-from fakecluster.record.explanation import Cause
+from fakecluster.record.explanation import Cause, on_behalf_of
 from fakecluster.record.snapshot import MachineState, Snapshot, Waiting
 from fakecluster.sim.world.nodes import OBJECT_STORE
 from fakecluster.spec.system import SystemSettings
@@ -29,13 +29,14 @@ def wait_for_store(snapshot: Snapshot, waiting: Waiting) -> Cause | None:
 
 
 def objects_that_keep(machine: MachineState) -> Iterator[Cause]:
-    store = machine.store
+    store, whose = machine.store, on_behalf_of(machine.store.requesters)
     if store.pinned_count:
         objects = _objects(store.pinned_count)
-        yield Cause("object", f"{objects} still referred to ({_size(store.pinned_bytes)})")
+        yield Cause("object", f"{objects} still referred to ({_size(store.pinned_bytes)}){whose}")
     if store.spilled_count:
         objects, size = _objects(store.spilled_count), _size(store.spilled_bytes)
-        yield Cause("spilled_object", f"{objects} spilled to its disk, still referred to ({size})")
+        text = f"{objects} spilled to its disk, still referred to ({size}){whose}"
+        yield Cause("spilled_object", text)
     if store.copy_count:
         objects = _objects(store.copy_count)
         yield Cause("object", f"copies of {objects}, as scheduler_report_pinned_bytes_only is off")

@@ -11,10 +11,10 @@ import ray
 from ray.core.generated import gcs_pb2
 from ray.exceptions import PendingCallsLimitExceeded, RaySystemError
 
-from fakecluster.rayside.catalog import purpose_of_group
 from fakecluster.rayside.core import ids, submissions
 from fakecluster.rayside.core.codec import ref_to
 from fakecluster.rayside.core.gcs import RPC_S
+from fakecluster.rayside.core.requesters import maker_of_group
 from fakecluster.rayside.core.worker_objects import WorkerObjects
 from fakecluster.rayside.stand_ins import refusal
 from fakecluster.sim.runtime import tasks
@@ -167,7 +167,7 @@ class CoreWorker(WorkerObjects):
             soft_target_node_id=options["soft_target_node_id"],
         )
         if self._session.libraries_used:
-            group.purpose = purpose_of_group()
+            group.requester, group.purpose = maker_of_group()
         owner = GroupOwner(self._job, self._process, options["is_detached"])
         self._runtime.group_owners[group] = owner
         return ids.PlacementGroupID(bytes.fromhex(group.id), self._session.mark)

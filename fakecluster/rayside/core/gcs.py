@@ -136,6 +136,8 @@ class GcsClient(GcsConnection):
 
     def set_requested(self, wishes: Iterable[tuple[Request, int]]) -> None:
         before, self._world.requested = self._world.requested, list(wishes)
+        if self._session.libraries_used:
+            self._world.requesters = self._session.requesters.of_request()
         if before != self._world.requested:  # the libraries repeat theirs
             self._world.changed()
 

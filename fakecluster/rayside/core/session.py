@@ -17,6 +17,7 @@ from fakecluster.rayside import settings, versions
 from fakecluster.rayside.core import addresses, ids, pubsub, reports
 from fakecluster.rayside.core.codec import RayCodec
 from fakecluster.rayside.core.left_out import LeftOut
+from fakecluster.rayside.core.requesters import Requesters
 from fakecluster.rayside.core.staleness import LaggingReports
 from fakecluster.rayside.core.worker_setup import WorkerSetup
 from fakecluster.rayside.process_switch import ProcessSwitch
@@ -109,6 +110,7 @@ class Session(abc.ABC):
         self.left_out = LeftOut()  # of that state
         self.job_server: Any = None
         self.is_private = False  # a bare `ray.init()` started it, so another would not find it
+        self.requesters = Requesters()
         self.libraries_used: set[str] = set()
         self.admit: Callable[[str, Mapping[str, str] | None], object] = do_nothing
         self.library_random = stream(seed, "libraries")

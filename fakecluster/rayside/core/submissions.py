@@ -17,7 +17,7 @@ from ray.util.scheduling_strategies import (
     PlacementGroupSchedulingStrategy,
 )
 
-from fakecluster.rayside.catalog import library_of
+from fakecluster.rayside.catalog import DATA, library_of
 from fakecluster.rayside.core import runtime_envs
 from fakecluster.rayside.stand_ins import refusal
 from fakecluster.sim.runtime import tasks
@@ -58,6 +58,8 @@ def method_task(session: Session, caller: Process, options: Options, actor: Acto
         raise refusal("Ray Direct Transport (tensor_transport, _consume_once)")
     task = _task(session, caller, options, tasks.ACTOR_TASK)
     task.actor, task.method_name = actor, task.descriptor.function_name
+    if task.requester and task.method_name == "request_resources":
+        session.requesters.note_wish(options["args"])
     asked = options["concurrency_group_name"]
     asked = asked.decode() if isinstance(asked, bytes) else asked
     task.concurrency_group = asked or actor.group_of_method.get(task.method_name, "")
@@ -139,6 +141,7 @@ def _task(session: Session, caller: Process, options: Options, kind: str) -> Tas
         parent=parent,
         parent_id=within.id if within else None,
         labels=options.get("labels"),
+        requester=library_of(descriptor.module_name) or "",
         is_listed=options["enable_task_events"],
         depth=within.depth + 1 if within else 1,
         arguments=session.codec.pack_arguments(options["args"]),
@@ -188,6 +191,8 @@ def _place(
     elif isinstance(strategy, PlacementGroupSchedulingStrategy):
         group = session.group(strategy.placement_group.id)
         request = request._replace(group=group, bundle_index=strategy.placement_group_bundle_index)
+        if group.purpose and task.requester != DATA:  # a trial may be of the user's own class
+            task.requester = f"{task.requester or group.requester} ({group.purpose})"
         task.captures_children = bool(strategy.placement_group_capture_child_tasks)
     elif isinstance(strategy, NodeAffinitySchedulingStrategy):
         affinity = Affinity(

@@ -206,6 +206,7 @@ class Actors:
             lambda loss: self._on_loss(actor, loss),
             near=creation.owner.node,
             inputs=creation.stored_arguments(),
+            requester=creation.requester,
             function=creation.scheduling_class,
             is_retriable=actor.max_restarts != 0,
             parent=creation.parent_id or creation.job,

@@ -82,6 +82,7 @@ class Functions:
                 near=input_node or task.owner.node,
                 has_input=input_node is not None,
                 inputs=inputs,
+                requester=task.requester,
                 function=task.scheduling_class,
                 is_retriable=task.max_retries != 0,
                 parent=task.parent_id or task.job,

@@ -46,6 +46,12 @@ class StoredObject:
         return self.value.size_bytes if isinstance(self.value, Payload) else 0
 
     @property
+    def requester(self) -> str:
+        """The library whose task made it, if any, with the name of that task."""
+        task = self.task
+        return f"{task.requester} ({task.name})" if task and task.requester else ""
+
+    @property
     def can_come_back(self) -> bool:
         """If not, it stays in the store for as long as it is in any task's lineage."""
         return self.node is None or (self.task is not None and self.task.max_retries != 0)

@@ -69,6 +69,7 @@ class Task:
     request: Request | None = None  # an actor's methods ask for nothing
     captures_children: bool = False
     is_listed: bool = True  # in the state API
+    requester: str = ""  # the library that it runs for, if any
     runtime_env: RuntimeEnv = NO_RUNTIME_ENV
     actor: Actor | None = None
     concurrency_group: str = ""

@@ -59,7 +59,7 @@ class Group:
     ) -> None:
         self.id = group_id
         self.name = name
-        self.purpose = ""  # for people, if a library made it
+        self.requester = self.purpose = ""  # the library that made it, if any, and what for
         self.strategy = strategy
         self.soft_target_node_id = soft_target_node_id
         self.state = PENDING

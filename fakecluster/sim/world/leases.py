@@ -123,6 +123,7 @@ class Lease:
     near: Node | None = None
     has_input: bool = False
     inputs: Sequence[Storable] = ()  # the arguments that are in object stores, each once
+    requester: str = ""  # the library that asks, if any
     function: Hashable = None
     manual: bool = False
     # For the memory monitor: whether it may run again, who submitted it, and its size if known.

@@ -31,6 +31,9 @@ class Storable(Protocol):
     @property
     def size_bytes(self) -> int: ...
 
+    @property
+    def requester(self) -> str: ...
+
     def __hash__(self) -> int: ...
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import json
 from collections.abc import Iterable, Iterator
@@ -25,7 +26,7 @@ from fakecluster.sim.world.kube.fleet import SharedMachine
 from fakecluster.sim.world.kube.pods import RESIZABLE
 from fakecluster.sim.world.leases import Lease, Obstacle, Request
 from fakecluster.sim.world.nodes import Node
-from fakecluster.sim.world.resources import UNIT, to_floats
+from fakecluster.sim.world.resources import UNIT, to_amounts, to_floats
 from fakecluster.sim.world.world import World
 
 _LEASES_NAMED = 100
@@ -69,8 +70,8 @@ def _machine(world: World, machine: Machine, termination_failed: bool) -> Machin
         boot_left_s=max(0, machine.boot.due_ns - now_ns) / NS_PER_S if machine.boot else None,
         idle_s=(now_ns - node.idle_since_ns) / NS_PER_S if node.alive and not node.busy else 0,
         holders=(
-            *((_kind(lease), lease.name) for lease in node.leases),
-            *((snapshot.GROUP, _name(group)) for group in groups),
+            *((_kind(lease), lease.name, lease.requester) for lease in node.leases),
+            *((snapshot.GROUP, _name(group), group.requester) for group in groups),
         ),
         store=_store(world, node),
         termination_failed=termination_failed,
@@ -91,6 +92,7 @@ def _store(world: World, node: Node) -> StoreState:
         spilled_count=len(spilled),
         spilled_bytes=sum(stored.size_bytes for stored in spilled),
         copy_count=node.object_count - len(store.pinned) - len(spilled),
+        requesters=_distinct(stored.requester for stored in (*store.pinned, *spilled)),
         argument_bytes=world.scheduler.inputs.pinned_bytes(node),
         fallback_bytes=store.fallback_bytes,
         waiting_count=len(store.queue),
@@ -133,18 +135,21 @@ def _waiting(world: World) -> Iterator[Waiting]:
             snapshot.GROUP,
             _asks((Request(b.amounts, b.amounts, (b.selector,)), 1) for b in homeless),
             names=(_name(group),),
+            requesters=_distinct([group.requester]),
             strategy=group.strategy,
             placed_on=tuple(bundle.node.name for bundle in group.bundles if bundle.node),
             is_reported=group in reported,
         )
     for request, line in world.scheduler.waiting():
-        first = next(iter(line))
+        named = list(itertools.islice(line, _LEASES_NAMED))
+        first = named[0]
         target = world.nodes.get(request.affinity.node_id) if request.affinity else None
         stuck_on = {first.obstacle: first.queued_at.name} if first.queued_at else {}
         yield Waiting(
             _kind(first),
             _asks([(request, len(line))]),
-            names=tuple(dict.fromkeys(x.name for x in itertools.islice(line, _LEASES_NAMED))),
+            names=_distinct(lease.name for lease in named),
+            requesters=_distinct(lease.requester for lease in named),
             group=_name(request.group) if request.group else "",
             group_state=request.group.state if request.group else "",
             has_label_strategy=bool(request.hard_labels),
@@ -158,7 +163,19 @@ def _waiting(world: World) -> Iterator[Waiting]:
             is_reported=line in reported,
         )
     if world.requested:
-        yield Waiting(snapshot.REQUEST, _asks(world.requested))
+        asks = tuple(_with_requesters(world, ask) for ask in _asks(world.requested))
+        yield Waiting(snapshot.REQUEST, asks, requesters=tuple(world.requesters))
+
+
+def _with_requesters(world: World, ask: Ask) -> Ask:
+    """A library may merge or round its bundles. A shape that none has is put down to all."""
+    shape = to_amounts(ask.resources)
+    names = [name for name, shapes in world.requesters.items() if shape in shapes]
+    return dataclasses.replace(ask, requesters=tuple(names or world.requesters))
+
+
+def _distinct(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, names)))
 
 
 def _asks(requests: Iterable[tuple[Request, int]]) -> tuple[Ask, ...]:

@@ -22,6 +22,7 @@ from fakecluster.sim.world.kube.operator import Operator
 from fakecluster.sim.world.leases import Lease, Loss, LossKind, Request
 from fakecluster.sim.world.memory_monitor import MemoryMonitor
 from fakecluster.sim.world.nodes import Departure, Exit, Node
+from fakecluster.sim.world.resources import Amounts
 from fakecluster.sim.world.rest import ClusterProgress, cluster_waits
 from fakecluster.sim.world.scheduler import Scheduler
 from fakecluster.sim.world.stores import Stores
@@ -61,6 +62,7 @@ class World:
             maxlen=self.settings.maximum_gcs_dead_node_cached_count
         )
         self.requested: list[tuple[Request, int]] = []  # request_resources, with counts
+        self.requesters: dict[str, set[Amounts]] = {}  # the libraries behind it, and their shapes
         self.faults = FaultsInForce()
         self.events: list[Event] = []
         self.revision = 0  # rises with every change

@@ -93,15 +93,58 @@ def test_a_library_brings_up_nodes_in_the_same_way_each_time(work, tmp_path):
 @pytest.mark.parametrize(
     ("work", "name"),
     [
-        (serving, "ServeReplica:default:Model"),
-        (mapping, r"MapBatches\(embed\)"),
-        (training, "workers of the training run ray_train_run"),
-        (tuning, "trial objective_"),
+        (serving, "ServeReplica:default:Model, for Ray Serve"),
+        (mapping, r"MapBatches\(embed\), for Ray Data"),
+        (training, "workers of the training run ray_train_run[^\n]*, for Ray Train"),
+        (tuning, "trial objective_[^\n]*, for Ray Tune"),
     ],
 )
 def test_work_that_no_pool_fits_is_a_deadlock_that_names_it(work, name, tmp_path):
     with FakeCluster(POOLS), pytest.raises(Deadlock, match=rf"(?s)only polled.*{name}.*GPU"):
         work(tmp_path, num_gpus=1)
+
+
+def causes_during(cluster, work, at_s):
+    """The texts of what keeps each node, at a moment in the middle of some work."""
+    seen = []
+    threading.Timer(at_s, lambda: seen.extend(cluster.explain().nodes)).start()
+    work()
+    return [cause.text for node in seen for cause in node.causes]
+
+
+@pytest.mark.parametrize(
+    ("work", "text"),
+    [
+        (training, r"actors? RayTrainWorker.*, for Ray Train \(workers of the training run ray_"),
+        (tuning, r"actor \S+, for Ray Tune \(trial objective_"),
+    ],
+)
+def test_what_holds_a_node_is_put_down_to_its_run_or_trial(work, text, tmp_path):
+    with FakeCluster(POOLS) as cluster:
+        causes = causes_during(cluster, lambda: work(tmp_path, work_s=15), at_s=20)
+    assert any(re.match(text, cause) for cause in causes)
+
+
+def test_a_request_is_put_down_to_the_dataset_and_then_to_the_user():
+    def slow(row):
+        time.sleep(10)
+        return row
+
+    def requests():
+        causes = (cause for node in cluster.explain().nodes for cause in node.causes)
+        return {cause.text for cause in causes if cause.code == "request_resources"}
+
+    with FakeCluster([Pool("cpu", cpus=2, memory="4GiB", max_workers=8)]) as cluster:
+        rows = ray.data.range(12, override_num_blocks=12).map(slow, concurrency=2)
+        rows.set_name("photos")
+        texts = set()
+        for _ in rows.iter_batches(batch_size=None, prefetch_batches=0):
+            texts |= requests()
+        [text] = texts
+        assert re.fullmatch(r"requested by Ray Data \(photos: .*Map\(slow\)\)", text)
+        cluster.advance(1)
+        ray.autoscaler.sdk.request_resources(num_cpus=2)
+        assert requests() == {"request_resources counts on it"}
 
 
 @pytest.mark.parametrize("work", [training, tuning])
