@@ -30,7 +30,7 @@ dl { display: flex; flex-wrap: wrap; gap: 10px; margin: 16px 0; }
 dl div { background: #f3f5f8; border-radius: 6px; padding: 8px 16px; }
 dt { color: #4a5565; font-size: 13px; }
 dd { font-size: 20px; font-weight: 600; margin: 0; }
-.table { max-height: 440px; overflow: auto; }
+.table { max-height: 440px; overflow: auto; margin: 14px 0; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 th, td { text-align: left; vertical-align: top; padding: 4px 20px 4px 0;
          border-bottom: 1px solid #e3e7ed; }

@@ -160,12 +160,12 @@ def write_recommendation_page(path: str | Path, title: str, advice: Advice) -> N
         if each["path"][0] != advice["measure"]:
             page.heading(f"Cost against {each['text']}")
             page.figure(_trade_offs(advice, number))
-    unfinished = sum(each[advice["measure"]] is None for each in advice["trials"])
-    page.paragraph(
-        f"Of {len(advice['trials'])} settings, {unfinished} are not drawn: their runs failed, or "
-        "were stopped once they were certain to miss. The line joins those that no other beats on "
-        "both axes."
-    )
+    page.paragraph("The line joins the settings that no other beats on both axes.")
+    if unfinished := sum(each[advice["measure"]] is None for each in advice["trials"]):
+        page.paragraph(
+            f"Of {len(advice['trials'])} settings, {unfinished} are not drawn: their runs failed, "
+            "or were stopped once they were certain to miss."
+        )
     if assumed := assumption_rows(_assumptions(advice)):
         page.table(ASSUMPTION_HEADINGS, assumed)
     for text in (*advice["notes"], advice["best"]["failure"]):

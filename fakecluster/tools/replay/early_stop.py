@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Mapping, Sequence
 
 from fakecluster.analysis.expectations import Expectation
@@ -25,7 +26,7 @@ class AlreadyUnmet(BaseException):
 
 
 class EarlyStop:
-    """Looks now and then at the bounds on makespan, and on percentiles of wait and latency."""
+    """Looks now and then at the bounds on makespan, wait and latency."""
 
     def __init__(
         self, world: World, work: Workload, player: Player, meters: Mapping[str, RequestMeter]
@@ -37,22 +38,26 @@ class EarlyStop:
         bounds = [each for each in expectations if each.comparison in ("<", "<=")]
         ends_s = [each.arrivals.until_s for each in work.traffic if each.arrivals]
         length_s = max((*ends_s, *(job.at_s for job in work.jobs)), default=0)
-        if percentiles := [each for each in bounds if each.percent]:
-            for share in _LOOKS if length_s else ():
-                after(share * length_s, lambda: self._look(percentiles), background=True)
+        for share in _LOOKS if length_s and bounds else ():
+            after(share * length_s, lambda: self._look(bounds), background=True)
         if limits_s := [each.limit for each in bounds if each.path == ("makespan_s",)]:
             after(_MAKESPAN_PATIENCE * min(limits_s), self._stop_if_unfinished, background=True)
 
     def _look(self, bounds: Sequence[Expectation]) -> None:
+        waits_s = [job.wait_s for job in self._player.job_records() if job.attempts]
         for bound in bounds:
-            late, seen, most = self._counts(bound)
-            if late > bound.allowed_misses(most):
-                self._stop(late / (bound.allowed_misses(seen) + 0.5) - 1)
+            if bound.percent:
+                late, seen, most = self._counts(bound, waits_s)
+                if late > bound.allowed_misses(most):
+                    return self._stop(late / (bound.allowed_misses(seen) + 0.5) - 1)
+            elif bound.path == ("mean_wait_s",) and bound.limit:
+                if sum(waits_s) > bound.limit * len(self._player.graph.jobs):
+                    return self._stop(statistics.fmean(waits_s) / bound.limit - 1)
+        return None
 
-    def _counts(self, bound: Expectation) -> tuple[int, int, int]:
+    def _counts(self, bound: Expectation, waits_s: Sequence[float]) -> tuple[int, int, int]:
         """How many were late, of how many so far, and how many there can be in all."""
         if bound.path[0] != "serve":
-            waits_s = [job.wait_s for job in self._player.job_records() if job.attempts]
             return bound.misses(waits_s), len(waits_s), len(self._player.graph.jobs)
         meter = self._meters[bound.path[1]]
         traffic = next(each for each in self._work.traffic if each.deployment == bound.path[1])

@@ -181,7 +181,7 @@ def test_a_run_stops_only_once_it_is_certain_to_miss():
 
     Path("cluster.yaml").write_text(CLUSTER.replace("min_workers: 1", "min_workers: 0"))
     assert play("wait.p50<1s") == Replay(scenario()).play()  # two of twelve wait for a boot
-    for expected in ("wait.p95<1s", "makespan<10m"):
+    for expected in ("wait.p95<1s", "mean_wait<2s", "makespan<10m"):
         with pytest.raises(AlreadyUnmet):
             play(expected)
 
