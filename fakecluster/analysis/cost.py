@@ -113,6 +113,12 @@ def machine_counts(machines: Iterable[MachineRecord]) -> list[tuple[float, int]]
     return counts
 
 
+def standing_per_hour(record: RunRecord) -> dict[str, float | None]:
+    """What the workers that are left at the end would add to two figures in each further hour."""
+    left = [x for x in billed_machines(record) if x.terminated_s is None and not x.is_head]
+    return {"cost_usd": _usd(((x, _S_PER_HOUR) for x in left), record), "billed_hours": len(left)}
+
+
 def peak_nodes(record: RunRecord) -> dict[str, int]:
     """For each pool that had workers, the most that it had at once."""
     workers = [machine for machine in record.machines if not machine.is_head]

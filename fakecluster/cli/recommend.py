@@ -56,7 +56,7 @@ _IN_THE_FILE = (
     "--trials",
     type=click.IntRange(2, MAX_TRIALS),
     metavar="N",
-    help="The most settings to try.  [default: 14 for each that varies, and at least 48]",
+    help="The most settings to try.  [default: 16 for each that varies, and at least 48]",
 )
 @click.option("--time", "time_s", type=DURATION, help="Try no more settings after this long.")
 @pool_option
@@ -99,7 +99,7 @@ def command(
         remedy = "Install fakecluster with its extra: pip install 'path/to/clone[recommend]'"
         raise InputError(Problem("recommend", "the search needs scikit-learn.", remedy))
 
-    from fakecluster.report import recommendation
+    from fakecluster.report.recommendation import recommendation_text, write_recommendation_page
     from fakecluster.tools.recommend.advice import Adviser
     from fakecluster.tools.recommend.search import Budget
     from fakecluster.tools.replay.many import Runs, call_in_child
@@ -115,26 +115,19 @@ def command(
     traces = StepTraceOutput(step_trace, step_trace_format, today.work)
 
     with Runs(**place) as runs:
-        advice, best = Adviser(today, expectations, prices, tries, runs).advise(
-            Budget(trials, time_s)
-        )
+        adviser = Adviser(today, expectations, prices, tries, runs)
+        advice, best = adviser.advise(Budget(trials, time_s))
+        if flags := ", ".join(as_flag(name) for name in _IN_THE_FILE if name in settings):
+            advice["notes"].append(f"The figures also rest on {flags}, which is not in the file.")
         try:
-            text = (
-                json.dumps(advice, indent=2)
-                if as_json
-                else recommendation.recommendation_text(advice)
-            )
-            click.echo(text)
+            click.echo(json.dumps(advice, indent=2) if as_json else recommendation_text(advice))
         finally:  # a closed pipe must not lose the files
-            if report:
-                recommendation.write_recommendation_page(report, today.work.name, advice)
-            if save or step_trace:
-                advice["notes"] += call_in_child(best, replay_to_files, best, save, traces)
             if write and advice["met"]:
                 _write(write, best.cluster, file.source)
-    if write and advice["met"] and (given := [name for name in _IN_THE_FILE if name in settings]):
-        flags = ", ".join(map(as_flag, given))
-        advice["notes"].append(f"The figures also rest on {flags}, which {write} does not have.")
+            if report:
+                write_recommendation_page(report, today.work.name, advice)
+            if save or step_trace:
+                advice["notes"] += call_in_child(best, replay_to_files, best, save, traces)
     for note in advice["notes"]:
         print_lines(f"note: {note}", err=True)
     if not advice["met"]:

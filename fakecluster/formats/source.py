@@ -80,7 +80,7 @@ def decode_source(name: str, data: bytes, from_terminal: bool = False) -> Source
         text = data.decode(encoding).lstrip("\ufeff").removesuffix("\x1a")
     except UnicodeDecodeError:
         raise InputError(Problem(name, "this is binary data, not text.", remedy)) from None
-    line_end = "\r\n" if "\r\n" in text else "\n"
+    line_end = "\r\n" if 2 * text.count("\r\n") > text.count("\n") else "\n"
     if "\r" in text:
         # A doubled CR comes from converting a file's line ends twice.
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")

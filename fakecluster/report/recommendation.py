@@ -24,6 +24,11 @@ from fakecluster.spec.text import escaped
 
 Advice = Mapping[str, Any]
 _Table = tuple[list[str], list[list[str]]]
+_SAMPLES = {
+    "drawn": "samples that the search did not use, each with new arrivals",
+    "shuffled": "samples that the search did not use, each with its gaps between arrivals shuffled",
+    None: "other seeds. The work was the same in all, since it has no arrivals to draw anew",
+}
 
 
 def _best_caption(advice: Advice) -> str:
@@ -77,16 +82,18 @@ def _expectations_table(advice: Advice) -> _Table:
             known = sorted(figure for figure in each["unseen"] if figure is not None)
             ends = dict.fromkeys(_shown(expectation, figure) for figure in known[:1] + known[-1:])
             rows[-1] += [" to ".join(ends), f"{each['held']} of {len(each['unseen'])}"]
-    unseen = ["On unseen samples", "Held"] if advice["unseen"] else []
+    unseen = ["On other seeds", "Held"] if advice["unseen"] else []
     return ["Expected", "Today", _best_caption(advice), *unseen], rows
 
 
 def _verdict(advice: Advice) -> Iterator[str]:
     """The sentences that sum it up."""
-    if not advice["met"]:
-        how = " on most samples" if advice["unseen"] else ""
-        count = len(advice["trials"])
-        yield f"None of the {count} settings that were tried meets the expectations{how}."
+    if advice["unseen"] and not advice["met"]:
+        yield "These settings meet the expectations on this sample, but not on most others."
+    elif not (advice["met"] or advice["best"]["unmet_expectations"] or advice["best"]["failure"]):
+        yield "These settings meet the expectations, but their cost is unknown."
+    elif not advice["met"]:
+        yield f"None of the {len(advice['trials'])} settings tried meets the expectations."
     elif all(each["best"] == each["today"] for each in advice["settings"]):
         yield "Keep today's settings: none that was tried is worth a change."
     else:
@@ -97,10 +104,8 @@ def _verdict(advice: Advice) -> Iterator[str]:
     if advice["limits"]:
         yield f"What limits the nearest: {'; '.join(advice['limits'])}."
     if unseen := advice["unseen"]:
-        yield (
-            f"The expectations held on {unseen['held']} of {unseen['samples']} samples that the "
-            f"search did not use: {unseen['differ_by']}."
-        )
+        held = f"{unseen['held']} of {unseen['samples']}"
+        yield f"The expectations held on {held} {_SAMPLES[unseen['arrivals']]}."
         yield f"Slower boots: {_borne(advice['bears']['boot'])}."
         yield f"More load: {_borne(advice['bears']['load'])}."
 
@@ -114,8 +119,10 @@ def _saving(advice: Advice) -> str:
     amount += f" ({abs(saving) / today:.0%})" if today else ""
     if saving >= 0:
         return f"These settings save {amount} on this workload."
-    why = "do not meet" if advice["today"]["unmet_expectations"] else "have less margin on"
-    return f"These settings take {amount} more than today's, which {why} the expectations."
+    why = "keep more workers up after it, or have less margin"
+    if advice["today"]["unmet_expectations"]:
+        why = "miss the expectations"
+    return f"On this workload these settings take {amount} more than today's, which {why}."
 
 
 def _borne(factors: Advice | None) -> str:
@@ -126,11 +133,9 @@ def _borne(factors: Advice | None) -> str:
     )
     if not fails:
         return f"they hold at {holds}, the most that was tried"
-    return (
-        f"they hold at {holds}, and fail at {fails}"
-        if factors["holds_at"] > 1
-        else f"they fail at {fails}, the least that was tried"
-    )
+    if factors["holds_at"] > 1:
+        return f"they hold at {holds}, and fail at {fails}"
+    return f"they fail at {fails}, the least that was tried"
 
 
 def _tables(advice: Advice) -> list[_Table]:

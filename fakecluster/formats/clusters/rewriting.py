@@ -20,6 +20,7 @@ from fakecluster.formats.values import Value
 _QUOTED = r""""(?:[^"\\]|\\[\s\S])*"|'(?:[^']|'')*'"""
 _ANCHOR_OR_TAG = r"(?:[&!]\S+\s+)*"
 _SCALAR = re.compile(rf"{_ANCHOR_OR_TAG}({_QUOTED}|[^\s,\]}}#][^\s,\]}}]*|)")
+_LINE_BREAK = re.compile("[\n\x85\u2028\u2029]")  # all that the parser counts
 _PLAIN_TEXT = re.compile(r"[A-Za-z][\w./-]*")
 
 
@@ -60,7 +61,7 @@ def _ancestors(place: Value) -> Iterator[Value]:
 
 
 def _offset(source: Source, line: int | None, column: int | None) -> int:
-    before = source.text.split("\n", line or 1)[: (line or 1) - 1]
+    before = _LINE_BREAK.split(source.text, line or 1)[: (line or 1) - 1]
     return sum(map(len, before)) + len(before) + (column or 1) - 1
 
 

@@ -100,6 +100,7 @@ class Autoscaler:
         self.ticks = 0
         self.cpu_s = 0.0  # spent in ticks
         self.on_tick: list[Callable[[], object]] = []
+        self.on_load_change: list[Callable[[], object]] = []  # in place of a tick that is left out
 
         monitors.import_monitor(session.monitor_version)
         if session.is_monitored:  # before our own patches, so that the last look still holds
@@ -332,6 +333,8 @@ class Autoscaler:
             return False
         self._steady_view, self._seen_revision = view, self._world.revision
         self._arm_for_deadline(due_ns, now_ns)
+        for observer in self.on_load_change:
+            observer()
         return True
 
     def _await_container_restart(self) -> None:

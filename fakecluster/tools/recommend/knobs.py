@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from fakecluster.formats.clusters import ClusterFile
@@ -43,7 +43,7 @@ class Knob:
     pool: str | None = None
     deployment: str | None = None
     at_most: tuple[str, ...] = ()  # the settings that it must not exceed
-    values: tuple[Any, ...] = ()  # those to try
+    values: tuple[Any, ...] = field(default=(), compare=False)  # those to try
 
     @property
     def is_time(self) -> bool:

@@ -42,20 +42,22 @@ class Sample:
         return dataclasses.replace(scenario, settings=settings, workload=work)
 
 
-def how_samples_differ(scenario: Scenario) -> str:
-    """What is new in a sample that the search has not seen."""
+def new_arrivals(scenario: Scenario) -> str | None:
+    """How another sample's arrivals come about: "shuffled" or "drawn". None if they stay."""
+    if isinstance(work := scenario.workload, Script):
+        return None
+    if any(_rearranged(work, random.Random(seed), scenario) != work for seed in range(3)):
+        return "shuffled"
+    rates = [job.rate for job in work.jobs] + [each.arrivals for each in work.traffic]
+    return "drawn" if any(isinstance(x, Rate) and not x.is_even for x in rates) else None
+
+
+def can_add_load(scenario: Scenario) -> bool:
+    """Copies of jobs would not run where targets say what does."""
     work = scenario.workload
-    if not isinstance(work, Script):
-        rates = [job.rate for job in work.jobs] + [each.arrivals for each in work.traffic]
-        if _rearranged(work, random.Random(0), scenario) != work:
-            return "other seeds, with the gaps between recorded arrivals in another order"
-        if any(isinstance(rate, Rate) and not rate.is_even for rate in rates):
-            return "other seeds, and so other arrivals"
-    return "other seeds only, since the workload has no arrivals that could be drawn anew"
-
-
-def can_add_load(work: Workload | Script) -> bool:
-    return isinstance(work, Workload) and _with_more_load(work, 2) != work
+    if isinstance(work, Script) or work.targets or scenario.settings.get("targets"):
+        return False
+    return _with_more_load(work, 2) != work
 
 
 def _shuffled(times_s: Iterable[float], chance: random.Random) -> dict[float, float]:
@@ -96,8 +98,7 @@ def _with_more_load(work: Workload, factor: float) -> Workload:
     traffic = tuple(dataclasses.replace(each, scale=each.scale * factor) for each in work.traffic)
     jobs = [_at_higher_rate(job, factor) for job in work.jobs]
     listed = sorted((job for job in jobs if _can_be_copied(job)), key=lambda job: job.at_s)
-    copies = _copies(listed, factor - 1) if not work.targets else []
-    return dataclasses.replace(work, jobs=(*jobs, *copies), traffic=traffic)
+    return dataclasses.replace(work, jobs=(*jobs, *_copies(listed, factor - 1)), traffic=traffic)
 
 
 def _can_be_copied(job: Job) -> bool:

@@ -69,8 +69,9 @@ def _scales(work: object, deployment: str | None) -> bool:
     )
 
 
-def with_one_idle_timeout(knobs: Sequence[Knob], pools: Sequence[str]) -> list[Knob]:
-    """Keep the cluster's idle timeout or the pools' own, whichever tells these pools apart."""
+def with_one_idle_timeout(knobs: Sequence[Knob]) -> list[Knob]:
+    """Keep the cluster's idle timeout or the pools' own, whichever tells the pools apart."""
+    pools = {knob.pool for knob in knobs if knob.pool}
     own = [knob for knob in knobs if knob.role is Role.LINGER and knob.pool in pools]
     shared = [knob for knob in knobs if knob.name == "idle_timeout"]
     is_shared_enough = shared and len(pools) == 1 and not any(is_given(k.place) for k in own)

@@ -45,14 +45,14 @@ class EarlyStop:
 
     def _look(self, bounds: Sequence[Expectation]) -> None:
         waits_s = [job.wait_s for job in self._player.job_records() if job.attempts]
+        jobs = len(self._player.graph.jobs)
         for bound in bounds:
             if bound.percent:
                 late, seen, most = self._counts(bound, waits_s)
                 if late > bound.allowed_misses(most):
                     return self._stop(late / (bound.allowed_misses(seen) + 0.5) - 1)
-            elif bound.path == ("mean_wait_s",) and bound.limit:
-                if sum(waits_s) > bound.limit * len(self._player.graph.jobs):
-                    return self._stop(statistics.fmean(waits_s) / bound.limit - 1)
+            elif bound.path == ("mean_wait_s",) and sum(waits_s) > bound.limit * jobs > 0:
+                return self._stop(statistics.fmean(waits_s) / bound.limit - 1)
         return None
 
     def _counts(self, bound: Expectation, waits_s: Sequence[float]) -> tuple[int, int, int]:

@@ -21,8 +21,7 @@ from fakecluster.tools.replay.child import Child, T
 from fakecluster.tools.replay.fingerprints import are_unchanged, installed_code, watch_reading
 from fakecluster.tools.replay.scenario import Scenario, Script, ray_variables
 
-# One run's `summary`, `caveats`, `jobs`, `peak_nodes`, `limits`, `decisions`, `notes`, `failure`
-# and read `files`. One that stopped early has only `files`, and the `excess` that it headed for.
+# What `_result_of` gives. A run that stopped early has only `files` and `excess`.
 Result = dict[str, Any]
 _Finished = Generator[tuple[str, Result], None, None]
 
@@ -121,7 +120,7 @@ def call_in_child(scenario: Scenario, function: Callable[..., T], *arguments: ob
 
 def _result_of(scenario: Scenario) -> Result:
     """Replay it in this process, which must be a child."""
-    from fakecluster.analysis.cost import peak_nodes
+    from fakecluster.analysis.cost import peak_nodes, standing_per_hour
     from fakecluster.analysis.decisions import decisions
     from fakecluster.analysis.summary import caveats, job_rows, summarize
     from fakecluster.report.figures import run_notes
@@ -139,6 +138,7 @@ def _result_of(scenario: Scenario) -> Result:
         "caveats": caveats(record),
         "jobs": job_rows(record),
         "peak_nodes": peak_nodes(record),
+        "standing": standing_per_hour(record),
         "limits": {each.deployment: each.limit.text for each in record.serve if each.limit},
         "decisions": [list(each) for each in decisions(record.events)],  # as the cache gives them
         "notes": run_notes(record),

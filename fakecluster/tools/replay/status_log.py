@@ -22,6 +22,7 @@ class StatusLog:
             cluster.world.on_settled.append(self._look_soon)
         elif cluster.session.autoscaler:
             cluster.session.autoscaler.on_tick.append(self.look)
+            cluster.session.autoscaler.on_load_change.append(self.look)
 
     def look(self) -> None:
         cluster = self._cluster

@@ -43,6 +43,10 @@ def edited(text, **values):
     ("before", "after"),
     [
         ("    max_workers: 2   # why\n", "    max_workers: 10   # why\n"),
+        (
+            "    # a\u2028    # b\n    max_workers: 2\n",
+            "    # a\u2028    # b\n    max_workers: 10\n",
+        ),
         ("    max_workers: '2'\n", "    max_workers: '10'\n"),
         ("    max_workers: &most 2\n", "    max_workers: &most 10\n"),
         ("    max_workers:\n", "    max_workers: 10\n"),

@@ -11,8 +11,10 @@ import pytest
 from fakecluster.analysis.expectations import parse_expectation
 from fakecluster.formats.clusters import read_cluster
 from fakecluster.report.recommendation import front
+from fakecluster.tools.recommend.editing import Unusable, edited
 from fakecluster.tools.recommend.knobs import named_knobs
 from fakecluster.tools.recommend.samples import Sample
+from fakecluster.tools.recommend.values import asked_for
 from fakecluster.tools.replay import many
 from fakecluster.tools.replay.scenario import Scenario, read_work
 
@@ -96,6 +98,29 @@ def test_if_nothing_will_do_it_names_the_nearest_and_its_limit(cli):
     assert not Path("new.yaml").exists()
 
 
+def test_a_node_that_never_leaves_is_no_saving(cli):
+    Path("work.json").write_text(json.dumps({"jobs": JOBS[:1]}))
+    Path("cluster.yaml").write_text(CLUSTER.replace("min_workers: 1", "min_workers: 0"))
+    text = cli(*COMMAND, "--expect", "wait.max<2m", *IDLE, "--target", "j0").stdout
+    assert re.search(r"cpu.min_workers +0 +same", text)
+    assert "The work was the same in all" in text and "More load: unknown" in text
+
+
+def test_a_winner_that_fails_on_other_samples_gives_way_to_a_sturdier_one(cli):
+    # Short jobs follow the short gaps and long ones the long gaps, so only here one node will do.
+    at, jobs = 0, []
+    for number, gap in enumerate([100, 900] * 6):
+        jobs.append({"name": f"j{number}", "at": at, "duration": gap - 70, "cpus": 8})
+        at += gap
+    Path("work.json").write_text(json.dumps({"jobs": jobs}))
+    Path("cluster.yaml").write_text(CLUSTER.replace(": 2\n", ": 1\n"))
+    result = cli(*COMMAND, "--expect", "wait.max<2m", "--try", "cpu.max_workers=1,4", "--json")
+    advice = json.loads(result.stdout)
+    assert advice["today"]["unmet_expectations"] == []
+    assert advice["settings"][0]["best"] == 4
+    assert "also meet the expectations, but held on only" in result.stderr
+
+
 def test_instance_types_are_compared_by_their_prices(cli):
     prices = [f"--price=m5.{size}={usd}" for size, usd in (("large", 1), ("2xlarge", 4))]
     tries = ("--try", "cpu.instance_type=m5.large,m5.2xlarge")
@@ -119,7 +144,7 @@ def test_a_service_gets_the_fewest_replicas_that_keep_its_queue_short(cli):
     traffic = {"deployment": "M", "latency": 1, "until": 100, "traffic": [{"rps": 2}]}
     Path("work.json").write_text(json.dumps({"serve": [traffic]}))
     options = ("--expect", "serve.M.latency.p50<1.6s", "--try", "M.num_replicas=1,2,3,4")
-    assert "other arrivals" in cli(*COMMAND, *options, "--write", "new.json").stdout
+    assert "new arrivals" in cli(*COMMAND, *options, "--write", "new.json").stdout
     assert Path("new.json").read_text() == text.replace('replicas\\": 6', 'replicas\\": 3')
 
 
@@ -158,6 +183,10 @@ def test_a_smaller_machine_cannot_keep_the_resources_that_the_file_states(cli):
     tries = ("--try", "cpu.instance_type=m5.large", "--price", "m5.large=1")
     said = cli(*COMMAND, "--expect", "wait.max<2m", *tries, exits=2).stderr
     assert "more CPU than a m5.large has" in said
+    file = read_cluster("cluster.yaml")
+    [cpus] = asked_for([("available_node_types.cpu.resources.CPU", "64")], {}, file)
+    with pytest.raises(Unusable, match=r"more CPU than a m5\.2xlarge has"):
+        edited(file, {cpus: 64})
 
 
 def test_another_sample_has_the_same_gaps_in_another_order_and_more_load_more_jobs():

@@ -182,3 +182,10 @@ def test_edits_that_stand_for_too_much_are_refused(monkeypatch):
     ]
     with pytest.raises(InputError, match=r"damaged at run\.statuses"):
         parse_run(Source("run", json.dumps(document)))
+
+
+def test_a_saved_status_follows_work_that_needs_no_tick(write_cluster, folder, cli):
+    write_cluster({"cpu": {"CPU": 4, "min": 1}})
+    (folder / "work.yaml").write_text("jobs: [{name: a, at: 300, cpus: 3, duration: 100}]")
+    cli("run", "cluster.yaml", "work.yaml", "--save", "run.json")
+    assert "3.0/4.0 CPU" in cli("status", "run.json", "--at", "310").stdout
