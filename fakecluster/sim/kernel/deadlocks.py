@@ -50,6 +50,11 @@ class Deadlocks:
     def note_progress(self, turn: int) -> None:
         self._driver_ran = (self._clock.now_ns, turn)
 
+    @property
+    def fruitless_s(self) -> float:
+        """How long the driver has waited while no task has finished."""
+        return (self._clock.now_ns - self._driver_ran[0]) / NS_PER_S
+
     def is_out_of_timers(self) -> bool:
         has_spare = self.spare_timer is not None and self.spare_timer.callback is not None
         others = self._clock.live_timers - has_spare

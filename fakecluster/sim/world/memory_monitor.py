@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 _RAY_BYTES = 256 * 2**20
 _WORKER_BYTES = 64 * 2**20
 _BUFFER_SHARE = 0.05  # of the node, which the policy by time frees beyond what it must
+_HOPELESS_S = 2 * 3600
+_LONGEST_RETRY_NS = 62 * 10**9  # Ray's longest delay, and the owner's next heartbeat
 _GIB = 2**30
 _NS_PER_MS = 10**6
 Kill = Callable[[str], object]  # ends an idle worker, with this message
@@ -144,6 +146,16 @@ class MemoryMonitor:
     def _kill(self, lease: Lease, loss: Loss) -> None:
         self._world.record(events.OUT_OF_MEMORY, loss.node, detail=f"killed {lease.name}")
         self._world.scheduler.fail(lease, loss)
+        self._world.kernel.soon(lambda: self._end_wait_if_hopeless(lease.name))
+
+    def _end_wait_if_hopeless(self, name: str) -> None:
+        """Ray retries without end, and a driver that waits for that work would wait with it."""
+        kernel = self._world.kernel
+        is_awaited = kernel.main.waiting_for == f"ray.get of {name}" and not kernel.main.alarm
+        if not is_awaited or kernel.deadlocks.fruitless_s < _HOPELESS_S:
+            return
+        if not kernel.clock.foreground_after(_LONGEST_RETRY_NS):  # such as a fault's healing
+            kernel.declare_deadlock(f"{name} is killed for lack of memory each time that it runs")
 
     def _message(self, node: Node, count: int) -> str:
         used, total = self._used_bytes(node), self._total_bytes(node)

@@ -5,7 +5,7 @@ import time
 import pytest
 import ray
 
-from fakecluster import FakeCluster, Pool, faults
+from fakecluster import Deadlock, FakeCluster, Pool, faults
 from fakecluster.rayside.versions import kills_by_group
 
 by_time_only = pytest.mark.skipif(kills_by_group(), reason="the policy by time is new in Ray 2.56")
@@ -77,6 +77,12 @@ def test_without_the_monitor_only_a_full_node_loses_a_worker_and_ray_does_not_kn
         cluster.inject(faults.MemoryPressure("cpu-1", 0.1))
         with pytest.raises(ray.exceptions.WorkerCrashedError):
             ray.get(refs["a"])
+
+
+@by_time_only
+def test_a_wait_for_a_task_that_is_always_killed_is_a_deadlock():
+    with node(memory_usage_threshold=0.001), pytest.raises(Deadlock, match="lack of memory"):
+        ray.get(work.remote())
 
 
 def test_no_timer_runs_while_nothing_would_be_killed():
