@@ -57,3 +57,6 @@ class Status:
 
     def __str__(self) -> str:
         return self.text
+
+
+WITHOUT_A_HEAD = Status(text="The head is down.\n")  # `ray status` would get no answer

@@ -8,7 +8,7 @@ from typing import Any
 
 from fakecluster.backends.simulated import SimulatedCluster
 from fakecluster.record.events import last_events
-from fakecluster.record.status import Status
+from fakecluster.record.status import WITHOUT_A_HEAD
 from fakecluster.report.figures import format_duration
 from fakecluster.spec.units import format_clock
 from fakecluster.spec.workload import Workload
@@ -50,7 +50,7 @@ class RequestHandler:
         cluster = self._cluster
         why = cluster.explain()
         is_down = cluster.world.head_loss.is_down
-        status = Status(text="The head is down.\n") if is_down else cluster.status(verbose)
+        status = WITHOUT_A_HEAD if is_down else cluster.status(verbose)
         shown = why if verbose else dataclasses.replace(why, nodes=())
         return {
             "status": {

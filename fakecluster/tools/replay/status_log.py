@@ -7,6 +7,7 @@ import dataclasses
 from fakecluster.backends.simulated import SimulatedCluster
 from fakecluster.rayside.autoscaler.status import ONE_READING, status_text
 from fakecluster.record.run import PARAGRAPH_BREAK, StatusChange, StatusHistory
+from fakecluster.record.status import WITHOUT_A_HEAD, Status
 
 
 class StatusLog:
@@ -18,6 +19,9 @@ class StatusLog:
         self._changes: list[StatusChange] = []
         self._is_look_due = False
         self.look()
+        cluster.world.head_loss.on_loss.append(
+            lambda: self._keep(WITHOUT_A_HEAD, WITHOUT_A_HEAD.text)
+        )
         if cluster.spec.autoscaler is None:
             cluster.world.on_settled.append(self._look_soon)
         elif cluster.session.autoscaler:
@@ -27,12 +31,16 @@ class StatusLog:
     def look(self) -> None:
         cluster = self._cluster
         self._is_look_due = False
-        if cluster.world.head.death is not None:  # KubeRay has ended the cluster
+        if cluster.world.head.death is not None:  # it is lost, or KubeRay has ended the cluster
             return
         with ONE_READING.applied():
-            status, now = cluster.status(verbose=False), cluster.world.now
+            status = cluster.status(verbose=False)
             with cluster.kernel.visit():
                 verbose_text = status_text(cluster.address, True)
+        self._keep(status, verbose_text)
+
+    def _keep(self, status: Status, verbose_text: str) -> None:
+        now = self._cluster.world.now
         texts = self._numbered(status.text), self._numbered(verbose_text)
         if self._changes and self._changes[-1].time_s == now:
             self._changes.pop()

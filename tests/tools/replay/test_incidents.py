@@ -90,11 +90,13 @@ def test_a_job_on_a_silent_node_ends_when_that_answers_or_starts_again(play, sha
         (False, {}, (2, 85)),
     ],
 )
-def test_jobs_outlive_the_head_only_with_fault_tolerance(play, scales, fields, ending):
+def test_jobs_outlive_the_head_only_with_fault_tolerance(play, cli, scales, fields, ending):
     crash = "{kind: crash, node: head, at: 30s}"
     run = play("{name: a, duration: 25s, at: 10s}", crash, enableInTreeAutoscaling=scales, **fields)
     heads = [(each["name"], each["launched_s"]) for each in run["machines"] if each["is_head"]]
     assert (ends(run), heads) == ([ending], [("head", 0), ("head-1", 30)])
+    assert cli("status", "run.json", "--at=35s").stdout.startswith("The head is down.")
+    assert not scales or "Active:" in cli("status", "run.json", "--at=45s").stdout
 
 
 def test_a_ray_job_fails_with_its_head_even_with_fault_tolerance(play):
