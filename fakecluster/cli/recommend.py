@@ -56,7 +56,7 @@ _IN_THE_FILE = (
     "--trials",
     type=click.IntRange(2, MAX_TRIALS),
     metavar="N",
-    help="The most settings to try.  [default: 16 for each that varies, and at least 48]",
+    help="The most settings to try.  [default: 18 for each that varies, and at least 60]",
 )
 @click.option("--time", "time_s", type=DURATION, help="Try no more settings after this long.")
 @pool_option

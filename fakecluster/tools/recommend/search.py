@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from fakecluster.tools.recommend.editing import Changes
@@ -14,13 +15,15 @@ from fakecluster.tools.recommend.samples import Sample
 from fakecluster.tools.recommend.trials import Bench, Trial
 
 _BATCH = 8  # not the number of cores, so that every machine gives the same answer
-_TRIALS_PER_KNOB, _LEAST_TRIALS = 16, 48
-_FIRST_SHARE = 0.65  # of the budget. The rest is for a winner that fails its check
+_TRIALS_PER_KNOB, _LEAST_TRIALS = 18, 60
+# The share of the budget that may be spent on finding the first winner, the second and the third.
+_SHARES = (0.55, 0.75, 0.9)
 _LEAST_HOPE = 0.001  # the search ends when it expects to save a smaller share of the cost
 _MUCH_HOPE = 0.01
-_CHECKS, _SAMPLES, _MUST_HOLD = 3, 5, 4  # so many winners at most, each on so many samples
+_SAMPLES, _MUST_HOLD = 5, 4  # a winner is checked on so many, and must hold on so many
 # What a setting may cost more for having _AMPLE_SLACK, and for each value that it leaves alone.
 _PRICE_OF_SLACK, _AMPLE_SLACK, _PRICE_OF_A_CHANGE = 0.012, 0.3, 0.002
+_PRICE_OF_A_LOWER_CAP = 0.008  # one that fits this sample exactly fails on the next busier one
 # A run bills a pool's minimum only until its end, but an idle timeout in full. So that a minimum
 # never wins by that, it is charged for as long again as the longest timeout that we try.
 _STANDING_HOURS = 2
@@ -84,9 +87,9 @@ class Search:
     def run(self) -> Check:
         """The winner that held most often. If there is none, the nearest result, unchecked."""
         self._try(map(self._changes_at, filter(self._is_allowed, self._first_points())))
-        self._improve(_FIRST_SHARE)
+        self._improve(_SHARES[0])
         if self._best() is None:
-            self._improve(1)
+            self._improve(_SHARES[-1])
         self._undo_needless_changes()
         winner = self._best()
         self.stage = "checking on other samples"
@@ -95,7 +98,7 @@ class Search:
             samples = [Sample(number) for number in range(first, first + _SAMPLES)]
             trials = self._bench.run([(winner.changes, sample) for sample in samples])
             self.checks.append(check := Check(winner, dict(zip(samples, trials, strict=True))))
-            if check.held >= _MUST_HOLD or len(self.checks) == _CHECKS or self._is_late(1):
+            if check.held >= _MUST_HOLD or len(self.checks) == len(_SHARES) or self._is_late(1):
                 break
             winner = self._sturdier(check)
         return max(self.checks, key=lambda each: each.held, default=Check(self._nearest(), {}))
@@ -115,7 +118,7 @@ class Search:
                 for point, trial in self._at_points.items()
             }
             points = self._optimiser.next_points(outcomes, _BATCH)
-            is_explored = len(self.trials) >= self._most_trials * _FIRST_SHARE / 2
+            is_explored = len(self.trials) >= self._most_trials * _SHARES[0] / 2
             hope = self._optimiser.hope if is_explored else math.inf
             room = self._room(share)
             self.is_cut_short = bool(points) and not room and hope > _MUCH_HOPE
@@ -128,8 +131,7 @@ class Search:
         best = self._best() or self._nearest()
         knobs = [x for x in self._knobs if x in best.changes and x.today in x.values]
 
-        def without(undone: Sequence[Knob]) -> Changes:
-            return {knob: value for knob, value in best.changes.items() if knob not in undone}
+        without = functools.partial(_without, best.changes)
 
         def is_needless(knob: Knob) -> bool:
             trial = self.trials.get(_key(without([knob])))
@@ -150,17 +152,25 @@ class Search:
         used_here, used_there = 1 + failed.excess, 1 + unseen[hard].excess
         if used_here and used_there < math.inf:
             self._margin = max(self._margin, 1 - used_here / used_there)
-            self._improve(_FIRST_SHARE + (1 - _FIRST_SHARE) * len(self.checks) / (_CHECKS - 1))
-            self._undo_needless_changes()
+            self._improve(_SHARES[len(self.checks)])
         finalists = self._fit()[:2]
         for factor in _DEARER:
             least = self._score(failed) * factor
             finalists += [each for each in rivals if self._score(each) >= least][:1]
-        finalists = sorted(dict.fromkeys(finalists), key=self._score)
+        finalists = sorted(dict.fromkeys(self._with_caps_restored(finalists)), key=self._score)
         again = self._bench.run([(each.changes, hard) for each in finalists], may_stop=True)
         held = [each for each, there in zip(finalists, again, strict=True) if there.is_met]
         self._refuted.update(each for each in finalists if each not in held)
         return next(iter(held), None)
+
+    def _with_caps_restored(self, trials: Sequence[Trial]) -> Iterator[Trial]:
+        """Yield each, or in its place the same with today's caps, if that is the better one."""
+        twins = [_without(each.changes, _lowered_caps(each.changes)) for each in trials]
+        self._try(filter(self._are_in_order, twins))
+        for trial, changes in zip(trials, twins, strict=True):
+            twin = self.trials.get(_key(changes), trial)
+            is_fit = self._excess(twin) <= 0 and twin not in self._refuted
+            yield min(trial, twin, key=self._score) if is_fit else trial
 
     def _try(self, wanted: Iterable[Changes]) -> None:
         new = {_key(each): each for each in wanted if _key(each) not in self.trials}
@@ -218,11 +228,22 @@ class Search:
             return math.inf
         tightness = 1 - min(max(-trial.excess, 0) / _AMPLE_SLACK, 1)
         factor = 1 + _PRICE_OF_SLACK * tightness + _PRICE_OF_A_CHANGE * len(trial.changes)
+        factor += _PRICE_OF_A_LOWER_CAP * len(_lowered_caps(trial.changes))
         return max(cost, 1e-9) * factor  # even among settings that are free
 
 
 def _key(changes: Changes) -> object:
     return frozenset(changes.items())
+
+
+def _without(changes: Changes, undone: Sequence[Knob]) -> Changes:
+    return {knob: value for knob, value in changes.items() if knob not in undone}
+
+
+def _lowered_caps(changes: Changes) -> list[Knob]:
+    """Those that are below today's, where today's is one of the values to try."""
+    caps = (knob for knob in changes if knob.role is Role.MOST and knob.today in knob.values)
+    return [knob for knob in caps if changes[knob] < knob.today]
 
 
 def _place(knob: Knob, generosity: float) -> float:
