@@ -60,8 +60,9 @@ def test_the_new_autoscaler_removes_idle_workers_and_adds_others(kuberay):
     cluster.inject(faults.Crash("head"))
     cluster.check_liveness()
     assert alive(cluster) == []
-    ray.get(submit(1, 5))
+    ray.get(submit(1, 15))
     assert (alive(cluster), cluster.head.name) == (["cpu-3"], "head-1")
+    assert cluster.metric("autoscaler_active_nodes", NodeType="headgroup") == 1
 
 
 def test_only_v1_still_knows_of_request_resources(kuberay):

@@ -49,7 +49,7 @@ class Cloud:
         self._node_ids = stream(world.seed, "nodes")
         self._jitter = stream(world.seed, "boot jitter")
         self._named: Counter[str] = Counter()
-        self._workers_created = 0
+        self._addresses_given = 0
         self.starts_ray = True  # False while the node updaters, whose job that is, are down
         self.machines: dict[str, Machine] = {}  # those not terminated, by name
         self.on_terminate: list[Callable[[str], object]] = []  # asked for, whatever comes of it
@@ -105,8 +105,8 @@ class Cloud:
         """The machine of a launch that has been granted."""
         world = self._world
         labels = {**world.default_labels(pool.name), **pool.labels}
-        if HEAD_RESOURCE in resources:  # it has the old head's address, as its service does
-            machine = self._create(name, pool.name, HEAD_IP, resources, labels, tags)
+        if HEAD_RESOURCE in resources:
+            machine = self._create(name, pool.name, self._next_ip(), resources, labels, tags)
             world.record(events.HEAD_LAUNCHED, machine.node)
         else:
             machine = self._create_worker(name, pool.name, resources, labels, tags)
@@ -189,11 +189,14 @@ class Cloud:
     ) -> Machine:
         if len(self.machines) > MAX_NODES:
             raise NotSimulated(f"A simulated cluster has at most {MAX_NODES:,} workers at once.")
-        self._workers_created += 1
-        # Loopback addresses, so that user code which dials a node never leaves this machine.
-        rest, last = divmod(self._workers_created - 1, 254)
-        ip = ip or f"127.{1 + rest // 256 % 254}.{rest % 256}.{last + 1}"
-        return self._create(name, pool, ip, resources, labels, tags)
+        next_ip = self._next_ip()
+        return self._create(name, pool, ip or next_ip, resources, labels, tags)
+
+    def _next_ip(self) -> str:
+        """A loopback address, so that user code which dials a node never leaves this machine."""
+        rest, last = divmod(self._addresses_given, 254)
+        self._addresses_given += 1
+        return f"127.{1 + rest // 256 % 254}.{rest % 256}.{last + 1}"
 
     def _create(
         self,

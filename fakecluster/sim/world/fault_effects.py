@@ -242,3 +242,4 @@ class SimulatedInjector(Injector):
                 self._world.cloud.destroy(machine, TERMINATED)
         if isinstance(target, SharedMachine):
             self._world.fleet.remove(target, why)
+        self._world.head_loss.replace_without_operator()  # a new head may have been booting there

@@ -59,8 +59,16 @@ class HeadLoss:
                 self._waits.append(world.kernel.clock.after(patience_s, give_up, background=True))
         for observer in list(self.on_loss):
             observer()
-        if world.spec.kuberay is not None and world.operator is None:
-            world.kernel.soon(self._replace_without_operator)
+        world.kernel.soon(self.replace_without_operator)
+
+    def replace_without_operator(self) -> None:
+        """Launch a head if none is coming. Only a RayCluster that scales has our operator."""
+        world, cloud = self._world, self._world.cloud
+        if world.operator is None and self.is_down and self.will_return:
+            if machine := cloud.machines.get(world.head.name):
+                cloud.destroy(machine, TERMINATED)
+            if not any(machine.node.is_head for machine in cloud.machines.values()):
+                self.launch(cloud.new_name(FIRST_HEAD))
 
     def launch(self, name: str) -> Machine:
         """A machine for a new head. The first was there at once, so it may have no boot time."""
@@ -117,13 +125,6 @@ class HeadLoss:
             world.operator.wake()
         elif world.spec.kuberay is not None and (machine := world.cloud.machines.get(node.name)):
             world.cloud.restart_ray(machine)
-
-    def _replace_without_operator(self) -> None:
-        """A RayCluster that does not autoscale has no simulated operator."""
-        cloud = self._world.cloud
-        if machine := cloud.machines.get(self._world.head.name):
-            cloud.destroy(machine, TERMINATED)
-        self.launch(cloud.new_name(FIRST_HEAD))
 
 
 def _call_off(*lists: list[Timer]) -> None:

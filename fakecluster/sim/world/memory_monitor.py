@@ -204,7 +204,7 @@ class MemoryMonitor:
         own_bytes = lease.uses_bytes
         if own_bytes is None and lease.function is None:
             own_bytes = dict(lease.request.hold).get("memory", 0) // UNIT
-        added = sum(f.fraction for f in self._pressures(node) if f.used_by == lease.name)
+        added = sum(f.fraction for f in self._pressures(node) if _is_named(lease, f.used_by))
         return max(own_bytes or 0, _WORKER_BYTES) + (added and added * self._total_bytes(node))
 
     def _pressures(self, node: Node) -> list[MemoryPressure]:
@@ -215,6 +215,15 @@ class MemoryMonitor:
 def _tenants(node: Node) -> list[Lease]:
     """The work that has a worker on the node, oldest first."""
     return [*filter(None, (bundle.group.tenant for bundle in node.bundles)), *node.leases]
+
+
+def _is_named(lease: Lease, name: str | None) -> bool:
+    """Also a class that is defined in a function, and a rank such as "train/0" of a job."""
+    return bool(name) and name in (
+        lease.name,
+        lease.name.rpartition(".")[2],
+        lease.name.rpartition("/")[0],
+    )
 
 
 def _is_lowered(settings: SystemSettings) -> bool:

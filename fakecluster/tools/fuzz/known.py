@@ -159,7 +159,10 @@ _FIXED = (
     _Known(
         "v1 takes a restarted Ray for the dead one at its address",
         "v1 (idle_nodes_leave overdue|metrics_agree|status_agrees|launch_is_needed)",
-        done="(?s)RayCluster.*(keep_instance=True|Api|FailedTermination|AutoscalerRestart)",
+        done=(
+            "(?s)RayCluster.*(keep_instance=True|Api|FailedTermination|AutoscalerRestart"
+            f"|SilentNode|'head'|{_REMOVAL})"
+        ),
         fixed_in=(2, 59),
     ),
     _Known(

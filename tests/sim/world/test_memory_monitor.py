@@ -59,6 +59,18 @@ def test_by_group_one_goes_at_a_time_and_the_last_of_a_group_for_good():
         assert ray.wait([refs["b"]], timeout=0)[0] == []
 
 
+def test_an_actor_that_takes_the_memory_spends_its_restarts():
+    @ray.remote(max_restarts=2)
+    class Leaker:
+        def wait(self):
+            time.sleep(100)
+
+    with node() as cluster, pytest.raises(ray.exceptions.OutOfMemoryError):
+        cluster.inject(faults.MemoryPressure("cpu-1", used_by="Leaker"))
+        ray.get(Leaker.remote().wait.options(max_task_retries=-1).remote())
+    assert len(killed(cluster)) == 3
+
+
 @by_time_only
 def test_an_idle_worker_is_killed_with_what_it_owns():
     with node() as cluster:

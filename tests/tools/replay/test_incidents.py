@@ -99,6 +99,13 @@ def test_jobs_outlive_the_head_only_with_fault_tolerance(play, cli, scales, fiel
     assert not scales or "Active:" in cli("status", "run.json", "--at=45s").stdout
 
 
+@pytest.mark.parametrize("scales", [True, False])
+def test_a_head_that_is_lost_as_it_boots_is_replaced_too(play, scales):
+    crashes = "{kind: crash, node: head, at: 30s}, {kind: crash, node: head-1, at: 35s}"
+    run = play("{name: a, duration: 1m}", crashes, enableInTreeAutoscaling=scales, **TOLERANT)
+    assert [each["joined_s"] for each in run["machines"] if each["is_head"]] == [0, None, 45]
+
+
 def test_a_ray_job_fails_with_its_head_even_with_fault_tolerance(play):
     crash = "{kind: crash, node: head, at: 30s}"
     run = play("{name: a, duration: 5m}", crash, exits=1, kind="RayJob", **TOLERANT)
