@@ -3,6 +3,7 @@
 import pytest
 import ray
 from ray.autoscaler.sdk import request_resources
+from ray.experimental import internal_kv
 
 from fakecluster import faults
 from fakecluster.rayside.versions import drains_on_sigterm
@@ -54,6 +55,17 @@ def test_with_fault_tolerance_only_what_the_driver_owned_is_lost(kuberay, fault,
     assert states == ["CREATED", "REMOVED"]
 
 
+def test_a_detached_actor_of_the_head_restarts_on_the_next_if_it_may(kuberay):
+    cluster = kuberay(BOOT, spec=TOLERANT, head={"limits": {"cpu": 2}}, cpu={"maxReplicas": 0})
+    counter("restarts", lifetime="detached", max_restarts=1, max_task_retries=1)
+    counter("mortal", lifetime="detached")
+    internal_kv._internal_kv_put("key", "kept")
+    cluster.inject(faults.Crash("head"))
+    assert ray.get(ray.get_actor("restarts").next.remote()) == 1
+    assert ray.util.list_named_actors() == ["restarts"]
+    assert internal_kv._internal_kv_get("key") == b"kept"
+
+
 def test_the_new_autoscaler_removes_idle_workers_and_adds_others(kuberay):
     cluster = kuberay(BOOT, spec=TOLERANT, cpu={})
     ray.get(submit(2, 5))
@@ -91,11 +103,13 @@ def test_without_fault_tolerance_the_cluster_is_built_anew(kuberay, boot_s, exit
     """A raylet exits after a minute without a head, or when it next asks a new one."""
     cluster = kuberay({"boot_s": boot_s}, cpu={"restart": "Never"})
     counter("detached", lifetime="detached", max_restarts=-1)
+    internal_kv._internal_kv_put("key", "lost")
     run_until(cluster, 100)
     cluster.inject(faults.Crash("head"))
     with pytest.raises(ValueError, match="Failed to look up actor"):
         ray.get_actor("detached")
     assert [node["NodeManagerHostname"] for node in ray.nodes()] == ["head-1"]
+    assert internal_kv._internal_kv_get("key") is None
     counter("detached")
     assert (alive(cluster), waves(cluster, "node_terminated")) == (["cpu-2"], {100: 1, exit_s: 1})
 

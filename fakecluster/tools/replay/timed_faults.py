@@ -64,7 +64,7 @@ def check_fault(fault: faults.Fault, spec: ClusterSpec) -> None:
         match = re.fullmatch(r"(.*)-[1-9]\d*", node)
         if node == FIRST_HEAD and isinstance(fault, faults.SilentNode):
             raise ValueError("a silent head is not simulated. Write a crash, or name a worker.")
-        if node != FIRST_HEAD and not (match and match[1] in pools):
+        if node != FIRST_HEAD and not (match and match[1] in (FIRST_HEAD, *pools)):
             example = f"{pools[0] if pools else 'gpu'}-1"
             raise ValueError(f"no node is named {quoted(node)}. Write head, or one like {example}.")
     if isinstance(fault, faults.ConfigChange):
