@@ -36,6 +36,7 @@ _TIMED_OUT = "Get timed out: some object(s) not ready."
 _FOREVER_MS = 10**9  # how ray.wait spells timeout=None
 # A large put takes time, or a loop of them would copy terabytes for each virtual second.
 _TIMED_PUT_BYTES, _PUT_BYTES_PER_S = 2**20, 2**28
+_LATE_FETCH_S = 0.1
 _node_of, _value_of = attrgetter("node"), attrgetter("value")
 
 
@@ -242,7 +243,7 @@ class WorkerObjects(Identity):
             self._wait_until_local(hold, timeout_s, started_s)
         if others := [each for each in nearest_first[count:] if not store.is_local(each, node)]:
             # Ray has asked for all of them, and the others come a little later.
-            self._kernel.clock.after(RPC_S, lambda: store.prefetch(others, node))
+            self._kernel.clock.after(_LATE_FETCH_S, lambda: store.prefetch(others, node))
         is_cut_off = node is None or not node.alive
         return [stored for stored in objects if is_cut_off or store.is_local(stored, node)]
 

@@ -11,7 +11,7 @@ from fakecluster.sim.world.nodes import Node
 if TYPE_CHECKING:
     from fakecluster.sim.world.world import World
 
-_COLLECTION_PERIOD_S = 30  # global_gc_min_interval_s
+_COLLECTION_PERIOD_S = 30  # Ray's global_gc_min_interval_s
 
 
 class Stores(dict[Node, NodeStore]):
@@ -43,9 +43,12 @@ class Stores(dict[Node, NodeStore]):
         stored.node, stored.copies = None, ()
 
     def collect_garbage(self) -> None:
-        """A full store has all workers collect, since a cycle may hold a ref or an array."""
+        """A full store has all workers collect, since a cycle may hold a ref or an array.
+
+        That takes real time, so unlike Ray we do it less often as the run goes on.
+        """
         if self._world.now >= self._next_collection_s:
-            self._next_collection_s = self._world.now + _COLLECTION_PERIOD_S
+            self._next_collection_s = 1.5 * self._world.now + _COLLECTION_PERIOD_S
             self._world.kernel.soon(gc.collect)
 
     def _stop_store(self, node: Node) -> None:
