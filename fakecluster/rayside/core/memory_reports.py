@@ -85,7 +85,7 @@ def _open_in(session: Session, process: Process) -> dict[StoredObject, int]:
     assert process.node is not None
     store, objects = session.world.stores[process.node], session.runtime.store.mapped_by(process)
     for task in process.actor.in_flight if process.actor else [process.task]:
-        if task is not None and task.open_arguments is not None:
+        if task is not None and task.attempt.state == "RUNNING":
             objects += task.stored_arguments()
     return {stored: store.size_of(stored) for stored in objects}
 

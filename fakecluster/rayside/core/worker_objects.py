@@ -170,7 +170,7 @@ class WorkerObjects(Identity):
                 return [self._session.codec.row(stored.value or error) for stored in objects]
             if not self._block(pending, len(pending), "ray.get", timeout_s, stop_on_error=True):
                 raise GetTimeoutError(_TIMED_OUT)
-        hold = self._store.open(objects, self._process)
+        hold = self._store.fetch(objects, self._process)
         if hold is not None and not hold.is_ready:
             if not self._wait_until_local(hold, timeout_s, started_s):
                 raise GetTimeoutError(_TIMED_OUT)
@@ -205,7 +205,7 @@ class WorkerObjects(Identity):
         if fetch_local and self._session.world.stores and any(map(_node_of, objects)):
             done = self._fetch_some(_first_ready(objects), num_returns, timeout_s, started_s)
         elif fetch_local:
-            self._store.open(done, self._process)
+            self._store.fetch(done, self._process)
         ready, rest = [], list(waitables)
         position = 0
         for stored in done[:num_returns]:
@@ -238,7 +238,7 @@ class WorkerObjects(Identity):
         __tracebackhide__ = True
         store, node = self._store, self._process.node
         nearest_first = sorted(objects, key=lambda stored: not store.is_local(stored, node))
-        hold = store.open(nearest_first[:count], self._process)
+        hold = store.fetch(nearest_first[:count], self._process)
         if hold is not None:
             self._wait_until_local(hold, timeout_s, started_s)
         if others := [each for each in nearest_first[count:] if not store.is_local(each, node)]:

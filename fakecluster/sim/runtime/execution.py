@@ -58,7 +58,9 @@ class Executor:
             if any(stored.value is None for stored in objects):  # lost since the task was placed
                 self._store.wait(objects, "a lost argument")
                 continue
-            task.open_arguments = self._store.open(objects, worker)
+            task.open_arguments = self._store.fetch(objects, worker)
+            if task.open_arguments is None and task.kind == tasks.ACTOR_TASK:  # it has no lease
+                task.open_arguments = self._store.open(objects, worker)
             self._store.wait_until_local(task.open_arguments)
             if all(stored.value is not None for stored in objects):
                 break

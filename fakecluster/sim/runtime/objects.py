@@ -244,21 +244,28 @@ class ObjectStore:
             if stored.node and node and self.has_free(stored.size_bytes, node):
                 self._stores[node].fetch(stored)
 
-    def open(self, objects: Sequence[StoredObject], reader: Process) -> Hold | None:
-        """Start to bring ready objects to a process's node. None if all of them are small."""
-        node, in_stores = reader.node, []
+    def fetch(self, objects: Sequence[StoredObject], reader: Process) -> Hold | None:
+        """Start to bring ready objects to a process's node. None if nothing has to move."""
+        node, is_missing = reader.node, False
         for stored in objects:
             stored.was_read = True
             if stored.node is not None:
-                in_stores.append(stored)
+                is_missing |= node is not None and stored not in self._stores[node].pinned
             elif stored.copies and node and node not in stored.copies:  # an error, for a lost one
                 stored.copies += (node,)
-        return Hold(self._stores[node], in_stores) if in_stores and node else None
+        return self.open(objects, reader) if is_missing else None
+
+    def open(self, objects: Sequence[StoredObject], reader: Process) -> Hold | None:
+        """Keep ready objects in the memory of a process's node. None if all of them are small."""
+        in_stores = [stored for stored in objects if stored.node is not None]
+        return Hold(self._stores[reader.node], in_stores) if in_stores and reader.node else None
 
     def map(self, stored: StoredObject, reader: Process) -> Hold | None:
         """Keep an object in memory for a value that points into it, while its process lives."""
         if hold := self.open([stored], reader):
-            self._holds.setdefault(reader, weakref.WeakSet()).add(hold)
+            if reader not in self._holds:
+                self._holds[reader] = weakref.WeakSet()
+            self._holds[reader].add(hold)
         return hold
 
     def mapped_by(self, reader: Process) -> list[StoredObject]:
@@ -266,7 +273,7 @@ class ObjectStore:
         return cast("list[StoredObject]", [stored for hold in holds for stored in hold.objects])
 
     def wait_until_local(self, hold: Hold | None, timeout_s: float | None = None) -> bool:
-        """Block until what `open` fetches has arrived or is lost. False on timeout."""
+        """Block until what a hold fetches has arrived or is lost. False on timeout."""
         __tracebackhide__ = True
         if hold is None or hold.store is None or hold.is_ready:
             return True

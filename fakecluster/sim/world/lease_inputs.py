@@ -29,8 +29,9 @@ class LeaseInputs:
 
     def obstacle(self, lease: Lease, node: Node) -> Obstacle | None:
         """Start to fetch a lease's arguments if it may, and say what keeps it from running."""
-        if any(stored.node is None for stored in lease.inputs):
-            return None  # one is lost: its owner gives the lease back, and has it made again
+        for stored in lease.inputs:
+            if stored.node is None:
+                return None  # it is lost: the owner gives the lease back, and has it made again
         store = self._world.stores[node]
         if self._homes.get(lease) is not node:
             self.release(lease)
@@ -39,7 +40,7 @@ class LeaseInputs:
         else:
             for stored in lease.inputs:
                 store.fetch(stored)  # in case it was lost on its way, and has been made again
-        if not all(stored in store for stored in lease.inputs):
+        if not all(map(store.__contains__, lease.inputs)):
             if self._world.changed not in store.on_arrival:
                 store.on_arrival.append(self._world.changed)
             return Obstacle.STORE_FULL
@@ -80,10 +81,12 @@ class LeaseInputs:
 
     def _may_fetch(self, lease: Lease, store: NodeStore) -> bool:
         """The first lease that waits for the store always may. Others need room that is unused."""
+        if store.node not in self._waiting:
+            return True
         is_pinning = store.node in self._running
         is_behind_another = any(
             not hold.is_ready or (is_pinning and other.obstacle is Obstacle.STORE_PINNED)
-            for other, hold in self._waiting.get(store.node, {}).items()
+            for other, hold in self._waiting[store.node].items()
         )
         return not is_behind_another or store.could_open(lease.inputs)
 

@@ -91,6 +91,7 @@ class NodeStore:
         self._settings = world.settings
         self.node = node
         self.size_bytes = node.capacity.total.get(OBJECT_STORE, 0) // UNIT
+        self._threshold_bytes = world.settings.object_spilling_threshold * self.size_bytes
         self.is_running = node.alive and not world.stopped
         self.pinned: dict[Storable, None] = {}
         self.spilled: dict[Storable, None] = {}  # to this node's disk
@@ -139,15 +140,17 @@ class NodeStore:
     def pin(self, stored: Storable) -> None:
         """Keep the primary copy of a new object, or make a copy the primary."""
         self._spill_if_over_threshold()  # the raylet looks before it has pinned the newcomer
+        size_bytes = stored.size_bytes
         if self._unpinned.pop(stored, None) is None:
-            self._allocate(stored)
+            self._allocate(stored, size_bytes)
         self.pinned[stored] = None
-        self.pinned_bytes += stored.size_bytes
+        self.pinned_bytes += size_bytes
         self._report()
         self._watch_threshold()
 
     def delete(self, stored: Storable) -> None:
         """Forget an object that is freed or lost. Its memory stays in use while it is open."""
+        self.count_closed()
         if stored in self.pinned:
             self._unpin(stored)
         self.spilled.pop(stored, None)
@@ -170,20 +173,23 @@ class NodeStore:
         self._serve_soon()
 
     def open(self, objects: Collection[Storable]) -> None:
+        self.count_closed()
         for stored in objects:
             add_count(self._readers, stored, +1)
         for stored in objects:
-            self.fetch(stored)
+            if stored not in self.pinned:
+                self.fetch(stored)
 
     def close_later(self, objects: Collection[Storable]) -> None:
-        """Safe in the garbage collector: a callback does the work."""
+        """Safe in the garbage collector: `count_closed` does the work, once that matters."""
         if self.is_running:
-            if not self._closed:
-                self._world.kernel.soon(self._after_closing)
             self._closed.append(objects)
+            is_pressed = self.queue or self.pinned_bytes >= self._threshold_bytes
+            if is_pressed or not all(stored.node for stored in objects):
+                self._world.kernel.soon(self._after_closing)
 
     def count_closed(self) -> None:
-        """Take note of the holds that have been closed, ahead of that callback."""
+        """Take note of the holds that have been closed."""
         while self._closed:
             for stored in self._closed.popleft():
                 add_count(self._readers, stored, -1)
@@ -221,7 +227,7 @@ class NodeStore:
             self.give_back(room)
             self._arriving.discard(stored)
             if stored.node is not None and stored not in self:
-                self._allocate(stored)
+                self._allocate(stored, stored.size_bytes)
                 self._unpinned[stored] = stored.size_bytes
                 self._list_copy(stored)
                 self._report()
@@ -290,8 +296,7 @@ class NodeStore:
     def _evictable(self) -> list[Storable]:
         return [stored for stored in self._unpinned if stored not in self._readers]
 
-    def _allocate(self, stored: Storable) -> None:
-        size_bytes = stored.size_bytes
+    def _allocate(self, stored: Storable, size_bytes: int) -> None:
         if self._make_room(size_bytes):
             self.used_bytes += size_bytes
         else:
@@ -311,8 +316,8 @@ class NodeStore:
     def _unpin(self, stored: Storable) -> None:
         del self.pinned[stored]
         self._spilling.pop(stored, None)
-        self._unpinned[stored] = stored.size_bytes
-        self.pinned_bytes -= stored.size_bytes
+        self._unpinned[stored] = size_bytes = stored.size_bytes
+        self.pinned_bytes -= size_bytes
 
     def _after_closing(self) -> None:
         self.count_closed()
@@ -320,13 +325,10 @@ class NodeStore:
         self._serve()
         self._watch_threshold()
 
-    def _is_over_threshold(self) -> bool:
-        return self.pinned_bytes >= self._settings.object_spilling_threshold * self.size_bytes
-
     def _watch_threshold(self) -> None:
         """The raylet looks every second. We skip the looks that would find nothing to spill."""
         period_ns = self._settings.free_objects_period_milliseconds * 10**6
-        if self._is_over_threshold() and period_ns > 0:
+        if self.pinned_bytes >= self._threshold_bytes and period_ns > 0:
             since_ns = (self._clock.now_ns - self.node.joined_ns) % period_ns
             self._look_at(self._clock.now_ns - since_ns + period_ns)
 
@@ -339,7 +341,7 @@ class NodeStore:
             self._set_timer(due_ns, look)
 
     def _spill_if_over_threshold(self) -> None:
-        if self._is_over_threshold():
+        if self.pinned_bytes >= self._threshold_bytes:
             self._spill()
 
     def _spill(self) -> bool:
