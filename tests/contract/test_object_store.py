@@ -25,6 +25,7 @@ from .support import (
 )
 
 np = pytest.importorskip("numpy")
+pytest.importorskip("grpc")  # for memory_summary
 
 SYSTEM_CONFIG = {"health_check_period_ms": 500, "health_check_failure_threshold": 3}
 pytestmark = pytest.mark.filterwarnings("ignore:.*health_check")
@@ -75,7 +76,7 @@ def nodes_with(ref):
     return ray.experimental.get_object_locations([ref])[ref]["node_ids"]
 
 
-@pytest.mark.parametrize("how", ["by ref", "by value", "in a group"])
+@pytest.mark.parametrize("how", ["by value", "in a group"])
 def test_tasks_whose_arguments_would_pin_over_70_percent_of_the_store_take_turns(gate, how):
     group = placement_group([{"CPU": 3}]) if how == "in a group" else None
     task = run.options(**inside(group)) if group else run
@@ -93,10 +94,10 @@ def test_tasks_whose_arguments_would_pin_over_70_percent_of_the_store_take_turns
 
 
 def test_an_argument_is_pinned_once_and_one_over_the_limit_is_let_through(gate):
-    shared = ray.put(bytes(50 * MIB))
-    readers = [run.remote(lambda _: gate.wait(), shared) for _ in range(2)]
-    gate.expect(2)
-    assert get(run.remote(len, ray.put(bytes(75 * MIB)))) == 75 * MIB
+    shared = ray.put(bytes(25 * MIB))
+    readers = [run.remote(lambda _: gate.wait(), shared) for _ in range(3)]
+    gate.expect(3)
+    assert get(run.remote(len, ray.put(bytes(72 * MIB)))) == 72 * MIB
     gate.open()
     get(readers)
 

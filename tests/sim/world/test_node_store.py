@@ -70,6 +70,7 @@ def test_explain_notes_a_store_that_has_overflowed():
 
 
 def test_the_ray_memory_command_shows_what_has_spilled():
+    pytest.importorskip("grpc")
     with FakeCluster(head_resources=STORE) as cluster:
         ref = ray.put(bytes(2**21))
         cluster.advance(2)

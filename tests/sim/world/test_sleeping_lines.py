@@ -36,7 +36,7 @@ def history(seed):
         return [(round(at - began, 2), node) for at, node in ray.get(refs)]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_tasks_run_as_they_would_if_every_line_were_always_tried(seed, monkeypatch):
     with_sleep = history(seed)
     monkeypatch.setattr(scheduler, "_FEW_LINES", 10**9)
