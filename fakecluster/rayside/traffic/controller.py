@@ -35,6 +35,7 @@ class Controller:
         self.actor: Any = None  # the ServeController, from its first round on
         self.on_round: Callable[[], object] = lambda: None  # after each
         self.policy_error: str | None = None  # the first, which Serve would only log
+        self.is_shut_down = False  # or about to be
         _PATCHES.apply(patches, view=self)
 
     def is_up(self, applications: int) -> bool:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from ray.serve._private.constants import SERVE_NAMESPACE
+from ray.serve._private import constants
 
 from fakecluster.rayside.traffic.requests import Meter, Request
 from fakecluster.rayside.traffic.routing import Router
@@ -83,7 +83,8 @@ class CountingSender(Sender):
             call.deadline = self._clock.after(request.timeout_s, give_up)
         metrics.num_queued_requests += 1
         if not self._serving and metrics.should_send_scaled_to_zero_optimized_push(0):
-            self._on_routers_loop(self._report_at_once)
+            metrics._add_autoscaling_metrics_point()
+            metrics.push_autoscaling_metrics_to_controller()
         router.add(call)
         return call
 
@@ -114,10 +115,6 @@ class CountingSender(Sender):
             self._clock, self._draw, settings, self._serving, self._admit
         )
         return self._routers[caller]
-
-    def _report_at_once(self) -> None:
-        self._metrics._add_autoscaling_metrics_point()
-        self._metrics.push_autoscaling_metrics_to_controller()
 
     def _admit(self, call: _Call, replica: _Replica, delay_s: float) -> None:
         self._metrics.num_queued_requests -= 1
@@ -193,7 +190,7 @@ class CountingSender(Sender):
 
     def _replica_of(self, info: Any) -> _Replica | None:
         """None if it has died, which the controller learns only from its next health check."""
-        actor = self._session.runtime.actors.by_name.get((SERVE_NAMESPACE, info.actor_name))
+        actor = self._session.runtime.actors.by_name.get((constants.SERVE_NAMESPACE, info.actor_name))
         if actor is None or actor.state != ALIVE:
             return None
         places = info.max_ongoing_requests
@@ -207,6 +204,12 @@ class CountingSender(Sender):
         self._serving[:] = [each for each in self._serving if each not in lost]
         for replica in lost:
             self._fail_all(replica)
+
+
+def can_count(variables_of_nodes: Set[str]) -> bool:
+    """Whether the load is surely taken from the routers. A replica knows of no counted request."""
+    switch = "RAY_SERVE_COLLECT_AUTOSCALING_METRICS_ON_HANDLE"
+    return bool(getattr(constants, switch)) and switch not in variables_of_nodes
 
 
 def counting_senders(

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from ray.serve._private import controller as controller_module
 from ray.serve._private.common import ReplicaState
 
+from fakecluster.rayside.traffic import load_reports
 from fakecluster.rayside.traffic.controller import Controller
 from fakecluster.record import events
 from fakecluster.sim.kernel.clock import NS_PER_S, Timer, to_ns
@@ -28,7 +29,6 @@ if TYPE_CHECKING:
     from fakecluster.rayside.core.session import Session
 
 _PRIVATE = "ray.serve._private"
-_REPORTS = f"{_PRIVATE}.autoscaling_state:AutoscalingStateManager"
 _PATCHES = PatchTable()
 # The longest sleeps. They bound how late a deadline of the controller's own can be.
 _AT_REST_NS = 120 * NS_PER_S
@@ -58,6 +58,9 @@ class Pacer:
         self._latest_ns = 0  # for the next one
         self._round_ns = NS_PER_S  # from one to the next, with the time that it takes
         _PATCHES.apply(patches, pacer=self)
+        load_reports.PATCHES.apply(
+            patches, clock=self._clock, controller=controller, on_report=self._note_report
+        )
         session.world.on_event.append(self._note_event)
         session.world.on_lease_release.append(self.wake)
 
@@ -83,7 +86,7 @@ class Pacer:
         if event.kind in _NODE_NEWS:
             self.wake()
 
-    def note_report(self) -> None:
+    def _note_report(self) -> None:
         if self._sleep is not None and not self._has_news:
             self._set_alarm(self._next_round(), self._look_ahead)
 
@@ -232,15 +235,6 @@ def _counted_on(policy_state: dict[str, Any] | None, rounds: int) -> dict[str, A
 async def _run_rounds(*args: Any, original: Any, pacer: Pacer) -> None:
     """Skip the rounds that could change nothing."""
     await pacer.run_rounds(original, *args)
-
-
-@_PATCHES.function(f"{_REPORTS}.record_request_metrics_for_handle")
-@_PATCHES.function(f"{_REPORTS}.record_request_metrics_for_replica")
-@_PATCHES.function(f"{_REPORTS}.record_columnar_metrics_for_handle", optional=True)
-def _record_report(*args: Any, original: Any, pacer: Pacer, **kwargs: Any) -> None:
-    """A report may change what the policy decides."""
-    original(*args, **kwargs)
-    pacer.note_report()
 
 
 @_PATCHES.function(f"{_PRIVATE}.deployment_state:check_obj_ref_ready_nowait")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import abc
 import asyncio
 import contextvars
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -45,9 +44,6 @@ class Sender(abc.ABC):
     def _on_replicas(self, running: Sequence[Any]) -> None:  # noqa: B027
         """Note a change of the running replicas. Only a sender that routes by itself needs to."""
 
-    def _on_routers_loop(self, function: Callable[[], object]) -> None:
-        self._router._event_loop.call_soon_threadsafe(function, context=contextvars.Context())
-
 
 class RealSender(Sender):
     """Sends each request to a replica. That costs 4 ms of CPU or more."""
@@ -57,7 +53,8 @@ class RealSender(Sender):
         self._calls: set[asyncio.Future[bool]] = set()  # asyncio keeps only weak references
 
     def send(self, request: Request, on_end: Callable[[bool], object]) -> None:
-        self._on_routers_loop(functools.partial(self._start, request, on_end))
+        loop = self._router._event_loop
+        loop.call_soon_threadsafe(self._start, request, on_end, context=contextvars.Context())
 
     def _start(self, request: Request, on_end: Callable[[bool], object]) -> None:
         call = asyncio.ensure_future(self._call(request, self._handle))

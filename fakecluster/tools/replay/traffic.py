@@ -101,6 +101,7 @@ class TrafficRun:
         with self._patches:
             self._while_serving.close()
             if self._controller is not None:
+                self._controller.is_shut_down = True
                 deployments.shut_down()
         return records
 
@@ -120,7 +121,10 @@ class TrafficRun:
         patches.attribute(logging.getLogger("ray.serve"), "level", logging.CRITICAL)
         controller = self._controller = Controller(patches)
         skips_rounds = not any(service.own_policies())  # a user's policy may depend on anything
-        pacer = None if self._exact else Pacer(session, controller, patches, skips_rounds)
+        can_count = counting.can_count(self._world.spec.variable_names)
+        if not (self._exact or can_count):
+            self.notes.append("Replicas report their own load, so every request is sent to them.")
+        pacer = None if self._exact or not can_count else Pacer(session, controller, patches, skips_rounds)
         with connecting_quietly():
             ray.init(self._cluster.address, log_to_driver=False)
         concurrency = {name: self._concurrency(name) for name in self._entries}
