@@ -185,6 +185,31 @@ def growth(options):
         yield f"{10 * count:,} {name}, against {count}", *cells
 
 
+def traffic(options):
+    """The example service under three loads, each as a whole process."""
+    service = HERE.parent / "examples" / "serve" / "service.yaml"
+
+    def timed(latency, rates, each_s, tree=HERE.parent):
+        steps = [{"at": number * each_s, "rps": rps} for number, rps in enumerate(rates)]
+        entry = {"deployment": "Ranker", "latency": latency, "startup": "10s", "traffic": steps}
+        with tempfile.TemporaryDirectory() as folder:
+            work = pathlib.Path(folder, "work.json")
+            work.write_text(json.dumps({"serve": [entry | {"until": len(rates) * each_s}]}))
+            return run("-m", "fakecluster", "run", service, work, "--boot", "60s", tree=tree)
+
+    for name, load in {
+        "Three hours at 1 to 5 requests a second": ("2s", (1, 3, 5, 2, 4, 1), 1800),
+        "An hour of 100,000 requests": ("200ms", (15, 54, 15), 1200),
+    }.items():
+        ours_s, _ = timed(*load)
+        old_s = timed(*load, tree=options.released)[0] if options.released else None
+        yield name, f"{ours_s:.1f} s", *compared(old_s, ours_s, "s")
+    hour, day = (timed("2s", (1, 5, 3) * hours, 1200) for hours in (1, 24))
+    cells = (f"{seconds:.1f} s, {mib:.0f} MiB" for seconds, mib in (day, hour))
+    ratios = f"{day[0] / hour[0]:.1f} times the time, {day[1] / hour[1]:.2f} times the memory"
+    yield "A day at 1 to 5 requests a second, against an hour", *cells, ratios
+
+
 def against_release(options):
     """Each case of the other rows as a whole process, now and as released."""
     cases = [
@@ -227,6 +252,7 @@ ROWS = {
         tasks,
         busy_clusters,
         growth,
+        traffic,
         against_release,
     )
 }
@@ -238,7 +264,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--released",
         type=lambda path: pathlib.Path(path).resolve(),
-        help="a checkout of the last release, as the baseline of the last two rows",
+        help="a checkout of the last release, as the baseline of the last three rows",
     )
     parser.add_argument("--real", action="store_true", help="also start real Ray, on loopback")
     parser.add_argument(

@@ -190,7 +190,9 @@ class CountingSender(Sender):
 
     def _replica_of(self, info: Any) -> _Replica | None:
         """None if it has died, which the controller learns only from its next health check."""
-        actor = self._session.runtime.actors.by_name.get((constants.SERVE_NAMESPACE, info.actor_name))
+        actor = self._session.runtime.actors.by_name.get(
+            (constants.SERVE_NAMESPACE, info.actor_name)
+        )
         if actor is None or actor.state != ALIVE:
             return None
         places = info.max_ongoing_requests

@@ -24,7 +24,9 @@ class _TimedPusher:
     def start(self) -> None:
         """Each task starts when it is registered."""
 
-    def register_or_update_task(self, name: str, task: Callable[[], object], every_s: float) -> None:
+    def register_or_update_task(
+        self, name: str, task: Callable[[], object], every_s: float
+    ) -> None:
         self._tasks[name] = task, every_s
         if name not in self._timers:
             self._run_after(0, name)

@@ -34,7 +34,7 @@ _PATCHES = PatchTable()
 _AT_REST_NS = 120 * NS_PER_S
 _IN_TRANSITION_NS = 5 * NS_PER_S  # as often as it asks a draining proxy
 _MIGRATING_NS = NS_PER_S
-_LONG_POLL_S = 86400
+_A_DAY_S = 86400
 _NODE_NEWS = (events.NODE_DRAINING, events.NODE_DEAD, events.FAULT_INJECTED, events.FAULT_HEALED)
 
 
@@ -68,7 +68,7 @@ class Pacer:
     def skipping(self) -> Iterator[None]:
         """Meanwhile nobody may ask the controller to deploy or to shut down."""
         polls = self._controller.actor.long_poll_host
-        polls._listen_for_change_request_timeout_s = _LONG_POLL_S, _LONG_POLL_S
+        polls._listen_for_change_request_timeout_s = _A_DAY_S, _A_DAY_S
         self._is_on = self._skips_rounds
         try:
             yield
@@ -229,6 +229,14 @@ def _counted_on(policy_state: dict[str, Any] | None, rounds: int) -> dict[str, A
     more = _direction(policy_state) * max(rounds, 0)
     entries = (policy_state or {}).items()
     return {key: x + more if "decision_counter" in key else x for key, x in entries}
+
+
+_PATCHES.value(
+    f"{_PRIVATE}.replica:USER_HEALTH_CHECK_PROBE_INTERVAL_S",
+    _A_DAY_S,
+    "A replica watches whether its code blocks the event loop, and a stand-in's never does.",
+    optional=True,
+)
 
 
 @_PATCHES.function(f"{_PRIVATE}.controller:ServeController.run_control_loop_step")

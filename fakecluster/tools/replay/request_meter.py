@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import bisect
+import heapq
 import itertools
 import math
 from collections import Counter, defaultdict
@@ -67,7 +68,11 @@ class RequestMeter:
 
     def record(self, limit: Limit | None) -> ServeRecord:
         """Requests that are still in flight count as failed."""
-        ordered = sorted(itertools.chain(self.latencies_s(), [math.inf] * self.in_flight))
+        for latencies_s in self._latencies_s.values():
+            latencies_s[:] = array.array("d", sorted(latencies_s))
+        # Sorting millions of them at once would take four times the memory.
+        merged = heapq.merge(*self._latencies_s.values(), [math.inf] * self.in_flight)
+        ordered = array.array("d", merged)
         of_all = {name: percentile(ordered, percent) for name, percent in _PERCENTS.items()}
         slo = self._against(self._traffic.slo, ordered) if self._traffic.slo else None
         del ordered[self.answered - self.failed :]
@@ -89,8 +94,7 @@ class RequestMeter:
 
     def _against(self, slo: Slo, ordered: Sequence[float]) -> SloRecord:
         limit_s, missed, answers = slo.limit_s, [], []
-        for minute, latencies_s in sorted(self._latencies_s.items()):
-            own = sorted(latencies_s)
+        for minute, own in sorted(self._latencies_s.items()):
             if percentile(own, slo.percent) > limit_s:
                 missed.append((self.start_s or 0) + 60 * minute)
             answers.append((minute, percentile([s for s in own if s < math.inf], slo.percent)))

@@ -124,7 +124,11 @@ class TrafficRun:
         can_count = counting.can_count(self._world.spec.variable_names)
         if not (self._exact or can_count):
             self.notes.append("Replicas report their own load, so every request is sent to them.")
-        pacer = None if self._exact or not can_count else Pacer(session, controller, patches, skips_rounds)
+        pacer = (
+            None
+            if self._exact or not can_count
+            else Pacer(session, controller, patches, skips_rounds)
+        )
         with connecting_quietly():
             ray.init(self._cluster.address, log_to_driver=False)
         concurrency = {name: self._concurrency(name) for name in self._entries}
