@@ -117,6 +117,8 @@ def test_an_entry_has_a_spread_and_an_slo(read):
         ("timestamp\n5\n2027-01-15 08:00:00\n", "other rows have dates"),
         ("date,time\n2027-01-15,23:59:00\n2027-01-16,00:01:00\n", "in two columns"),
         ("id,tokens\na,5\n", "no column has the time"),
+        ("Time,Api\n0,\n60,\n", "no column has a rate"),
+        ("timestamp\n2027-01-15 08:00\n2027-01-15 08:00\n", "the times have no seconds"),
         ("timestamp\n", "there are no rows"),
         ('{"data": {"resultType": "vector", "result": []}}', "not the answer to a range query"),
         (matrix(({"__name__": "ongoing_requests"}, {0: 1, 9: 2})), "neither a rate nor a counter"),

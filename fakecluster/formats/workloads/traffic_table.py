@@ -152,8 +152,14 @@ class _Reader:
             table.check()
         numeric = list(filter(self._is_numeric, others))
         is_meant = bool(_named(numeric, self._wanted.name)) or self._must_be_a_column()
-        is_grafanas = self._time.heading.lower() == "time" and numeric == others
-        return numeric if is_meant or is_grafanas or self._is_regular() else []
+        gaps_s = [round(b[0] - a[0], 3) for a, b in itertools.pairwise(self._rows)]
+        is_export = self._time.heading == "Time" or list(map(column_key, others)) == ["value"]
+        if is_export and not numeric and _is_regular(gaps_s):
+            remedy = 'If each row is a request, name this column "timestamp".'
+            table.complain_of_heading(self._time.heading, "no column has a rate.", remedy)
+            table.check()
+        is_sampled = _is_regular(gaps_s) or (is_export and min(gaps_s, default=0) >= 1)
+        return numeric if is_meant or is_sampled else []
 
     def _must_be_a_column(self) -> bool:
         return self._wanted.is_asked_for and not self._table.has("deployment")
@@ -164,12 +170,6 @@ class _Reader:
 
     def _is_numeric(self, heading: str) -> bool:
         return any(map(_RATE_CELL.fullmatch, self._first_cells(heading)))
-
-    def _is_regular(self) -> bool:
-        """Whether most rows follow at one interval of a second or more, as samples do."""
-        gaps_s = [round(b[0] - a[0], 3) for a, b in itertools.pairwise(self._rows)]
-        usual_s = statistics.mode(gaps_s or [0])
-        return usual_s >= 1 and gaps_s.count(usual_s) > 0.8 * len(gaps_s)
 
     def rate(self, headings: list[str]) -> Rate:
         """Each rate holds until the next row, and the last one for as long as is usual."""
@@ -217,13 +217,18 @@ class _Reader:
         table, wanted = self._table, self._wanted
         table.require(*wanted.columns, *["deployment"] * wanted.is_asked_for)
         rows = self._own_rows()
+        times_s = tuple(at_s for at_s, _ in rows)
+        is_dated = times_s[0] >= EARLIEST_DATE_S
+        if is_dated and len(set(times_s)) < len(rows) and not any(s % 60 for s in times_s):
+            cause = "the times have no seconds, so a minute's requests would all come at once."
+            table.complain(rows[0][1], self._time.heading, cause, "Export them with their seconds.")
         amounts = {
             column: tuple(table.parsed(row, column, parse_amount) or 0 for _, row in rows)
             for column in wanted.columns
         }
         latencies_s = self._latencies_s([row for _, row in rows]) if wanted.latency else ()
         table.check()
-        return RequestLog(tuple(at_s for at_s, _ in rows), rows[-1][0], latencies_s, amounts)
+        return RequestLog(times_s, times_s[-1], latencies_s, amounts)
 
     def _latencies_s(self, rows: list[Row]) -> tuple[float | None, ...]:
         table = self._table
@@ -252,6 +257,12 @@ class _Reader:
             remedy = f"Choose with `series` in the workload: {listed}."
             raise InputError(Problem(table.source, f"no row is of {quoted(name)}.", remedy))
         return [each for each in self._rows if table.text(each[1], "deployment") == name]
+
+
+def _is_regular(gaps_s: list[float]) -> bool:
+    """Whether most rows follow at one interval of a second or more, as samples do."""
+    usual_s = statistics.mode(gaps_s or [0])
+    return usual_s >= 1 and gaps_s.count(usual_s) > 0.8 * len(gaps_s)
 
 
 def _named(headings: list[str], name: str) -> list[str]:
