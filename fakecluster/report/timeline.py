@@ -73,7 +73,7 @@ class _Timeline:
         )
         if record.serve:
             titles += _SERVE_TITLES + (_SLO_TITLE,) * any(each.slo for each in record.serve)
-            heights += [90] * (len(titles) - len(heights))
+            heights += [90, 90, 90, 150][: len(titles) - len(heights)]
         gaps_px, margins = (len(titles) - 1) * 44, {"t": 36, "b": 50, "l": 60, "r": 20}
         self.figure = make_subplots(
             rows=len(titles),

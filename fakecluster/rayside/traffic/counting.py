@@ -16,6 +16,8 @@ from fakecluster.rayside.traffic.senders import Sender
 from fakecluster.sim.kernel.clock import Timer
 from fakecluster.sim.kernel.random_streams import stream
 from fakecluster.sim.runtime.actors import ALIVE, Actor
+from fakecluster.spec.faults import MemoryPressure, SilentNode
+from fakecluster.spec.workload import Workload
 
 if TYPE_CHECKING:
     from fakecluster.rayside.core.session import Session
@@ -208,10 +210,14 @@ class CountingSender(Sender):
             self._fail_all(replica)
 
 
-def can_count(variables_of_nodes: Set[str]) -> bool:
-    """Whether the load is surely taken from the routers. A replica knows of no counted request."""
+def why_not_counted(workload: Workload, variables_of_nodes: Set[str]) -> str | None:
+    """What would make counted requests fare otherwise than real ones, if anything would."""
     switch = "RAY_SERVE_COLLECT_AUTOSCALING_METRICS_ON_HANDLE"
-    return bool(getattr(constants, switch)) and switch not in variables_of_nodes
+    if not getattr(constants, switch) or switch in variables_of_nodes:
+        return "Replicas report their own load"
+    if any(isinstance(each.fault, SilentNode | MemoryPressure) for each in workload.faults):
+        return "A fault leaves Serve unsure whether a replica lives"
+    return None
 
 
 def counting_senders(

@@ -59,7 +59,11 @@ def _push_on_timers(*, clock: Clock, controller: Controller) -> Callable[[], _Ti
     "ray.serve._private.router:RouterMetricsManager.push_autoscaling_metrics_to_controller"
 )
 def _hand_over(metrics: Any, *, controller: Controller, on_report: Callable[[], object]) -> None:
-    """Give the report to the controller as it is, without a remote call."""
-    manager = controller.actor.autoscaling_state_manager
-    manager.record_request_metrics_for_handle(metrics._get_metrics_report())
+    """Give the report to the controller without a remote call."""
+    report = metrics._get_metrics_report()
+    # Its series are the router's own lists, which go on growing.
+    report.queued_requests = list(report.queued_requests)
+    for by_replica in report.metrics.values():
+        by_replica.update({replica: list(series) for replica, series in by_replica.items()})
+    controller.actor.autoscaling_state_manager.record_request_metrics_for_handle(report)
     on_report()

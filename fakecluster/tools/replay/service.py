@@ -11,6 +11,7 @@ from fakecluster.errors import InputError, Problem, unknown_name
 from fakecluster.formats.source import read_source
 from fakecluster.formats.values import printable
 from fakecluster.rayside import versions
+from fakecluster.spec.faults import ENDING_A_NODE
 from fakecluster.spec.serving import Deployment, Service
 from fakecluster.spec.traffic import Traffic
 from fakecluster.spec.workload import Workload
@@ -27,6 +28,12 @@ def with_service(workload: Workload, service: Service, file: str) -> Workload:
     if not service.applications:
         cause = "traffic needs a RayService with an application in its serveConfigV2."
         raise InputError(Problem(file, cause, "Name one, or add the application."))
+    ended = (
+        each.fault.node_id for each in workload.faults if isinstance(each.fault, ENDING_A_NODE)
+    )
+    if "head" in ended:
+        cause = "the loss of the head is not simulated under traffic, which is sent from there."
+        raise InputError(Problem(workload.name, cause, "Leave that fault out."))
     service = _completed(service, workload)
     if not versions.has_serve():
         remedy = 'Run: pip install "ray[serve]"'

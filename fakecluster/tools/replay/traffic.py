@@ -121,13 +121,11 @@ class TrafficRun:
         patches.attribute(logging.getLogger("ray.serve"), "level", logging.CRITICAL)
         controller = self._controller = Controller(patches)
         skips_rounds = not any(service.own_policies())  # a user's policy may depend on anything
-        can_count = counting.can_count(self._world.spec.variable_names)
-        if not (self._exact or can_count):
-            self.notes.append("Replicas report their own load, so every request is sent to them.")
+        why_sent = counting.why_not_counted(self._workload, self._world.spec.variable_names)
+        if why_sent and not self._exact:
+            self.notes.append(f"{why_sent}, so every request is sent, as with --exact.")
         pacer = (
-            None
-            if self._exact or not can_count
-            else Pacer(session, controller, patches, skips_rounds)
+            None if self._exact or why_sent else Pacer(session, controller, patches, skips_rounds)
         )
         with connecting_quietly():
             ray.init(self._cluster.address, log_to_driver=False)

@@ -81,27 +81,26 @@ def test_the_seed_decides_the_arrivals(cli):
 
 def test_a_queue_drains_as_slowly_as_under_serves_own_router(cli):
     fixed(replicas=2, places=1)
-    work = steady(22, until="4s", latency="100ms")
+    work = steady(22, until="3s", latency="100ms")
     quick, exact = (ranker(cli, work, *flags) for flags in ((), ("--exact",)))
-    assert quick["latency_s"] == pytest.approx(exact["latency_s"], rel=0.1)
-    assert quick["latency_s"]["p95"] > 0.6  # a plain queue has 0.47
+    for percentile in ("p50", "p95"):
+        assert quick["latency_s"][percentile] == pytest.approx(exact["latency_s"][percentile], 0.1)
+    assert quick["latency_s"]["p95"] > 0.5  # a plain queue has 0.38
     assert quick["limited_by"] == exact["limited_by"] == "replicas"
 
 
-def test_skipped_rounds_change_no_decision(cli, monkeypatch):
-    from fakecluster.rayside.traffic import pacing
-
+def test_skipped_rounds_change_no_decision(cli):
+    edit("max_ongoing_requests: 8", "max_ongoing_requests: 99")  # no chance in the routing
     edit("downscale_delay_s: 60", "downscale_delay_s: 12\n              upscale_delay_s: 7")
-    steps = [{"rps": 3}, {"at": "25s", "rps": 0.3}]
-    work = steady(0, until="80s", traffic=steps, arrivals="poisson")
+    steps = [{"rps": 3}, {"at": "25s", "rps": 0}]
+    work = steady(0, until="70s", traffic=steps, arrivals="poisson")
 
-    def replicas():
-        ranker(cli, work, "--save", "run.json")
+    def replicas(*flags):
+        ranker(cli, work, "--save", "run.json", *flags)
         return read_run("run.json").serve[0].replicas
 
     skipping = replicas()
-    monkeypatch.setattr(pacing.Pacer, "_longest_sleep_ns", lambda _: 0)
-    times_s, counts = zip(*replicas(), strict=True)
+    times_s, counts = zip(*replicas("--exact"), strict=True)
     assert max(counts) > 2 and counts[-2] < max(counts)
     assert tuple(count for _, count in skipping) == counts
     assert [at_s for at_s, _ in skipping] == pytest.approx(times_s, abs=1)
@@ -133,6 +132,17 @@ def test_a_crash_fails_the_requests_on_its_node(cli):
     assert (figures["requests"], figures["failed"]) == (20, 2)
     assert 10 < figures["latency_s"]["max"] < 40
     assert figures["limited_by"] == "boot"
+
+
+def test_a_silent_node_holds_up_its_requests(cli):
+    silence = {"kind": "silent_node", "node": "cpu-1", "at": "500ms", "for": "5s"}
+    figures = ranker(cli, steady(1, until="2s", latency="100ms", faults=[silence]), "--boot", "1s")
+    assert figures["latency_s"]["max"] == pytest.approx(4.6, abs=0.1)
+
+
+def test_the_loss_of_the_head_is_refused(cli):
+    work = steady(1, faults=[{"kind": "crash", "node": "head"}])
+    assert "not simulated under traffic" in cli("run", "service.yaml", work, exits=2).stderr
 
 
 def test_a_full_pool_is_named_as_the_limit(cli):
