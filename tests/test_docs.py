@@ -2,7 +2,8 @@
 
 A `python` block is a program or a pytest file. A block that starts with `# file: NAME` is saved
 for later blocks. In a `console` block each `$ ` line is run, and must exit with 0, or with N if it
-ends in `# exits N`. `sh` blocks are for what cannot run here: installs, servers and real Ray.
+ends in `# exits N`. Each line under it must be a line of its output, but for spaces and for what
+`...` stands for. `sh` blocks are for what cannot run here: installs, servers and real Ray.
 """
 
 import os
@@ -32,6 +33,23 @@ def run(command, folder, expected_code=0):
         text=True,
     )
     assert result.returncode == expected_code, f"$ {command}\n{result.stdout}{result.stderr}"
+    return result.stdout
+
+
+def missing_lines(shown, output):
+    """The lines that a page shows, and that the command has not printed."""
+    printed = [" ".join(line.split()) for line in output.splitlines()]
+
+    def is_printed(line):
+        pattern = ".*".join(re.escape(" ".join(part.split())) for part in line.split("..."))
+        return any(re.fullmatch(pattern, each) for each in printed)
+
+    return [line for line in shown.splitlines() if line.strip() and not is_printed(line)]
+
+
+def test_a_figure_that_a_page_misquotes_is_found():
+    shown = "Cost   $1.20\n\nWait  ... 5s\nNodes 3"
+    assert missing_lines(shown, "Cost $1.20\nWait 1s / 5s\nNodes 30\n") == ["Nodes 3"]
 
 
 @pytest.mark.timeout(600)
@@ -55,9 +73,11 @@ def test_the_examples_run(page, tmp_path):
             (tmp_path / f"block_{number}.py").write_text(body)
             run(f"python block_{number}.py", tmp_path)
         elif language == "console":
-            for command in re.findall(r"^\$ (.*)", body.replace("\\\n", " "), re.MULTILINE):
+            for step in re.split(r"^\$ ", body.replace("\\\n", " "), flags=re.MULTILINE)[1:]:
+                command, _, shown = step.partition("\n")
                 code = re.search(r"# exits (\d+)$", command)
-                run(command, tmp_path, int(code[1]) if code else 0)
+                output = run(command, tmp_path, int(code[1]) if code else 0)
+                assert missing_lines(shown, output) == [], output
     if test_files:
         run(f"pytest -q {' '.join(test_files)}", tmp_path)
 
