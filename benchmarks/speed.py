@@ -174,6 +174,21 @@ def busy_clusters(options):
     yield "1,000 shapes with --save, against 100", *cells, ratios
 
 
+def long_workloads(options):
+    """What a search runs many times, each as a whole process."""
+    week = options.data / "cases" / "week"
+    with tempfile.TemporaryDirectory() as folder:
+        short = [*busy.write(pathlib.Path(folder), busy.short_jobs(380)), "--boot", "5m"]
+        commands = {"Two days of 380 short jobs with 5-minute boots": short}
+        if week.is_dir():
+            commands["A week of 1,138 jobs"] = ["run", week / "cluster.yaml", week / "week.csv"]
+        for name, arguments in commands.items():
+            trees = HERE.parent, options.released
+            ours, old = (x and run("-m", "fakecluster", *arguments, tree=x) for x in trees)
+            cells = compared(old and old[0], ours[0], "s")
+            yield f"{name}, v2", f"{ours[0]:.1f} s, {ours[1]:.0f} MiB", *cells
+
+
 def growth(options):
     for name, work, count in (
         ("queued placement groups", "queued_groups", 100),
@@ -251,6 +266,7 @@ ROWS = {
         trace,
         tasks,
         busy_clusters,
+        long_workloads,
         growth,
         traffic,
         against_release,
@@ -264,7 +280,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "--released",
         type=lambda path: pathlib.Path(path).resolve(),
-        help="a checkout of the last release, as the baseline of the last three rows",
+        help="a checkout of the last release, as a further baseline",
     )
     parser.add_argument("--real", action="store_true", help="also start real Ray, on loopback")
     parser.add_argument(

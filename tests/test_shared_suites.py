@@ -64,12 +64,13 @@ def test_the_neighbours_pass_in_any_order(shared, tmp_path, step):
 
 
 PROCESSES = "collector http_clients imported_twice jobs leaks native_threads order own_state"
-PROCESSES += " plain_pickle requirements slow_child time_budget trainers"
+PROCESSES += " plain_pickle requirements slow_child time_budget trainers memory"
 ANSWERS = "repeats script_sizes_its_node serve_scripts unittest_versions"
 ANSWERS += " old_ray one_scenario placeholders skipped_rounds"
 ANSWERS += " resizing resizing_commands quota evidence pastes wrapped_pastes fixed_cluster_pastes"
 ANSWERS += " review service_edits what_the_file_says operator_refusals serve_schema"
 ANSWERS += " prices workloads history limits long_saved_run"
+ANSWERS += " traffic traffic_is_exact llm_traffic head_and_causes growth"
 
 
 @pytest.mark.parametrize("name", PROCESSES.split())
