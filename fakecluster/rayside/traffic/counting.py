@@ -29,6 +29,7 @@ class _Replica:
     actor: Actor
     places: int
     free_turns: int  # how many more requests it could work on
+    announced_ns: int
     ongoing: int = 0
     calls: dict[_Call, None] = field(default_factory=dict)  # those that are ongoing
     backlog: deque[_Call] = field(default_factory=deque)  # those of them that wait for a turn
@@ -198,7 +199,7 @@ class CountingSender(Sender):
         if actor is None or actor.state != ALIVE:
             return None
         places = info.max_ongoing_requests
-        return _Replica(info, actor, places, self._concurrency or places)
+        return _Replica(info, actor, places, self._concurrency or places, self._clock.now_ns)
 
     def _fail_the_lost(self) -> None:
         # One that is leaving has no real request to wait for, so its actor ends early.

@@ -2,12 +2,14 @@
 
 A router is not told when a replica has room again. It keeps a few searches going, each of which
 tries two replicas at random and then sleeps, for longer each time. So near capacity, replicas
-stand idle while requests wait. This follows `RequestRouter._fulfill_pending_requests`.
+stand idle while requests wait. This follows `RequestRouter._fulfill_pending_requests`
+closely, since whether the searches wake in step decides how much is lost.
 """
 
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -22,9 +24,8 @@ from fakecluster.sim.runtime.tasks import CALL_LATENCY_S
 
 _SEARCHES_PER_REPLICA = 2
 _CACHE_NS = to_ns(RAY_SERVE_QUEUE_LENGTH_CACHE_TIMEOUT_S)
-_DELIVERY_S = 2 * CALL_LATENCY_S  # until a replica takes a request, or rejects it
-_ENDLESS = 4  # rejections in a row for each search: then every pair has a replica that seems free
-_NEVER_SEEN = (0, -math.inf)
+_DELIVERY_S = 2 * CALL_LATENCY_S  # until a replica begins to work on a request
+_MOST_REJECTED = 100  # at a time. Serve goes on through its whole queue, to the same effect
 
 
 class Target(Protocol):
@@ -32,6 +33,7 @@ class Target(Protocol):
 
     places: int  # its max_ongoing_requests
     ongoing: int
+    announced_ns: int  # when the routers heard of it, and asked how busy it is
 
 
 R = TypeVar("R", bound=Target)
@@ -39,8 +41,16 @@ C = TypeVar("C")
 
 
 @dataclass(eq=False, slots=True)
+class _Waiting(Generic[C]):
+    call: C
+    number: int
+    is_queued: bool = True  # False once it has been sent, unless it comes back
+    search: _Search | None = None  # the latest to take it on since it was queued
+
+
+@dataclass(eq=False, slots=True)
 class _Search:
-    ticket: int = -1  # of the request that it is for
+    request: _Waiting[Any] | None = None
     failures: int = 0
     timer: Timer | None = None
 
@@ -51,7 +61,7 @@ class Router(Generic[R, C]):
     `start` gets a request, its replica, and how long it takes to get there.
 
     Whichever search finds a replica, the oldest request gets it. Since Ray 2.60 each search is
-    still for one request, and ends when that has gone. Tickets number the requests in the queue.
+    still for one request, and ends when that has gone.
     """
 
     def __init__(
@@ -64,130 +74,126 @@ class Router(Generic[R, C]):
     ) -> None:
         self._clock, self._draw, self._settings = clock, draw, settings
         self._replicas, self._start = replicas, start
-        self.queue: deque[C] = deque()
-        self._first_ticket = 0
-        self._rejected = 0  # the oldest so many are on their way back from a full replica
-        self._searches: dict[int, _Search] = {}  # by ticket
-        self._seen: dict[R, tuple[int, float]] = {}  # its last known `ongoing`, and since when
+        self.queue: deque[_Waiting[C]] = deque()
+        self._unclaimed: deque[_Waiting[C]] = deque()  # one that came back may be here twice
+        self._unplaced: dict[C, _Waiting[C]] = {}  # in the queue, or on its way back to it
+        self._numbers = itertools.count()
+        self._searches: set[_Search] = set()
+        self._seen: dict[R, tuple[int, int]] = {}  # its last known `ongoing`, and since when
         self._unnoted: list[R] = []  # those sent to since the running search last waited
         self._counts_answers = versions.release() >= (2, 55)
-        self._search_ends_with_request = versions.release() >= (2, 60)
+        self._claims_requests = versions.release() >= (2, 60)
 
     def add(self, call: C) -> None:
-        self.queue.append(call)
+        waiting = self._unplaced[call] = _Waiting(call, next(self._numbers))
+        self.queue.append(waiting)
+        if self._claims_requests:
+            self._unclaimed.append(waiting)
         self.start_searches()
 
     def withdraw(self, call: C) -> None:
-        ticket = self._first_ticket + (place := self.queue.index(call))
-        del self.queue[place]
-        if self._search_ends_with_request:
-            self._end_search_for(ticket)
-            for search in self._searches.values():
-                search.ticket -= search.ticket > ticket
-            self._searches = {search.ticket: search for search in self._searches.values()}
+        if (waiting := self._unplaced.pop(call)).is_queued:
+            self.queue.remove(waiting)
+            self._note_gone(waiting, None)
             # Not at once: its caller may be about to withdraw the next one too.
             self._clock.after(0, self.start_searches)
 
     def note_answer(self, replica: R) -> None:
-        count, since_ns = self._seen.get(replica, _NEVER_SEEN)
+        count, since_ns = self._seen.get(replica) or (0, replica.announced_ns)
         if self._counts_answers and self._clock.now_ns - since_ns <= _CACHE_NS:
             self._seen[replica] = max(count - 1, 0), self._clock.now_ns
 
     def start_searches(self) -> None:
         while self.queue and len(self._searches) < self._searches_wanted():
-            self._take_a_ticket(search := _Search())
+            if not self._claim(search := _Search()):
+                return
+            self._searches.add(search)
             self._search(search)
 
     def _searches_wanted(self) -> int:
         most: int = self._settings.max_num_routing_tasks_cap
-        waiting = len(self.queue) - self._rejected
-        return min(waiting, most, _SEARCHES_PER_REPLICA * len(self._replicas))
+        return min(len(self.queue), most, _SEARCHES_PER_REPLICA * len(self._replicas))
 
-    def _take_a_ticket(self, search: _Search) -> None:
-        """Give it the oldest request that has no search."""
-        search.ticket = self._first_ticket + self._rejected
-        while search.ticket in self._searches:
-            search.ticket += 1
-        self._searches[search.ticket] = search
+    def _claim(self, search: _Search) -> bool:
+        """Give a search its next request. Returns whether it has work."""
+        search.failures = 0
+        while self._unclaimed:
+            if (waiting := self._unclaimed.popleft()).is_queued:
+                search.request, waiting.search = waiting, search
+                return True
+        return not self._claims_requests
 
     def _resume(self, search: _Search) -> None:
         is_spare = len(self._searches) > self._searches_wanted()
-        has_work = self._replicas and len(self.queue) > self._rejected
-        if has_work and (self._search_ends_with_request or not is_spare):
+        if search.request is None:
+            has_work = not is_spare
+        else:
+            has_work = search.request.is_queued or (not is_spare and self._claim(search))
+        if has_work and self._replicas:
             self._search(search)
         else:
-            self._end_search_for(search.ticket)
+            self._searches.remove(search)
+            if search.request is not None and search.request.is_queued:
+                search.request.search = None
+                _put_back([search.request], self._unclaimed)
         self.start_searches()
 
     def _search(self, search: _Search) -> None:
-        """Send off the oldest requests until two tries in a row have failed, and then sleep.
+        """Send off the oldest requests until a try fails, and then sleep.
 
         Until a search next waits, it does not know of what it has itself sent. So it may send a
         replica too many, which come back.
         """
-        rejected_before, searches = self._rejected, len(self._searches)
+        rejected, searches = list[_Waiting[C]](), len(self._searches)
         while True:
             replica, has_asked = self._choose()
             if replica is None:
-                search.failures += 1
-                if search.failures == 1:
-                    continue
                 self._sleep(search)
                 break
-            search.failures = 0
             if has_asked:  # until it waits, the searches that it has ended still count
                 searches = len(self._searches)
-            ticket = self._send(replica, _DELIVERY_S + has_asked * CALL_LATENCY_S)
-            if self._rejected - rejected_before > _ENDLESS * searches:
-                ticket = self._reject_all_but(searches - 1, search)
-            ended = ticket if self._search_ends_with_request else search.ticket
-            self._end_search_for(ended)
-            if ended == search.ticket:
-                if searches > self._searches_wanted():
+            self._note_gone(oldest := self.queue.popleft(), search)
+            self._unnoted.append(replica)
+            if replica.ongoing < replica.places:
+                del self._unplaced[oldest.call]
+                self._start(oldest.call, replica, _DELIVERY_S + has_asked * CALL_LATENCY_S)
+            else:
+                rejected.append(oldest)
+            search.failures = 0
+            if search.request is None or not search.request.is_queued:
+                may_go_on = searches <= self._searches_wanted() and len(rejected) < _MOST_REJECTED
+                if not (may_go_on and self._claim(search)):
+                    self._searches.remove(search)
                     break
-                self._take_a_ticket(search)
-            elif len(self.queue) <= self._rejected:
-                self._end_search_for(search.ticket)
-                break
         self._note_sent()
-        if rejected := self._rejected - rejected_before:
-            self._clock.after(_DELIVERY_S, functools.partial(self._take_back, rejected))
+        if rejected:
+            self._clock.after(CALL_LATENCY_S, functools.partial(self._take_back, rejected))
 
-    def _send(self, replica: R, delay_s: float) -> int:
-        """Send the oldest request that is here, and return its ticket."""
-        ticket = self._first_ticket + self._rejected
-        self._unnoted.append(replica)
-        if replica.ongoing < replica.places:
-            self._first_ticket += 1
-            self._start(self.queue.popleft(), replica, delay_s)
-        else:
-            self._rejected += 1
-        return ticket
+    def _note_gone(self, waiting: _Waiting[C], running: _Search | None) -> None:
+        """A request has left the queue, which ends any other search that was for it."""
+        search, waiting.search, waiting.is_queued = waiting.search, None, False
+        if search is not None and search is not running:
+            self._searches.discard(search)
+            if search.timer is not None:
+                search.timer.cancel()
 
-    def _reject_all_but(self, left: int, running: _Search) -> int:
-        """Skip to the end of a run of rejections that only the end of the queue can stop."""
-        self._rejected = max(self._rejected, len(self.queue) - left)
-        if self._search_ends_with_request:
-            for ticket in [x for x in self._searches if x < self._first_ticket + self._rejected]:
-                self._end_search_for(ticket)
-        return running.ticket
-
-    def _take_back(self, rejected: int) -> None:
-        self._rejected -= rejected
+    def _take_back(self, rejected: list[_Waiting[C]]) -> None:
+        still_wanted = [each for each in rejected if each.call in self._unplaced]
+        for waiting in still_wanted:
+            waiting.is_queued = True
+        _put_back(still_wanted, self.queue)
+        if self._claims_requests:
+            _put_back(still_wanted, self._unclaimed)
         self.start_searches()
 
     def _sleep(self, search: _Search) -> None:
-        settings, sleeps = self._settings, search.failures - 2
-        growth = settings.backoff_multiplier ** min(sleeps, 64)
-        sleep_s = min(settings.initial_backoff_s * growth, settings.max_backoff_s)
-        asking_s = CALL_LATENCY_S * (1 if sleeps else 2)
-        search.timer = self._clock.after(
-            asking_s + sleep_s, functools.partial(self._resume, search)
-        )
-
-    def _end_search_for(self, ticket: int) -> None:
-        if (search := self._searches.pop(ticket, None)) and search.timer is not None:
-            search.timer.cancel()
+        """Wait for the replicas' answers, and from the second failure on, back off."""
+        settings, sleep_s = self._settings, CALL_LATENCY_S
+        if search.failures:
+            growth = settings.backoff_multiplier ** min(search.failures - 1, 64)
+            sleep_s += min(settings.initial_backoff_s * growth, settings.max_backoff_s)
+        search.failures += 1
+        search.timer = self._clock.after(sleep_s, functools.partial(self._resume, search))
 
     def _note_sent(self) -> None:
         while self._unnoted:
@@ -206,7 +212,7 @@ class Router(Generic[R, C]):
             pair.append(replicas[first - 1 - int(self._draw() * (len(replicas) - 1))])
         chosen, best = None, (True, math.inf)
         for replica in pair:
-            count, since_ns = seen.get(replica, _NEVER_SEEN)
+            count, since_ns = seen.get(replica) or (0, replica.announced_ns)
             if must_ask := count >= replica.places or now_ns - since_ns > _CACHE_NS:
                 count = replica.ongoing
                 seen[replica] = count, now_ns
@@ -215,3 +221,11 @@ class Router(Generic[R, C]):
         if has_asked := best[0]:
             self._note_sent()
         return chosen, has_asked
+
+
+def _put_back(requests: Sequence[_Waiting[C]], line: deque[_Waiting[C]]) -> None:
+    """Insert requests, which are in order of age, where their ages put them."""
+    older = []
+    while requests and line and line[0].number < requests[-1].number:
+        older.append(line.popleft())
+    line.extendleft(sorted((*older, *requests), key=lambda each: each.number, reverse=True))
