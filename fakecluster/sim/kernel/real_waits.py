@@ -3,6 +3,11 @@
 Real work that somebody waits for stops the clock. But a wait may also be for simulated code that
 needs the clock to move. So when nothing has worked for a while, the clock goes on from event to
 event, no faster than real time. `_LIMITS` says how long that while is.
+
+A wait with a real timeout of its own stops the clock for at most a quarter of that timeout. When
+the patience has run out, a warning names the wait and the clock may jump again, unless the wait is
+the driver's, its thread is joined, or a child process still runs. Even then, `ray.get` gives a
+blocked task its whole timeout in real time.
 """
 
 from __future__ import annotations
