@@ -1,4 +1,9 @@
-"""Real fixes to Ray's autoscaler, and how to undo one."""
+"""Real fixes to Ray's autoscaler, and how to undo one.
+
+The suite cannot catch three of them. Only real clouds have the instance type that the status names
+for a pending launch. A running instance without a node no longer occurs, because of another fix.
+And since 2.55, only a debug line shows that a cluster without an autoscaler miscounts its nodes.
+"""
 
 from __future__ import annotations
 
