@@ -70,7 +70,8 @@ ANSWERS += " old_ray one_scenario placeholders skipped_rounds"
 ANSWERS += " resizing resizing_commands quota evidence pastes wrapped_pastes fixed_cluster_pastes"
 ANSWERS += " review service_edits what_the_file_says operator_refusals serve_schema"
 ANSWERS += " prices workloads history limits long_saved_run"
-ANSWERS += " traffic traffic_is_exact llm_traffic head_and_causes growth"
+# test_growth.py times its work, so it is the row `growth` of benchmarks/speed.py.
+ANSWERS += " traffic traffic_is_exact llm_traffic head_and_causes"
 
 
 @pytest.mark.parametrize("name", PROCESSES.split())
