@@ -49,6 +49,7 @@ if TYPE_CHECKING:
 
 _ERROR_KEY = (b"", ray_constants.DEBUG_AUTOSCALING_ERROR.encode())
 _STATUS_KEY = (b"", ray_constants.DEBUG_AUTOSCALING_STATUS.encode())  # v1 only
+_ROUNDING_S = 0.002
 
 
 def _wall_s(clock_ns: int) -> float:
@@ -383,7 +384,7 @@ class Autoscaler:
             self.has_exited = True
 
     def _deadline_ns(self, monitor: monitors.Monitor) -> float:
-        """The last tick before a timer of Ray's runs out, of those since its own last tick."""
+        """The first tick at which a timer of Ray's may run out, of those since its last tick."""
         world, lagging, now_ns = self._world, self._session.lagging, self.last_tick_ns
         idle = [
             (node.pool, _wall_s(node.idle_since_ns + lag_ns))
@@ -393,16 +394,19 @@ class Autoscaler:
         ]
         listed = {node.id for node in (*world.nodes.values(), *world.dead_nodes)}
         now_s = _wall_s(now_ns)
-        # Ray compares with > here and >= there, so tick on both sides of a deadline.
+        # Ray rounds, and compares with > here and >= there. So a deadline that is near a tick
+        # gets that tick and the next.
         deadlines = (
-            due_s for due_s in monitor.deadlines(now_s, idle, listed) if due_s >= now_s - 0.002
+            due_s
+            for due_s in monitor.deadlines(now_s, idle, listed)
+            if due_s >= now_s - _ROUNDING_S
         )
         lags = lagging.catches_up_ns >= now_ns
         lags |= self.platform is not None and self.platform.may_answer_otherwise()
         due_s = now_s if lags else min(deadlines, default=math.inf)
-        return (
-            due_s if due_s == math.inf else self._grid_at_or_before(now_ns + to_ns(due_s - now_s))
-        )
+        if due_s == math.inf:
+            return due_s
+        return self._grid_after(now_ns + to_ns(due_s - now_s) - to_ns(_ROUNDING_S))
 
     def _arm_for_deadline(self, due_ns: float, now_ns: int) -> None:
         next_ns = now_ns + self._interval_ns

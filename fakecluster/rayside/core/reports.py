@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Mapping, Set
 from typing import Any, NamedTuple
@@ -138,12 +139,15 @@ class Reporter:
         self._rows: dict[Node, tuple[int, Any]] = {}
 
     def report(self, without_dead: Set[str] = frozenset()) -> Report:
+        """`without_dead` are the ids of listed dead nodes to leave out."""
         world = self._world
         state = autoscaler_pb2.ClusterResourceState(
             cluster_resource_state_version=world.revision, cluster_session_name=SESSION_NAME
         )
-        dead = [node for node in world.dead_nodes if node.id not in without_dead]
-        listed = (*world.nodes.values(), *dead)
+        # Those that are left out are mostly the older ones, so the search begins with the newest.
+        wanted = (node for node in reversed(world.dead_nodes) if node.id not in without_dead)
+        dead = list(itertools.islice(wanted, len(world.dead_nodes) - len(without_dead)))
+        listed = (*world.nodes.values(), *reversed(dead))
         state.node_states.extend(map(self._node_row, listed))
         if len(self._rows) > 2 * len(listed):
             self._rows = {node: self._rows[node] for node in listed}

@@ -145,12 +145,18 @@ class Adviser:
     def _borne(self, best: Trial) -> dict[str, Any]:
         """For boot time and load, the factor up to which it holds, and the first at which not."""
         kinds = ["boot", "load"] if samples.can_add_load(self._today) else ["boot"]
-        steps = [(kind, factor) for kind in kinds for factor in _HARDER[kind]]
-        harder = [(best.changes, Sample(0, **{kind: factor})) for kind, factor in steps]
-        trials = dict(zip(steps, self._bench.run(harder, may_stop=True), strict=True))
         borne: dict[str, Any] = dict.fromkeys(_HARDER)
+
+        def failing(steps: list[tuple[str, float]]) -> list[tuple[str, float]]:
+            harder = [(best.changes, Sample(0, **{kind: factor})) for kind, factor in steps]
+            trials = self._bench.run(harder, may_stop=True)
+            return [step for step, each in zip(steps, trials, strict=True) if not each.is_met]
+
+        # What bears the hardest step needs no run of the easier ones.
+        failed = failing([(kind, _HARDER[kind][-1]) for kind in kinds])
+        failed += failing([(kind, factor) for kind, _ in failed for factor in _HARDER[kind][:-1]])
         for kind in kinds:
-            fails_at = next((each for each in _HARDER[kind] if not trials[kind, each].is_met), None)
+            fails_at = min((factor for own, factor in failed if own == kind), default=None)
             holds_at = max(each for each in (1, *_HARDER[kind]) if not fails_at or each < fails_at)
             borne[kind] = {"holds_at": holds_at, "fails_at": fails_at}
         return borne

@@ -43,9 +43,10 @@ class Optimiser:
         self._sizes, self._is_allowed = sizes, is_allowed
         self._last = np.array(sizes) - 1
         self._dice = np.random.default_rng(seed)
-        shape = kernels.Matern([0.7] * len(sizes), (0.15, 20), nu=2.5)
+        # With longer length scales, a few runs can make it sure that a setting has no effect.
+        shape = kernels.Matern([0.7] * len(sizes), (0.15, 3), nu=2.5)
         noise = kernels.WhiteKernel(1e-3, (1e-5, 0.1))
-        self._kernels = [kernels.ConstantKernel(1, (0.1, 30)) * shape + noise] * 2
+        self._kernel = kernels.ConstantKernel(1, (0.1, 30)) * shape + noise
         self.hope = math.inf  # the share of the cost that the last points were expected to save
 
     def next_points(self, outcomes: Mapping[Point, Outcome], count: int) -> list[Point]:
@@ -76,11 +77,10 @@ class Optimiser:
         candidates: list[Point],
         count: int,
     ) -> list[Point]:
-        costs = _Model(self._scaled(priced), np.log([*priced.values()]), self._kernels[0])
+        costs = _Model(self._scaled(priced), np.log([*priced.values()]), self._kernel)
         misses = np.minimum([each.excess for each in outcomes.values()], _WORST_EXCESS)
         flattened = np.sign(misses) * np.log1p(2 * np.abs(misses))
-        excesses = _Model(self._scaled(outcomes), flattened, self._kernels[1])
-        self._kernels = [costs.kernel, excesses.kernel]
+        excesses = _Model(self._scaled(outcomes), flattened, self._kernel)
         met = [cost for point, cost in priced.items() if outcomes[point].excess <= 0]
         best = math.log(min(met)) if met else None
         places, chosen = self._scaled(candidates), list[int]()
@@ -106,13 +106,13 @@ class Optimiser:
 
 
 class _Model:
-    """A Gaussian process over one figure, fitted from where `kernel` left off."""
+    """A Gaussian process over one figure. The parameters of its kernel are fitted once."""
 
     def __init__(self, places: Any, figures: Any, kernel: Any) -> None:
         self._places, self._mean, self._unit = places, figures.mean(), figures.std() or 1
         self._figures = (figures - self._mean) / self._unit
         self._process = GaussianProcessRegressor(kernel).fit(places, self._figures)
-        self.kernel = self._process.kernel_
+        self._kernel = self._process.kernel_
 
     def predict(self, places: Any) -> tuple[Any, Any]:
         """The mean and the standard deviation at each."""
@@ -122,5 +122,5 @@ class _Model:
     def assume(self, place: Any, figure: float) -> None:
         self._places = np.vstack([self._places, place])
         self._figures = np.append(self._figures, (figure - self._mean) / self._unit)
-        self._process = GaussianProcessRegressor(self.kernel, optimizer=None)
+        self._process = GaussianProcessRegressor(self._kernel, optimizer=None)
         self._process.fit(self._places, self._figures)

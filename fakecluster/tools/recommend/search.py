@@ -18,8 +18,8 @@ _BATCH = 8  # not the number of cores, so that every machine gives the same answ
 _TRIALS_PER_KNOB, _LEAST_TRIALS = 18, 60
 # The share of the budget that may be spent on finding the first winner, the second and the third.
 _SHARES = (0.55, 0.75, 0.9)
-_LEAST_HOPE = 0.001  # the search ends when it expects to save a smaller share of the cost
-_MUCH_HOPE = 0.01
+_LEAST_HOPE = 0.005  # the search ends when it expects to save a smaller share of the cost
+_MUCH_HOPE = 0.02
 _SAMPLES, _MUST_HOLD = 5, 4  # a winner is checked on so many, and must hold on so many
 # What a setting may cost more for having _AMPLE_SLACK, and for each value that it leaves alone.
 _PRICE_OF_SLACK, _AMPLE_SLACK, _PRICE_OF_A_CHANGE = 0.012, 0.3, 0.002

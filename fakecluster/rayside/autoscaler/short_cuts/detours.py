@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -21,27 +20,10 @@ class Detours:
 
     def __init__(self, is_wanted: Callable[[], bool], world: World) -> None:
         self.is_wanted = is_wanted
-        self._world = world
-        self._gone: tuple[int, frozenset[str]] = 0, frozenset()  # as of so many events
+        self.world = world
         self.left_out = LeftOut()
         self.choice: Any = None
         self.table: Any = None  # of the running autoscaler's instances
-
-    def gone_nodes(self) -> frozenset[str]:
-        """The ids of the listed dead nodes whose machine had no other node, and has ended.
-
-        There are none during a fault, when Ray may be told of the past.
-        """
-        world = self._world
-        if world.faults:
-            return frozenset()
-        if self._gone[0] != len(world.events):
-            dead = world.dead_nodes
-            machines = Counter(node.instance_id for node in dead)
-            machines.update(each.node.instance_id for each in world.cloud.machines.values())
-            ids = frozenset(node.id for node in dead if machines[node.instance_id] == 1)
-            self._gone = len(world.events), ids
-        return self._gone[1]
 
     def around(self, quick: Callable[..., Any], rays: Rays) -> Rays:
         def call(*args: Any, **kwargs: Any) -> Any:

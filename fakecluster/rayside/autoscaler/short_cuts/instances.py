@@ -12,7 +12,7 @@ import functools
 import itertools
 import types
 from collections import Counter
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ray.autoscaler.v2.instance_manager import reconciler
@@ -21,12 +21,14 @@ from ray.core.generated.instance_manager_pb2 import Instance, Status, StatusCode
 
 from fakecluster.rayside import versions
 from fakecluster.rayside.autoscaler.short_cuts.detours import Detours, Rays, detour
+from fakecluster.sim.world.nodes import Node
+from fakecluster.sim.world.world import World
 
 _STEPS = f"{reconciler.__name__}:Reconciler"
 
 
 def _table_of(detours: Detours, manager: Any) -> _Table:
-    table: _Table = detours.table or _Table(manager._instance_storage)
+    table: _Table = detours.table or _Table(manager._instance_storage, detours.world)
     detours.table = table
     return table
 
@@ -68,14 +70,14 @@ def _end_tick(detours: Detours, rays: Rays, instance_manager: Any, **rest: Any) 
         instance_manager = _manager_of([*table.read()[0], *table.terminated.values()])
     rays(instance_manager=instance_manager, **rest)
     table.set_failures_aside(reconciler.time.time())
-    table.set_terminated_aside(detours.gone_nodes())
+    table.set_terminated_aside()
 
 
 @detour("ray.autoscaler.v2.autoscaler:get_cluster_resource_state")
 def _begin_tick(detours: Detours, rays: Rays, *arguments: Any, **rest: Any) -> Any:
     """This first step of a tick gets no dead node whose instance is set aside."""
     if table := detours.table:
-        table.bring_back_terminated(detours.gone_nodes())
+        table.bring_back_terminated()
         detours.left_out.dead_nodes = table.terminated.keys()
     try:
         return rays(*arguments, **rest)
@@ -106,15 +108,15 @@ def _failed_s(instance: Any) -> float:
 
 
 class _Table:
-    def __init__(self, storage: Any) -> None:
-        self.storage = storage
+    def __init__(self, storage: Any, world: World) -> None:
+        self.storage, self._world = storage, world
         self._rows = storage._storage._tables[storage._table_name]  # Ray's, by id
         self._decoded: dict[str, Any] = {}
         self._known: set[str] = set()
         self._view: tuple[Sequence[Any], int] = (), -1
         self.set_aside: list[Any] = []  # oldest first; it only grows, or is replaced
         self.terminated: dict[str, Any] = {}  # by the id of its node
-        self._gone_nodes: Set[str] = frozenset()
+        self._oldest_dead: Node | None = None  # of those that the GCS lists
 
     def read(self) -> tuple[Sequence[Any], int]:
         version, rows, decoded = self.storage._storage.get_version(), self._rows, self._decoded
@@ -138,24 +140,35 @@ class _Table:
             self.set_aside += (self._decoded.pop(each.instance_id) for each in new)
             self._view = tuple(self._decoded.values()), version
 
-    def set_terminated_aside(self, gone_nodes: Set[str]) -> None:
-        """Those whose node is gone, unless another instance has the same machine or node."""
-        instances, version = self.read()
-        ended = (each for each in instances if each.status == Instance.TERMINATED)
-        if new := [each for each in ended if each.node_id in gone_nodes]:
-            ids = Counter(
-                id_ for each in instances for id_ in (each.cloud_instance_id, each.node_id)
-            )
-            for each in new:
-                if ids[each.cloud_instance_id] == ids[each.node_id] == 1:
-                    self.terminated[each.node_id] = self._decoded.pop(each.instance_id)
-            self._view = tuple(self._decoded.values()), version
+    def set_terminated_aside(self) -> None:
+        """Those whose node and machine are gone, unless another instance has one of the two.
 
-    def bring_back_terminated(self, gone_nodes: Set[str]) -> None:
-        """Those whose node no longer counts as gone, as when the GCS has forgotten it."""
-        if gone_nodes is not self._gone_nodes:
-            self._gone_nodes = gone_nodes
-            if back := [node_id for node_id in self.terminated if node_id not in gone_nodes]:
+        None are during a fault, when Ray may be told of the past.
+        """
+        instances, version = self.read()
+        ended = [each for each in instances if each.status == Instance.TERMINATED and each.node_id]
+        if not ended or self._world.faults:
+            return
+        ids = Counter(x for each in instances for x in (each.cloud_instance_id, each.node_id))
+        for each in ended:
+            if ids[each.cloud_instance_id] == ids[each.node_id] == 1 and self._is_gone(each):
+                self.terminated[each.node_id] = self._decoded.pop(each.instance_id)
+        self._view = tuple(self._decoded.values()), version
+
+    def _is_gone(self, instance: Any) -> bool:
+        """Whether its machine is a simulated one that has ended, and had just this one node."""
+        name = instance.cloud_instance_id
+        nodes = [node for node in self._world.dead_nodes if node.instance_id == name]
+        is_only_node = [(node.id, node.name) for node in nodes] == [(instance.node_id, name)]
+        return is_only_node and name not in self._world.cloud.machines
+
+    def bring_back_terminated(self) -> None:
+        """All of them during a fault, and otherwise those whose node the GCS has forgotten."""
+        world = self._world
+        if self.terminated and (world.faults or world.dead_nodes[0] is not self._oldest_dead):
+            self._oldest_dead = world.dead_nodes[0]
+            kept = set() if world.faults else {node.id for node in world.dead_nodes}
+            if back := [node_id for node_id in self.terminated if node_id not in kept]:
                 self._restore([*map(self.terminated.pop, back)])
 
     def _restore(self, instances: Sequence[Any]) -> None:
