@@ -213,9 +213,9 @@ def trace(folder, mode):
         def end():
             samples.append((ticker.cpu_s - marks[1]) / (ticker.ticks - marks[0]))
             windows_cpu_s.append(cpu_s() - marks[2])
-            ticker.exact = False
+            ticker._exact = False
 
-        ticker.exact = True
+        ticker._exact = True
         world.changed()
         world.kernel.clock.after(WINDOW_S, end, background=True)
         world.kernel.clock.after(period_s, lambda: sample_every(world, period_s), background=True)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from fakecluster.cli.metrics_output import MetricsOutput, metrics_options
 from fakecluster.cli.options import Axis, announce, setting_options, settings_at
 from fakecluster.cli.pool_options import pool_option, pools_source
 from fakecluster.cli.replay_options import (
@@ -53,6 +54,7 @@ _EDITS = ("overrides", "variables", "machines")  # the settings that can change 
 @replay_options
 @place_options
 @click.option("--save", metavar="FOLDER", help="Save each row's first run, as 1.json and so on.")
+@metrics_options("FOLDER", "Write the metrics of each row's first run, as 1.om and so on.")
 @step_trace_options
 @click.option("--csv", "csv_file", metavar="FILE", help="Write the rows as CSV; - is stdout.")
 @click.option("--report", metavar="FILE", help="Write the comparison as one HTML page.")
@@ -67,6 +69,7 @@ def command(
     replay: ReplayOptions,
     place: dict[str, Any],
     save: str | None,
+    metrics: MetricsOutput,
     step_trace: str | None,
     step_trace_format: str | None,
     csv_file: str | None,
@@ -126,8 +129,8 @@ def command(
         StepTraceOutput(step_trace and f"{step_trace}/{number}", step_trace_format, each.work)
         for number, each in enumerate(scenarios, start=1)
     ]
-    if save:
-        os.makedirs(save, exist_ok=True)
+    for folder in filter(None, (save, metrics.path)):
+        os.makedirs(folder, exist_ok=True)
 
     rows = compare(scenarios, seeds, named, **place)
     for number, ((path, point), scenario) in enumerate(zip(cases, scenarios, strict=True)):
@@ -135,10 +138,13 @@ def command(
         label |= {"ray": named[number % len(named)]} if named else {}
         unmet = unmet_expectations(rows[number], expectations)
         rows[number] = {"settings": label, **rows[number], "unmet_expectations": unmet}
-        if save or step_trace:
+        if save or step_trace or metrics.path:
             saved = save and f"{save}/{number + 1}.json"
-            notes = call_in_child(scenario, replay_to_files, scenario, saved, traces[number])
-            rows[number]["notes"] += notes
+            own = dataclasses.replace(
+                metrics, path=metrics.path and f"{metrics.path}/{number + 1}.om"
+            )
+            outputs = saved, traces[number], own
+            rows[number]["notes"] += call_in_child(scenario, replay_to_files, scenario, *outputs)
     _write(rows, expectations, scenarios[0].work.name, csv_file, report, as_json)
     if found := complaints(rows, expectations):
         print_lines("\n".join(found), err=True)
@@ -176,12 +182,15 @@ def _label(point: Mapping[Axis, Any], axes: Mapping[Axis, list[Any]]) -> dict[st
     return label
 
 
-def replay_to_files(scenario: Scenario, save: str | None, traces: StepTraceOutput) -> list[str]:
+def replay_to_files(
+    scenario: Scenario, save: str | None, traces: StepTraceOutput, metrics: MetricsOutput
+) -> list[str]:
     """Run it again for what is too large to cache. Returns notes for the user."""
     from fakecluster.tools.replay.runner import Replay
 
-    run = Replay(scenario, keep_statuses=save is not None)
+    run = Replay(scenario, keep_statuses=save is not None, metrics=(log := metrics.new_log()))
     write_files(run.play(), save, None)
+    metrics.write(log)
     return traces.write(run.gangs.values())
 
 

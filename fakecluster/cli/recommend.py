@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fakecluster.cli.compare import replay_to_files
+from fakecluster.cli.metrics_output import MetricsOutput, metrics_options
 from fakecluster.cli.options import load_cluster, setting_options
 from fakecluster.cli.parameters import DURATION, split_pair
 from fakecluster.cli.pool_options import pool_option, pools_source
@@ -64,6 +65,7 @@ _IN_THE_FILE = (
 @replay_options
 @place_options
 @click.option("--save", metavar="FILE", help="Save the run of the recommended settings.")
+@metrics_options("FILE", "Write the metrics of that run, as OpenMetrics.")
 @step_trace_options
 @click.option("--report", metavar="FILE", help="Write one HTML page, with the trade-offs.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every trial.")
@@ -78,6 +80,7 @@ def command(
     replay: ReplayOptions,
     place: dict[str, Any],
     save: str | None,
+    metrics: MetricsOutput,
     step_trace: str | None,
     step_trace_format: str | None,
     report: str | None,
@@ -107,7 +110,7 @@ def command(
 
     inputs = [workload, *replay.price_files]
     check_outputs([write], inputs)  # it may be the cluster file itself
-    check_outputs([save, report], [*filter(None, (cluster_file, write)), *inputs])
+    check_outputs([save, report, metrics.path], [*filter(None, (cluster_file, write)), *inputs])
     file = load_cluster(cluster_file or pools_source(pool_flags), settings)
     prices = replay.price_book([file])
     work = read_work(workload, arguments)
@@ -126,8 +129,8 @@ def command(
                 _write(write, best.cluster, file.source)
             if report:
                 write_recommendation_page(report, today.work.name, advice)
-            if save or step_trace:
-                advice["notes"] += call_in_child(best, replay_to_files, best, save, traces)
+            if save or step_trace or metrics.path:
+                advice["notes"] += call_in_child(best, replay_to_files, best, save, traces, metrics)
     for note in advice["notes"]:
         print_lines(f"note: {note}", err=True)
     if not advice["met"]:

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from fakecluster.cli.metrics_output import MetricsOutput, metrics_options
 from fakecluster.cli.options import load_cluster, setting_options
-from fakecluster.cli.parameters import DURATION
 from fakecluster.cli.pool_options import pool_option, pools_source, which_pools
 from fakecluster.cli.replay_options import ReplayOptions, check_outputs, print_lines, replay_options
 from fakecluster.cli.step_trace_output import StepTraceOutput, step_trace_options
@@ -22,9 +22,6 @@ from fakecluster.spec.settings import RunSettings
 
 if TYPE_CHECKING:
     from fakecluster.record.run import RunRecord
-    from fakecluster.tools.replay.metrics_log import MetricsLog
-
-_SCRAPE_INTERVAL_S = 15
 
 
 @click.command("run")
@@ -34,13 +31,7 @@ _SCRAPE_INTERVAL_S = 15
 @replay_options
 @click.option("--save", metavar="FILE", help="Save the run, for `fakecluster status FILE --at`.")
 @click.option("--report", metavar="FILE", help="Write the run as one HTML page.")
-@click.option("--metrics", metavar="FILE", help="Write the autoscaler's metrics, as OpenMetrics.")
-@click.option(
-    "--scrape-interval",
-    "scrape_interval_s",
-    type=DURATION,
-    help="The time between the samples of --metrics.  [default: 15s]",
-)
+@metrics_options("FILE", "Write the autoscaler's metrics, as OpenMetrics.")
 @step_trace_options
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every job.")
 def command(
@@ -50,8 +41,7 @@ def command(
     replay: ReplayOptions,
     save: str | None,
     report: str | None,
-    metrics: str | None,
-    scrape_interval_s: float | None,
+    metrics: MetricsOutput,
     step_trace: str | None,
     step_trace_format: str | None,
     as_json: bool,
@@ -73,9 +63,9 @@ def command(
 
     cluster_file, workload, arguments = split_words(words, bool(pool_flags))
     check_outputs(
-        [save, report, metrics], [cluster_file or workload, workload, *replay.price_files]
+        [save, report, metrics.path], [cluster_file or workload, workload, *replay.price_files]
     )
-    metrics_log = _metrics_log(metrics, scrape_interval_s)
+    metrics_log = metrics.new_log()
     file = load_cluster(cluster_file or pools_source(pool_flags), settings)
     is_default = cluster_file is None and not pool_flags
     work = read_work(workload, arguments)
@@ -99,8 +89,7 @@ def command(
             click.echo(run_text(summary, record))
     finally:  # a closed pipe must not lose the files, nor a full disk the figures
         write_files(record, save, report)
-        if metrics and metrics_log:
-            write_atomically(metrics, metrics_log.chunks())
+        metrics.write(metrics_log)
         notes += step_traces.write(run.gangs.values())
     if cluster_file is None and run.used_given_cluster:
         click.echo(f"note: {which_pools(pool_flags)}", err=True)
@@ -121,18 +110,6 @@ def split_words(words: tuple[str, ...], has_pools: bool) -> tuple[str | None, st
     if has_pools:
         raise click.UsageError("--pool takes the place of a cluster file. Leave out one of them.")
     return words[0], words[1], words[2:]
-
-
-def _metrics_log(path: str | None, interval_s: float | None) -> MetricsLog | None:
-    if path is None:
-        if interval_s is not None:
-            raise click.UsageError("--scrape-interval needs --metrics FILE.")
-        return None
-    if interval_s is not None and interval_s < 1:
-        raise click.UsageError("--scrape-interval must be at least 1s.")
-    from fakecluster.tools.replay.metrics_log import MetricsLog
-
-    return MetricsLog(interval_s or _SCRAPE_INTERVAL_S)
 
 
 def write_files(record: RunRecord, save: str | None, report: str | None) -> None:

@@ -77,7 +77,7 @@ def test_the_new_autoscaler_removes_idle_workers_and_adds_others(kuberay):
     assert cluster.metric("autoscaler_active_nodes", NodeType="headgroup") == 1
 
 
-def test_only_v1_still_knows_of_request_resources(kuberay):
+def test_only_one_version_still_knows_of_request_resources(kuberay):
     """v1 keeps it in the key-value store, and v2 in the memory of the GCS."""
     cluster = kuberay(BOOT, spec=TOLERANT, cpu={})
     request_resources(num_cpus=1)

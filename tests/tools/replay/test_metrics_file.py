@@ -105,3 +105,10 @@ def test_the_manuals_alert_test_passes_and_fails_for_a_rule_that_v2_does_not_rai
     rules = tmp_path / "examples/alerts/rules.yaml"
     rules.write_text(rules.read_text().replace("autoscaler_pending_nodes", "absent_series"))
     assert "1 failed, 1 passed" in verdict()
+
+
+def test_compare_writes_for_a_row_what_run_writes(cli, folder, stockout):
+    cluster, work, *options = stockout
+    cli("run", *stockout, "--metrics", "run.om")
+    cli("compare", cluster, "--workload", work, *options, "--metrics", "rows")
+    assert (folder / "rows" / "1.om").read_text() == (folder / "run.om").read_text()

@@ -53,7 +53,7 @@ def test_compare_has_every_option_of_run(cli):
         return {line.split()[0] for line in lines if line.startswith("  --")}
 
     assert len(flags("run")) > len(ClusterSettings.__annotations__)
-    assert flags("run") <= flags("compare")
+    assert flags("run") <= flags("compare") & flags("recommend")
 
 
 def test_any_setting_is_an_axis_and_beats_a_pools_own_timeout(manifests, cli):
