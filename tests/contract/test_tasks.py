@@ -161,6 +161,7 @@ def test_cancel_withdraws_a_waiting_task_and_spares_a_finished_one():
     done, stuck = run.remote(lambda: 1), run.options(num_cpus=9).remote(print)
     behind = run.remote(print, stuck)
     finish(done)
+    assert pending(behind)
     ray.cancel(done)
     ray.cancel(behind)
     assert type(error_of(behind)) is errors.TaskCancelledError
