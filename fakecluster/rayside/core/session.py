@@ -152,7 +152,9 @@ class Session(abc.ABC):
         if self.world.head_loss.is_down:
             self._await_head()
         if self.world.head.death is not None:
-            raise ConnectionError("KubeRay has ended this cluster, since no driver was attached.")
+            is_ended = self.world.spec.kuberay is not None
+            why = "KubeRay has ended this cluster, since no driver was attached."
+            raise ConnectionError(why if is_ended else "The head of this cluster has died.")
 
     def _await_head(self) -> None:
         kernel, loss = self.world.kernel, self.world.head_loss

@@ -76,12 +76,11 @@ class _Choice:
         last_keys, filled = self._last
         if filled is None or len(keys) != 1 or keys != last_keys or keys[0][0]:
             return None
-        left, ids = list(self._requests), list(map(id, self._requests))
+        left = list(self._requests)
         for request in filled.sched_requests[self._source]:
-            if id(request) not in ids:
+            if (at := next((n for n, each in enumerate(left) if each is request), None)) is None:
                 return None
-            at = ids.index(id(request))
-            del left[at], ids[at]
+            del left[at]
         node, like = copy_node(shown[0]), copy_node(filled)
         node.labels = like.labels
         for name in ("available_resources_for_sched", "sched_requests"):
@@ -106,7 +105,7 @@ class _Choice:
     def _key(self, place: int) -> _Key | None:
         """None for a node that takes nothing."""
         node, source = self._all[place], self._source
-        pool = node.node_type, node.node_kind, getattr(node, "priority", 0)
+        pool = node.node_type, getattr(node, "priority", 0)
         before = len(node.sched_requests[source])
         if node.im_instance_status == Instance.RAY_RUNNING:
             tried = copy_node(node)
