@@ -30,9 +30,9 @@ def cases(data):
             ],
             ["wait.p95<5m"],
             {
-                "autoscalerOptions.idleTimeoutSeconds": [5, 30, 60, 300],
+                "autoscalerOptions.idleTimeoutSeconds": [5, 60, 300],
                 "gpu.min_workers": [0, 1],
-                "gpu.max_workers": [8, 12, 16],
+                "gpu.max_workers": [8, 16],
                 "cpu.max_workers": [3, 10],
             },
         ),

@@ -78,6 +78,8 @@ class Cloud:
         world = self._world
         workers = (each.node.pool for each in self.machines.values() if not each.node.is_head)
         refusal = world.faults.stockout(pool) or world.faults.over_quota(pool, workers, world.spec)
+        if pool not in world.spec.pool_names:  # v2 had queued it, and now has no node_config
+            refusal = CloudRefusal("InvalidConfiguration", "its pool has been removed")
         if refusal:
             world.record(events.LAUNCH_FAILED, pool=pool, detail=str(refusal))
             raise refusal

@@ -207,3 +207,15 @@ def test_an_edit_can_be_healed_before_one_that_builds_on_it(fake_cluster):
     ray.get(work.remote())
     fake_cluster.check_liveness(within_s=25)
     assert {event.pool for event in fake_cluster.events("launch_requested")} == {"cpu"}
+
+
+@pytest.mark.fakecluster(autoscaler="v2")
+def test_a_queued_launch_fails_once_its_pool_has_been_removed(fake_cluster_factory):
+    cluster = fake_cluster_factory([Pool("old", boot_s=50), Pool("new", max_workers=0)])
+    cluster.expect_autoscaler_error("KeyError")  # older releases look the pool up in each round
+    _refs = [ray.remote(lambda: None).remote() for _ in range(2)]
+    cluster.advance(5)
+    cluster.inject(faults.ConfigChange({"old": None}))
+    cluster.advance(10)
+    details = [event.detail for event in cluster.events("launch_failed")]
+    assert details == ["InvalidConfiguration: its pool has been removed"]
