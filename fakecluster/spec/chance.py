@@ -24,7 +24,7 @@ class Spread:
         return self.p50_s == self.p95_s
 
     def draw_s(self, chance: random.Random) -> float:
-        if self.p50_s == self.p95_s:
+        if self.is_fixed:
             return self.p50_s
         return self.p50_s * math.exp(chance.gauss(0, math.log(self.p95_s / self.p50_s) / _Z_95))
 

@@ -107,3 +107,8 @@ class Service:
             path = str(owner.policy.get("policy_function", _DEFAULT_POLICY))
             if path.replace(":", ".") != _DEFAULT_POLICY:
                 yield path, owner.place
+
+
+def module_of(import_path: str) -> str:
+    """The module in either of Serve's spellings: `module:name` or `module.name`."""
+    return import_path.rpartition(":" if ":" in import_path else ".")[0]

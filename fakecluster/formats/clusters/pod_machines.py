@@ -37,7 +37,7 @@ from fakecluster.spec.machines import (
 )
 from fakecluster.spec.pools import Pool
 
-_TYPE_LABEL = "node.kubernetes.io/instance-type"
+TYPE_LABEL = "node.kubernetes.io/instance-type"
 _NAMES_MARKET = re.compile(
     r"(capacity-type|capacityType|gke-spot|gke-preemptible|gke-provisioning|scalesetpriority"
     r"|kubernetes\.io/lifecycle)$"
@@ -65,7 +65,7 @@ def pin_machines(reading: Reading, groups: Sequence[KubeRayGroup]) -> None:
             reading.add(value.problem(f"{quoted(market)} is no market.", remedy))
         elif isinstance((pod := by_name[name].pod).data, dict):
             selector = put(pod, "nodeSelector", _without_types(reading, pod["nodeSelector"]))
-            put(selector, _TYPE_LABEL, value)
+            put(selector, TYPE_LABEL, value)
 
 
 def _without_types(reading: Reading, selector: Value) -> Value:

@@ -16,7 +16,7 @@ from fakecluster.errors import InputError
 from fakecluster.rayside.traffic import schema
 from fakecluster.rayside.traffic.controller import Controller
 from fakecluster.sim.patching.undo import Patches
-from fakecluster.spec.serving import Deployment, Service
+from fakecluster.spec.serving import Deployment, Service, module_of
 from fakecluster.spec.text import escaped
 from fakecluster.spec.workload import Workload
 
@@ -26,7 +26,7 @@ _WHERE = "Put its module beside the cluster file or the workload, or install it.
 def import_policies(workload: Workload, patches: Patches) -> None:
     """Import each autoscaling policy of the user's, so that Serve finds it."""
     for import_path, place in workload.service.own_policies():
-        name = import_path.rpartition(":" if ":" in import_path else ".")[0]
+        name = module_of(import_path)
         try:
             if name in workload.policy_files:
                 _load(name, *workload.policy_files[name], patches)

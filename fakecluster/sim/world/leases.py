@@ -81,6 +81,9 @@ class LossKind(enum.Enum):
     WORKER_KILLED = enum.auto()  # Linux has
 
 
+MEMORY_KILLS = (LossKind.OUT_OF_MEMORY, LossKind.WORKER_KILLED)
+
+
 @dataclass(frozen=True)
 class Loss:
     """Why a lease ended against its holder's will. `node` is None if it was never granted."""

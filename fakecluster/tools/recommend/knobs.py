@@ -8,14 +8,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fakecluster.formats.clusters import ClusterFile
+from fakecluster.formats.clusters.pod_machines import TYPE_LABEL
 from fakecluster.formats.clusters.serve_config import deployment_configs
 from fakecluster.formats.clusters.trees import first_present, is_given
 from fakecluster.formats.values import Value
 from fakecluster.spec.pools import Pool
 from fakecluster.spec.serving import Deployment
 from fakecluster.spec.units import number_or_nan
-
-_TYPE_LABEL = "node.kubernetes.io/instance-type"
 
 
 class Role(enum.Enum):
@@ -107,7 +106,7 @@ def _machine_place(file: ClusterFile, group: Value) -> Value:
     if file.spec.kuberay:
         selector = (group if file.format == "helm" else group["template"]["spec"])["nodeSelector"]
         given = (each for each in selector if str(each.key).endswith("instance-type"))
-        return next(given, selector[_TYPE_LABEL])
+        return next(given, selector[TYPE_LABEL])
     if file.format != "launcher":
         return group["instance_type"]
     config = group["node_config"]

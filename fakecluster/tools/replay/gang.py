@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from fakecluster.record.run import JobRecord, TrainingRecord
 from fakecluster.sim.kernel.clock import NS_PER_S, Timer, to_ns
 from fakecluster.sim.world.groups import CREATED, Group
-from fakecluster.sim.world.leases import Lease, Loss, LossKind, Request
+from fakecluster.sim.world.leases import MEMORY_KILLS, Lease, Loss, Request
 from fakecluster.sim.world.nodes import Node
 from fakecluster.sim.world.world import World
 from fakecluster.spec.faults import Fault
@@ -108,7 +108,7 @@ class Gang:
 
     def _on_rank_lost(self, loss: Loss) -> None:
         """The group tells of a node's death, once for all the ranks."""
-        if loss.cause in (LossKind.OUT_OF_MEMORY, LossKind.WORKER_KILLED):
+        if loss.cause in MEMORY_KILLS:
             self._go_back_to_checkpoint("ran out of memory", "Give its nodes more.")
             if self._group is not None:
                 self._follow_group()

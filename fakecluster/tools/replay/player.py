@@ -13,7 +13,7 @@ from fakecluster.job_order.queue import JobQueue
 from fakecluster.record.run import JobRecord
 from fakecluster.sim.kernel.clock import NS_PER_S, Timer, to_ns
 from fakecluster.sim.world.groups import CREATED, RESCHEDULING, Group
-from fakecluster.sim.world.leases import Lease, Loss, LossKind, Request
+from fakecluster.sim.world.leases import MEMORY_KILLS, Lease, Loss, LossKind, Request
 from fakecluster.sim.world.nodes import Node
 from fakecluster.sim.world.resources import to_amounts
 from fakecluster.sim.world.world import World
@@ -23,7 +23,6 @@ from fakecluster.tools.replay.gang import Gang
 
 MAX_ATTEMPTS = 100
 _EVERY_ATTEMPT_LOST = f"Each of {MAX_ATTEMPTS} attempts lost its node."
-_WITHOUT_MEMORY = (LossKind.OUT_OF_MEMORY, LossKind.WORKER_KILLED)
 
 
 @dataclasses.dataclass(slots=True)
@@ -299,7 +298,7 @@ class Player:
 
     def _lose(self, job: int, loss: Loss) -> None:
         self._leases.pop(job, None)
-        if loss.cause in _WITHOUT_MEMORY:
+        if loss.cause in MEMORY_KILLS:
             self._retry_after_kill(job, loss)
         elif loss.cause is not LossKind.NODE_DIED:
             self._end_wait(job)

@@ -11,8 +11,9 @@ from fakecluster.errors import InputError, Problem, unknown_name
 from fakecluster.formats.source import read_source
 from fakecluster.formats.values import printable
 from fakecluster.rayside import versions
+from fakecluster.sim.world.cloud import FIRST_HEAD
 from fakecluster.spec.faults import ENDING_A_NODE
-from fakecluster.spec.serving import Deployment, Service
+from fakecluster.spec.serving import Deployment, Service, module_of
 from fakecluster.spec.traffic import Traffic
 from fakecluster.spec.workload import Workload
 
@@ -31,7 +32,7 @@ def with_service(workload: Workload, service: Service, file: str) -> Workload:
     ended = (
         each.fault.node_id for each in workload.faults if isinstance(each.fault, ENDING_A_NODE)
     )
-    if "head" in ended:
+    if FIRST_HEAD in ended:
         cause = "the loss of the head is not simulated under traffic, which is sent from there."
         raise InputError(Problem(workload.name, cause, "Leave that fault out."))
     service = _completed(service, workload)
@@ -52,7 +53,7 @@ def with_policy_files(workload: Workload, service: Service, file: str) -> Worklo
     folders = (Path(file).parent, Path(workload.traffic[0].place.source).parent, Path())
     found = dict(workload.policy_files)
     for import_path, _ in _completed(service, workload).own_policies():
-        module = import_path.rpartition(":" if ":" in import_path else ".")[0]
+        module = module_of(import_path)
         if module in found or not all(map(str.isidentifier, module.split("."))):
             continue
         stem = Path(*module.split("."))
